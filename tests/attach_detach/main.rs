@@ -1,0 +1,1 @@
+//! The attach-detach controller against a real API server.

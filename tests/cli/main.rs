@@ -1,0 +1,1 @@
+//! The binary's flags, start-up errors and lifecycle.

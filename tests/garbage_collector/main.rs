@@ -1,0 +1,1 @@
+//! The garbage collector against a real API server.

@@ -1,0 +1,1 @@
+//! Storage version migration against a real API server.

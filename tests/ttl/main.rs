@@ -1,0 +1,1 @@
+//! The TTL controllers against a real API server.
