@@ -1,0 +1,39 @@
+//! Compact records of Kubernetes objects, and their decoding from protobuf and JSON.
+//!
+//! A record holds only what some decision reads, so two versions of an object that differ elsewhere compare equal.
+//! Values that repeat across objects are interned. Nothing here does I/O.
+
+mod budget;
+mod duration;
+mod labels;
+mod meta;
+mod node;
+mod node_selector;
+mod pod;
+mod quantity;
+mod record;
+mod resources;
+mod selector;
+mod shared;
+pub mod storage;
+mod uid;
+mod wire;
+mod workload;
+
+pub use budget::DisruptionBudget;
+pub use duration::{DurationError, parse_go_duration};
+pub use labels::Labels;
+pub use meta::{Header, Meta, OwnerRef};
+pub use node::{AttachedVolume, Effect, Image, Node, Taint};
+pub use node_selector::{NodeSelector, NodeTerm, PreferredNodeTerm};
+pub use pod::{
+    AffinityTerm, ClaimSource, HostPort, NodeRules, Pending, Pod, PodClaim, PodRules, Requests, ScheduledCondition,
+    SpreadConstraint, Toleration, WeightedTerm,
+};
+pub use quantity::{Quantity, QuantityError};
+pub use record::{DecodeError, Decoded, Encoding, Format, Kind, Record, Resource, decode_json};
+pub use resources::Resources;
+pub use selector::{Operator, Requirement, Selector};
+pub use shared::{Name, Shared, Text};
+pub use uid::Uid;
+pub use workload::{Namespace, ReplicaSet, ReplicationController, Service, StatefulSet};

@@ -1,0 +1,185 @@
+//! The pod record.
+
+mod requests;
+mod rules;
+#[cfg(test)]
+mod tests;
+
+pub use self::requests::Requests;
+pub use self::rules::{AffinityTerm, HostPort, NodeRules, PodRules, SpreadConstraint, Toleration, WeightedTerm};
+use crate::storage::PodVolume;
+use crate::{DecodeError, Decoded, Encoding, Format, Kind, Labels, Meta, Name, Record, Resource, Shared, Text, wire};
+
+/// The parts are interned separately, because the pods of one workload often differ in just one of them.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Pod {
+    pub meta: Meta,
+    pub labels: Labels,
+    pub node_name: Option<Text>,
+    pub priority: i32,
+    /// `status.startTime`, in seconds since the Unix epoch.
+    pub start_time: Option<u32>,
+    /// The phase is `Succeeded` or `Failed`.
+    pub finished: bool,
+    /// The pod is terminating and none of its containers runs.
+    pub stopped: bool,
+    /// A scheduler has marked the pod as a preemption victim.
+    pub preempted: bool,
+    /// The pod could not be decoded. Only its metadata, labels, node and scheduler are known.
+    pub unreadable: bool,
+    pub requests: Shared<Requests>,
+    pub node_rules: Shared<NodeRules>,
+    pub pod_rules: Shared<PodRules>,
+    pub volumes: Shared<Vec<PodVolume>>,
+    pub claims: Shared<Vec<PodClaim>>,
+    /// Present until the pod has a node.
+    pub pending: Option<Box<Pending>>,
+}
+
+/// What matters only while a pod waits for a node.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Pending {
+    pub generation: i64,
+    pub gates: Vec<Text>,
+    pub nominated_node: Option<Text>,
+    pub condition: Option<ScheduledCondition>,
+    /// A field that asks for a scheduling feature we lack.
+    pub unsupported_field: Option<&'static str>,
+}
+
+/// A `PodScheduled` condition that is `False`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ScheduledCondition {
+    pub reason: Text,
+    pub message: Text,
+    pub observed_generation: i64,
+}
+
+/// An entry of `spec.resourceClaims`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct PodClaim {
+    pub name: Name,
+    pub source: ClaimSource,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum ClaimSource {
+    /// A ResourceClaim that the spec names.
+    Named(Name),
+    /// The ResourceClaim that was made from a template. The pod must control it.
+    Generated(Name),
+    /// A template whose claim has not been made yet.
+    NotGenerated,
+    /// A template for which, says the status, no claim is needed.
+    NotNeeded,
+}
+
+impl Pod {
+    pub fn scheduler_name(&self) -> &Text {
+        &self.node_rules.scheduler_name
+    }
+
+    pub fn nominated_node(&self) -> Option<&Text> {
+        self.pending.as_ref()?.nominated_node.as_ref()
+    }
+}
+
+fn non_empty(text: &str) -> Option<Text> {
+    (!text.is_empty()).then(|| text.into())
+}
+
+fn claim(claim: &wire::PodClaim, statuses: &[wire::PodClaimStatus]) -> PodClaim {
+    let status = statuses.iter().find(|status| status.name == claim.name);
+    let source = match (&claim.resource_claim_name, status.map(|status| &status.resource_claim_name)) {
+        (Some(name), _) => ClaimSource::Named(name.into()),
+        (None, Some(Some(name))) => ClaimSource::Generated(name.into()),
+        (None, Some(None)) => ClaimSource::NotNeeded,
+        (None, None) => ClaimSource::NotGenerated,
+    };
+    PodClaim { name: Name::new(&claim.name), source }
+}
+
+fn unsupported_field(spec: &wire::PodSpec) -> Option<&'static str> {
+    let compares = |toleration: &wire::Toleration| !matches!(toleration.operator.as_str(), "" | "Equal" | "Exists");
+    [
+        ("spec.workloadRef", spec.workload_ref.is_some()),
+        ("spec.schedulingGroup", spec.scheduling_group.is_some()),
+        ("spec.tolerations[].operator other than Equal and Exists", spec.tolerations.iter().any(compares)),
+    ]
+    .into_iter()
+    .find_map(|(field, set)| set.then_some(field))
+}
+
+fn pending(pod: &wire::Pod) -> Pending {
+    let condition = pod.status.condition("PodScheduled").filter(|condition| condition.status == "False");
+    Pending {
+        generation: pod.metadata.generation,
+        gates: pod.spec.scheduling_gates.iter().map(|gate| (&gate.name).into()).collect(),
+        nominated_node: non_empty(&pod.status.nominated_node_name),
+        condition: condition.map(|condition| ScheduledCondition {
+            reason: (&condition.reason).into(),
+            message: (&condition.message).into(),
+            observed_generation: condition.observed_generation,
+        }),
+        unsupported_field: unsupported_field(&pod.spec),
+    }
+}
+
+fn no_container_runs(status: &wire::PodStatus) -> bool {
+    [&status.init_container_statuses, &status.container_statuses, &status.ephemeral_container_statuses]
+        .into_iter()
+        .flatten()
+        .all(|container| container.state.waiting.is_some() || container.state.terminated.is_some())
+}
+
+impl Record for Pod {
+    const FORMAT: Format = Format::Protobuf;
+
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
+
+    fn decode(encoding: Encoding, bytes: &[u8]) -> Result<Decoded<Self>, DecodeError> {
+        let mut pod: wire::Pod = wire::decode(encoding, bytes)?;
+        let volumes = std::mem::take(&mut pod.spec.volumes).into_iter().filter_map(PodVolume::from_wire).collect();
+        let wire::Pod { metadata, spec, status } = &pod;
+        let (meta, labels) = (Meta::from(metadata), Labels::from(&metadata.labels));
+        let disruption = status.condition("DisruptionTarget");
+        Ok(metadata.decoded(Self {
+            node_name: non_empty(&spec.node_name),
+            priority: spec.priority,
+            start_time: status.start_time.as_ref().map(|time| time.seconds.clamp(0, u32::MAX.into()) as u32),
+            finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
+            stopped: meta.deleting && no_container_runs(status),
+            preempted: disruption.is_some_and(|c| c.status == "True" && c.reason == "PreemptionByScheduler"),
+            unreadable: false,
+            requests: Requests::from_wire(spec, status)?.into(),
+            node_rules: NodeRules::from_wire(spec)?.into(),
+            pod_rules: PodRules::from_wire(spec, &meta.namespace, &labels)?.into(),
+            volumes,
+            claims: spec.resource_claims.iter().map(|entry| claim(entry, &status.resource_claim_statuses)).collect(),
+            pending: spec.node_name.is_empty().then(|| Box::new(pending(&pod))),
+            meta,
+            labels,
+        }))
+    }
+
+    fn salvage(encoding: Encoding, bytes: &[u8]) -> Option<Self> {
+        let wire::BarePod { metadata, spec } = wire::decode(encoding, bytes).ok()?;
+        let pending = || Box::new(Pending { generation: metadata.generation, ..Pending::default() });
+        Some(Self {
+            meta: Meta::from(&metadata),
+            labels: Labels::from(&metadata.labels),
+            node_name: non_empty(&spec.node_name),
+            unreadable: true,
+            node_rules: NodeRules { scheduler_name: rules::scheduler_name(&spec.scheduler_name), ..Default::default() }
+                .into(),
+            pending: spec.node_name.is_empty().then(pending),
+            ..Self::default()
+        })
+    }
+}
+
+impl Kind for Pod {
+    const RESOURCE: Resource = Resource { group: "", version: "v1", plural: "pods" };
+}

@@ -1,0 +1,84 @@
+//! What a watch needs to know about a type to keep it.
+
+use std::fmt;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::de::DeserializeOwned;
+
+use crate::{Meta, Name, QuantityError};
+
+/// The form to ask the API server for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Protobuf,
+    Json,
+    /// `PartialObjectMetadata`, which every resource has.
+    Metadata,
+}
+
+/// The form that the API server answered in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Encoding {
+    Protobuf,
+    Json,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Decoded<R> {
+    pub record: R,
+    pub resource_version: Name,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum DecodeError {
+    #[error("{0}")]
+    Protobuf(#[from] prost::DecodeError),
+    #[error("{0}")]
+    Json(#[from] serde_json::Error),
+    #[error("{0}")]
+    Quantity(#[from] QuantityError),
+    /// The bytes were well formed, but a value makes no sense.
+    #[error("{0}")]
+    Invalid(String),
+}
+
+/// The compact form of one object.
+pub trait Record: PartialEq + fmt::Debug + Send + Sync + Sized + 'static {
+    const FORMAT: Format;
+
+    fn meta(&self) -> &Meta;
+
+    /// `bytes` holds one object, without the protobuf envelope.
+    fn decode(encoding: Encoding, bytes: &[u8]) -> Result<Decoded<Self>, DecodeError>;
+
+    /// A cautious stand-in for an object that [`Record::decode`] refused.
+    fn salvage(_encoding: Encoding, _bytes: &[u8]) -> Option<Self> {
+        None
+    }
+}
+
+/// Where a kind is served. The core group is empty.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Resource {
+    pub group: &'static str,
+    pub version: &'static str,
+    pub plural: &'static str,
+}
+
+/// A record of one fixed resource.
+pub trait Kind: Record {
+    const RESOURCE: Resource;
+}
+
+/// Decodes a k8s-openapi type and shrinks it to its record.
+pub fn decode_json<K, R>(
+    bytes: &[u8],
+    shrink: impl FnOnce(K) -> Result<R, DecodeError>,
+) -> Result<Decoded<R>, DecodeError>
+where
+    K: DeserializeOwned + k8s_openapi::Metadata<Ty = ObjectMeta>,
+{
+    let object: K = serde_json::from_slice(bytes)?;
+    let resource_version = object.metadata().resource_version.as_deref().unwrap_or_default().into();
+    Ok(Decoded { record: shrink(object)?, resource_version })
+}

@@ -1,0 +1,92 @@
+//! Objects that group pods: namespaces, services and the controllers that keep replicas.
+
+use crate::wire::{self, LabelSelector, ObjectMeta, StringMap, messages};
+use crate::{DecodeError, Decoded, Encoding, Format, Kind, Labels, Meta, Record, Resource, Selector, Shared};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Namespace {
+    pub meta: Meta,
+    pub labels: Labels,
+}
+
+impl Record for Namespace {
+    const FORMAT: Format = Format::Protobuf;
+
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
+
+    fn decode(encoding: Encoding, bytes: &[u8]) -> Result<Decoded<Self>, DecodeError> {
+        let wire::MetadataOnly { metadata } = wire::decode(encoding, bytes)?;
+        Ok(metadata.decoded(Self { meta: Meta::from(&metadata), labels: Labels::from(&metadata.labels) }))
+    }
+}
+
+impl Kind for Namespace {
+    const RESOURCE: Resource = Resource { group: "", version: "v1", plural: "namespaces" };
+}
+
+messages! {
+    struct ByLabels {
+        #[prost(message, required, tag = "1")] metadata: ObjectMeta,
+        #[prost(message, required, tag = "2")] spec: ByLabelsSpec,
+    }
+
+    struct ByLabelsSpec {
+        #[prost(btree_map = "string, string", tag = "2")] selector: StringMap,
+    }
+
+    struct BySelector {
+        #[prost(message, required, tag = "1")] metadata: ObjectMeta,
+        #[prost(message, required, tag = "2")] spec: BySelectorSpec,
+    }
+
+    struct BySelectorSpec {
+        #[prost(message, optional, tag = "2")] selector: Option<LabelSelector>,
+    }
+}
+
+impl ByLabelsSpec {
+    fn parse(&self) -> Result<Selector, DecodeError> {
+        Ok(if self.selector.is_empty() { Selector::Nothing } else { Selector::of_labels(&(&self.selector).into()) })
+    }
+}
+
+impl BySelectorSpec {
+    pub(crate) fn parse(&self) -> Result<Selector, DecodeError> {
+        Selector::from_wire(self.selector.as_ref())
+    }
+}
+
+/// Declares the record of a kind of which only the pod selector is read.
+macro_rules! selects_pods {
+    ($name:ident, $message:ident, $group:literal, $plural:literal) => {
+        #[derive(Clone, Debug, PartialEq)]
+        pub struct $name {
+            pub meta: Meta,
+            pub selector: Shared<Selector>,
+        }
+
+        impl Record for $name {
+            const FORMAT: Format = Format::Protobuf;
+
+            fn meta(&self) -> &Meta {
+                &self.meta
+            }
+
+            fn decode(encoding: Encoding, bytes: &[u8]) -> Result<Decoded<Self>, DecodeError> {
+                let $message { metadata, spec } = wire::decode(encoding, bytes)?;
+                Ok(metadata.decoded(Self { meta: Meta::from(&metadata), selector: spec.parse()?.into() }))
+            }
+        }
+
+        impl Kind for $name {
+            const RESOURCE: Resource = Resource { group: $group, version: "v1", plural: $plural };
+        }
+    };
+}
+
+selects_pods!(Service, ByLabels, "", "services");
+selects_pods!(ReplicationController, ByLabels, "", "replicationcontrollers");
+selects_pods!(ReplicaSet, BySelector, "apps", "replicasets");
+selects_pods!(StatefulSet, BySelector, "apps", "statefulsets");
