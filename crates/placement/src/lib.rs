@@ -1,0 +1,5 @@
+//! The scheduling engine.
+
+mod config;
+
+pub use config::{Config, DefaultSpread, Extender, FitArgs, Plugin, Profile, ScoringStrategy};
