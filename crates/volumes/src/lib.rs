@@ -1,0 +1,124 @@
+//! The scheduler's four volume plugins, as one synchronous state without I/O or a clock.
+//!
+//! ```text
+//! pod ──▶ claim ──▶ class ──▶ driver, capacities
+//!  │       │ ▲
+//!  │       ▼ │
+//!  │      volume ◀── attachment
+//!  ▼                     │
+//! node ◀─────────────────┘ ◀── CSINode
+//! ```
+//!
+//! [`Volumes::apply`], [`Volumes::pod_added`] and [`Volumes::pod_removed`] keep the state current, and each returns a
+//! [`Hint`] for the queue. A pod's attempt calls [`Volumes::prepare`] once per plugin and [`Volumes::filter`] per
+//! node. [`Volumes::reserve`] then gives the writes that bind its claims, and the pod itself is bound once
+//! [`Volumes::binding_progress`] says so. [`Volumes::release`] ends the reservation, however it went.
+
+mod binding;
+mod change;
+mod claims;
+mod hint;
+mod limits;
+mod multimap;
+mod node_index;
+mod nodes;
+mod pool;
+mod promises;
+mod rejection;
+mod reservation;
+mod restrictions;
+mod zone;
+
+use std::sync::Arc;
+
+use hashbrown::HashMap;
+use model::storage::{Claim, CsiDriver, StorageCapacity, StorageClass, VolumeAttachment};
+use model::{Name, Node, Pod, Text, Uid};
+
+pub use crate::change::{Change, Update};
+use crate::claims::Key;
+pub use crate::hint::Hint;
+use crate::multimap::MultiMap;
+use crate::nodes::{NodeVolumes, User};
+use crate::pool::Pool;
+use crate::promises::Promises;
+pub use crate::rejection::{Code, Rejection};
+use crate::reservation::Reservation;
+pub use crate::reservation::{BIND_TIMEOUT_MESSAGE, Progress, Write};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Plugin {
+    VolumeRestrictions,
+    NodeVolumeLimits,
+    VolumeBinding,
+    VolumeZone,
+}
+
+impl Plugin {
+    /// In the order of the default profile.
+    pub const ALL: [Self; 4] =
+        [Self::VolumeRestrictions, Self::NodeVolumeLimits, Self::VolumeBinding, Self::VolumeZone];
+}
+
+#[derive(Default)]
+pub struct Volumes {
+    claims: HashMap<Key, Arc<Claim>>,
+    pool: Pool,
+    classes: HashMap<Text, Arc<StorageClass>>,
+    drivers: HashMap<Text, Arc<CsiDriver>>,
+    capacities: HashMap<Key, Arc<StorageCapacity>>,
+    attachments: HashMap<Name, Arc<VolumeAttachment>>,
+    nodes: HashMap<Text, NodeVolumes>,
+
+    /// The placed pods that use each claim.
+    users: MultiMap<Key, User>,
+    /// The claims that name each volume.
+    claimants: MultiMap<Text, Key>,
+    /// The nodes on which each volume has an attachment.
+    attached_to: MultiMap<Text, Text>,
+
+    reservations: HashMap<Uid, Reservation>,
+    /// The pods whose reservations wait for each claim.
+    waiters: MultiMap<Key, Uid>,
+    /// The node that each claim is about to be provisioned for.
+    selected_nodes: Promises<Key, Text>,
+}
+
+/// One plugin's work on one pod. It is good until the [`Volumes`] that made it next changes.
+#[derive(Debug)]
+pub struct Prepared(Needs);
+
+#[derive(Debug)]
+enum Needs {
+    Restrictions(restrictions::Needs),
+    Limits(limits::Needs),
+    Binding(binding::Needs),
+    Zone(zone::Needs),
+}
+
+impl Volumes {
+    /// A plugin's PreFilter. `None` means that every node passes it.
+    pub fn prepare(&self, plugin: Plugin, pod: &Pod) -> Result<Option<Prepared>, Rejection> {
+        if pod.volumes.is_empty() {
+            return Ok(None);
+        }
+        let needs = match plugin {
+            Plugin::VolumeRestrictions => restrictions::Needs::of(pod, self)?.map(Needs::Restrictions),
+            Plugin::NodeVolumeLimits => limits::Needs::of(pod, self).map(Needs::Limits),
+            Plugin::VolumeBinding => binding::Needs::of(pod, self)?.map(Needs::Binding),
+            Plugin::VolumeZone => zone::Needs::of(pod, self)?.map(Needs::Zone),
+        };
+        Ok(needs.map(Prepared))
+    }
+
+    /// A plugin's Filter, as if the pods `without` had left the node and the pods `with` had joined it.
+    pub fn filter(&self, prepared: &Prepared, node: &Node, without: &[&Pod], with: &[&Pod]) -> Result<(), Rejection> {
+        let here = self.nodes.get(&node.name);
+        match &prepared.0 {
+            Needs::Restrictions(needs) => needs.check(here, without, with),
+            Needs::Limits(needs) => needs.check(here, without, with, self),
+            Needs::Binding(needs) => needs.choose(node, here.and_then(NodeVolumes::csi)).map(drop),
+            Needs::Zone(needs) => needs.check(node),
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! NodeVolumeLimits: a node holds only so many distinct volumes of each CSI driver.
+
+use hashbrown::HashMap;
+use model::storage::{
+    AttachmentSource, Claim, CsiNode, CsiVolume, InTreePlugin, PodVolume, VolumeAttachment, VolumeSource,
+};
+use model::{Pod, Text};
+
+use crate::binding::is_scheduled_as_csi;
+use crate::claims::{self, Key};
+use crate::nodes::NodeVolumes;
+use crate::{Code, Rejection, Volumes};
+
+/// One distinct volume of a driver.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Slot {
+    driver: Text,
+    id: SlotId,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+enum SlotId {
+    Handle(Text),
+    /// `namespace/name` of a claim whose volume does not exist yet.
+    Claim(Text),
+}
+
+/// A slot that a pod asks for, perhaps by way of an in-tree plugin.
+#[derive(Debug)]
+struct Demand {
+    slot: Slot,
+    plugin: Option<InTreePlugin>,
+}
+
+/// The slots in use on one node, for the drivers that it limits.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Tally {
+    /// How many pods and attachments hold each slot.
+    holders: HashMap<Slot, u32>,
+    per_driver: HashMap<Text, i32>,
+}
+
+/// The pod's demands. A claim that cannot be resolved fails the filter and not PreFilter, which lets VolumeBinding
+/// give its more telling message first.
+#[derive(Debug)]
+pub(crate) struct Needs(Result<Vec<Demand>, Rejection>);
+
+impl Needs {
+    pub(crate) fn of(pod: &Pod, state: &Volumes) -> Option<Self> {
+        let demands = pod.volumes.iter().filter_map(|volume| state.demand(pod, volume).transpose());
+        let demands = demands.collect::<Result<Vec<_>, _>>();
+        (!demands.as_ref().is_ok_and(Vec::is_empty)).then_some(Self(demands))
+    }
+
+    pub(crate) fn check(
+        &self,
+        here: Option<&NodeVolumes>,
+        without: &[&Pod],
+        with: &[&Pod],
+        state: &Volumes,
+    ) -> Result<(), Rejection> {
+        let demands = self.0.as_ref().map_err(Rejection::clone)?;
+        let Some((here, csi)) = here.and_then(|here| Some((here, here.csi()?))) else { return Ok(()) };
+
+        // Only the slots of the pods that come and go are worked out here.
+        let mut shifts: HashMap<Slot, i64> = HashMap::new();
+        for (pods, step) in [(without, -1), (with, 1)] {
+            for slot in pods.iter().flat_map(|pod| state.slots(pod, csi)) {
+                *shifts.entry(slot).or_default() += step;
+            }
+        }
+        let held = |slot: &Slot| i64::from(here.tally.holders.get(slot).copied().unwrap_or_default());
+        let is_held = |slot: &Slot| held(slot) + shifts.get(slot).copied().unwrap_or_default() > 0;
+
+        for (driver, limit) in csi.limits.iter() {
+            let wanted = demands.iter().filter_map(|demand| demand.on(csi)).filter(|slot| slot.driver == *driver);
+            let is_first = |&(index, slot): &(usize, &Slot)| !wanted.clone().take(index).any(|other| other == slot);
+            let new = wanted.clone().enumerate().filter(is_first).filter(|(_, slot)| !is_held(slot)).count();
+            let shifted = shifts.keys().filter(|slot| slot.driver == *driver);
+            let shift: i64 = shifted.map(|slot| i64::from(is_held(slot)) - i64::from(held(slot) > 0)).sum();
+            if new > 0 && i64::from(here.tally.used(driver)) + shift + new as i64 > i64::from(*limit) {
+                return Err(Rejection::new(Code::Unschedulable, "node(s) exceed max volume count"));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Demand {
+    fn new(volume: &CsiVolume, plugin: Option<InTreePlugin>) -> Self {
+        Self { slot: Slot { driver: volume.driver.clone(), id: SlotId::Handle(volume.handle.clone()) }, plugin }
+    }
+
+    /// The slot, if it counts on this node. Portworx is the one plugin whose migration a node may still have off.
+    fn on(&self, csi: &CsiNode) -> Option<&Slot> {
+        let migrated = |plugin| plugin != InTreePlugin::Portworx || csi.has_migrated(plugin);
+        self.plugin.is_none_or(|plugin| is_scheduled_as_csi(plugin) && migrated(plugin)).then_some(&self.slot)
+    }
+}
+
+impl Tally {
+    pub(crate) fn of(here: &NodeVolumes, state: &Volumes) -> Self {
+        let mut tally = Self::default();
+        let Some(csi) = here.csi().filter(|csi| !csi.limits.is_empty()) else { return tally };
+        let of_pods = here.pods().flat_map(|pod| state.slots(pod, csi));
+        let of_attachments = here.attachments.iter().filter_map(|attachment| state.attached_slot(attachment));
+        for slot in of_pods.chain(of_attachments) {
+            if csi.limits.iter().any(|(driver, _)| *driver == slot.driver) {
+                *tally.holders.entry(slot).or_default() += 1;
+            }
+        }
+        for slot in tally.holders.keys() {
+            *tally.per_driver.entry_ref(&slot.driver).or_default() += 1;
+        }
+        tally
+    }
+
+    /// Whether a pod that did not fit under `before` may fit now.
+    pub(crate) fn is_easier_than(&self, before: &Self, csi: Option<&CsiNode>) -> bool {
+        let has_more = |a: &Self, b: &Self| a.holders.keys().any(|slot| !b.holders.contains_key(slot));
+        // A pod whose volumes are all on the node passes however full it is, so going past the limit can let one in.
+        let overfull = csi.is_some_and(|csi| csi.limits.iter().any(|(driver, limit)| self.used(driver) > *limit));
+        has_more(before, self) || (overfull && has_more(self, before))
+    }
+
+    fn used(&self, driver: &Text) -> i32 {
+        self.per_driver.get(driver).copied().unwrap_or_default()
+    }
+}
+
+impl Volumes {
+    /// The slots that a placed pod holds. A volume that cannot be resolved holds none, and stops no other pod.
+    fn slots<'a>(&'a self, pod: &'a Pod, csi: &'a CsiNode) -> impl Iterator<Item = Slot> {
+        pod.volumes.iter().filter_map(|volume| self.demand(pod, volume).ok()??.on(csi).cloned())
+    }
+
+    fn demand(&self, pod: &Pod, volume: &PodVolume) -> Result<Option<Demand>, Rejection> {
+        if let Some(key) = Key::of_volume(pod, volume) {
+            let claim = self.claims.get(&key).ok_or_else(|| {
+                let Key { namespace, name } = &key;
+                Rejection::not_found(&format!("looking up PVC {namespace}/{name}: persistentvolumeclaim"), name)
+            })?;
+            claims::check_owner(pod, volume, claim).map_err(|error| Rejection::new(Code::Error, error))?;
+            return Ok(self.claim_demand(claim));
+        }
+        // No driver will ever attach a disk that fails to translate.
+        let translated = volume.disk().map(|disk| (disk.inline_csi_volume(&volume.name, &pod.meta.namespace), disk));
+        Ok(translated.and_then(|(volume, disk)| Some(Demand::new(&volume.ok()?, disk.in_tree_plugin()))))
+    }
+
+    fn claim_demand(&self, claim: &Claim) -> Option<Demand> {
+        match claim.volume_name.as_ref().and_then(|name| self.pool.get(name)).map(|volume| &volume.source) {
+            Some(VolumeSource::Csi(volume)) => Some(Demand::new(volume, None)),
+            Some(VolumeSource::Migrated(disk)) => Some(Demand::new(disk.volume.as_ref().ok()?, Some(disk.plugin))),
+            Some(VolumeSource::Disk(_) | VolumeSource::Other) => None,
+            None => {
+                let provisioner = &self.classes.get(&claim.class)?.provisioner;
+                let plugin = InTreePlugin::named(provisioner);
+                let driver = plugin.map_or_else(|| provisioner.clone(), |plugin| plugin.driver().into());
+                Some(Demand { slot: Slot { driver, id: SlotId::Claim(claim.meta.to_string().into()) }, plugin })
+            }
+        }
+    }
+
+    /// An attachment holds its slot until it is gone, however long after its pod that is.
+    fn attached_slot(&self, attachment: &VolumeAttachment) -> Option<Slot> {
+        let AttachmentSource::Volume(name) = &attachment.source else { return None };
+        let VolumeSource::Csi(volume) = &self.pool.get(name)?.source else { return None };
+        Some(Slot { driver: attachment.attacher.clone(), id: SlotId::Handle(volume.handle.clone()) })
+    }
+}

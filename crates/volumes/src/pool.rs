@@ -1,0 +1,143 @@
+//! The persistent volumes, indexed by whom they can serve.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use hashbrown::HashMap;
+use model::storage::{Claim, ClaimRef, PersistentVolume};
+use model::{NodeSelector, Shared, Text, Uid};
+
+use crate::claims::Key;
+use crate::multimap::MultiMap;
+use crate::promises::{Promise, Promises};
+use crate::{Hint, Plugin};
+
+/// Volumes with one class and one node affinity, smallest first.
+type Group = BTreeMap<(i64, Text), Arc<PersistentVolume>>;
+
+#[derive(Default)]
+pub(crate) struct Pool {
+    volumes: HashMap<Text, Arc<PersistentVolume>>,
+    promises: Promises<Text, ClaimRef>,
+    /// Volumes that any claim may take, by class and then by node affinity.
+    free: HashMap<Text, HashMap<Option<Shared<NodeSelector>>, Group>>,
+    /// The volumes that refer to each claim, or are promised to it.
+    earmarked: MultiMap<Key, Text>,
+}
+
+/// The order in which volumes are preferred. The name only makes the choice repeatable.
+pub(crate) fn rank(volume: &PersistentVolume) -> (i64, &Text) {
+    (volume.capacity_bytes, &volume.name)
+}
+
+impl Pool {
+    pub(crate) fn get(&self, name: &Text) -> Option<&Arc<PersistentVolume>> {
+        self.volumes.get(name)
+    }
+
+    pub(crate) fn is_promised(&self, name: &Text) -> bool {
+        self.promises.get(name).is_some()
+    }
+
+    /// The volume that is set aside for a claim, if one can serve it.
+    pub(crate) fn earmarked_for(&self, claim: &Claim) -> Option<&Arc<PersistentVolume>> {
+        (self.earmarked.get(&Key::from(&claim.meta)).iter().filter_map(|name| self.volumes.get(name)))
+            .filter(|volume| self.claim_of(volume).is_some_and(|held| held.refers_to(&claim.meta)))
+            .filter(|volume| volume.class == claim.class && can_hold(volume, claim))
+            .min_by_key(|volume| rank(volume))
+    }
+
+    /// The free volumes that suit a claim, but only the best `depth` of those with the same node affinity.
+    pub(crate) fn free_for<'a>(
+        &'a self,
+        claim: &'a Claim,
+        depth: usize,
+    ) -> impl Iterator<Item = &'a Arc<PersistentVolume>> {
+        let smallest = (claim.requested_bytes, Text::default());
+        self.free.get(&claim.class).into_iter().flat_map(HashMap::values).flat_map(move |group| {
+            (group.range(&smallest..).map(|(_, volume)| volume))
+                .filter(|volume| can_hold(volume, claim) && volume.access_modes.contains(claim.access_modes))
+                .filter(|volume| claim.selector.as_ref().is_none_or(|selector| selector.matches(&volume.labels)))
+                .take(depth)
+        })
+    }
+
+    /// Stores the next version of a volume, or its absence, and gives back the promise that this ends.
+    pub(crate) fn replace(
+        &mut self,
+        name: &Text,
+        volume: Option<Arc<PersistentVolume>>,
+        hint: &mut Hint,
+    ) -> Option<Promise<ClaimRef>> {
+        self.edit(name, hint, |pool| {
+            match volume {
+                Some(volume) => pool.volumes.insert(name.clone(), volume),
+                None => pool.volumes.remove(name),
+            };
+            pool.promises.end(name)
+        })
+    }
+
+    pub(crate) fn promise(&mut self, name: &Text, claim: ClaimRef, pod: &Uid) {
+        self.edit(name, &mut Hint::default(), |pool| pool.promises.hold(name.clone(), claim, pod));
+    }
+
+    pub(crate) fn withdraw(&mut self, name: &Text, pod: &Uid, hint: &mut Hint) {
+        if self.is_promised(name) {
+            self.edit(name, hint, |pool| pool.promises.withdraw(name, pod));
+        }
+    }
+
+    fn claim_of<'a>(&'a self, volume: &'a PersistentVolume) -> Option<&'a ClaimRef> {
+        self.promises.get(&volume.name).or(volume.claim.as_ref())
+    }
+
+    /// Keeps the indexes true across a change to one volume or its promise.
+    fn edit<T>(&mut self, name: &Text, hint: &mut Hint, change: impl FnOnce(&mut Self) -> T) -> T {
+        if let Some(volume) = self.volumes.get(name).cloned() {
+            self.unindex(&volume, hint);
+        }
+        let result = change(self);
+        if let Some(volume) = self.volumes.get(name).cloned() {
+            self.index(volume, hint);
+        }
+        result
+    }
+
+    fn index(&mut self, volume: Arc<PersistentVolume>, hint: &mut Hint) {
+        if let Some(claim) = self.claim_of(&volume).map(Key::from) {
+            self.earmarked.insert(claim.clone(), volume.name.clone());
+            hint.wake_users(claim);
+        } else if volume.available {
+            let groups = self.free.entry(volume.class.clone()).or_default();
+            let group = groups.entry(volume.node_affinity.clone()).or_default();
+            group.insert((volume.capacity_bytes, volume.name.clone()), volume);
+            hint.wake_everyone(Plugin::VolumeBinding);
+        }
+    }
+
+    fn unindex(&mut self, volume: &PersistentVolume, hint: &mut Hint) {
+        if let Some(claim) = self.claim_of(volume).map(Key::from) {
+            self.earmarked.remove(&claim, &volume.name);
+            hint.wake_users(claim);
+        } else if let Some(groups) = self.free.get_mut(&volume.class)
+            && let Some(group) = groups.get_mut(&volume.node_affinity)
+        {
+            group.remove(&(volume.capacity_bytes, volume.name.clone()));
+            if group.is_empty() {
+                groups.remove(&volume.node_affinity);
+            }
+            if groups.is_empty() {
+                self.free.remove(&volume.class);
+            }
+        }
+    }
+}
+
+/// What even a volume that was set aside for the claim must offer.
+fn can_hold(volume: &PersistentVolume, claim: &Claim) -> bool {
+    volume.capacity_bytes >= claim.requested_bytes
+        && volume.block == claim.block
+        && volume.attributes_class == claim.attributes_class
+        && !volume.meta.deleting
+}

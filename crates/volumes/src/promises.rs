@@ -1,0 +1,47 @@
+//! Choices that are made but not yet seen in the cluster.
+
+use std::hash::Hash;
+
+use hashbrown::HashMap;
+use model::Uid;
+use smallvec::SmallVec;
+
+/// A promise amends one version of an object, and its write is guarded by that version. So it lasts until the next
+/// version arrives: by then the write has either landed or can no longer do so.
+pub(crate) struct Promises<K, V>(HashMap<K, Promise<V>>);
+
+pub(crate) struct Promise<V> {
+    pub value: V,
+    /// Pods that share a claim share the promise.
+    pub holders: SmallVec<[Uid; 1]>,
+}
+
+impl<K, V> Default for Promises<K, V> {
+    fn default() -> Self {
+        Self(HashMap::new())
+    }
+}
+
+impl<K: Eq + Hash, V> Promises<K, V> {
+    pub(crate) fn get(&self, key: &K) -> Option<&V> {
+        self.0.get(key).map(|promise| &promise.value)
+    }
+
+    /// Makes the promise, or joins it.
+    pub(crate) fn hold(&mut self, key: K, value: V, pod: &Uid) {
+        self.0.entry(key).or_insert(Promise { value, holders: SmallVec::new() }).holders.push(pod.clone());
+    }
+
+    /// The promise ends with its last holder.
+    pub(crate) fn withdraw(&mut self, key: &K, pod: &Uid) {
+        let Some(promise) = self.0.get_mut(key) else { return };
+        promise.holders.retain(|holder| holder != pod);
+        if promise.holders.is_empty() {
+            self.0.remove(key);
+        }
+    }
+
+    pub(crate) fn end(&mut self, key: &K) -> Option<Promise<V>> {
+        self.0.remove(key)
+    }
+}
