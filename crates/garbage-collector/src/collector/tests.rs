@@ -1,0 +1,202 @@
+use super::*;
+use crate::fixtures::{blocking, config_maps, object, orphaning, resource, waiting, with_references};
+use crate::{Edit, Live, Preconditions, Propagation, Reply, Request, Scope, Verb};
+
+fn collector(objects: impl IntoIterator<Item = Meta>) -> Collector {
+    let mut collector = Collector::default();
+    collector.set_catalog([config_maps(), resource("", "secrets", "Secret", true)].into_iter().collect());
+    collector.set_ledger(Ledger::default());
+    objects.into_iter().for_each(|object| show(&mut collector, object));
+    collector
+}
+
+fn show(collector: &mut Collector, object: Meta) {
+    collector.observed(&config_maps(), Arc::new(object));
+}
+
+fn found(meta: Meta, version: &str) -> Reply {
+    Reply::Found(Live { meta, resource_version: version.into() })
+}
+
+fn guard(uid: &str, version: &str) -> Preconditions {
+    Preconditions { uid: uid.into(), resource_version: version.into() }
+}
+
+fn due(collector: &mut Collector) -> Vec<String> {
+    let due: BTreeSet<_> = collector.take_effects().due.iter().map(Uid::to_string).collect();
+    due.into_iter().collect()
+}
+
+/// Runs one task, which must make exactly these requests. Returns how it ended.
+#[track_caller]
+fn run<const N: usize>(collector: &mut Collector, uid: &str, script: [(Verb, &str, Reply); N]) -> Step {
+    let mut step = collector.begin(&uid.into());
+    for (verb, target, reply) in script {
+        let Step::Send(request, task) = step else { panic!("{step:?} instead of {verb:?} {target}") };
+        assert_eq!((request.verb, request.target.to_string().as_str()), (verb, target));
+        step = collector.resume(task, reply);
+    }
+    assert!(!matches!(step, Step::Send(..)), "unexpected {step:?}");
+    step
+}
+
+#[test]
+fn a_healthy_cluster_costs_no_request() {
+    let mut collector = collector([object("pod", &["set"]), object("set", &[])]);
+    for uid in due(&mut collector) {
+        assert!(matches!(run(&mut collector, &uid, []), Step::Done));
+    }
+}
+
+#[test]
+fn nothing_is_judged_before_the_ledger_is_read() {
+    let mut collector = collector([object("a", &["gone"])]);
+    collector.ledger = None;
+    assert!(matches!(run(&mut collector, "gone", []), Step::Retry));
+}
+
+#[test]
+fn an_owner_that_left_its_watch_is_still_read_live() {
+    let mut collector = collector([object("owner", &[]), object("a", &["owner"])]);
+    collector.removed(&"owner".into());
+    assert_eq!(due(&mut collector), ["owner"]);
+    for reply in [Reply::Failed, found(object("owner", &[]), "1"), found(Meta::default(), "")] {
+        assert!(matches!(run(&mut collector, "owner", [(Verb::Get, "ConfigMap ns/owner", reply)]), Step::Retry));
+        assert!(due(&mut collector).is_empty());
+    }
+    run(&mut collector, "owner", [(Verb::Get, "ConfigMap ns/owner", found(object("successor", &[]), "2"))]);
+    assert_eq!(due(&mut collector), ["a"]);
+}
+
+#[test]
+fn a_dependent_adopted_before_the_delete_survives() {
+    let mut collector = collector([object("a", &["gone"]), object("adopter", &[])]);
+    run(&mut collector, "gone", [(Verb::Get, "ConfigMap ns/gone", Reply::NotFound)]);
+    let script = [
+        (Verb::Get, "ConfigMap ns/a", found(object("a", &["gone"]), "1")),
+        (Verb::Delete(guard("a", "1"), Propagation::Background), "ConfigMap ns/a", Reply::Conflict),
+        (Verb::Get, "ConfigMap ns/a", found(object("a", &["gone"]), "2")),
+        (Verb::Delete(guard("a", "2"), Propagation::Background), "ConfigMap ns/a", Reply::Conflict),
+        (Verb::Get, "ConfigMap ns/a", found(object("a", &["gone", "adopter"]), "3")),
+        (Verb::Get, "ConfigMap ns/adopter", found(object("adopter", &[]), "1")),
+        (Verb::Patch(guard("a", "3"), vec![Edit::RemoveOwner(0)]), "ConfigMap ns/a", found(object("a", &[]), "4")),
+    ];
+    assert!(matches!(run(&mut collector, "a", script), Step::Recheck));
+}
+
+#[test]
+fn a_reference_of_the_wrong_kind_dangles_whichever_is_seen_first() {
+    let stray = with_references(object("stray", &["owner"]), |owner| OwnerRef { kind: "Secret".into(), ..owner });
+    let objects = [object("owner", &[]), stray.clone(), object("child", &["owner"])];
+    for order in [[0, 1, 2], [1, 2, 0], [2, 0, 1]] {
+        let mut collector = collector(order.map(|at| objects[at].clone()));
+        assert!(due(&mut collector).contains(&"stray".into()));
+        let script = [
+            (Verb::Get, "ConfigMap ns/stray", found(stray.clone(), "1")),
+            (Verb::Get, "Secret ns/owner", Reply::NotFound),
+            (Verb::Delete(guard("stray", "1"), Propagation::Background), "ConfigMap ns/stray", Reply::Deleted),
+        ];
+        run(&mut collector, "stray", script);
+        run(&mut collector, "child", []);
+    }
+}
+
+#[test]
+fn an_unknown_kind_is_looked_for_once_it_is_served() {
+    let dependent = with_references(object("a", &["owner"]), |owner| OwnerRef { kind: "Thing".into(), ..owner });
+    let mut collector = collector([dependent]);
+    run(&mut collector, "owner", []);
+    assert!(matches!(collector.take_effects().notices[..], [Notice::Unresolvable { .. }]));
+    collector.set_catalog([resource("", "things", "Thing", true)].into_iter().collect());
+    assert_eq!(due(&mut collector), ["owner"]);
+    run(&mut collector, "owner", [(Verb::Get, "Thing ns/owner", Reply::NotFound)]);
+}
+
+#[test]
+fn only_blocking_dependents_hold_a_waiting_owner() {
+    let owner = waiting(object("owner", &[]));
+    let mut collector = collector([blocking(object("a", &["owner"])), object("b", &["owner"]), owner.clone()]);
+    run(&mut collector, "owner", []);
+    due(&mut collector);
+    collector.removed(&"a".into());
+    assert_eq!(due(&mut collector), ["owner"]);
+    let finish = Verb::Patch(guard("owner", "1"), vec![Edit::RemoveFinalizer(0)]);
+    let script = [(Verb::Get, "ConfigMap ns/owner", found(owner, "1")), (finish, "ConfigMap ns/owner", Reply::Deleted)];
+    run(&mut collector, "owner", script);
+}
+
+#[test]
+fn an_orphaning_owner_waits_for_a_round_that_began_after_it() {
+    let mut collector = collector([orphaning(object("early", &[]))]);
+    let round = collector.begin_round().unwrap();
+    show(&mut collector, orphaning(object("late", &[])));
+    collector.finish_round(round, &[]);
+    assert_eq!(due(&mut collector), ["early"]);
+
+    let unread = [Scope::group("dead.test")];
+    let round = collector.begin_round().unwrap();
+    collector.finish_round(round, &unread);
+    assert!(due(&mut collector).is_empty(), "nothing was recorded");
+    let round = collector.begin_round().unwrap();
+    collector.set_ledger(round.entries(&unread));
+    collector.finish_round(round, &unread);
+    assert_eq!(due(&mut collector), ["late"]);
+}
+
+#[test]
+fn an_entry_outlasts_the_references_it_protects() {
+    let mut collector = collector([object("a", &["orphaner"])]);
+    let read = [Scope::resource(&*config_maps())];
+    let ledger = Ledger::from_iter([(read[0].clone(), "orphaner".into())]);
+    collector.set_ledger(ledger.clone());
+    assert!(collector.settled(&read).is_empty());
+    show(&mut collector, object("a", &[]));
+    assert!(collector.settled(&[]).is_empty());
+    assert_eq!(collector.settled(&read), ledger);
+}
+
+const LARGE: usize = 100_000;
+
+fn link(at: usize, owner: usize) -> Meta {
+    blocking(object(&at.to_string(), &[&owner.to_string()]))
+}
+
+/// Collects everything that is due, on a server that holds what the graph does. Returns the number of requests.
+fn drain(collector: &mut Collector) -> usize {
+    let (mut requests, mut queue) = (0, collector.take_effects().due);
+    while let Some(uid) = queue.pop() {
+        let mut step = collector.begin(&uid);
+        while let Step::Send(Request { verb, .. }, task) = step {
+            requests += 1;
+            let reply = match collector.graph.get(&uid).filter(|vertex| vertex.resource().is_some()) {
+                None => Reply::NotFound,
+                Some(vertex) if verb == Verb::Get => found(vertex.meta().clone(), "1"),
+                Some(_) => {
+                    collector.removed(&uid);
+                    Reply::Deleted
+                }
+            };
+            step = collector.resume(task, reply);
+        }
+        queue.extend(collector.take_effects().due);
+    }
+    assert_eq!(collector.graph.vertices().count(), 0);
+    requests
+}
+
+#[test]
+fn a_deep_chain_takes_three_requests_a_link() {
+    assert_eq!(drain(&mut collector((1..=LARGE).map(|at| link(at, at - 1)))), 3 * LARGE);
+}
+
+#[test]
+fn a_wide_owner_is_read_once() {
+    assert_eq!(drain(&mut collector((1..=LARGE).map(|at| link(at, 0)))), 1 + 2 * LARGE);
+}
+
+#[test]
+fn a_long_ring_of_waiting_objects_is_broken_in_one_place() {
+    let mut collector = collector((0..LARGE).map(|at| waiting(link(at, (at + 1) % LARGE))));
+    collector.find_deadlocks();
+    assert_eq!(collector.deadlocks.len(), 1);
+}

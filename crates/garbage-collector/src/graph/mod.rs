@@ -1,0 +1,221 @@
+//! The owner graph. It records what the watches have shown and decides nothing.
+
+mod dot;
+#[cfg(test)]
+mod tests;
+mod vertex;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use hashbrown::{DefaultHashBuilder, HashTable};
+use model::{Meta, Shared, Uid};
+
+pub(crate) use self::vertex::{FOREGROUND_FINALIZER, ORPHAN_FINALIZER};
+pub use self::vertex::{Object, Phase, Vertex};
+use crate::catalog::{Coordinates, ResourceType};
+
+/// A position in `Graph::vertices`. Slots are reused, so none leaves this module.
+type Slot = u32;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Claim {
+    Unverified,
+    /// A live read found no such object. UIDs are never reused, so this stays true.
+    Absent,
+}
+
+/// Objects by UID, with an edge from each dependent to each of its owners.
+///
+/// The methods that change it return the UIDs of the vertices whose situation changed.
+#[derive(Default)]
+pub struct Graph {
+    vertices: Vec<Option<Vertex>>,
+    free: Vec<Slot>,
+    by_uid: HashTable<Slot>,
+    hasher: DefaultHashBuilder,
+    /// `(owner, dependent)`. The other direction is the dependent's own list of references.
+    edges: BTreeSet<(Slot, Slot)>,
+    /// Every place where a virtual owner is said to be, and wrong places given for observed ones.
+    claims: BTreeMap<(Slot, Coordinates), Claim>,
+}
+
+impl Graph {
+    /// Adds or updates an observed object.
+    pub fn insert(&mut self, resource: &Shared<ResourceType>, object: Arc<dyn Object>) -> Vec<Uid> {
+        let new = object.metadata();
+        let slot = self.slot(&new.uid).unwrap_or_else(|| self.allocate(&new.uid));
+        let vertex = self.at_mut(slot);
+        let was_virtual = vertex.resource.replace(resource.clone()).is_none();
+        let previous = std::mem::replace(&mut vertex.object, object.clone());
+        let old = previous.metadata();
+
+        let mut touched = Vec::new();
+        if was_virtual {
+            self.clear_claims(slot);
+        }
+        if old.owners != new.owners {
+            self.unlink(slot, old);
+            self.link(slot, new, &mut touched);
+            self.prune_owners(old, &mut touched);
+        }
+        let moved_on = was_virtual || Phase::of(old) != Phase::of(new);
+        if moved_on {
+            touched.extend(self.dependent_slots(slot).map(|dependent| self.at(dependent).uid().clone()));
+        }
+        if moved_on || old.owners != new.owners {
+            touched.push(new.uid.clone());
+        }
+        touched
+    }
+
+    /// Forgets an object. If it has dependents it stays as a virtual vertex: leaving a watch is not proof of absence.
+    pub fn remove(&mut self, uid: &Uid) -> Vec<Uid> {
+        let Some(slot) = self.slot(uid).filter(|&slot| self.at(slot).resource.is_some()) else { return Vec::new() };
+        let previous = self.at(slot).object.clone();
+        self.unlink(slot, previous.metadata());
+
+        let mut touched = Vec::new();
+        if self.dependent_slots(slot).next().is_none() {
+            self.release(slot);
+        } else {
+            let vertex = self.at_mut(slot);
+            *vertex = Vertex::placeholder(uid, vertex.blockers);
+            let claimed: BTreeSet<_> = self.dependents(uid).flat_map(|d| places_claimed(d.meta(), uid)).collect();
+            for coordinates in claimed {
+                self.claims.entry((slot, coordinates)).or_insert(Claim::Unverified);
+            }
+            touched.push(uid.clone());
+            touched.extend(self.dependents(uid).map(|dependent| dependent.uid().clone()));
+        }
+        self.prune_owners(previous.metadata(), &mut touched);
+        touched
+    }
+
+    pub fn get(&self, uid: &Uid) -> Option<&Vertex> {
+        self.slot(uid).map(|slot| self.at(slot))
+    }
+
+    pub fn vertices(&self) -> impl Iterator<Item = &Vertex> {
+        self.vertices.iter().flatten()
+    }
+
+    pub fn dependents(&self, owner: &Uid) -> impl Iterator<Item = &Vertex> + use<'_> {
+        self.slot(owner).into_iter().flat_map(|slot| self.dependent_slots(slot)).map(|slot| self.at(slot))
+    }
+
+    pub fn has_dependents(&self, owner: &Uid) -> bool {
+        self.dependents(owner).next().is_some()
+    }
+
+    /// The places where a virtual owner may still be.
+    pub(crate) fn unverified(&self, owner: &Uid) -> impl Iterator<Item = &Coordinates> + use<'_> {
+        let claims = self.slot(owner).into_iter().flat_map(|slot| self.claims_on(slot));
+        claims.filter(|(_, claim)| *claim == Claim::Unverified).map(|(coordinates, _)| coordinates)
+    }
+
+    pub(crate) fn is_absent(&self, owner: &Uid, coordinates: Coordinates) -> bool {
+        self.slot(owner).is_some_and(|slot| self.claims.get(&(slot, coordinates)) == Some(&Claim::Absent))
+    }
+
+    /// Remembers the result of a live read for as long as the vertex lasts. Says whether this ends a search.
+    pub(crate) fn mark_absent(&mut self, owner: &Uid, coordinates: Coordinates) -> bool {
+        let Some(slot) = self.slot(owner) else { return false };
+        self.claims.insert((slot, coordinates), Claim::Absent) == Some(Claim::Unverified)
+    }
+
+    fn link(&mut self, slot: Slot, dependent: &Meta, touched: &mut Vec<Uid>) {
+        for reference in dependent.owners.iter() {
+            let owner = self.slot(&reference.uid).unwrap_or_else(|| self.allocate(&reference.uid));
+            self.edges.insert((owner, slot));
+            let vertex = self.at_mut(owner);
+            vertex.blockers += u32::from(reference.block_owner_deletion);
+            if vertex.resource.is_none() {
+                self.claims.entry((owner, Coordinates::claimed(dependent, reference))).or_insert_with(|| {
+                    touched.push(reference.uid.clone());
+                    Claim::Unverified
+                });
+            }
+        }
+    }
+
+    fn unlink(&mut self, slot: Slot, dependent: &Meta) {
+        for reference in dependent.owners.iter() {
+            if let Some(owner) = self.slot(&reference.uid) {
+                self.edges.remove(&(owner, slot));
+                self.at_mut(owner).blockers -= u32::from(reference.block_owner_deletion);
+            }
+        }
+    }
+
+    /// Visits an object's former owners: a virtual one may be unneeded now, and one being deleted may be free to go.
+    fn prune_owners(&mut self, dependent: &Meta, touched: &mut Vec<Uid>) {
+        for reference in dependent.owners.iter() {
+            let Some(owner) = self.slot(&reference.uid) else { continue };
+            if self.at(owner).meta().deleting {
+                touched.push(reference.uid.clone());
+            } else if self.at(owner).resource.is_none() && self.dependent_slots(owner).next().is_none() {
+                self.release(owner);
+            }
+        }
+    }
+
+    fn allocate(&mut self, uid: &Uid) -> Slot {
+        let slot = self.free.pop().unwrap_or_else(|| {
+            self.vertices.push(None);
+            (self.vertices.len() - 1) as Slot
+        });
+        self.vertices[slot as usize] = Some(Vertex::placeholder(uid, 0));
+        let rehash = |slot: &Slot| self.hasher.hash_one(occupant(&self.vertices, *slot).uid());
+        self.by_uid.insert_unique(self.hasher.hash_one(uid), slot, rehash);
+        slot
+    }
+
+    fn release(&mut self, slot: Slot) {
+        let hash = self.hasher.hash_one(self.at(slot).uid());
+        if let Ok(entry) = self.by_uid.find_entry(hash, |other| *other == slot) {
+            entry.remove();
+        }
+        self.clear_claims(slot);
+        self.vertices[slot as usize] = None;
+        self.free.push(slot);
+    }
+
+    fn claims_on(&self, owner: Slot) -> impl Iterator<Item = (&Coordinates, Claim)> {
+        let claims = self.claims.range((owner, Coordinates::default())..);
+        claims.take_while(move |((slot, _), _)| *slot == owner).map(|((_, coordinates), claim)| (coordinates, *claim))
+    }
+
+    fn clear_claims(&mut self, owner: Slot) {
+        let claimed: Vec<_> = self.claims_on(owner).map(|(coordinates, _)| coordinates.clone()).collect();
+        for coordinates in claimed {
+            self.claims.remove(&(owner, coordinates));
+        }
+    }
+
+    fn dependent_slots(&self, owner: Slot) -> impl Iterator<Item = Slot> + use<'_> {
+        self.edges.range((owner, Slot::MIN)..=(owner, Slot::MAX)).map(|&(_, dependent)| dependent)
+    }
+
+    fn slot(&self, uid: &Uid) -> Option<Slot> {
+        self.by_uid.find(self.hasher.hash_one(uid), |&slot| self.at(slot).uid() == uid).copied()
+    }
+
+    fn at(&self, slot: Slot) -> &Vertex {
+        occupant(&self.vertices, slot)
+    }
+
+    fn at_mut(&mut self, slot: Slot) -> &mut Vertex {
+        self.vertices[slot as usize].as_mut().expect("indexes hold only occupied slots")
+    }
+}
+
+fn occupant(vertices: &[Option<Vertex>], slot: Slot) -> &Vertex {
+    vertices[slot as usize].as_ref().expect("indexes hold only occupied slots")
+}
+
+fn places_claimed<'a>(dependent: &'a Meta, owner: &'a Uid) -> impl Iterator<Item = Coordinates> + 'a {
+    let references = dependent.owners.iter().filter(move |reference| reference.uid == *owner);
+    references.map(|reference| Coordinates::claimed(dependent, reference))
+}

@@ -1,0 +1,94 @@
+//! One object in the owner graph.
+
+use std::sync::Arc;
+
+use model::{Meta, OwnerRef, Record, Shared, Uid};
+
+use crate::catalog::{ResourceType, group_of};
+
+pub(crate) const ORPHAN_FINALIZER: &str = "orphan";
+pub(crate) const FOREGROUND_FINALIZER: &str = "foregroundDeletion";
+
+/// A record of any kind. The graph points at the informers' records and copies nothing out of them.
+pub trait Object: Send + Sync {
+    fn metadata(&self) -> &Meta;
+}
+
+impl<R: Record> Object for R {
+    fn metadata(&self) -> &Meta {
+        self.meta()
+    }
+}
+
+/// How far an object's deletion has gone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    Live,
+    /// Being deleted, and asking nothing of the collector.
+    Terminating,
+    /// Being deleted in the foreground: its dependents go first.
+    Waiting,
+    /// Being deleted, with its dependents to be kept.
+    Orphaning,
+}
+
+impl Phase {
+    pub fn of(object: &Meta) -> Self {
+        if !object.deleting {
+            Self::Live
+        } else if object.has_finalizer(ORPHAN_FINALIZER) {
+            Self::Orphaning
+        } else if object.has_finalizer(FOREGROUND_FINALIZER) {
+            Self::Waiting
+        } else {
+            Self::Terminating
+        }
+    }
+}
+
+/// An object that a watch has shown, or a *virtual* one that is known only because a dependent names its UID.
+pub struct Vertex {
+    pub(super) object: Arc<dyn Object>,
+    pub(super) resource: Option<Shared<ResourceType>>,
+    pub(super) blockers: u32,
+}
+
+impl Vertex {
+    pub(super) fn placeholder(uid: &Uid, blockers: u32) -> Self {
+        Self { object: Arc::new(Meta { uid: uid.clone(), ..Meta::default() }), resource: None, blockers }
+    }
+
+    /// A virtual vertex has only a UID.
+    pub fn meta(&self) -> &Meta {
+        self.object.metadata()
+    }
+
+    pub fn uid(&self) -> &Uid {
+        &self.meta().uid
+    }
+
+    /// The resource it was observed through; `None` for a virtual vertex.
+    pub fn resource(&self) -> Option<&Shared<ResourceType>> {
+        self.resource.as_ref()
+    }
+
+    pub fn phase(&self) -> Phase {
+        Phase::of(self.meta())
+    }
+
+    /// Whether some reference to it has `blockOwnerDeletion`.
+    pub fn is_blocked(&self) -> bool {
+        self.blockers > 0
+    }
+
+    /// Whether this object was observed exactly where `dependent` says it is.
+    pub fn confirms(&self, dependent: &Meta, reference: &OwnerRef) -> bool {
+        let owner = self.meta();
+        self.resource().is_some_and(|resource| {
+            resource.kind == reference.kind
+                && group_of(&reference.api_version) == Some(&*resource.group)
+                && owner.name == reference.name
+                && (!resource.namespaced || owner.namespace == dependent.namespace)
+        })
+    }
+}

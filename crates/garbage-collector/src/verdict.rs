@@ -1,0 +1,146 @@
+//! The rules: what becomes of one object, given what is known of its owners and dependents.
+
+use model::Meta;
+
+use crate::graph::{FOREGROUND_FINALIZER, ORPHAN_FINALIZER, Phase};
+use crate::request::{Edit, Propagation};
+
+/// The API server refuses a JSON patch of more than 10,000 operations. What is left goes in the next patch.
+const MAX_EDITS: usize = 5_000;
+
+/// What one owner reference is worth.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    /// The owner exists and keeps the dependent.
+    Solid,
+    /// The owner is provably gone.
+    Dangling,
+    /// The owner is being deleted in the foreground.
+    Waiting,
+    /// The owner was deleted with the orphan policy.
+    Released,
+    /// The owner could not be looked up, or was not.
+    Unknown,
+}
+
+impl Standing {
+    /// The standing of a reference to an owner that exists.
+    pub fn of(owner: &Meta) -> Self {
+        match Phase::of(owner) {
+            Phase::Live | Phase::Terminating => Self::Solid,
+            Phase::Waiting => Self::Waiting,
+            Phase::Orphaning => Self::Released,
+        }
+    }
+
+    fn condemns(self) -> bool {
+        matches!(self, Self::Dangling | Self::Waiting)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dependents {
+    None,
+    Some,
+    /// At least one is being deleted in the foreground, so it may be waiting for this object in turn.
+    SomeWaiting,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Verdict {
+    Keep,
+    Edit(Vec<Edit>),
+    Delete { first: Vec<Edit>, propagation: Propagation },
+}
+
+impl Verdict {
+    /// `standings` has an entry for each of the object's references, in order.
+    pub fn reach(object: &Meta, standings: &[Standing], dependents: impl FnOnce() -> Dependents) -> Self {
+        if object.deleting || standings.is_empty() || !standings.iter().all(|standing| standing.condemns()) {
+            return Self::editing(strip(standings));
+        }
+        let dependents = if standings.contains(&Standing::Waiting) { dependents() } else { Dependents::None };
+        let propagation = match dependents {
+            Dependents::None if object.has_finalizer(ORPHAN_FINALIZER) => Propagation::Orphan,
+            Dependents::None if !object.has_finalizer(FOREGROUND_FINALIZER) => Propagation::Background,
+            _ => Propagation::Foreground,
+        };
+        let first = if dependents == Dependents::SomeWaiting {
+            let blocking = object.owners.iter().enumerate().filter(|(_, owner)| owner.block_owner_deletion);
+            blocking.map(|(position, _)| Edit::UnblockOwner(position)).take(MAX_EDITS).collect()
+        } else {
+            Vec::new()
+        };
+        Self::Delete { first, propagation }
+    }
+
+    pub(crate) fn editing(mut edits: Vec<Edit>) -> Self {
+        edits.truncate(MAX_EDITS);
+        if edits.is_empty() { Self::Keep } else { Self::Edit(edits) }
+    }
+}
+
+/// Removes the references that a surviving object no longer needs.
+fn strip(standings: &[Standing]) -> Vec<Edit> {
+    let kept = standings.iter().any(|standing| matches!(standing, Standing::Solid | Standing::Released));
+    let positions = |wanted: fn(Standing) -> bool| (0..standings.len()).filter(move |&at| wanted(standings[at]));
+    // Released references go last: one that went while a dangling one stayed would leave the orphan as garbage.
+    let condemning = positions(Standing::condemns).filter(|_| kept);
+    let mut going: Vec<_> = condemning.chain(positions(|s| s == Standing::Released)).take(MAX_EDITS).collect();
+    going.sort_unstable();
+    going.into_iter().rev().map(Edit::RemoveOwner).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Standing::*;
+    use super::*;
+    use crate::fixtures::{blocking, finalized, object};
+
+    fn verdict(standings: &[Standing]) -> Verdict {
+        Verdict::reach(&object("x", &[]), standings, || Dependents::None)
+    }
+
+    fn removing(positions: &[usize]) -> Verdict {
+        Verdict::Edit(positions.iter().copied().map(Edit::RemoveOwner).collect())
+    }
+
+    fn deleting(propagation: Propagation) -> Verdict {
+        Verdict::Delete { first: Vec::new(), propagation }
+    }
+
+    #[test]
+    fn only_proof_against_every_owner_deletes() {
+        assert_eq!(verdict(&[Dangling, Waiting]), deleting(Propagation::Background));
+        assert_eq!(verdict(&[]), Verdict::Keep);
+        assert_eq!(verdict(&[Dangling, Unknown]), Verdict::Keep);
+        assert_eq!(verdict(&[Dangling, Solid, Waiting, Unknown]), removing(&[2, 0]));
+        assert_eq!(verdict(&[Released, Dangling]), removing(&[1, 0]));
+    }
+
+    #[test]
+    fn a_patch_too_long_to_send_keeps_the_released_reference() {
+        let mut standings = vec![Dangling; MAX_EDITS + 1];
+        standings.push(Released);
+        assert_eq!(verdict(&standings), removing(&(0..MAX_EDITS).rev().collect::<Vec<_>>()));
+    }
+
+    #[test]
+    fn propagation_follows_finalizers_unless_an_owner_waits() {
+        let with = |finalizer, standing, dependents| {
+            Verdict::reach(&finalized(object("x", &[]), finalizer), &[standing], || dependents)
+        };
+        assert_eq!(with("other", Dangling, Dependents::Some), deleting(Propagation::Background));
+        assert_eq!(with("orphan", Dangling, Dependents::Some), deleting(Propagation::Orphan));
+        assert_eq!(with("foregroundDeletion", Dangling, Dependents::None), deleting(Propagation::Foreground));
+        assert_eq!(with("other", Waiting, Dependents::Some), deleting(Propagation::Foreground));
+    }
+
+    #[test]
+    fn a_possible_cycle_is_unblocked_before_the_delete() {
+        assert_eq!(
+            Verdict::reach(&blocking(object("x", &["a"])), &[Waiting], || Dependents::SomeWaiting),
+            Verdict::Delete { first: vec![Edit::UnblockOwner(0)], propagation: Propagation::Foreground }
+        );
+    }
+}
