@@ -28,7 +28,7 @@ pub enum Step {
 
 /// Work that is waiting for a reply.
 #[derive(Debug)]
-pub struct Task(Awaiting);
+pub struct Task(Box<Awaiting>);
 
 #[derive(Debug)]
 enum Awaiting {
@@ -67,7 +67,7 @@ struct Hearing {
 
 impl Item {
     fn send(self, verb: Verb, awaiting: impl FnOnce(Self) -> Awaiting) -> Step {
-        Step::Send(Request { target: self.target.clone(), verb }, Task(awaiting(self)))
+        Step::Send(Request { target: self.target.clone(), verb }, Task(awaiting(self).into()))
     }
 
     fn read(self) -> Step {
@@ -76,7 +76,7 @@ impl Item {
 }
 
 fn read_owner(target: Target, awaiting: Awaiting) -> Step {
-    Step::Send(Request { target, verb: Verb::Get }, Task(awaiting))
+    Step::Send(Request { target, verb: Verb::Get }, Task(awaiting.into()))
 }
 
 fn end(retry: bool) -> Step {
@@ -113,7 +113,7 @@ impl Collector {
     }
 
     pub fn resume(&mut self, task: Task, reply: Reply) -> Step {
-        match (task.0, reply) {
+        match (*task.0, reply) {
             (Awaiting::VirtualOwner(mut search, place), reply) => {
                 if standing(&search.uid, &reply) == Standing::Dangling {
                     search.found_absent |= self.graph.mark_absent(&search.uid, place);
