@@ -1,0 +1,84 @@
+use std::collections::BTreeMap;
+use std::process::Command;
+use std::sync::Arc;
+
+use anyhow::Result;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+
+use crate::objects::{items, text};
+use crate::server::until_serving;
+use crate::{Api, Authority, Port, Process, Sandbox, Tool};
+
+/// The control plane's etcd, reached through its JSON gateway.
+pub struct Etcd {
+    url: String,
+    api: Api,
+    version: String,
+    _process: Process,
+    _ports: [Port; 2],
+}
+
+impl Etcd {
+    pub(crate) async fn start(sandbox: &Arc<Sandbox>, authority: &Authority) -> Result<Self> {
+        let ports = [Port::reserve(), Port::reserve()];
+        let [url, peer] = ports.each_ref().map(|port| format!("http://127.0.0.1:{port}"));
+        let mut command = Command::new(Tool::Etcd.locate()?);
+        command.current_dir(sandbox.dir()).args([
+            "--data-dir=etcd",
+            &format!("--listen-client-urls={url}"),
+            &format!("--advertise-client-urls={url}"),
+            &format!("--listen-peer-urls={peer}"),
+            &format!("--initial-advertise-peer-urls={peer}"),
+            &format!("--initial-cluster=default={peer}"),
+            "--unsafe-no-fsync",
+            // A lone member still waits out an election before it serves.
+            "--heartbeat-interval=20",
+            "--election-timeout=100",
+        ]);
+        let process = Process::background(sandbox, command)?;
+        let api = Api::new(&url, authority.client_config(None));
+        until_serving(&process, &api, "/health").await?;
+        let version = text(&api.get("/version").await["etcdserver"]).to_owned();
+        Ok(Self { url, api, version, _process: process, _ports: ports })
+    }
+
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    /// Such as `3.5.16`.
+    pub fn version(&self) -> &str {
+        &self.version
+    }
+
+    /// Whether kube-apiserver accepts `sendInitialEvents` on this etcd.
+    pub fn serves_streaming_lists(&self) -> bool {
+        reports_watch_progress(&self.version)
+    }
+
+    /// The stored bytes of every key that starts with `prefix`, such as `/registry/secrets/`.
+    pub async fn values(&self, prefix: &str) -> BTreeMap<String, Vec<u8>> {
+        // Keys are UTF-8, in which no byte is 0xff.
+        let end = [prefix.as_bytes(), &[0xff]].concat();
+        let range = json!({"key": BASE64_STANDARD.encode(prefix), "range_end": BASE64_STANDARD.encode(end)});
+        let reply = self.api.create("/v3/kv/range", range).await;
+        let bytes = |field: &Value| BASE64_STANDARD.decode(text(field)).expect("etcd sends base64");
+        let entry = |pair: &Value| (String::from_utf8_lossy(&bytes(&pair["key"])).into_owned(), bytes(&pair["value"]));
+        items(&reply["kvs"]).iter().map(entry).collect()
+    }
+
+    /// Stores bytes behind the API server's back, past its validation.
+    pub async fn put(&self, key: &str, value: impl AsRef<[u8]>) {
+        let pair = json!({"key": BASE64_STANDARD.encode(key), "value": BASE64_STANDARD.encode(value)});
+        self.api.create("/v3/kv/put", pair).await;
+    }
+}
+
+fn reports_watch_progress(version: &str) -> bool {
+    let parts: Vec<u32> = version.split(['.', '-']).map_while(|part| part.parse().ok()).collect();
+    match parts[..] {
+        [3, 4, patch, ..] => patch >= 31,
+        _ => parts[..] >= [3, 5, 13][..],
+    }
+}

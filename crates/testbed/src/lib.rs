@@ -1,0 +1,47 @@
+//! A real etcd and kube-apiserver on loopback, for tests and the demo. It knows nothing of the product.
+//!
+//! ```no_run
+//! use testbed::objects::{self, Edit};
+//! use testbed::{ControlPlane, Process, paths};
+//!
+//! # async fn example(binary: &str) {
+//! let plane = ControlPlane::start().await;
+//! let api = plane.api();
+//! let _scheduler = Process::run(binary, ["--controllers=scheduler", &plane.kubeconfig_flag()]);
+//!
+//! api.create(paths::NODES, objects::node("a")).await;
+//! api.create(&paths::pods("default"), objects::pod("web").label("app", "web")).await;
+//! api.until(&paths::pod("default", "web"), "is bound", |pod| pod["spec"]["nodeName"] == "a").await;
+//! # }
+//! ```
+//!
+//! Functions here panic with a message when something goes wrong, as a test wants. Everything is stopped and removed
+//! on drop, or when the process dies without dropping anything.
+
+mod api;
+mod etcd;
+mod install;
+pub mod objects;
+pub mod paths;
+mod pki;
+mod plane;
+mod port;
+mod process;
+mod sandbox;
+mod server;
+mod steps;
+mod tools;
+mod wait;
+
+pub use api::{Api, Reply, Watch};
+pub use etcd::Etcd;
+pub use http::Method;
+pub use nix::sys::signal::Signal;
+pub use pki::{Authority, Identity};
+pub use plane::{ADMIN, ADMIN_TOKEN, Builder, ControlPlane, SCHEDULER};
+pub use port::Port;
+pub use process::Process;
+pub use sandbox::Sandbox;
+pub use server::ApiServer;
+pub use tools::Tool;
+pub use wait::{Outcome, PATIENCE, holds, holds_for, until, until_within};
