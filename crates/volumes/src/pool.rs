@@ -35,8 +35,8 @@ impl Pool {
         self.volumes.get(name)
     }
 
-    pub(crate) fn is_promised(&self, name: &Text) -> bool {
-        self.promises.get(name).is_some()
+    pub(crate) fn is_promised_to(&self, name: &Text, claim: &Claim) -> bool {
+        self.promises.get(name).is_some_and(|promised| promised.refers_to(&claim.meta))
     }
 
     /// The volume that is set aside for a claim, if one can serve it.
@@ -83,7 +83,7 @@ impl Pool {
     }
 
     pub(crate) fn withdraw(&mut self, name: &Text, pod: &Uid, hint: &mut Hint) {
-        if self.is_promised(name) {
+        if self.promises.get(name).is_some() {
             self.edit(name, hint, |pool| pool.promises.withdraw(name, pod));
         }
     }

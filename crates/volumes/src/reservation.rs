@@ -126,7 +126,7 @@ impl Volumes {
             .ok_or_else(|| missing("PersistentVolumeClaim", &meta.to_string()))?;
 
         match &choice.volume {
-            Some(name) if self.pool.is_promised(name) => return Ok(false),
+            Some(name) if self.pool.is_promised_to(name, claim) => return Ok(false),
             Some(name) => {
                 let volume = self.pool.get(name).ok_or_else(|| missing("PersistentVolume", name))?;
                 self.check_mount(volume, node)?;
