@@ -1,0 +1,293 @@
+//! Chooses devices for a demand on one node.
+//!
+//! It backtracks over requests, their alternatives and devices, each in order, and the first solution wins. Two
+//! shortcuts leave that solution unchanged: a request takes its devices in ascending order, and once a device has led
+//! nowhere, the devices that nothing in the demand can tell from it are not tried in its place.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use model::Text;
+use smallvec::SmallVec;
+
+use crate::demand::{Ask, Demand};
+use crate::inventory::{Offer, Shelf};
+use crate::records::{Amount, Attribute, Grant, MAX_DEVICES, ResourceSlice};
+use crate::selector::Failure;
+
+/// A device chosen for an ask.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Pick {
+    pub ask: usize,
+    pub slice: Arc<ResourceSlice>,
+    pub device: Text,
+}
+
+impl Pick {
+    pub(crate) fn grant(&self, demand: &Demand) -> Grant {
+        let admin_access = demand.asks[self.ask].wanted.admin_access;
+        Grant { pool: self.slice.pool.clone(), device: self.device.clone(), admin_access }
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Stop {
+    /// The node cannot meet the demand, with a cause if it is more than a shortage.
+    Unmet(Option<String>),
+    Selector(SelectorFailure),
+    Halted,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct SelectorFailure {
+    pub ask: usize,
+    pub in_class: bool,
+    pub index: usize,
+    pub failure: Failure,
+}
+
+/// `halt` is asked before every step and every evaluation.
+pub(crate) fn allocate(demand: &Demand, shelf: &Shelf, halt: &dyn Fn() -> bool) -> Result<Vec<Pick>, Stop> {
+    let mut allocator = Allocator {
+        demand,
+        shelf,
+        halt,
+        picks: Vec::new(),
+        users: vec![SmallVec::new(); shelf.offers.len()],
+        agreed: vec![None; demand.constraints.len()],
+        selected: HashMap::new(),
+        kinds: HashMap::new(),
+        kind_of: vec![None; shelf.offers.len()],
+        cause: None,
+    };
+    allocator.solve()?;
+    let pick = |&(ask, offer): &(usize, usize)| {
+        let Offer { slice, device, .. } = shelf.offers[offer];
+        Pick { ask, slice: slice.clone(), device: device.name.clone() }
+    };
+    Ok(allocator.picks.iter().map(pick).collect())
+}
+
+/// A point to come back to. The stack is explicit because nothing limits the number of a pod's claims.
+struct Choice {
+    goal: Goal,
+    /// The next ask or offer to try.
+    next: usize,
+    /// How many picks there were before this choice.
+    picks: usize,
+    /// The offers that were picked here and led nowhere.
+    tried: SmallVec<[usize; 2]>,
+}
+
+#[derive(Clone, Copy)]
+enum Goal {
+    Request(usize),
+    Devices { ask: usize, missing: usize },
+}
+
+/// All that the demand can observe about a device: whether it is held, each ask's selection (`None` for a failure),
+/// and each constrained attribute.
+type Traits<'a> = (bool, Vec<Option<bool>>, Vec<Option<&'a Attribute>>);
+
+struct Allocator<'a> {
+    demand: &'a Demand,
+    shelf: &'a Shelf<'a>,
+    halt: &'a dyn Fn() -> bool,
+    /// Indices of an ask and an offer.
+    picks: Vec<(usize, usize)>,
+    /// For each offer, the claims that picked it.
+    users: Vec<SmallVec<[usize; 1]>>,
+    /// For each constraint, the value that its devices share, and how many picks there were when it was fixed.
+    agreed: Vec<Option<(&'a Attribute, usize)>>,
+    selected: HashMap<(usize, usize), Result<bool, SelectorFailure>>,
+    kinds: HashMap<Traits<'a>, usize>,
+    kind_of: Vec<Option<usize>>,
+    cause: Option<String>,
+}
+
+impl<'a> Allocator<'a> {
+    fn solve(&mut self) -> Result<(), Stop> {
+        let mut choices = vec![self.choice(Goal::Request(0), 0)];
+        while let Some(choice) = choices.last_mut() {
+            self.check_halt()?;
+            self.undo_to(choice.picks);
+            let following = match choice.goal {
+                Goal::Request(request) if request == self.demand.requests.len() => return Ok(()),
+                Goal::Request(request) => self.next_alternative(request, choice)?,
+                Goal::Devices { ask, missing } => self.next_device(ask, missing, choice)?,
+            };
+            match following {
+                Some(following) => choices.push(following),
+                None => drop(choices.pop()),
+            }
+        }
+        Err(Stop::Unmet(self.cause.take()))
+    }
+
+    fn choice(&self, goal: Goal, next: usize) -> Choice {
+        Choice { goal, next, picks: self.picks.len(), tried: SmallVec::new() }
+    }
+
+    fn check_halt(&self) -> Result<(), Stop> {
+        if (self.halt)() { Err(Stop::Halted) } else { Ok(()) }
+    }
+
+    fn next_alternative(&mut self, request: usize, choice: &mut Choice) -> Result<Option<Choice>, Stop> {
+        for ask in self.demand.requests[request].clone().skip(choice.next) {
+            choice.next += 1;
+            let Ask { claim, wanted, .. } = &self.demand.asks[ask];
+            let taken =
+                self.picks.iter().rev().take_while(|(other, _)| self.demand.asks[*other].claim == *claim).count();
+            let room = MAX_DEVICES - taken;
+            match wanted.amount {
+                Amount::Exactly(count) if count > room => {}
+                Amount::Exactly(missing) => return Ok(Some(self.choice(Goal::Devices { ask, missing }, 0))),
+                Amount::All if self.pick_all(ask, room)? => {
+                    return Ok(Some(self.choice(Goal::Request(request + 1), 0)));
+                }
+                Amount::All => self.undo_to(choice.picks),
+            }
+        }
+        Ok(None)
+    }
+
+    fn next_device(&mut self, ask: usize, missing: usize, choice: &mut Choice) -> Result<Option<Choice>, Stop> {
+        for offer in choice.next..self.shelf.offers.len() {
+            if !self.is_available(ask, offer) || !self.is_wanted(ask, offer)? || !self.is_sound(offer) {
+                continue;
+            }
+            if !self.resembles(offer, &choice.tried)? && self.pick(ask, offer) {
+                choice.next = offer + 1;
+                choice.tried.push(offer);
+                return Ok(Some(match missing - 1 {
+                    0 => self.choice(Goal::Request(self.demand.asks[ask].request + 1), 0),
+                    missing => self.choice(Goal::Devices { ask, missing }, offer + 1),
+                }));
+            }
+        }
+        Ok(None)
+    }
+
+    fn pick_all(&mut self, ask: usize, room: usize) -> Result<bool, Stop> {
+        let name = &self.demand.asks[ask].wanted.name;
+        let but = |obstacle: &str| format!("request {name} asks for all devices, but {obstacle}");
+        // Moving on to a less preferred alternative would turn a passing state into a lasting choice.
+        if let Some(pool) = self.shelf.incomplete {
+            return Err(Stop::Unmet(Some(but(&format!("resource pool {pool} is currently being updated")))));
+        }
+        let mut wanted = Vec::new();
+        for offer in 0..self.shelf.offers.len() {
+            if self.is_wanted(ask, offer)? {
+                wanted.push(offer);
+            }
+        }
+        if wanted.is_empty() || !wanted.iter().all(|&offer| self.is_sound(offer) && self.is_available(ask, offer)) {
+            return Ok(false);
+        }
+        let obstacle = if wanted.len() > room {
+            "a claim cannot hold so many"
+        } else if !wanted.iter().all(|&offer| self.pick(ask, offer)) {
+            "a claim constraint would not be satisfied"
+        } else {
+            return Ok(true);
+        };
+        self.cause.get_or_insert_with(|| but(obstacle));
+        Ok(false)
+    }
+
+    /// Admin access shares a device with other claims, but no claim has a device twice.
+    fn is_available(&self, ask: usize, offer: usize) -> bool {
+        let (ask, users) = (&self.demand.asks[ask], &self.users[offer]);
+        if ask.wanted.admin_access {
+            users.last() != Some(&ask.claim)
+        } else {
+            users.is_empty() && !self.shelf.offers[offer].held
+        }
+    }
+
+    /// A selector that fails on an unsound device may have wanted an attribute that we could not read.
+    fn is_wanted(&mut self, ask: usize, offer: usize) -> Result<bool, Stop> {
+        match self.select(ask, offer)? {
+            Err(_) if !self.shelf.offers[offer].is_sound() => Ok(true),
+            selected => selected.map_err(Stop::Selector),
+        }
+    }
+
+    fn is_sound(&mut self, offer: usize) -> bool {
+        let offer = &self.shelf.offers[offer];
+        self.cause = self.cause.take().or_else(|| offer.defect());
+        offer.is_sound()
+    }
+
+    fn select(&mut self, ask: usize, offer: usize) -> Result<Result<bool, SelectorFailure>, Stop> {
+        if let Some(known) = self.selected.get(&(ask, offer)) {
+            return Ok(known.clone());
+        }
+        let Ask { class, wanted, .. } = &self.demand.asks[ask];
+        let of_class = class.selectors.iter().enumerate().map(|selector| (true, selector));
+        let of_request = wanted.selectors.iter().enumerate().map(|selector| (false, selector));
+        let mut selected = Ok(true);
+        for (in_class, (index, expression)) in of_class.chain(of_request) {
+            self.check_halt()?;
+            let matches = expression.matches(&self.shelf.offers[offer].device.profile);
+            selected = matches.map_err(|failure| SelectorFailure { ask, in_class, index, failure });
+            if selected != Ok(true) {
+                break;
+            }
+        }
+        self.selected.insert((ask, offer), selected.clone());
+        Ok(selected)
+    }
+
+    fn resembles(&mut self, offer: usize, others: &[usize]) -> Result<bool, Stop> {
+        for &other in others {
+            if self.users[offer].is_empty() == self.users[other].is_empty() && self.kind(offer)? == self.kind(other)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// A number that offers share when their [`Traits`] are equal.
+    fn kind(&mut self, offer: usize) -> Result<usize, Stop> {
+        if let Some(kind) = self.kind_of[offer] {
+            return Ok(kind);
+        }
+        let selections = (0..self.demand.asks.len()).map(|ask| self.select(ask, offer).map(Result::ok));
+        let selections = selections.collect::<Result<_, _>>()?;
+        let Offer { device, held, .. } = self.shelf.offers[offer];
+        let attributes = self.demand.constraints.iter().map(|name| device.profile.attribute(name)).collect();
+        let unseen = self.kinds.len();
+        let kind = *self.kinds.entry((held, selections, attributes)).or_insert(unseen);
+        self.kind_of[offer] = Some(kind);
+        Ok(kind)
+    }
+
+    /// Takes the offer if the constraints allow it.
+    fn pick(&mut self, ask: usize, offer: usize) -> bool {
+        let Ask { claim, constraints, .. } = &self.demand.asks[ask];
+        let (device, names) = (self.shelf.offers[offer].device, &self.demand.constraints);
+        let value_for = |constraint: usize| device.profile.attribute(&names[constraint]);
+        let agrees = |&constraint: &usize| {
+            value_for(constraint).is_some_and(|value| self.agreed[constraint].is_none_or(|(agreed, _)| agreed == value))
+        };
+        if !constraints.iter().all(agrees) {
+            return false;
+        }
+        for &constraint in constraints {
+            self.agreed[constraint] = self.agreed[constraint].or(value_for(constraint).zip(Some(self.picks.len())));
+        }
+        self.users[offer].push(*claim);
+        self.picks.push((ask, offer));
+        true
+    }
+
+    fn undo_to(&mut self, picks: usize) {
+        for (ask, offer) in self.picks.drain(picks..) {
+            self.users[offer].pop();
+            for &constraint in &self.demand.asks[ask].constraints {
+                self.agreed[constraint].take_if(|(_, since)| *since >= picks);
+            }
+        }
+    }
+}

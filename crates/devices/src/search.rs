@@ -1,0 +1,177 @@
+//! The search over nodes, which runs away from the task that owns the state, and its findings.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use model::{Node, Text};
+
+use crate::allocator::{self, Pick, SelectorFailure, Stop};
+use crate::demand::{Demand, Prepared};
+use crate::inventory::Snapshot;
+use crate::records::{Amount, MAX_DEVICES};
+
+const CANNOT_ALLOCATE: &str = "cannot allocate all claims";
+const TIMED_OUT: &str = "timed out trying to allocate devices";
+const NOT_AVAILABLE: &str = "resourceclaim not available on the node";
+
+/// The work of finding devices for one pod on some nodes.
+#[derive(Debug)]
+pub struct Search {
+    prepared: Prepared,
+    snapshot: Snapshot,
+    revision: u64,
+    /// The nodes still to search, last first.
+    nodes: Vec<Arc<Node>>,
+    findings: Findings,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress {
+    Finished,
+    /// There are more nodes to search.
+    Unfinished,
+    /// The current node was given up. The next step starts it again.
+    Interrupted,
+}
+
+/// What a search found on each node. It also serves other pods that ask for the same.
+#[derive(Clone, Debug)]
+pub struct Findings {
+    demand: Arc<Demand>,
+    nodes: HashMap<Text, Finding>,
+    error: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Finding {
+    node: Arc<Node>,
+    /// The inventory's revision when the search began.
+    pub revision: u64,
+    pub picks: Result<Vec<Pick>, Text>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Fits,
+    /// With the reason. Preemption cannot help.
+    Rejected(Text),
+    /// The node was not searched for this demand, or its labels have changed since.
+    Unknown,
+}
+
+impl Search {
+    pub(crate) fn new(prepared: &Prepared, mut nodes: Vec<Arc<Node>>, snapshot: Snapshot, revision: u64) -> Self {
+        nodes.reverse();
+        let error = oversized(prepared).filter(|_| !nodes.is_empty());
+        let findings = Findings { demand: prepared.demand.clone(), nodes: HashMap::new(), error };
+        Self { prepared: prepared.clone(), snapshot, revision, nodes, findings }
+    }
+
+    /// Searches every node, each for at most `timeout` (without limit if that is zero). `clock` gives the time since
+    /// any fixed moment.
+    pub fn run(mut self, timeout: Duration, clock: &dyn Fn() -> Duration) -> Findings {
+        while self.step(timeout, clock, &|| false) != Progress::Finished {}
+        self.finish()
+    }
+
+    /// Searches one node, unless `interrupt` returns true on the way. This lets searches take turns on a thread.
+    pub fn step(&mut self, timeout: Duration, clock: &dyn Fn() -> Duration, interrupt: &dyn Fn() -> bool) -> Progress {
+        let Some(node) = self.nodes.last().filter(|_| self.findings.error.is_none()).cloned() else {
+            return Progress::Finished;
+        };
+        let start = clock();
+        let timed_out = || !timeout.is_zero() && clock().saturating_sub(start) >= timeout;
+        let outcome = if self.prepared.demand.requests.is_empty() {
+            Ok(Vec::new())
+        } else {
+            allocator::allocate(&self.prepared.demand, &self.snapshot.shelf(&node), &|| timed_out() || interrupt())
+        };
+        let picks = match outcome {
+            Ok(picks) => Ok(picks),
+            Err(Stop::Unmet(None)) => Err(CANNOT_ALLOCATE.into()),
+            Err(Stop::Unmet(Some(cause))) => Err(format!("{CANNOT_ALLOCATE}: {cause}").into()),
+            Err(Stop::Halted) if timed_out() => Err(TIMED_OUT.into()),
+            Err(Stop::Halted) => return Progress::Interrupted,
+            Err(Stop::Selector(failure)) => {
+                self.findings.error = Some(self.describe(failure));
+                return Progress::Finished;
+            }
+        };
+        self.nodes.pop();
+        self.findings.nodes.insert(node.name.clone(), Finding { node, revision: self.revision, picks });
+        if self.nodes.is_empty() { Progress::Finished } else { Progress::Unfinished }
+    }
+
+    /// The findings so far.
+    pub fn finish(self) -> Findings {
+        self.findings
+    }
+
+    fn describe(&self, SelectorFailure { ask, in_class, index, failure }: SelectorFailure) -> String {
+        let ask = &self.prepared.demand.asks[ask];
+        if in_class {
+            format!("class {}: selector #{index}: {failure}", ask.wanted.class)
+        } else {
+            format!("claim {}: selector #{index}: {failure}", self.prepared.unallocated[ask.claim].meta)
+        }
+    }
+}
+
+/// The error for a claim that needs more devices than it can hold, whichever alternatives it gets.
+fn oversized(prepared: &Prepared) -> Option<String> {
+    prepared.demand.specs.iter().zip(&prepared.unallocated).find_map(|(spec, claim)| {
+        let least = spec.requests.iter().filter_map(|request| {
+            let amounts = request.alternatives.iter().map(|wanted| wanted.amount);
+            amounts.map(|amount| if let Amount::Exactly(count) = amount { count } else { 0 }).min()
+        });
+        let (claim, total) = (&claim.meta, least.fold(0, usize::saturating_add));
+        (total > MAX_DEVICES).then(|| {
+            format!("claim {claim}: number of requested devices {total} exceeds the claim limit of {MAX_DEVICES}")
+        })
+    })
+}
+
+impl Findings {
+    /// What aborts the pod's attempt, whatever was found on the nodes.
+    pub fn error(&self) -> Option<&str> {
+        self.error.as_deref()
+    }
+
+    /// Whether the search was for what this pod needs allocated.
+    pub fn serves(&self, prepared: &Prepared) -> bool {
+        self.error.is_none() && (Arc::ptr_eq(&self.demand, &prepared.demand) || self.demand == prepared.demand)
+    }
+
+    /// The verdict as of the search. [`Devices::is_current`](crate::Devices::is_current) says whether it still stands.
+    pub fn verdict(&self, prepared: &Prepared, node: &Node) -> Verdict {
+        match self.on(node).filter(|_| self.serves(prepared)).map(|finding| &finding.picks) {
+            None => Verdict::Unknown,
+            Some(Err(reason)) => Verdict::Rejected(reason.clone()),
+            Some(Ok(_)) if prepared.unavailable_on(node).next().is_some() => Verdict::Rejected(NOT_AVAILABLE.into()),
+            Some(Ok(_)) => Verdict::Fits,
+        }
+    }
+
+    /// Takes in a later search, which need only have covered the nodes that were out of date.
+    pub fn absorb(&mut self, later: Self) {
+        if self.error.is_none() && later.error.is_none() && self.demand == later.demand {
+            self.nodes.extend(later.nodes);
+        } else {
+            *self = later;
+        }
+    }
+
+    pub(crate) fn demand(&self) -> &Demand {
+        &self.demand
+    }
+
+    pub(crate) fn on(&self, node: &Node) -> Option<&Finding> {
+        self.nodes.get(&node.name).filter(|finding| finding.node.labels == node.labels)
+    }
+
+    /// The nodes that have devices for the unallocated claims.
+    pub(crate) fn nodes_with_devices(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.values().filter(|finding| finding.picks.is_ok()).map(|finding| &*finding.node)
+    }
+}
