@@ -1,0 +1,109 @@
+//! The handle that controllers hold, and its verbs.
+
+use std::sync::{Arc, Mutex};
+
+use anyhow::Context;
+use http::Method;
+use serde::Serialize;
+
+use crate::{
+    Call, Config, DeleteOptions, Patch, Path, Rate, TokenBucket, limits::InFlight, lock, transport::Transport,
+};
+
+/// A connection to an API server. Clones are cheap, and share connections and limits.
+#[derive(Clone)]
+pub struct Client(Arc<Inner>);
+
+struct Inner {
+    shared: Arc<Shared>,
+    bucket: Option<Mutex<TokenBucket>>,
+}
+
+struct Shared {
+    transport: Transport,
+    in_flight: InFlight,
+    rate: Option<Rate>,
+}
+
+impl Client {
+    /// Loads the credentials. Connections open on first use. Without a `rate`, only requests in flight are limited.
+    pub async fn new(config: &Config, rate: Option<Rate>) -> anyhow::Result<Self> {
+        let transport =
+            Transport::new(config).await.with_context(|| format!("cannot set up a client for {}", config.server()))?;
+        Ok(Self::sharing(Arc::new(Shared { transport, in_flight: InFlight::new(), rate })))
+    }
+
+    /// A client on the same connections with a rate budget of its own, so that neither can use up the other's.
+    pub fn with_own_budget(&self) -> Self {
+        Self::sharing(self.0.shared.clone())
+    }
+
+    fn sharing(shared: Arc<Shared>) -> Self {
+        Self(Arc::new(Inner { bucket: shared.rate.map(|rate| Mutex::new(rate.into())), shared }))
+    }
+
+    /// The server's address.
+    pub fn server(&self) -> &str {
+        &self.transport().server
+    }
+
+    /// Reads an object live, or a collection: see [`Call::items`] and [`Call::watch`].
+    pub fn get(&self, path: &Path) -> Call {
+        self.request(Method::GET, path)
+    }
+
+    /// Posts `object` to a collection or a subresource.
+    pub fn create(&self, path: &Path, object: &impl Serialize) -> Call {
+        self.request(Method::POST, path).json_body("application/json", object)
+    }
+
+    /// Replaces an object. Fields that `object`'s type does not know are erased, so prefer [`Client::patch`].
+    pub fn update(&self, path: &Path, object: &impl Serialize) -> Call {
+        self.request(Method::PUT, path).json_body("application/json", object)
+    }
+
+    pub fn patch(&self, path: &Path, how: Patch<'_>, patch: &impl Serialize) -> Call {
+        let call = self.request(Method::PATCH, path);
+        match how {
+            Patch::Merge => call.json_body("application/merge-patch+json", patch),
+            Patch::Strategic => call.json_body("application/strategic-merge-patch+json", patch),
+            Patch::Json => call.json_body("application/json-patch+json", patch),
+            Patch::Apply { manager, force } => call
+                .query("fieldManager", manager)
+                .query("force", force)
+                .json_body("application/apply-patch+yaml", patch),
+        }
+    }
+
+    /// Deletes an object. The reply may be the object or a `Status`, so end with [`Call::discard`].
+    pub fn delete(&self, path: &Path, options: &DeleteOptions) -> Call {
+        self.request(Method::DELETE, path).json_body("application/json", options)
+    }
+
+    /// Any request. Give it a body with [`Call::body`] or [`Call::protobuf_body`].
+    pub fn request(&self, method: Method, path: &Path) -> Call {
+        Call::new(self.clone(), method, path.clone())
+    }
+
+    pub(crate) fn transport(&self) -> &Transport {
+        &self.0.shared.transport
+    }
+
+    pub(crate) fn in_flight(&self) -> &InFlight {
+        &self.0.shared.in_flight
+    }
+
+    pub(crate) async fn await_budget(&self) {
+        let Some(bucket) = &self.0.bucket else { return };
+        let wait = lock(bucket).take(tokio::time::Instant::now());
+        if !wait.is_zero() {
+            tokio::time::sleep(wait).await;
+        }
+    }
+}
+
+impl std::fmt::Debug for Client {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Client").field(&self.server()).finish()
+    }
+}

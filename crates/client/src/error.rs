@@ -1,0 +1,162 @@
+//! The one error type, and what each kind proves.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use crate::{Path, wire::Status};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum ErrorKind {
+    /// A 404 that names the object asked for. No other kind proves absence.
+    NotFound,
+    /// Any other 404: the resource or version is not served, or a create's namespace is missing.
+    UnknownPath,
+    /// 409: a precondition or resourceVersion did not hold.
+    Conflict,
+    /// 409 from a create.
+    AlreadyExists,
+    /// 401: the credentials were refused.
+    Unauthorized,
+    /// 403. The server's message names the user, verb and resource.
+    Forbidden,
+    /// 410, or a resourceVersion that the server has not reached: list again.
+    Expired,
+    /// 415, as for a strategic merge patch on a custom resource.
+    UnsupportedMediaType,
+    /// 400 or 422: the same request will fail again.
+    Invalid,
+    /// 429, even after retries.
+    Throttled,
+    /// 5xx. A write may or may not have happened.
+    Server,
+    /// Any other status.
+    Other,
+    /// The name cannot appear in a path, so no such object can exist. Nothing was sent.
+    InvalidName,
+    /// No connection or no credentials. Nothing was sent.
+    Unreachable,
+    /// The request timed out or its connection broke. A write may or may not have happened.
+    NoAnswer,
+    /// The server reported success, but its reply could not be read.
+    Undecodable,
+}
+
+/// A failed request. It displays as the method, the address and the cause, and is cheap to clone.
+#[derive(Clone, Debug)]
+pub struct Error(Arc<Details>);
+
+#[derive(Debug)]
+struct Details {
+    kind: ErrorKind,
+    request: String,
+    message: String,
+    code: Option<u16>,
+    retry_after: Option<Duration>,
+}
+
+impl Error {
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The HTTP status, if the server refused the request.
+    pub fn code(&self) -> Option<u16> {
+        self.0.code
+    }
+
+    /// The cause alone: for a refusal, the server's own words. Suits conditions and events.
+    pub fn message(&self) -> &str {
+        &self.0.message
+    }
+
+    /// How long the server asked us to wait.
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.0.retry_after
+    }
+
+    /// Whether the server said that this very object does not exist.
+    pub fn is_not_found(&self) -> bool {
+        self.kind() == ErrorKind::NotFound
+    }
+
+    pub fn is_conflict(&self) -> bool {
+        self.kind() == ErrorKind::Conflict
+    }
+
+    /// Whether a write that failed this way may have taken effect all the same, or may yet.
+    pub fn may_have_happened(&self) -> bool {
+        matches!(self.kind(), ErrorKind::NoAnswer | ErrorKind::Server | ErrorKind::Undecodable)
+    }
+
+    /// Whether the same request may well succeed later: the server was busy, broken or away.
+    pub fn is_transient(&self) -> bool {
+        use ErrorKind::*;
+        matches!(self.kind(), Throttled | Server | Unreachable | NoAnswer | Unauthorized)
+    }
+
+    pub(crate) fn new(kind: ErrorKind, request: &dyn fmt::Display, cause: impl fmt::Display) -> Self {
+        let (request, message) = (request.to_string(), format!("{cause:#}"));
+        Self(Arc::new(Details { kind, request, message, code: None, retry_after: None }))
+    }
+
+    pub(crate) fn refused(request: &dyn fmt::Display, path: &Path, status: Status) -> Self {
+        let details = status.details.unwrap_or_default();
+        let kind = match status.code {
+            _ if details.causes.iter().any(|cause| cause.reason == "ResourceVersionTooLarge") => ErrorKind::Expired,
+            400 | 422 => ErrorKind::Invalid,
+            401 => ErrorKind::Unauthorized,
+            403 => ErrorKind::Forbidden,
+            404 if status.reason == "NotFound" && path.names(&details.name) => ErrorKind::NotFound,
+            404 => ErrorKind::UnknownPath,
+            409 if status.reason == "AlreadyExists" => ErrorKind::AlreadyExists,
+            409 => ErrorKind::Conflict,
+            410 => ErrorKind::Expired,
+            415 => ErrorKind::UnsupportedMediaType,
+            429 => ErrorKind::Throttled,
+            500.. => ErrorKind::Server,
+            _ => ErrorKind::Other,
+        };
+        Self(Arc::new(Details {
+            kind,
+            request: request.to_string(),
+            message: status.message,
+            code: u16::try_from(status.code).ok(),
+            retry_after: u64::try_from(details.retry_after_seconds).ok().filter(|s| *s > 0).map(Duration::from_secs),
+        }))
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Details { kind, request, message, code, .. } = &*self.0;
+        match (kind, code) {
+            (ErrorKind::Unauthorized, _) => write!(f, "{request}: the server refused the credentials: {message} (401)"),
+            (_, Some(code)) => write!(f, "{request}: {message} ({code})"),
+            (_, None) => write!(f, "{request}: {message}"),
+        }
+    }
+}
+
+impl std::error::Error for Error {}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_a_404_that_names_the_object_proves_absence() {
+        let pod = Path::new("", "v1", "pods").namespace("team").name("web");
+        let kind = |body: serde_json::Value| {
+            let status = Status::from_reply(404, model::Encoding::Json, body.to_string().as_bytes());
+            Error::refused(&"GET", &pod, status).kind()
+        };
+        let status = |name| json!({"reason": "NotFound", "message": "not found", "details": {"name": name}});
+        assert_eq!(kind(status("web")), ErrorKind::NotFound);
+        assert_eq!(kind(status("team")), ErrorKind::UnknownPath);
+        assert_eq!(kind(json!({"reason": "NotFound", "details": {}})), ErrorKind::UnknownPath);
+        assert_eq!(kind(json!("404 page not found")), ErrorKind::UnknownPath);
+    }
+}

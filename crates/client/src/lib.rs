@@ -1,0 +1,43 @@
+//! A lean client for the Kubernetes API. It knows nothing of any controller.
+//!
+//! A request starts at a [`Client`] verb, which gives a [`Call`], and ends with the form the reply should take:
+//!
+//! ```no_run
+//! # use client::{Client, DeleteOptions, Patch, Path};
+//! # async fn example(client: Client) -> client::Result<()> {
+//! let job = Path::new("batch", "v1", "jobs").namespace("default").name("backup");
+//! let live = client.get(&job).record::<model::Meta>().await?;
+//! client.patch(&job, Patch::Merge, &serde_json::json!({"spec": {"suspend": true}})).discard().await?;
+//! let guarded = DeleteOptions::default().uid(&live.record.uid).resource_version(&live.resource_version);
+//! client.delete(&job, &guarded).discard().await
+//! # }
+//! ```
+//!
+//! A 429 is retried here. Every other failure is the caller's to judge by its [`ErrorKind`].
+
+mod call;
+mod client;
+mod config;
+mod discovery;
+mod error;
+mod events;
+mod limits;
+mod path;
+mod transport;
+mod wire;
+
+pub use call::{Call, DeleteOptions, Patch, Propagation, Reply};
+pub use client::Client;
+pub use config::Config;
+pub use discovery::{ApiResource, Discovery};
+pub use error::{Error, ErrorKind, Result};
+pub use events::{Event, ObjectRef, Recorder};
+pub use http::Method;
+pub use limits::{Rate, TokenBucket};
+pub use path::Path;
+pub use wire::{Change, Items, ListMeta, Watch};
+
+/// Locks a mutex. A panic ends the process, so poisoning carries no news.
+pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
