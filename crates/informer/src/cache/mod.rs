@@ -1,0 +1,171 @@
+//! The state of one watch: its records, its subscribers and how far it has read. Synchronous, and free of I/O.
+
+mod objects;
+mod subscribers;
+
+use client::Change;
+use model::{Decoded, Encoding, Header, Name, Record};
+
+use self::subscribers::Subscribers;
+pub(crate) use self::{
+    objects::{Indexer, Objects},
+    subscribers::{Outlet, SubscriberId},
+};
+use crate::{query::Scope, table::Key};
+
+/// Why the current stream should be abandoned.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Restart {
+    /// Watch with a short timeout, which makes the server send a bookmark soon.
+    ForBookmark,
+    Relist,
+}
+
+/// The server's state at some moment after a `catch_up` call.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Goal {
+    /// The last call that was made before the server was asked.
+    pub(crate) covers: u64,
+    pub(crate) version: u64,
+    pub(crate) census: Option<Census>,
+}
+
+/// How many objects there were at a [`Goal`]'s version, and the version of the newest.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Census {
+    pub(crate) count: usize,
+    pub(crate) newest: u64,
+}
+
+pub(crate) struct Cache<T> {
+    pub(crate) objects: Objects<T>,
+    pub(crate) subscribers: Subscribers<T>,
+    /// A field selector that every subscriber so far has agreed to.
+    pub(crate) narrowing: Option<&'static str>,
+    pub(crate) restart: Option<Restart>,
+    /// Whether a list has completed under the present narrowing.
+    listed: bool,
+    /// The version that the records reflect. `None` until a list completes, and during every later one.
+    position: Option<Name>,
+    /// A census moved `position` here, ahead of the stream, whose events up to this version are now history.
+    skip_through: Option<u64>,
+    goal: Option<Goal>,
+    /// The `catch_up` calls that the list in progress will answer.
+    list_covers: u64,
+}
+
+impl<T: Record> Cache<T> {
+    pub(crate) fn new(scope: Scope, narrowing: Option<&'static str>) -> Self {
+        Self {
+            objects: Objects::new(scope),
+            subscribers: Subscribers::default(),
+            narrowing,
+            restart: None,
+            listed: false,
+            position: None,
+            skip_through: None,
+            goal: None,
+            list_covers: 0,
+        }
+    }
+
+    pub(crate) fn position(&self) -> Option<&Name> {
+        self.position.as_ref()
+    }
+
+    /// Replays the records to a new subscriber.
+    pub(crate) fn join(&mut self, outlet: Outlet<T>, optional: bool) -> SubscriberId {
+        self.objects.replay(&outlet);
+        self.subscribers.join(outlet, optional, self.listed)
+    }
+
+    /// Drops the narrowing unless it is `acceptable`, and returns whether that takes a new list.
+    pub(crate) fn widen_unless(&mut self, acceptable: Option<&str>) -> bool {
+        let widen = self.narrowing.is_some() && self.narrowing != acceptable;
+        if widen {
+            (self.narrowing, self.listed, self.restart) = (None, false, Some(Restart::Relist));
+        }
+        widen
+    }
+
+    pub(crate) fn require_list(&mut self) {
+        (self.position, self.skip_through) = (None, None);
+    }
+
+    /// A consistent list is about to be asked for. Its objects take effect as they arrive.
+    pub(crate) fn begin_list(&mut self) {
+        self.require_list();
+        self.list_covers = self.subscribers.asked();
+        self.objects.begin_list();
+    }
+
+    pub(crate) fn list_item(&mut self, encoding: Encoding, bytes: &[u8]) {
+        self.objects.upsert(T::decode(encoding, bytes), encoding, bytes, &self.subscribers);
+    }
+
+    pub(crate) fn finish_list(&mut self, version: Name) {
+        if self.restart == Some(Restart::Relist) {
+            return;
+        }
+        self.objects.finish_list(&self.subscribers);
+        (self.listed, self.position) = (true, Some(version));
+        self.subscribers.listed(self.list_covers);
+        self.check_goal();
+    }
+
+    /// Applies an event of a watch that started at `position`.
+    pub(crate) fn watched(&mut self, change: Change, encoding: Encoding, bytes: &[u8]) {
+        let version = match change {
+            Change::Added | Change::Modified => {
+                let decoded = T::decode(encoding, bytes);
+                let version = match &decoded {
+                    Ok(Decoded { resource_version, .. }) => Some(resource_version.clone()),
+                    Err(_) => Header::decode(encoding, bytes).ok().map(|header| header.resource_version),
+                };
+                if self.is_history(version.as_ref()) {
+                    return;
+                }
+                self.objects.upsert(decoded, encoding, bytes, &self.subscribers);
+                version
+            }
+            Change::Deleted | Change::Bookmark => {
+                let Ok(header) = Header::decode(encoding, bytes) else { return };
+                if self.is_history(Some(&header.resource_version)) {
+                    return;
+                }
+                if change == Change::Deleted {
+                    self.objects.remove(Key { namespace: &header.namespace, name: &header.name }, &self.subscribers);
+                }
+                Some(header.resource_version)
+            }
+        };
+        if let Some(version) = version.filter(|version| !version.is_empty()) {
+            (self.position, self.skip_through) = (Some(version), None);
+            self.check_goal();
+        }
+    }
+
+    pub(crate) fn aim_for(&mut self, goal: Goal) {
+        self.goal = Some(goal);
+        self.check_goal();
+    }
+
+    fn is_history(&self, version: Option<&Name>) -> bool {
+        self.skip_through.is_some_and(|limit| version.and_then(|v| v.parse().ok()).is_some_and(|v: u64| v <= limit))
+    }
+
+    fn check_goal(&mut self) {
+        let Some(goal) = self.goal.filter(|_| self.listed) else { return };
+        let Some(position) = self.position.as_ref().and_then(|position| position.parse::<u64>().ok()) else { return };
+        if position < goal.version {
+            // No object at the goal is newer than our position, so we hold each of them. If we hold no others, the
+            // two states are equal, and anything in between came and went.
+            if !goal.census.is_some_and(|census| census.newest <= position && census.count == self.objects.count()) {
+                return;
+            }
+            (self.position, self.skip_through) = (Some(goal.version.to_string().into()), Some(goal.version));
+        }
+        self.goal = None;
+        self.subscribers.caught_up(goal.covers);
+    }
+}

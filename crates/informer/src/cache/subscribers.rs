@@ -1,0 +1,163 @@
+//! Who listens to a watch, and which markers each is owed.
+
+use std::{collections::VecDeque, sync::Arc};
+
+use client::Error;
+use model::Record;
+use tokio::sync::watch;
+
+use crate::{Event, HasMeta, MetadataEvent, WatchId, mailbox::Mailbox};
+
+pub(crate) enum Outlet<T> {
+    Records(Arc<Mailbox<Event<T>>>),
+    Metadata(Arc<Mailbox<MetadataEvent>>, WatchId),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct SubscriberId(u64);
+
+enum Marker {
+    Synced,
+    CaughtUp(u64),
+    Failed(Error),
+}
+
+impl Marker {
+    fn into_event<T: ?Sized>(self) -> Event<T> {
+        match self {
+            Self::Synced => Event::Synced,
+            Self::CaughtUp(token) => Event::CaughtUp(token),
+            Self::Failed(error) => Event::Failed(error),
+        }
+    }
+}
+
+impl<T: Record> Outlet<T> {
+    pub(super) fn record_changed(&self, old: Option<&Arc<T>>, new: Option<&Arc<T>>) {
+        if let Self::Records(mailbox) = self {
+            Event::between(old, new, |event| mailbox.push(event));
+        }
+    }
+
+    pub(super) fn metadata_changed(&self, old: Option<&Arc<dyn HasMeta>>, new: Option<&Arc<dyn HasMeta>>) {
+        if let Self::Metadata(mailbox, id) = self {
+            Event::between(old, new, |event| mailbox.push((*id, event)));
+        }
+    }
+
+    fn mark(&self, marker: Marker) {
+        match self {
+            Self::Records(mailbox) => mailbox.push(marker.into_event()),
+            Self::Metadata(mailbox, id) => mailbox.push((*id, marker.into_event())),
+        }
+    }
+}
+
+struct Subscriber<T> {
+    id: SubscriberId,
+    outlet: Outlet<T>,
+    optional: bool,
+    synced: bool,
+    /// Unanswered `catch_up` calls: their number on this watch, and the subscriber's token.
+    waiting: VecDeque<(u64, u64)>,
+}
+
+impl<T: Record> Subscriber<T> {
+    fn sync(&mut self) {
+        if !std::mem::replace(&mut self.synced, true) {
+            self.outlet.mark(Marker::Synced);
+        }
+    }
+
+    fn answer(&mut self, covers: u64) {
+        while let Some((_, token)) = self.waiting.pop_front_if(|(call, _)| *call <= covers) {
+            self.outlet.mark(Marker::CaughtUp(token));
+        }
+    }
+}
+
+pub(crate) struct Subscribers<T> {
+    all: Vec<Subscriber<T>>,
+    joined: u64,
+    asked: u64,
+    /// The number of the last `catch_up` call that the watch has satisfied.
+    answered: watch::Sender<u64>,
+    failure: Option<Error>,
+}
+
+impl<T> Default for Subscribers<T> {
+    fn default() -> Self {
+        Self { all: Vec::new(), joined: 0, asked: 0, answered: watch::Sender::new(0), failure: None }
+    }
+}
+
+impl<T: Record> Subscribers<T> {
+    pub(super) fn outlets(&self) -> impl Iterator<Item = &Outlet<T>> {
+        self.all.iter().map(|subscriber| &subscriber.outlet)
+    }
+
+    pub(super) fn join(&mut self, outlet: Outlet<T>, optional: bool, listed: bool) -> SubscriberId {
+        self.joined += 1;
+        let id = SubscriberId(self.joined);
+        let mut subscriber = Subscriber { id, outlet, optional, synced: false, waiting: VecDeque::new() };
+        if listed {
+            subscriber.sync();
+        } else if let Some(error) = self.failure.clone().filter(|_| !optional) {
+            subscriber.outlet.mark(Marker::Failed(error));
+        }
+        self.all.push(subscriber);
+        id
+    }
+
+    pub(crate) fn leave(&mut self, id: SubscriberId) {
+        self.all.retain(|subscriber| subscriber.id != id);
+    }
+
+    pub(crate) fn any_optional(&self) -> bool {
+        self.all.iter().any(|subscriber| subscriber.optional)
+    }
+
+    pub(crate) fn ask(&mut self, id: SubscriberId, token: u64) {
+        self.asked += 1;
+        if let Some(subscriber) = self.all.iter_mut().find(|subscriber| subscriber.id == id) {
+            subscriber.waiting.push_back((self.asked, token));
+        }
+    }
+
+    pub(crate) fn asked(&self) -> u64 {
+        self.asked
+    }
+
+    pub(crate) fn answered(&self) -> watch::Receiver<u64> {
+        self.answered.subscribe()
+    }
+
+    pub(super) fn listed(&mut self, covers: u64) {
+        self.failure = None;
+        self.all.iter_mut().for_each(Subscriber::sync);
+        self.caught_up(covers);
+    }
+
+    pub(super) fn caught_up(&mut self, covers: u64) {
+        self.all.iter_mut().for_each(|subscriber| subscriber.answer(covers));
+        self.answered.send_modify(|answered| *answered = covers.max(*answered));
+    }
+
+    pub(crate) fn failed(&mut self, error: &Error) {
+        self.outlets().for_each(|outlet| outlet.mark(Marker::Failed(error.clone())));
+        self.failure = Some(error.clone());
+    }
+
+    /// Discovery, asked after call number `covers`, does not list the resource. Only some can live with that.
+    pub(crate) fn unserved(&mut self, covers: u64, error: &Error) {
+        for subscriber in &mut self.all {
+            if subscriber.optional {
+                subscriber.sync();
+                subscriber.answer(covers);
+            } else {
+                subscriber.outlet.mark(Marker::Failed(error.clone()));
+            }
+        }
+        self.failure = Some(error.clone());
+    }
+}

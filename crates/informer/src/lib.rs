@@ -1,0 +1,44 @@
+//! Shared watches, their stores, and the workqueue. It knows nothing of any controller.
+//!
+//! The process has one watch and one `Arc` record per object, however many controllers subscribe. Each subscriber has
+//! its own unbounded queue of [`Event`]s, so a slow one never holds up the watch.
+//!
+//! ```no_run
+//! # use informer::{Context, Event, WorkQueue};
+//! # async fn example(context: Context) {
+//! let mut nodes = context.subscribe::<model::Node>();
+//! let mut queue = WorkQueue::new();
+//! loop {
+//!     tokio::select! {
+//!         event = nodes.recv() => match event {
+//!             Event::Added(node) | Event::Updated { new: node, .. } => queue.add(node.meta.name.clone()),
+//!             _ => {}
+//!         },
+//!         name = queue.next() => queue.succeeded(&name),
+//!     }
+//! }
+//! # }
+//! ```
+
+mod backoff;
+mod cache;
+mod context;
+mod event;
+mod mailbox;
+mod metadata;
+mod probe;
+mod query;
+mod reflector;
+mod store;
+mod subscription;
+mod table;
+mod watch;
+mod workqueue;
+
+pub use context::Context;
+pub use event::{Event, HasMeta};
+pub use metadata::{MetadataEvent, MetadataWatches, WatchId};
+pub use query::Query;
+pub use store::{Index, Store};
+pub use subscription::Subscription;
+pub use workqueue::WorkQueue;

@@ -1,0 +1,91 @@
+//! Which objects to watch.
+
+use std::fmt;
+
+use client::{ApiResource, Call, Client, Path};
+use model::{Kind, Text};
+
+/// Which objects a subscriber wants. Subscribers share a watch when their record type, resource, namespace and
+/// selectors are the same.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Query {
+    pub(crate) scope: Scope,
+    pub(crate) optional: bool,
+    pub(crate) narrowing: Option<&'static str>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Scope {
+    pub(crate) group: Text,
+    pub(crate) version: Text,
+    pub(crate) plural: Text,
+    namespace: Text,
+    labels: Text,
+    fields: Text,
+}
+
+impl Query {
+    /// Every object of a fixed kind.
+    pub fn of<K: Kind>() -> Self {
+        Self::new(K::RESOURCE.group, K::RESOURCE.version, K::RESOURCE.plural)
+    }
+
+    /// Every object of a resource chosen at run time.
+    pub fn new(group: &str, version: &str, plural: &str) -> Self {
+        let scope = Scope { group: group.into(), version: version.into(), plural: plural.into(), ..Scope::default() };
+        Self { scope, optional: false, narrowing: None }
+    }
+
+    pub fn namespace(mut self, namespace: &str) -> Self {
+        self.scope.namespace = namespace.into();
+        self
+    }
+
+    /// A label selector, such as `app=web,tier!=cache`.
+    pub fn labels(mut self, selector: &str) -> Self {
+        self.scope.labels = selector.into();
+        self
+    }
+
+    /// A field selector, such as `metadata.name=kube-scheduler`.
+    pub fn fields(mut self, selector: &str) -> Self {
+        self.scope.fields = selector.into();
+        self
+    }
+
+    /// A field selector that only saves work: it applies while no one else wants more of the same watch. The
+    /// subscriber must cope with objects that do not match.
+    pub fn fields_if_unshared(self, selector: &'static str) -> Self {
+        Self { narrowing: Some(selector), ..self }
+    }
+
+    /// The server may not serve this resource. While discovery says so, it counts as synced and caught up. Its
+    /// objects are added if it is served later.
+    pub fn optional(self) -> Self {
+        Self { optional: true, ..self }
+    }
+}
+
+impl From<&ApiResource> for Query {
+    fn from(resource: &ApiResource) -> Self {
+        Self::new(&resource.group, &resource.version, &resource.plural)
+    }
+}
+
+impl Scope {
+    pub(crate) fn request(&self, client: &Client, narrowing: Option<&str>) -> Call {
+        let fields: Vec<_> = [&*self.fields].into_iter().chain(narrowing).filter(|part| !part.is_empty()).collect();
+        client
+            .get(&Path::new(&self.group, &self.version, &self.plural).namespace(&self.namespace))
+            .query("labelSelector", &self.labels)
+            .query("fieldSelector", fields.join(","))
+    }
+}
+
+/// `pods` or `deployments.apps`.
+impl fmt::Display for Scope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}{}", self.plural, if self.group.is_empty() { "" } else { "." }, self.group)
+    }
+}

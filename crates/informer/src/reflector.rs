@@ -1,0 +1,229 @@
+//! Lists, watches, and recovers from whatever ends either.
+//!
+//! | What happened | What follows |
+//! |---|---|
+//! | A streaming list fails | A paged list, at once |
+//! | A watch that made progress ends or breaks | A watch from the last version, at once |
+//! | The version has expired, or the resource is gone | A list; after a pause if that is not the first time |
+//! | Discovery lacks an optional resource | Discovery again, until it appears |
+//! | Anything else | The same again after a pause, or a list if the server keeps failing the watch |
+
+use std::time::Duration;
+
+use client::{Call, Change, Error, ErrorKind, Result};
+use model::{Header, Name, Record};
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::{
+    backoff::{Backoff, FIRST_PAUSE},
+    cache::Restart,
+    watch::Feed,
+};
+
+pub(crate) const PAGE_SIZE: usize = 500;
+const WATCH_SECONDS: std::ops::Range<u64> = 300..600;
+/// The server sends a bookmark two seconds before a watch times out.
+const BOOKMARK_WATCH_SECONDS: u64 = 3;
+/// How long past its timeout a watch may stay open before we take it for dead.
+const WATCH_GRACE: Duration = Duration::from_secs(30);
+/// A server that ignores `sendInitialEvents` never ends the initial events.
+const INITIAL_EVENTS_SILENCE: Duration = Duration::from_secs(15);
+/// A watch that ends sooner than this, without an event, has failed.
+const SHORTEST_WATCH: Duration = Duration::from_secs(1);
+const FAILED_WATCHES_BEFORE_LIST: u32 = 2;
+const UNSERVED_RECHECK: Duration = Duration::from_secs(15);
+
+pub(crate) async fn run<T: Record>(feed: &Feed<T>) {
+    let mut reflector = Reflector { feed, backoff: Backoff::default(), streaming_lists: true, just_expired: false };
+    loop {
+        let restart = feed.cache().restart.take();
+        if restart == Some(Restart::Relist) {
+            feed.cache().require_list();
+        }
+        let interrupted = async {
+            while feed.cache().restart.is_none() {
+                feed.restart_wanted.notified().await;
+            }
+        };
+        tokio::select! {
+            biased;
+            () = interrupted => {}
+            () = reflector.step(restart == Some(Restart::ForBookmark)) => {}
+        }
+    }
+}
+
+struct Reflector<'a, T> {
+    feed: &'a Feed<T>,
+    backoff: Backoff,
+    streaming_lists: bool,
+    /// The last watch found its version expired, and none has made progress since.
+    just_expired: bool,
+}
+
+impl<T: Record> Reflector<'_, T> {
+    /// One stream from start to end, and any pause that its end calls for.
+    async fn step(&mut self, for_bookmark: bool) {
+        let position = self.feed.cache().position().cloned();
+        let opened = match position {
+            Some(version) => {
+                let seconds = if for_bookmark { BOOKMARK_WATCH_SECONDS } else { fastrand::u64(WATCH_SECONDS) };
+                self.watch_request(seconds).query("resourceVersion", version).watch(T::FORMAT).await.map(Some)
+            }
+            None => self.list().await,
+        };
+        let outcome = match opened {
+            Ok(Some(stream)) => self.follow(stream).await,
+            Ok(None) => Ok(()),
+            Err(error) => Err(error),
+        };
+        if let Err(error) = outcome {
+            Box::pin(self.recover(error)).await;
+        }
+    }
+
+    fn watch_request(&self, seconds: u64) -> Call {
+        let request = self.feed.request().query("allowWatchBookmarks", true).query("timeoutSeconds", seconds);
+        request.timeout(Duration::from_secs(seconds) + WATCH_GRACE).without_retries()
+    }
+
+    /// Replaces the records. A streaming list leaves its stream open, to be followed.
+    async fn list(&mut self) -> Result<Option<client::Watch>> {
+        let mut refused = false;
+        if self.streaming_lists {
+            match Box::pin(self.streaming_list()).await {
+                Ok(Some(stream)) => return Ok(Some(stream)),
+                Ok(None) => refused = true,
+                Err(error) if matches!(error.kind(), ErrorKind::Unreachable | ErrorKind::Unauthorized) => {
+                    return Err(error);
+                }
+                Err(error) => {
+                    tracing::debug!(resource = %self.feed.scope, "no streaming list: {error}");
+                    refused = matches!(error.kind(), ErrorKind::Invalid | ErrorKind::Server);
+                }
+            }
+        }
+        Box::pin(self.paged_list()).await?;
+        self.streaming_lists &= !refused;
+        Ok(None)
+    }
+
+    /// `None` if the initial events never ended.
+    async fn streaming_list(&mut self) -> Result<Option<client::Watch>> {
+        self.feed.cache().begin_list();
+        let request = self.watch_request(fastrand::u64(WATCH_SECONDS));
+        let request = request.query("sendInitialEvents", true).query("resourceVersionMatch", "NotOlderThan");
+        let Ok(opened) = timeout(INITIAL_EVENTS_SILENCE, request.watch(T::FORMAT)).await else { return Ok(None) };
+        let mut stream = opened?;
+        let encoding = stream.encoding();
+        loop {
+            match timeout(INITIAL_EVENTS_SILENCE, stream.next()).await.unwrap_or(Ok(None))? {
+                Some((Change::Added, object)) => self.feed.cache().list_item(encoding, &object),
+                Some((Change::Bookmark, object)) => {
+                    if let Ok(Header { initial_events_end: true, resource_version, .. }) =
+                        Header::decode(encoding, &object)
+                    {
+                        self.finish_list(resource_version);
+                        return Ok(Some(stream));
+                    }
+                }
+                Some((Change::Modified | Change::Deleted, _)) | None => return Ok(None),
+            }
+        }
+    }
+
+    async fn paged_list(&mut self) -> Result<()> {
+        self.feed.cache().begin_list();
+        let mut next_page = String::new();
+        loop {
+            let mut request = self.feed.request().query("limit", PAGE_SIZE).query("continue", &next_page);
+            if next_page.is_empty() {
+                // A later page is worth waiting for. If the first is refused, subscribers should hear of it.
+                request = request.without_retries();
+            }
+            let mut items = request.items(T::FORMAT).await?;
+            while let Some(object) = items.next().await? {
+                self.feed.cache().list_item(items.encoding(), &object);
+            }
+            let page = items.list_meta();
+            if page.continue_token.is_empty() {
+                self.finish_list(page.resource_version.as_str().into());
+                return Ok(());
+            }
+            next_page.clone_from(&page.continue_token);
+        }
+    }
+
+    fn finish_list(&self, version: Name) {
+        let mut cache = self.feed.cache();
+        cache.finish_list(version);
+        tracing::debug!(resource = %self.feed.scope, objects = cache.objects.count(), "listed");
+        self.feed.probe_wanted.notify_one();
+    }
+
+    async fn follow(&mut self, mut stream: client::Watch) -> Result<()> {
+        let (opened_at, encoding, mut progressed) = (Instant::now(), stream.encoding(), false);
+        let end = loop {
+            match stream.next().await {
+                Ok(Some((change, object))) => self.feed.cache().watched(change, encoding, &object),
+                end => break end.map(drop),
+            }
+            if !std::mem::replace(&mut progressed, true) {
+                self.just_expired = false;
+                self.backoff.succeeded(&self.feed.scope);
+            }
+        };
+        let healthy = progressed || opened_at.elapsed() >= SHORTEST_WATCH;
+        match end {
+            Err(error) if error.kind() != ErrorKind::NoAnswer || !healthy => return Err(error),
+            // The server ends a watch that falls behind, which is routine during a burst of our own writes.
+            _ if healthy => {}
+            _ => self.pause().await,
+        }
+        Ok(())
+    }
+
+    async fn recover(&mut self, error: Error) {
+        use ErrorKind::*;
+        let stuck =
+            matches!(error.kind(), Server | Undecodable) && self.backoff.failures() >= FAILED_WATCHES_BEFORE_LIST;
+        if stuck || matches!(error.kind(), Expired | UnknownPath | Invalid) {
+            self.feed.cache().require_list();
+        }
+        if error.kind() == Expired && !std::mem::replace(&mut self.just_expired, true) {
+            return tracing::debug!(resource = %self.feed.scope, "listing again: {error}");
+        }
+        // Authorization comes first, so an API that is not served may answer 403.
+        if matches!(error.kind(), UnknownPath | Forbidden) && self.wait_while_unserved(&error).await {
+            return;
+        }
+        self.backoff.log(&self.feed.scope, &error);
+        self.feed.cache().subscribers.failed(&error);
+        self.pause().await;
+    }
+
+    /// Returns whether the resource was optional and not served.
+    async fn wait_while_unserved(&self, error: &Error) -> bool {
+        let Feed { client, scope, .. } = self.feed;
+        let mut waited = false;
+        while self.feed.cache().subscribers.any_optional() {
+            let covers = self.feed.cache().subscribers.asked();
+            if !matches!(client.serves(&scope.group, &scope.version, &scope.plural).await, Ok(false)) {
+                break;
+            }
+            if !std::mem::replace(&mut waited, true) {
+                tracing::info!(resource = %scope, version = %scope.version, "not served; watching for it to appear");
+            }
+            self.feed.cache().require_list();
+            self.feed.cache().subscribers.unserved(covers, error);
+            let _ = timeout(UNSERVED_RECHECK, self.feed.attempt_wanted.notified()).await;
+        }
+        waited
+    }
+
+    async fn pause(&mut self) {
+        let pause = self.backoff.pause();
+        sleep(FIRST_PAUSE).await;
+        let _ = timeout(pause.saturating_sub(FIRST_PAUSE), self.feed.attempt_wanted.notified()).await;
+    }
+}

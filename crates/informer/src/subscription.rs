@@ -1,0 +1,73 @@
+//! One controller's view of one typed watch.
+
+use std::{
+    future::poll_fn,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use futures::Stream;
+use model::Record;
+
+use crate::{
+    Event, Query, Store,
+    cache::{Outlet, SubscriberId},
+    mailbox::Mailbox,
+    watch::{AnyWatch, Watch},
+};
+
+/// The events of a watch: an `Added` for each object, then `Synced`, then changes. It is also a [`Stream`] that
+/// never ends. Every method is cancel-safe.
+pub struct Subscription<T: Record> {
+    store: Store<T>,
+    id: SubscriberId,
+    mailbox: Arc<Mailbox<Event<T>>>,
+}
+
+impl<T: Record> Subscription<T> {
+    pub(crate) fn new(watch: Arc<Watch<T>>, query: &Query) -> Self {
+        let mailbox = Arc::<Mailbox<_>>::default();
+        let id = watch.join(Outlet::Records(mailbox.clone()), query);
+        Self { store: Store(watch), id, mailbox }
+    }
+
+    pub async fn recv(&mut self) -> Event<T> {
+        poll_fn(|cx| self.mailbox.poll_pop(cx)).await
+    }
+
+    /// Waits for an event, and returns up to `limit` of them.
+    pub async fn recv_many(&mut self, limit: usize) -> Vec<Event<T>> {
+        poll_fn(|cx| self.mailbox.poll_ready(cx)).await;
+        self.mailbox.pop_many(limit)
+    }
+
+    /// The next event, if one is queued.
+    pub fn try_recv(&mut self) -> Option<Event<T>> {
+        self.mailbox.pop()
+    }
+
+    /// Asks for an [`Event::CaughtUp`] with this `token`, which follows everything written before this call. Each
+    /// call gets one, in order. While the resource cannot be read, [`Event::Failed`] comes instead.
+    pub fn catch_up(&self, token: u64) {
+        self.store.0.catch_up(self.id, token);
+    }
+
+    pub fn store(&self) -> &Store<T> {
+        &self.store
+    }
+}
+
+impl<T: Record> Stream for Subscription<T> {
+    type Item = Event<T>;
+
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Event<T>>> {
+        self.mailbox.poll_pop(cx).map(Some)
+    }
+}
+
+impl<T: Record> Drop for Subscription<T> {
+    fn drop(&mut self) {
+        self.store.0.leave(self.id);
+    }
+}

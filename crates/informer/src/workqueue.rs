@@ -1,0 +1,233 @@
+//! The rate-limited queue of keys that a controller has work for.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    hash::Hash,
+    time::Duration,
+};
+
+use client::TokenBucket;
+use hashbrown::{HashMap, hash_map::Entry};
+use tokio::time::Instant;
+
+const FIRST_RETRY: Duration = Duration::from_millis(5);
+const LONGEST_RETRY: Duration = Duration::from_secs(1000);
+const RETRY_INTERVAL: Duration = Duration::from_millis(100);
+const RETRY_BURST: u32 = 100;
+/// Longer delays are cut to this, which keeps the clock from overflowing.
+const LONGEST_DELAY: Duration = Duration::from_secs(365 * 86_400);
+const KEPT_CAPACITY: usize = 64;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    Ready,
+    Held,
+    /// Added while held.
+    HeldAndWanted,
+}
+
+/// The serial number tells apart keys that are due at one instant.
+type Due = (Instant, u64);
+
+/// Keys, each queued at most once and held by one worker at a time. One task owns the queue, so it has no locks.
+///
+/// A key from [`next`](Self::next) or [`pop`](Self::pop) is held until [`succeeded`](Self::succeeded) or
+/// [`failed`](Self::failed). If it is added meanwhile, it runs again afterwards. To limit workers, guard the `select!`
+/// arm with `if queue.held() < workers`.
+pub struct WorkQueue<K> {
+    ready: VecDeque<K>,
+    stages: HashMap<K, Stage>,
+    delayed: BTreeMap<Due, K>,
+    due: HashMap<K, Due>,
+    serial: u64,
+    failures: HashMap<K, u32>,
+    retries: TokenBucket,
+}
+
+impl<K: Hash + Eq + Clone> Default for WorkQueue<K> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<K: Hash + Eq + Clone> WorkQueue<K> {
+    pub fn new() -> Self {
+        Self {
+            ready: VecDeque::new(),
+            stages: HashMap::new(),
+            delayed: BTreeMap::new(),
+            due: HashMap::new(),
+            serial: 0,
+            failures: HashMap::new(),
+            retries: TokenBucket::new(RETRY_INTERVAL, RETRY_BURST, Instant::now()),
+        }
+    }
+
+    /// Queues `key` now. A delayed run of it still happens.
+    pub fn add(&mut self, key: K) {
+        match self.stages.entry(key) {
+            Entry::Vacant(entry) => {
+                self.ready.push_back(entry.key().clone());
+                entry.insert(Stage::Ready);
+            }
+            Entry::Occupied(mut entry) if *entry.get() == Stage::Held => *entry.get_mut() = Stage::HeldAndWanted,
+            Entry::Occupied(_) => {}
+        }
+    }
+
+    /// Queues `key` after `delay`, or at an earlier time already set for it. A delay is at most a year.
+    pub fn add_after(&mut self, key: K, delay: Duration) {
+        let at = Instant::now() + delay.min(LONGEST_DELAY);
+        if self.due.get(&key).is_some_and(|(earlier, _)| *earlier <= at) {
+            return;
+        }
+        self.cancel_delay(&key);
+        self.serial += 1;
+        self.due.insert(key.clone(), (at, self.serial));
+        self.delayed.insert((at, self.serial), key);
+    }
+
+    /// Drops the delayed run and the backoff of a key whose object is gone.
+    pub fn forget(&mut self, key: &K) {
+        self.cancel_delay(key);
+        self.failures.remove(key);
+    }
+
+    /// Holds and returns the next key that is ready, if there is one.
+    pub fn pop(&mut self) -> Option<K> {
+        while let Some(entry) = self.delayed.first_entry().filter(|entry| entry.key().0 <= Instant::now()) {
+            let key = entry.remove();
+            self.due.remove(&key);
+            self.add(key);
+        }
+        let key = self.ready.pop_front()?;
+        self.stages.insert(key.clone(), Stage::Held);
+        Some(key)
+    }
+
+    /// Waits for a key to be ready, and holds it. Cancel-safe.
+    pub async fn next(&mut self) -> K {
+        tokio::task::coop::consume_budget().await;
+        loop {
+            if let Some(key) = self.pop() {
+                return key;
+            }
+            match self.delayed.first_key_value() {
+                Some(((at, _), _)) => tokio::time::sleep_until(*at).await,
+                None => std::future::pending().await,
+            }
+        }
+    }
+
+    /// Releases a held key and clears its backoff.
+    pub fn succeeded(&mut self, key: &K) {
+        self.failures.remove(key);
+        self.release(key);
+    }
+
+    /// Releases a held key and queues it again after a wait: its own backoff, from 5 ms doubling to 1000 s, or longer
+    /// if the queue's retries exceed 10 a second after a burst of 100.
+    pub fn failed(&mut self, key: &K) {
+        let failures = self.failures.entry(key.clone()).or_default();
+        let backoff = FIRST_RETRY.saturating_mul(2_u32.saturating_pow(*failures)).min(LONGEST_RETRY);
+        *failures = failures.saturating_add(1);
+        let wait = backoff.max(self.retries.take(Instant::now()));
+        self.add_after(key.clone(), wait);
+        self.release(key);
+    }
+
+    /// How many times in a row `key` has failed.
+    pub fn failures(&self, key: &K) -> u32 {
+        self.failures.get(key).copied().unwrap_or_default()
+    }
+
+    /// How many keys are ready, without those that are delayed or held.
+    pub fn ready(&self) -> usize {
+        self.ready.len()
+    }
+
+    /// How many keys workers hold.
+    pub fn held(&self) -> usize {
+        self.stages.len() - self.ready.len()
+    }
+
+    fn release(&mut self, key: &K) {
+        match self.stages.get(key) {
+            Some(Stage::Held) => drop(self.stages.remove(key)),
+            Some(Stage::HeldAndWanted) => {
+                self.stages.remove(key);
+                self.add(key.clone());
+            }
+            Some(Stage::Ready) | None => {}
+        }
+        if self.stages.is_empty() {
+            self.stages.shrink_to(KEPT_CAPACITY);
+            self.ready.shrink_to(KEPT_CAPACITY);
+        }
+    }
+
+    fn cancel_delay(&mut self, key: &K) {
+        if let Some(due) = self.due.remove(key) {
+            self.delayed.remove(&due);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_key_is_queued_once_and_runs_again_if_added_while_held() {
+        let mut queue = WorkQueue::new();
+        ["a", "b", "a"].into_iter().for_each(|key| queue.add(key));
+        assert_eq!([queue.pop(), queue.pop(), queue.pop()], [Some("a"), Some("b"), None]);
+        queue.add("a");
+        assert_eq!((queue.pop(), queue.held()), (None, 2));
+        queue.succeeded(&"a");
+        queue.succeeded(&"b");
+        assert_eq!((queue.pop(), queue.pop(), queue.held()), (Some("a"), None, 1));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_earliest_delay_wins() {
+        let (mut queue, start) = (WorkQueue::new(), Instant::now());
+        for (key, seconds) in [("a", 30), ("a", 10), ("a", 20), ("gone", 5), ("b", 40), ("far", u64::MAX)] {
+            queue.add_after(key, Duration::from_secs(seconds));
+        }
+        queue.forget(&"gone");
+        for expected in [("a", 10), ("b", 40), ("far", LONGEST_DELAY.as_secs())] {
+            let key = queue.next().await;
+            queue.succeeded(&key);
+            assert_eq!((key, start.elapsed().as_secs()), expected);
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn backoff_doubles_to_its_limit_and_success_clears_it() {
+        let mut queue = WorkQueue::new();
+        let mut wait_after = async |success| {
+            if success {
+                queue.succeeded(&0);
+            }
+            let start = Instant::now();
+            queue.failed(&0);
+            queue.next().await;
+            start.elapsed()
+        };
+        for failures in 0..40 {
+            assert_eq!(wait_after(false).await, Duration::from_millis((5_u64 << failures).min(1_000_000)));
+        }
+        assert_eq!(wait_after(true).await, FIRST_RETRY);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn retries_of_many_keys_share_one_rate() {
+        let (mut queue, start) = (WorkQueue::new(), Instant::now());
+        (0..150).for_each(|key| queue.failed(&key));
+        for _ in 0..150 {
+            queue.next().await;
+        }
+        assert_eq!(start.elapsed(), Duration::from_secs(5));
+    }
+}
