@@ -1,0 +1,140 @@
+//! The task that owns the state: it feeds in events and replies, and hands out the actions that result.
+
+use crate::executor::execute;
+use crate::protocol::{Action, Failure, Notice, Reply, Request};
+use crate::state::State;
+use crate::view::PodRef;
+use crate::watches::Watches;
+use crate::{Options, guard};
+use client::{Client, Event, ObjectRef};
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+use informer::Context;
+use model::Name;
+use std::collections::VecDeque;
+use std::pin::pin;
+use std::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+/// Half of what the client allows, so that a burst of attaches leaves room for other controllers.
+const MOST_IN_FLIGHT: usize = 32;
+/// Why the requests that are out when the guard trips fail.
+const STOP: &str = "the controller stopped";
+
+/// Subscribes to the cluster, and returns the controller, which never ends.
+pub fn start(
+    context: &Context,
+    options: &Options,
+) -> anyhow::Result<impl Future<Output = anyhow::Result<()>> + Send + use<>> {
+    if options.attach_detach_reconcile_sync_period.is_some() {
+        tracing::warn!("--attach-detach-reconcile-sync-period has no effect: attachments are verified as they change");
+    }
+    let leads_from_the_start = context.leading().now_or_never().is_some();
+    let controller = Controller {
+        context: context.clone(),
+        watches: Watches::subscribe(context),
+        state: State::new(options.policy(), options.portworx_unregistered),
+    };
+    Ok(controller.run(leads_from_the_start))
+}
+
+struct Controller {
+    context: Context,
+    watches: Watches,
+    state: State,
+}
+
+impl Controller {
+    async fn run(mut self, leads_from_the_start: bool) -> anyhow::Result<()> {
+        let (client, leading) = (self.context.client().clone(), self.context.leading());
+        self.stand_by(leading).await;
+        let mut lists_are_new = leads_from_the_start;
+        loop {
+            let was_stopped = self.stand_by(guard::until_clear(&client)).await;
+            if was_stopped || !lists_are_new {
+                self.watches.catch_up();
+            }
+            while !self.watches.are_current() {
+                self.follow().await;
+            }
+            tracing::info!("Attach-detach has taken over the cluster's attachments");
+            self.state.lead(Instant::now());
+            let attachment = self.work().await;
+            self.stand_by(guard::trip(&client, &attachment)).await;
+            lists_are_new = false;
+        }
+    }
+
+    /// Keeps the state up to date, without acting on it, until `wait` is over.
+    async fn stand_by<T>(&mut self, wait: impl Future<Output = T>) -> T {
+        let mut wait = pin!(wait);
+        loop {
+            tokio::select! {
+                outcome = &mut wait => return outcome,
+                () = self.follow() => {}
+            }
+        }
+    }
+
+    async fn follow(&mut self) {
+        self.watches.deliver(&mut self.state).await;
+        self.state.plan(Instant::now());
+    }
+
+    /// Acts until the stock controller is seen, and returns the attachment that it created.
+    async fn work(&mut self) -> Name {
+        let mut queued = VecDeque::<Request>::new();
+        let mut in_flight = FuturesUnordered::new();
+        let stop = CancellationToken::new();
+        let attachment = 'work: loop {
+            for action in self.state.plan(Instant::now()) {
+                match action {
+                    Action::Send(request) => queued.push_back(request),
+                    Action::Notify(pod, notice) => self.record(pod, &notice),
+                    Action::Yield(attachment) => break 'work attachment,
+                }
+            }
+            while in_flight.len() < MOST_IN_FLIGHT
+                && let Some(request) = queued.pop_front()
+            {
+                in_flight.push(execute_unless_stopped(self.context.client().clone(), request, stop.clone()));
+            }
+            let deadline = self.state.next_deadline();
+            tokio::select! {
+                () = self.watches.deliver(&mut self.state) => {}
+                Some(reply) = in_flight.next() => self.state.replied(reply, Instant::now()),
+                () = sleep_until(deadline) => {}
+            }
+        };
+
+        stop.cancel();
+        let unsent = queued.into_iter().map(|request| request.failed(Failure::Refused(STOP.into())));
+        for reply in in_flight.collect::<Vec<_>>().await.into_iter().chain(unsent) {
+            self.state.replied(reply, Instant::now());
+        }
+        // The pods need not hear of those failures.
+        self.state.plan(Instant::now());
+        attachment
+    }
+
+    fn record(&self, PodRef { namespace, name, uid }: PodRef, notice: &Notice) {
+        let pod = ObjectRef { api_version: "v1".into(), kind: "Pod".into(), namespace, name, uid };
+        let event = if notice.is_warning() { Event::warning } else { Event::normal };
+        self.context.recorder().core("attachdetach-controller", event(pod, notice.reason(), notice.message()));
+    }
+}
+
+async fn execute_unless_stopped(client: Client, request: Request, stop: CancellationToken) -> Reply {
+    tokio::select! {
+        biased;
+        () = stop.cancelled() => request.failed(Failure::Lost(STOP.into())),
+        reply = execute(client, request.clone()) => reply,
+    }
+}
+
+async fn sleep_until(deadline: Option<Instant>) {
+    match deadline {
+        Some(deadline) => tokio::time::sleep_until(deadline.into()).await,
+        None => std::future::pending().await,
+    }
+}

@@ -1,0 +1,42 @@
+//! The controller's flags.
+
+use crate::planner::Policy;
+use std::time::Duration;
+
+#[derive(Clone, Debug, Default, clap::Args)]
+#[group(id = "attach-detach")]
+#[command(next_help_heading = "Attach-detach controller")]
+pub struct Options {
+    /// Never detach a volume that is in use just because its node has not been ready for a long time
+    #[arg(long, value_name = "BOOL", action = clap::ArgAction::Set, num_args = 0..=1, require_equals = true)]
+    #[arg(default_value_t = false, default_missing_value = "true")]
+    pub disable_force_detach_on_timeout: bool,
+
+    /// Keep a volume in its node's status even if its VolumeAttachment stops saying that it is attached
+    #[arg(long, value_name = "BOOL", action = clap::ArgAction::Set, num_args = 0..=1, require_equals = true)]
+    #[arg(default_value_t = false, default_missing_value = "true")]
+    pub disable_attach_detach_reconcile_sync: bool,
+
+    /// Has no effect: attachments are verified whenever they change
+    #[arg(long, value_name = "DURATION", value_parser = parse_sync_period)]
+    pub attach_detach_reconcile_sync_period: Option<Duration>,
+
+    /// The feature gate `InTreePluginPortworxUnregister`.
+    #[arg(skip)]
+    pub portworx_unregistered: bool,
+}
+
+fn parse_sync_period(text: &str) -> anyhow::Result<Duration> {
+    let period = model::parse_go_duration(text)?;
+    anyhow::ensure!(period >= Duration::from_secs(1), "must be at least 1s");
+    Ok(period)
+}
+
+impl Options {
+    pub(crate) fn policy(&self) -> Policy {
+        Policy {
+            force_detach: !self.disable_force_detach_on_timeout,
+            verify: !self.disable_attach_detach_reconcile_sync,
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! Decides what to attach, publish and detach. It does no I/O and is given the time.
+//!
+//! ```text
+//! pods ──want──▶ Slot (one volume on one node) ◀──tracker── VolumeAttachment
+//!                 │                        │
+//!       Contest (one volume)          Host (one node) ◀── Node
+//!       who holds it, who waits       the one writer of `volumesAttached`
+//! ```
+//!
+//! Observations and replies change this state and put slots and hosts on an agenda. [`Planner::plan`] then decides
+//! for those alone: slots first, so that a host writes everything that is ready in one patch.
+
+mod attach;
+mod contest;
+mod detach;
+mod host;
+mod observe;
+mod slot;
+mod time;
+mod tracker;
+
+pub(crate) use time::WRITE_TIMEOUT;
+
+use crate::identity::{Backing, SlotId};
+use crate::protocol::{Action, Notice, Request};
+use crate::view::PodRef;
+use contest::Contests;
+use host::Host;
+use model::Text;
+use slot::Slot;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::time::Instant;
+use time::{Agenda, Clock};
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Policy {
+    /// Detach a volume that is in use on a node that is not ready, once no pod has wanted it for six minutes.
+    pub(crate) force_detach: bool,
+    /// Withdraw a published volume whose VolumeAttachment no longer says that it is attached.
+    pub(crate) verify: bool,
+}
+
+pub(crate) struct Planner {
+    policy: Policy,
+    leading: bool,
+    slots: BTreeMap<SlotId, Box<Slot>>,
+    /// Slots known only from a VolumeAttachment, so that their volume has no name yet.
+    nameless: BTreeSet<SlotId>,
+    contests: Contests,
+    hosts: HashMap<Text, Host>,
+    slot_agenda: Agenda<SlotId>,
+    host_agenda: Agenda<Text>,
+    actions: Vec<Action>,
+}
+
+impl Planner {
+    pub(crate) fn new(policy: Policy) -> Self {
+        Self {
+            policy,
+            leading: false,
+            slots: BTreeMap::new(),
+            nameless: BTreeSet::new(),
+            contests: Contests::default(),
+            hosts: HashMap::new(),
+            slot_agenda: Agenda::new(),
+            host_agenda: Agenda::new(),
+            actions: Vec::new(),
+        }
+    }
+
+    pub(crate) fn is_leading(&self) -> bool {
+        self.leading
+    }
+
+    /// Decides on everything that changed or came due. A planner that is not leading only tidies up.
+    pub(crate) fn plan(&mut self, now: Instant) -> Vec<Action> {
+        loop {
+            if let Some(id) = self.slot_agenda.take(now) {
+                self.plan_slot(&id, now);
+            } else if let Some(node) = self.host_agenda.take(now) {
+                self.plan_host(&node, now);
+            } else {
+                return std::mem::take(&mut self.actions);
+            }
+        }
+    }
+
+    /// When to call [`Self::plan`] again if nothing happens before.
+    pub(crate) fn next_deadline(&self) -> Option<Instant> {
+        self.slot_agenda.next_deadline().into_iter().chain(self.host_agenda.next_deadline()).min()
+    }
+
+    #[cfg(test)]
+    pub(crate) fn is_empty(&self) -> bool {
+        let no_deleted_nodes = self.hosts.values().all(|host| host.node().is_some());
+        self.slots.is_empty() && self.nameless.is_empty() && self.contests == Contests::default() && no_deleted_nodes
+    }
+
+    fn plan_slot(&mut self, id: &SlotId, now: Instant) {
+        let Some(mut slot) = self.slots.remove(id) else { return };
+        let mut clock = Clock::new(now);
+        if self.leading {
+            self.decide(id, &mut slot, &mut clock);
+        } else {
+            slot.tracker.trust_watch(now);
+        }
+        if let Some(volume) = &slot.volume {
+            for waiter in self.contests.update(volume, id, slot.grip(), slot.waiting) {
+                self.slot_agenda.add(waiter);
+            }
+        }
+        if slot.wants.is_empty() && !slot.may_hold() {
+            self.nameless.remove(id);
+            self.host_agenda.add(&id.node);
+        } else {
+            self.slot_agenda.revisit(id, clock);
+            self.slots.insert(id.clone(), slot);
+        }
+    }
+
+    fn decide(&mut self, id: &SlotId, slot: &mut Slot, clock: &mut Clock) {
+        slot.waiting = false;
+        slot.abandoned = false;
+        if id.backing == Backing::Foreign {
+            return slot.tracker.trust_watch(clock.now);
+        }
+        let host = self.hosts.entry(id.node.clone()).or_default();
+        let in_use = host.last_seen().is_some_and(|node| slot.is_in_use(id, node));
+        let managed = host.node().map(|node| node.managed);
+        // A pod whose claim has vanished keeps only what it is using.
+        let wanted = managed == Some(true) && slot.wants.iter().any(|want| in_use || !want.lapsed);
+        slot.set_wanted(wanted);
+
+        if slot.tracker.begin_read(&slot.backoff, clock) {
+            self.send(Request::ReadAttachment(id.clone()));
+        }
+        if id.backing == Backing::Csi && self.policy.verify && !slot.tracker.is_attached() {
+            self.withdraw(id, slot);
+        }
+        if managed == Some(false) {
+            slot.leave_to_kubelet(id, in_use);
+        } else if wanted {
+            self.attach(id, slot, clock);
+        } else {
+            self.detach(id, slot, clock);
+        }
+    }
+
+    fn withdraw(&mut self, id: &SlotId, slot: &mut Slot) {
+        if slot.published.take().is_some() {
+            tracing::warn!(volume = slot.volume.as_deref(), node = &*id.node, "Volume is no longer attached");
+            self.host_agenda.add(&id.node);
+        }
+    }
+
+    pub(crate) fn notify(&mut self, pod: PodRef, notice: Notice) {
+        self.actions.push(Action::Notify(pod, notice));
+    }
+
+    fn send(&mut self, request: Request) {
+        self.actions.push(Action::Send(request));
+    }
+}

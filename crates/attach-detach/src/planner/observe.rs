@@ -1,0 +1,181 @@
+//! Everything that the planner is told. Nothing here decides; it records, and puts what it touched on the agenda.
+
+use super::Planner;
+use super::attach::report_failure;
+use super::slot::{Release, Slot};
+use crate::identity::{Backing, SlotId};
+use crate::protocol::{Action, Failure, Reply};
+use crate::view::{NodeView, Want};
+use model::storage::VolumeAttachment;
+use model::{Text, Uid};
+use std::sync::Arc;
+use std::time::Instant;
+
+impl Planner {
+    pub(crate) fn manages(&self, node: &Text) -> bool {
+        self.hosts.get(node).and_then(|host| host.node()).is_some_and(|node| node.managed)
+    }
+
+    pub(crate) fn node_changed(&mut self, name: &Text, node: NodeView) {
+        let host = self.hosts.entry(name.clone()).or_default();
+        if host.node() != Some(&node) {
+            host.watch_showed(node);
+            self.revisit_node(name);
+        }
+    }
+
+    pub(crate) fn node_removed(&mut self, name: &Text) {
+        if let Some(host) = self.hosts.get_mut(name) {
+            host.watch_removed();
+            self.revisit_node(name);
+        }
+    }
+
+    fn revisit_node(&mut self, name: &Text) {
+        self.host_agenda.add(name);
+        for (id, _) in self.slots.range(SlotId::all_on(name)) {
+            self.slot_agenda.add(id);
+        }
+    }
+
+    pub(crate) fn attachment_changed(&mut self, attachment: Arc<VolumeAttachment>) {
+        let id = SlotId::of_attachment(&attachment.meta.name, &attachment.node_name);
+        let slot = self.slots.entry(id.clone()).or_default();
+        let is_new = slot.tracker.watched().is_none_or(|watched| watched.meta.uid != attachment.meta.uid);
+        if self.leading && is_new && attachment.created_by_stock_controller.is_some() {
+            self.leading = false;
+            self.actions = vec![Action::Yield(attachment.meta.name.clone())];
+        }
+        slot.tracker.watch_showed(attachment);
+        match (&slot.volume, slot.grip()) {
+            (Some(volume), Some(grip)) => self.contests.hold(volume, &id, grip),
+            (Some(_), None) => {}
+            (None, _) => _ = self.nameless.insert(id.clone()),
+        }
+        self.slot_agenda.add(&id);
+    }
+
+    pub(crate) fn attachment_removed(&mut self, attachment: &VolumeAttachment) {
+        let id = SlotId::of_attachment(&attachment.meta.name, &attachment.node_name);
+        if let Some(slot) = self.slots.get_mut(&id) {
+            slot.tracker.watch_removed(&attachment.meta.uid);
+            self.slot_agenda.add(&id);
+        }
+    }
+
+    /// Records that a pod needs a volume, in place of what that pod asked of it before.
+    pub(crate) fn want(&mut self, node: &Text, want: Want) {
+        let name = want.volume.name.clone();
+        match self.named_slot(&SlotId::of_volume(&name, node), &name) {
+            Some(slot) => {
+                slot.wants.retain(|other| other.pod.uid != want.pod.uid);
+                slot.wants.reserve_exact(1);
+                slot.wants.push(want);
+            }
+            None => tracing::warn!(volume = &*name, node = &**node, "Another volume has the same attachment name"),
+        }
+    }
+
+    pub(crate) fn unwant(&mut self, node: &Text, volume: &Text, pod: &Uid) {
+        let id = SlotId::of_volume(volume, node);
+        if let Some(slot) = self.slots.get_mut(&id) {
+            slot.wants.retain(|want| want.pod.uid != *pod);
+            self.slot_agenda.add(&id);
+        }
+    }
+
+    /// The slot, now known to be of `volume`. `None` if it is another's, whose handle and driver spell the same text.
+    pub(super) fn named_slot(&mut self, id: &SlotId, volume: &Text) -> Option<&mut Slot> {
+        let slot = self.slots.entry(id.clone()).or_default();
+        if slot.volume.get_or_insert_with(|| volume.clone()) != volume {
+            return None;
+        }
+        if let Some(grip) = slot.grip() {
+            self.contests.hold(volume, id, grip);
+        }
+        self.nameless.remove(id);
+        self.slot_agenda.add(id);
+        Some(slot)
+    }
+
+    /// Takes over the cluster as it is. Every watch must have caught up, and no request may be out.
+    pub(crate) fn lead(&mut self, now: Instant) {
+        self.leading = true;
+        for slot in self.slots.values_mut() {
+            slot.tracker.trust_watch(now);
+            slot.published = None;
+            slot.unwanted_since = None;
+            slot.release = Release::No;
+        }
+        let names: Vec<_> = self.hosts.keys().cloned().collect();
+        for name in names {
+            self.revisit_node(&name);
+            if let Some(node) = self.hosts.get(&name).and_then(|host| host.node()).filter(|node| node.managed) {
+                self.adopt(&name, &node.clone());
+            }
+        }
+        self.slots.keys().for_each(|id| self.slot_agenda.add(id));
+    }
+
+    fn adopt(&mut self, name: &Text, node: &NodeView) {
+        let listed = node.attached.iter().map(|listing| (&listing.name, Some(&listing.device_path)));
+        for (volume, device_path) in listed.chain(node.in_use.iter().map(|volume| (volume, None))) {
+            let id = SlotId::of_volume(volume, name);
+            let Some(slot) = self.named_slot(&id, volume) else { continue };
+            if device_path.is_some() {
+                slot.published = device_path.cloned();
+            } else if id.backing == Backing::StatusOnly && slot.published.is_none() {
+                // Such a volume has no other record, and the kubelet may still have it mounted. If a pod turns out to
+                // want it there, the kubelet may just as well be waiting for it, and the slot takes its turn.
+                slot.lingering = true;
+            }
+            if let Some(grip) = slot.grip() {
+                self.contests.hold(volume, &id, grip);
+            }
+        }
+    }
+
+    pub(crate) fn replied(&mut self, reply: Reply, now: Instant) {
+        match reply {
+            Reply::NodeRead(name, result) => self.node_read(&name, result, now),
+            Reply::StatusWritten(name, result) => self.status_written(&name, result, now),
+            Reply::Created(id, result) => {
+                let Some(slot) = self.slots.get_mut(&id) else { return };
+                slot.tracker.finish_create(&result, now);
+                match result {
+                    Ok(_) => {}
+                    Err(Failure::Conflict(_)) => slot.backoff.fail(now),
+                    Err(Failure::Refused(cause) | Failure::Lost(cause)) => {
+                        slot.backoff.fail(now);
+                        report_failure(&mut self.actions, slot, &cause);
+                    }
+                }
+                self.slot_agenda.add(&id);
+            }
+            Reply::Read(id, mut result) => {
+                let Some(slot) = self.slots.get_mut(&id) else { return };
+                if let Ok(found) = &mut result
+                    && let Some(other) = found.take_if(|found| found.node != id.node)
+                {
+                    let cause = format!("attachment {} belongs to node {}", id.attachment_name(), &*other.node);
+                    report_failure(&mut self.actions, slot, &cause);
+                }
+                if let Err(error) = &result {
+                    tracing::warn!(attachment = %id.attachment_name(), %error, "Cannot read the attachment");
+                    slot.backoff.fail(now);
+                }
+                slot.tracker.finish_read(result.as_ref().map(Option::as_ref).map_err(drop), now);
+                self.slot_agenda.add(&id);
+            }
+            Reply::Deleted(id, result) => {
+                let Some(slot) = self.slots.get_mut(&id) else { return };
+                slot.tracker.finish_delete(&result, now);
+                if let Err(error) = result {
+                    tracing::warn!(attachment = %id.attachment_name(), %error, "Cannot delete the attachment");
+                    slot.backoff.fail(now);
+                }
+                self.slot_agenda.add(&id);
+            }
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! The state of one volume on one node.
+
+use super::contest::Grip;
+use super::time::Backoff;
+use super::tracker::Tracker;
+use crate::identity::{Backing, SlotId};
+use crate::view::{NodeView, Want};
+use model::Text;
+use std::time::Instant;
+
+#[derive(Default)]
+pub(super) struct Slot {
+    /// The volume's unique name, once a pod or the node's status has given it.
+    pub(super) volume: Option<Text>,
+    pub(super) wants: Vec<Want>,
+    pub(super) tracker: Tracker,
+    /// The device path under which the volume belongs in `volumesAttached`, if it does.
+    pub(super) published: Option<Text>,
+    /// A status write that lists the volume lost its reply, and may land until then.
+    pub(super) listing_lands_by: Option<Instant>,
+    /// A volume without a VolumeAttachment that is not published, yet may be mounted.
+    pub(super) lingering: bool,
+    pub(super) unwanted_since: Option<Instant>,
+    pub(super) release: Release,
+    /// Another node holds the volume, and this one is next in line.
+    pub(super) waiting: bool,
+    /// The latest live read agreed that the node is gone or out of service.
+    pub(super) found_dead: bool,
+    /// The node is dead and the driver cannot detach from it, so other nodes wait no longer.
+    pub(super) abandoned: bool,
+    pub(super) backoff: Backoff,
+    pub(super) reported: Reported,
+    wanted: bool,
+}
+
+/// How far the handshake that comes before a detach has got.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Release {
+    #[default]
+    No,
+    /// The watched node allows it. The host is to check the live one and withdraw the volume.
+    Due,
+    /// The volume was neither published nor held at one instant, so the kubelet cannot mount it any more.
+    Cleared,
+}
+
+/// What has been said since the slot last became wanted or unwanted.
+#[derive(Default)]
+pub(super) struct Reported {
+    pub(super) rival: bool,
+    pub(super) cause: Option<String>,
+    /// When the wait for the driver began, or was last complained about.
+    pub(super) wait: Option<Instant>,
+}
+
+impl Slot {
+    pub(super) fn set_wanted(&mut self, wanted: bool) {
+        if std::mem::replace(&mut self.wanted, wanted) != wanted {
+            self.found_dead = false;
+            self.backoff = Backoff::default();
+            self.reported = Reported::default();
+        }
+    }
+
+    /// Whether the volume is attached to the node, or could be, or could become so without another decision.
+    pub(super) fn may_hold(&self) -> bool {
+        self.published.is_some() || self.lingering || self.tracker.may_exist()
+    }
+
+    pub(super) fn grip(&self) -> Option<Grip> {
+        match self.published {
+            Some(_) => Some(Grip::Published),
+            None => (self.may_hold() && !self.abandoned).then_some(Grip::Unpublished),
+        }
+    }
+
+    pub(super) fn is_in_use(&self, id: &SlotId, node: &NodeView) -> bool {
+        match &self.volume {
+            Some(volume) => node.in_use.contains(volume),
+            None => node.in_use.iter().any(|volume| SlotId::of_volume(volume, &id.node) == *id),
+        }
+    }
+
+    /// The kubelet of an unmanaged node attaches for itself. What it holds still keeps other nodes waiting.
+    pub(super) fn leave_to_kubelet(&mut self, id: &SlotId, in_use: bool) {
+        self.lingering = id.backing == Backing::StatusOnly && self.may_hold() && in_use;
+        self.published = None;
+        self.unwanted_since = None;
+        self.release = Release::No;
+    }
+}

@@ -1,0 +1,81 @@
+//! The controller's whole state, behind one synchronous interface.
+
+use crate::demand::Demand;
+use crate::planner::{Planner, Policy};
+use crate::protocol::{Action, Reply};
+use model::storage::{Claim, CsiDriver, CsiNode, PersistentVolume, VolumeAttachment};
+use model::{Node, Pod};
+use std::sync::Arc;
+use std::time::Instant;
+
+/// An object that a watch has shown.
+pub(crate) enum Object {
+    Node(Arc<Node>),
+    Pod(Arc<Pod>),
+    Claim(Arc<Claim>),
+    Volume(Arc<PersistentVolume>),
+    Driver(Arc<CsiDriver>),
+    CsiNode(Arc<CsiNode>),
+    Attachment(Arc<VolumeAttachment>),
+}
+
+pub(crate) struct State {
+    demand: Demand,
+    planner: Planner,
+}
+
+impl State {
+    pub(crate) fn new(policy: Policy, portworx_everywhere: bool) -> Self {
+        Self { demand: Demand::new(portworx_everywhere), planner: Planner::new(policy) }
+    }
+
+    pub(crate) fn changed(&mut self, object: Object) {
+        match object {
+            Object::Node(node) => self.planner.node_changed(&node.name, (&*node).into()),
+            Object::Pod(pod) => self.demand.pod_changed(&pod, &mut self.planner),
+            Object::Claim(claim) => self.demand.claim_changed(&claim.meta, Some(claim.clone())),
+            Object::Volume(volume) => self.demand.volume_changed(&volume.name, Some(volume.clone())),
+            Object::Driver(driver) => self.demand.driver_changed(&driver.meta.name, Some(&driver)),
+            Object::CsiNode(node) => self.demand.csi_node_changed(&node.meta.name, Some(&node)),
+            Object::Attachment(attachment) => self.planner.attachment_changed(attachment),
+        }
+    }
+
+    pub(crate) fn removed(&mut self, object: Object) {
+        match object {
+            Object::Node(node) => self.planner.node_removed(&node.name),
+            Object::Pod(pod) => self.demand.pod_removed(&pod.meta.uid, &mut self.planner),
+            Object::Claim(claim) => self.demand.claim_changed(&claim.meta, None),
+            Object::Volume(volume) => self.demand.volume_changed(&volume.name, None),
+            Object::Driver(driver) => self.demand.driver_changed(&driver.meta.name, None),
+            Object::CsiNode(node) => self.demand.csi_node_changed(&node.meta.name, None),
+            Object::Attachment(attachment) => self.planner.attachment_removed(&attachment),
+        }
+    }
+
+    pub(crate) fn replied(&mut self, reply: Reply, now: Instant) {
+        self.planner.replied(reply, now);
+    }
+
+    /// See [`Planner::lead`].
+    pub(crate) fn lead(&mut self, now: Instant) {
+        self.planner.lead(now);
+    }
+
+    pub(crate) fn plan(&mut self, now: Instant) -> Vec<Action> {
+        // Until the watches have caught up, a pod could be resolved against claims and drivers yet to come.
+        if self.planner.is_leading() {
+            self.demand.update(&mut self.planner);
+        }
+        self.planner.plan(now)
+    }
+
+    pub(crate) fn next_deadline(&self) -> Option<Instant> {
+        self.planner.next_deadline()
+    }
+
+    #[cfg(test)]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.planner.is_empty() && !self.demand.remembers_pods()
+    }
+}
