@@ -1,16 +1,19 @@
 //! The garbage collector: deletes objects whose owners are gone, and completes foreground and orphan deletions.
 //!
 //! ```text
-//! watches ──▶ Graph ──UIDs──▶ Task ──Request──▶ API server
-//!                              │  ◀───Reply────
-//!                              ▼
-//!                           Verdict
+//! GraphBuilder ──Change──▶ Graph ──UID──▶ Task ──Request──▶ executor ──▶ API server
+//!                                          │  ◀───Reply────
+//!                                          ▼
+//!                                       Verdict
 //! ```
 //!
-//! [`Graph`] and [`Verdict`] stand alone. [`Collector`] joins them and does no I/O.
+//! [`GraphBuilder`], [`Graph`] and [`Verdict`] can each be used alone. [`Collector`] joins the last two and does no I/O.
 
+mod builder;
 mod catalog;
 mod collector;
+mod complaints;
+mod executor;
 #[cfg(test)]
 mod fixtures;
 mod graph;
@@ -18,9 +21,44 @@ mod ledger;
 mod request;
 mod verdict;
 
+use std::num::NonZeroUsize;
+
+pub use builder::{GraphBuilder, Update};
 pub use catalog::{Catalog, Coordinates, ResourceType, Target, Unresolvable};
+use clap::ArgAction;
+use clap::builder::BoolishValueParser;
 pub use collector::{Collector, Effects, Notice, Round, Step, Task};
-pub use graph::{Graph, Object, Phase, Vertex};
+pub use graph::{Change, Graph, Phase, Vertex};
 pub use ledger::{Ledger, Scope, Unrecordable};
 pub use request::{Edit, Live, Preconditions, Propagation, Reply, Request, Verb};
 pub use verdict::{Dependents, Standing, Verdict};
+
+#[derive(Clone, Debug, clap::Args)]
+#[group(id = "garbage-collector")]
+pub struct Options {
+    /// How many objects the garbage collector handles at once
+    #[arg(long, value_name = "N", default_value = "20")]
+    pub concurrent_gc_syncs: NonZeroUsize,
+
+    /// Set to false to keep the garbage collector off, whatever --controllers says
+    #[arg(
+        long, value_name = "BOOL", action = ArgAction::Set, value_parser = BoolishValueParser::new(),
+        num_args = 0..=1, require_equals = true, default_value = "true", default_missing_value = "true",
+    )]
+    pub enable_garbage_collector: bool,
+}
+
+pub fn start(
+    context: &informer::Context,
+    options: &Options,
+) -> anyhow::Result<impl Future<Output = anyhow::Result<()>> + Send + use<>> {
+    let workers = options.concurrent_gc_syncs.get();
+    let executor = options.enable_garbage_collector.then(|| executor::Executor::new(context, workers));
+    Ok(async move {
+        let Some(executor) = executor else {
+            tracing::info!("the garbage collector is off, because of --enable-garbage-collector=false");
+            return std::future::pending().await;
+        };
+        executor.run().await
+    })
+}

@@ -11,12 +11,13 @@ mod tests;
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
+use informer::HasMeta;
 use model::{Meta, OwnerRef, Shared, Uid};
 
 pub use self::orphans::Round;
 pub use self::task::{Step, Task};
 use crate::catalog::{Catalog, Coordinates, ResourceType, Target, Unresolvable};
-use crate::graph::{Graph, Object, Phase, Vertex};
+use crate::graph::{Change, Graph, Phase, Vertex};
 use crate::ledger::Ledger;
 
 /// Something that an operator should hear about.
@@ -70,12 +71,19 @@ impl Collector {
     pub fn set_catalog(&mut self, catalog: Catalog) {
         if self.catalog != catalog {
             self.catalog = catalog;
-            self.wake(self.uids_where(|vertex| vertex.resource().is_none()));
+            self.wake(self.graph.uids_of(None));
         }
     }
 
-    /// A watch added or updated an object.
-    pub fn observed(&mut self, resource: &Shared<ResourceType>, object: Arc<dyn Object>) {
+    pub fn apply(&mut self, change: Change) {
+        match change {
+            Change::Observed(resource, object) => self.observed(&resource, object),
+            Change::Removed(uid) => self.removed(&uid),
+            Change::Unwatched(resource) => self.graph.uids_of(Some(&resource)).iter().for_each(|uid| self.removed(uid)),
+        }
+    }
+
+    fn observed(&mut self, resource: &Shared<ResourceType>, object: Arc<dyn HasMeta>) {
         let uid = object.metadata().uid.clone();
         let (before, after) = (self.phase(&uid), Phase::of(object.metadata()));
         let touched = self.graph.insert(resource, object);
@@ -91,18 +99,10 @@ impl Collector {
         self.wake(touched);
     }
 
-    /// An object left its watch.
-    pub fn removed(&mut self, uid: &Uid) {
+    fn removed(&mut self, uid: &Uid) {
         self.leave_phase(uid, self.phase(uid));
         let touched = self.graph.remove(uid);
         self.wake(touched);
-    }
-
-    /// A resource is no longer watched.
-    pub fn forget(&mut self, resource: &Shared<ResourceType>) {
-        for uid in self.uids_where(|vertex| vertex.resource() == Some(resource)) {
-            self.removed(&uid);
-        }
     }
 
     fn leave_phase(&mut self, uid: &Uid, phase: Phase) {
@@ -163,9 +163,5 @@ impl Collector {
 
     fn phase(&self, uid: &Uid) -> Phase {
         self.graph.get(uid).map_or(Phase::Live, Vertex::phase)
-    }
-
-    fn uids_where(&self, wanted: impl Fn(&Vertex) -> bool) -> Vec<Uid> {
-        self.graph.vertices().filter(|vertex| wanted(vertex)).map(|vertex| vertex.uid().clone()).collect()
     }
 }

@@ -10,14 +10,26 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use hashbrown::{DefaultHashBuilder, HashTable};
+use informer::HasMeta;
 use model::{Meta, Shared, Uid};
 
 pub(crate) use self::vertex::{FOREGROUND_FINALIZER, ORPHAN_FINALIZER};
-pub use self::vertex::{Object, Phase, Vertex};
+pub use self::vertex::{Phase, Vertex};
 use crate::catalog::{Coordinates, ResourceType};
 
 /// A position in `Graph::vertices`. Slots are reused, so none leaves this module.
 type Slot = u32;
+
+/// What the watches report.
+#[derive(Debug)]
+pub enum Change {
+    /// An object was added or updated.
+    Observed(Shared<ResourceType>, Arc<dyn HasMeta>),
+    /// An object left its watch.
+    Removed(Uid),
+    /// A resource is no longer watched, at least at this version.
+    Unwatched(Shared<ResourceType>),
+}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Claim {
@@ -42,8 +54,17 @@ pub struct Graph {
 }
 
 impl Graph {
-    /// Adds or updates an observed object.
-    pub fn insert(&mut self, resource: &Shared<ResourceType>, object: Arc<dyn Object>) -> Vec<Uid> {
+    pub fn apply(&mut self, change: Change) -> Vec<Uid> {
+        match change {
+            Change::Observed(resource, object) => self.insert(&resource, object),
+            Change::Removed(uid) => self.remove(&uid),
+            Change::Unwatched(resource) => {
+                self.uids_of(Some(&resource)).iter().flat_map(|uid| self.remove(uid)).collect()
+            }
+        }
+    }
+
+    pub(crate) fn insert(&mut self, resource: &Shared<ResourceType>, object: Arc<dyn HasMeta>) -> Vec<Uid> {
         let new = object.metadata();
         let slot = self.slot(&new.uid).unwrap_or_else(|| self.allocate(&new.uid));
         let vertex = self.at_mut(slot);
@@ -71,7 +92,7 @@ impl Graph {
     }
 
     /// Forgets an object. If it has dependents it stays as a virtual vertex: leaving a watch is not proof of absence.
-    pub fn remove(&mut self, uid: &Uid) -> Vec<Uid> {
+    pub(crate) fn remove(&mut self, uid: &Uid) -> Vec<Uid> {
         let Some(slot) = self.slot(uid).filter(|&slot| self.at(slot).resource.is_some()) else { return Vec::new() };
         let previous = self.at(slot).object.clone();
         self.unlink(slot, previous.metadata());
@@ -107,6 +128,11 @@ impl Graph {
 
     pub fn has_dependents(&self, owner: &Uid) -> bool {
         self.dependents(owner).next().is_some()
+    }
+
+    /// The objects observed through a resource or, for `None`, the virtual ones.
+    pub(crate) fn uids_of(&self, resource: Option<&Shared<ResourceType>>) -> Vec<Uid> {
+        self.vertices().filter(|vertex| vertex.resource() == resource).map(|vertex| vertex.uid().clone()).collect()
     }
 
     /// The places where a virtual owner may still be.

@@ -2,23 +2,13 @@
 
 use std::sync::Arc;
 
-use model::{Meta, OwnerRef, Record, Shared, Uid};
+use informer::HasMeta;
+use model::{Meta, OwnerRef, Shared, Uid};
 
 use crate::catalog::{ResourceType, group_of};
 
 pub(crate) const ORPHAN_FINALIZER: &str = "orphan";
 pub(crate) const FOREGROUND_FINALIZER: &str = "foregroundDeletion";
-
-/// A record of any kind. The graph points at the informers' records and copies nothing out of them.
-pub trait Object: Send + Sync {
-    fn metadata(&self) -> &Meta;
-}
-
-impl<R: Record> Object for R {
-    fn metadata(&self) -> &Meta {
-        self.meta()
-    }
-}
 
 /// How far an object's deletion has gone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,7 +38,8 @@ impl Phase {
 
 /// An object that a watch has shown, or a *virtual* one that is known only because a dependent names its UID.
 pub struct Vertex {
-    pub(super) object: Arc<dyn Object>,
+    /// The informer's own record: nothing is copied out of it.
+    pub(super) object: Arc<dyn HasMeta>,
     pub(super) resource: Option<Shared<ResourceType>>,
     pub(super) blockers: u32,
 }

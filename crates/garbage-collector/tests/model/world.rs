@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use fastrand::Rng;
-use garbage_collector::{Collector, Ledger, Live, Reply, Request, Round, Scope, Step, Task, Verb};
+use garbage_collector::{Change, Collector, Ledger, Live, Reply, Request, Round, Scope, Step, Task, Verb};
 use model::Uid;
 
 use crate::cluster::{Cluster, KINDS, Key, Objects, apply, key_of, resource};
@@ -157,7 +157,7 @@ impl World {
         if !orphaning {
             self.process.cache.retain(|key, _| key.0 != kind);
             self.process.watches[kind] = Watch::default();
-            self.process.collector.forget(&resource(kind));
+            self.process.collector.apply(Change::Unwatched(resource(kind)));
         }
     }
 
@@ -185,10 +185,10 @@ impl World {
         let old = apply(&mut self.process.cache, key, live).map(|old| old.meta);
         let new = live.as_ref().map(|live| &live.meta);
         if let Some(old) = old.as_ref().filter(|old| new.is_none_or(|new| new.uid != old.uid)) {
-            self.process.collector.removed(&old.uid);
+            self.process.collector.apply(Change::Removed(old.uid.clone()));
         }
         if let Some(new) = new.filter(|&new| old.as_ref() != Some(new)) {
-            self.process.collector.observed(&resource(key.0), Arc::new(new.clone()));
+            self.process.collector.apply(Change::Observed(resource(key.0), Arc::new(new.clone())));
         }
     }
 

@@ -1,0 +1,132 @@
+//! The one task that owns the collector: it feeds it from the watches and makes its requests.
+
+mod api;
+mod calls;
+mod record;
+mod report;
+mod sweeper;
+
+use std::pin::pin;
+use std::time::Duration;
+
+use client::ErrorKind;
+use informer::{Context, WorkQueue};
+use model::Uid;
+use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
+
+use self::calls::{Answer, Calls};
+use self::report::Reporter;
+use self::sweeper::Sweeper;
+use crate::{Collector, Effects, GraphBuilder, Reply, Step, Update};
+
+/// How long work waits for watches that neither sync nor fail.
+const SYNC_TIMEOUT: Duration = Duration::from_secs(30);
+const RECHECK_AFTER: Duration = Duration::from_secs(10);
+/// The resolution of the sweeper's deadlines and of noticing a stalled request.
+const TICK: Duration = Duration::from_secs(1);
+
+pub(crate) struct Executor {
+    context: Context,
+    builder: GraphBuilder,
+    collector: Collector,
+    queue: WorkQueue<Uid>,
+    calls: Calls,
+    sweeper: Sweeper,
+    reporter: Reporter,
+}
+
+impl Executor {
+    pub(crate) fn new(context: &Context, workers: usize) -> Self {
+        Self {
+            context: context.clone(),
+            builder: GraphBuilder::new(context),
+            collector: Collector::default(),
+            queue: WorkQueue::new(),
+            calls: Calls::new(context.client().clone(), workers),
+            sweeper: Sweeper::new(context.clone()),
+            reporter: Reporter::new(context.recorder().clone()),
+        }
+    }
+
+    pub(crate) async fn run(mut self) -> ! {
+        self.watch_until(sleep(SYNC_TIMEOUT), GraphBuilder::is_settled).await;
+        self.watch_until(self.context.leading(), |_| false).await;
+        let unsynced: Vec<_> = self.builder.unsynced().map(ToString::to_string).collect();
+        tracing::info!(objects = self.collector.graph().vertices().count(), ?unsynced, "collecting garbage");
+
+        let mut tick = interval(TICK);
+        tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            let can_begin = self.collector.ledger().is_some() && self.calls.slots.has_idle_worker(Instant::now());
+            let mut progress = false;
+            tokio::select! {
+                update = self.builder.next() => progress = self.absorb(update),
+                Some(answer) = self.calls.next() => self.resume(answer),
+                uid = self.queue.next(), if can_begin => {
+                    let step = self.collector.begin(&uid);
+                    self.follow(uid, step);
+                }
+                saved = self.sweeper.saved() => self.sweeper.finish(saved, &mut self.collector, &mut self.reporter),
+                _ = tick.tick() => progress = true,
+            }
+            if progress || self.sweeper.has_news(&self.collector) {
+                self.sweeper.advance(&mut self.collector, &mut self.builder, Instant::now());
+            }
+            self.dispatch_effects();
+        }
+    }
+
+    /// Keeps the graph up to date, and writes nothing, until `end` resolves or `enough` holds.
+    async fn watch_until(&mut self, end: impl Future<Output = ()>, enough: fn(&GraphBuilder) -> bool) {
+        let mut end = pin!(end);
+        while !enough(&self.builder) {
+            tokio::select! {
+                update = self.builder.next() => self.absorb(update),
+                () = &mut end => return,
+            };
+            self.dispatch_effects();
+        }
+    }
+
+    fn absorb(&mut self, Update { catalog, changes, progress }: Update) -> bool {
+        if let Some(catalog) = catalog {
+            self.collector.set_catalog(catalog);
+        }
+        changes.into_iter().for_each(|change| self.collector.apply(change));
+        progress
+    }
+
+    fn resume(&mut self, Answer { uid, request, task, result }: Answer) {
+        self.reporter.answered(&request, &result);
+        if result.as_ref().is_err_and(|error| error.kind() == ErrorKind::UnknownPath) {
+            self.builder.doubt_discovery();
+        }
+        let step = self.collector.resume(task, result.unwrap_or(Reply::Failed));
+        self.follow(uid, step);
+        for parked in self.calls.slots.unpark(&request.target.resource) {
+            self.queue.add(parked);
+        }
+    }
+
+    fn follow(&mut self, uid: Uid, step: Step) {
+        match step {
+            Step::Send(request, task) => {
+                if !self.calls.send(&uid, request, task) {
+                    self.queue.succeeded(&uid);
+                }
+            }
+            Step::Done => self.queue.succeeded(&uid),
+            Step::Recheck => {
+                self.queue.succeeded(&uid);
+                self.queue.add_after(uid, RECHECK_AFTER);
+            }
+            Step::Retry => self.queue.failed(&uid),
+        }
+    }
+
+    fn dispatch_effects(&mut self) {
+        let Effects { due, notices } = self.collector.take_effects();
+        due.into_iter().for_each(|uid| self.queue.add(uid));
+        notices.into_iter().for_each(|notice| self.reporter.notice(notice));
+    }
+}

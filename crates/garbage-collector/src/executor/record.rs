@@ -1,0 +1,44 @@
+//! Keeps the [`Ledger`] in a ConfigMap.
+
+use anyhow::Context;
+use client::{Client, Path};
+use k8s_openapi::api::core::v1::ConfigMap;
+
+use crate::{Ledger, Unrecordable};
+
+const NAMESPACE: &str = "kube-system";
+const NAME: &str = "sternpost-orphaned";
+
+fn config_maps() -> Path {
+    Path::new("", "v1", "configmaps").namespace(NAMESPACE)
+}
+
+/// Changes the stored ledger, unless someone else does so meanwhile, and returns what is now stored.
+pub(super) async fn edit(
+    client: &Client,
+    change: impl FnOnce(&Ledger) -> Result<Ledger, Unrecordable>,
+) -> anyhow::Result<Ledger> {
+    let path = config_maps().name(NAME);
+    let edit = async {
+        let mut object = match client.get(&path).json::<ConfigMap>().await {
+            Err(error) if error.is_not_found() => ConfigMap::default(),
+            read => read?,
+        };
+        let stored = Ledger::from_data(&object.data.take().unwrap_or_default());
+        let changed = change(&stored)?;
+        if changed != stored {
+            object.metadata.name = Some(NAME.to_owned());
+            object.data = Some(changed.to_data());
+            match object.metadata.resource_version {
+                Some(_) => client.update(&path, &object).discard().await?,
+                None => client.create(&config_maps(), &object).discard().await?,
+            }
+        }
+        anyhow::Ok(changed)
+    };
+    edit.await.with_context(|| format!("ConfigMap {NAMESPACE}/{NAME}"))
+}
+
+pub(super) async fn read(client: &Client) -> anyhow::Result<Ledger> {
+    edit(client, |stored| Ok(stored.clone())).await
+}

@@ -1,0 +1,100 @@
+//! Logs and events.
+
+use std::mem::{Discriminant, discriminant};
+
+use client::{ErrorKind, Event, ObjectRef, Recorder};
+use model::{OwnerRef, Shared, Text, Uid};
+
+use crate::complaints::Complaints;
+use crate::{Coordinates, Notice, Reply, Request, ResourceType, Scope, Target, Unresolvable, Verb};
+
+const COMPONENT: &str = "garbage-collector-controller";
+
+#[derive(PartialEq, Eq, Hash)]
+enum Cause {
+    Reference {
+        api_version: Text,
+        kind: Text,
+        cause: Unresolvable,
+    },
+    Request(Shared<ResourceType>, Discriminant<Verb>, ErrorKind),
+    /// No kind means that the request was never made.
+    Record(Option<ErrorKind>),
+}
+
+pub(super) struct Reporter {
+    recorder: Recorder,
+    complaints: Complaints<Cause>,
+}
+
+impl Reporter {
+    pub(super) fn new(recorder: Recorder) -> Self {
+        Self { recorder, complaints: Complaints::default() }
+    }
+
+    pub(super) fn notice(&mut self, notice: Notice) {
+        match notice {
+            Notice::InvalidNamespace { dependent, uid, reference } => {
+                let (OwnerRef { api_version, kind, name, uid: owner, .. }, namespace) =
+                    (reference, &dependent.namespace);
+                let message = format!(
+                    "ownerRef [{api_version}/{kind}, namespace: {namespace}, name: {name}, uid: {owner}] \
+                     does not exist in namespace {namespace:?}"
+                );
+                self.warn(&dependent, uid, "OwnerRefInvalidNamespace", message);
+            }
+            Notice::Unresolvable { owner: Coordinates { api_version, kind, namespace, name }, cause } => {
+                let key = Cause::Reference { api_version: api_version.clone(), kind: kind.clone(), cause };
+                if self.complaints.is_new(key) {
+                    let message = "cannot look up an owner, so its dependents are kept";
+                    tracing::warn!(?api_version, ?kind, ?namespace, ?name, "{message}: {cause}");
+                }
+            }
+        }
+    }
+
+    pub(super) fn answered(&mut self, Request { target, verb }: &Request, result: &client::Result<Reply>) {
+        match (verb, result) {
+            (Verb::Delete(_, propagation), Ok(Reply::Deleted)) => tracing::debug!(?propagation, "deleted {target}"),
+            (Verb::Patch(_, edits), Ok(Reply::Found(_))) => tracing::debug!(?edits, "patched {target}"),
+            (_, Ok(_)) => {}
+            (_, Err(error)) => {
+                if self.complaints.is_new(Cause::Request(target.resource.clone(), discriminant(verb), error.kind())) {
+                    tracing::warn!(resource = %*target.resource, "will retry: {error}");
+                } else {
+                    tracing::debug!(resource = %*target.resource, "will retry: {error}");
+                }
+            }
+        }
+    }
+
+    pub(super) fn recorded(&self, owners: &[(Uid, Target)], unread: &[Scope]) {
+        if let Some((_, first)) = owners.first() {
+            let (owners, unread) = (owners.len(), list(unread));
+            tracing::info!(owners, %first, %unread, "recorded orphan deletions against what cannot be read");
+        }
+    }
+
+    pub(super) fn record_failed(&mut self, owners: &[(Uid, Target)], unread: &[Scope], error: &anyhow::Error) {
+        if self.complaints.is_new(Cause::Record(error.downcast_ref().map(client::Error::kind))) {
+            tracing::warn!("cannot use the record of orphan deletions: {error:#}");
+        }
+        for (uid, owner) in owners {
+            let message = format!("Cannot look for dependents in {}, nor record that: {error:#}", list(unread));
+            self.warn(owner, uid.clone(), "OrphanDeletionDelayed", message);
+        }
+    }
+
+    fn warn(&self, object: &Target, uid: Uid, reason: &'static str, message: String) {
+        let Target { resource, namespace, name } = object.clone();
+        let (api_version, kind) = (resource.api_version().into(), resource.kind.clone());
+        let regarding = ObjectRef { api_version, kind, namespace, name, uid };
+        self.recorder.core(COMPONENT, Event::warning(regarding, reason, message));
+    }
+}
+
+fn list(scopes: &[Scope]) -> String {
+    let mut names: Vec<_> = scopes.iter().map(Scope::to_string).collect();
+    names.sort();
+    names.join(", ")
+}

@@ -1,0 +1,131 @@
+//! Runs the core's rounds, one at a time, and is the only writer of the ledger.
+
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use informer::Context;
+use tokio::time::Instant;
+
+use super::record;
+use super::report::Reporter;
+use crate::{Collector, GraphBuilder, Ledger, Round, Scope};
+
+/// How long an owner waits for unreadable resources before they are recorded.
+const PATIENCE: Duration = Duration::from_secs(30);
+/// The least time that the watches get, even if the owners have spent their patience behind an earlier round.
+const SHORTEST_ROUND: Duration = Duration::from_secs(5);
+/// The gap between attempts to read the ledger, or to drop entries from it.
+const PAUSE: Duration = Duration::from_secs(3);
+
+/// A sweep without a round only drops entries from the ledger.
+enum State {
+    Idle,
+    CatchingUp { round: Option<Round>, deadline: Instant },
+    Saving { round: Option<Round>, unread: Vec<Scope>, saved: BoxFuture<'static, anyhow::Result<Ledger>> },
+}
+
+pub(super) struct Sweeper {
+    context: Context,
+    state: State,
+    /// Since when some owner has been waiting for the next round.
+    wanted_since: Option<Instant>,
+    next_chore: Instant,
+}
+
+impl Sweeper {
+    pub(super) fn new(context: Context) -> Self {
+        Self { context, state: State::Idle, wanted_since: None, next_chore: Instant::now() }
+    }
+
+    /// Whether an owner has begun to wait since the last [`Sweeper::advance`].
+    pub(super) fn has_news(&self, collector: &Collector) -> bool {
+        self.wanted_since.is_none() && collector.needs_round()
+    }
+
+    /// The collector must have been given every change that the builder has produced.
+    pub(super) fn advance(&mut self, collector: &mut Collector, builder: &mut GraphBuilder, now: Instant) {
+        self.state = match std::mem::replace(&mut self.state, State::Idle) {
+            State::CatchingUp { round, deadline } => match builder.unread() {
+                Some(unread) if unread.is_empty() || now >= deadline => {
+                    self.conclude(round, unread, collector, builder)
+                }
+                _ => State::CatchingUp { round, deadline },
+            },
+            state => state,
+        };
+        self.wanted_since = collector.needs_round().then(|| self.wanted_since.unwrap_or(now));
+        if matches!(self.state, State::Idle) {
+            self.state = self.begin(collector, builder, now);
+        }
+    }
+
+    /// Waits for a read or write of the ledger to end. Cancel-safe; pass the result to [`Sweeper::finish`].
+    pub(super) async fn saved(&mut self) -> anyhow::Result<Ledger> {
+        match &mut self.state {
+            State::Saving { saved, .. } => saved.await,
+            _ => std::future::pending().await,
+        }
+    }
+
+    pub(super) fn finish(&mut self, saved: anyhow::Result<Ledger>, collector: &mut Collector, reporter: &mut Reporter) {
+        let State::Saving { round, unread, .. } = std::mem::replace(&mut self.state, State::Idle) else { return };
+        let held_up = round.as_ref().filter(|_| !unread.is_empty()).map_or(&[][..], Round::owners);
+        match saved {
+            Ok(ledger) => {
+                reporter.recorded(held_up, &unread);
+                collector.set_ledger(ledger);
+            }
+            Err(error) => reporter.record_failed(held_up, &unread, &error),
+        }
+        if let Some(round) = round {
+            collector.finish_round(round, &unread);
+        }
+    }
+
+    fn begin(&mut self, collector: &mut Collector, builder: &mut GraphBuilder, now: Instant) -> State {
+        if collector.ledger().is_some()
+            && let Some(since) = self.wanted_since.take()
+            && let Some(round) = collector.begin_round()
+        {
+            builder.catch_up(round.is_cluster_wide());
+            return State::CatchingUp { round: Some(round), deadline: (since + PATIENCE).max(now + SHORTEST_ROUND) };
+        }
+        if now < self.next_chore {
+            return State::Idle;
+        }
+        self.next_chore = now + PAUSE;
+        if collector.ledger().is_none() {
+            let client = self.context.client().clone();
+            let saved = Box::pin(async move { record::read(&client).await });
+            State::Saving { round: None, unread: Vec::new(), saved }
+        } else if settled(collector, |scope| builder.can_read(scope)).is_empty() {
+            State::Idle
+        } else {
+            builder.catch_up(true);
+            State::CatchingUp { round: None, deadline: now + SHORTEST_ROUND }
+        }
+    }
+
+    fn conclude(
+        &self,
+        round: Option<Round>,
+        unread: Vec<Scope>,
+        collector: &mut Collector,
+        builder: &GraphBuilder,
+    ) -> State {
+        let added = round.as_ref().map(|round| round.entries(&unread)).unwrap_or_default();
+        let dropped = settled(collector, |scope| builder.has_read(scope));
+        if added.is_empty() && dropped.is_empty() {
+            round.into_iter().for_each(|round| collector.finish_round(round, &unread));
+            return State::Idle;
+        }
+        let client = self.context.client().clone();
+        let saved = async move { record::edit(&client, |stored| stored.without(&dropped).with(&added)).await };
+        State::Saving { round, unread, saved: Box::pin(saved) }
+    }
+}
+
+fn settled(collector: &Collector, is_read: impl Fn(&Scope) -> bool) -> Ledger {
+    let scopes = collector.ledger().into_iter().flat_map(Ledger::scopes);
+    collector.settled(&scopes.filter(|scope| is_read(scope)).cloned().collect::<Vec<_>>())
+}
