@@ -1,0 +1,94 @@
+//! Deletes a finished Job once its `ttlSecondsAfterFinished` have passed.
+
+mod job;
+
+use std::collections::HashMap;
+use std::num::NonZeroUsize;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use client::{Client, DeleteOptions, Path, Propagation};
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use informer::{Context, Event, Subscription, WorkQueue};
+use jiff::Timestamp;
+use model::{Decoded, Uid};
+
+use self::job::{Expiry, Job};
+
+/// Timers do not follow the wall clock, so a long wait is taken in parts in case the clock is set meanwhile.
+const LONGEST_WAIT: Duration = Duration::from_secs(600);
+
+#[derive(Clone, Debug, clap::Args)]
+#[group(id = "ttl-after-finished")]
+pub struct Options {
+    /// How many expired Jobs are handled at once
+    #[arg(long, value_name = "N", default_value = "5")]
+    pub concurrent_ttl_after_finished_syncs: NonZeroUsize,
+}
+
+pub fn start(
+    context: &Context,
+    options: &Options,
+) -> anyhow::Result<impl Future<Output = anyhow::Result<()>> + Send + use<>> {
+    Ok(run(context.clone(), context.subscribe(), options.concurrent_ttl_after_finished_syncs.get()))
+}
+
+async fn run(context: Context, mut events: Subscription<Job>, workers: usize) -> anyhow::Result<()> {
+    let (mut jobs, mut queue, mut work) = (HashMap::<Uid, Arc<Job>>::new(), WorkQueue::new(), FuturesUnordered::new());
+    let (mut leading, mut leads) = (pin!(context.leading()), false);
+    loop {
+        tokio::select! {
+            event = events.recv() => match event {
+                Event::Added(job) | Event::Updated { new: job, .. } => {
+                    if leads {
+                        queue.add(job.meta.uid.clone());
+                    }
+                    jobs.insert(job.meta.uid.clone(), job);
+                }
+                Event::Deleted(job) => {
+                    queue.forget(&job.meta.uid);
+                    jobs.remove(&job.meta.uid);
+                }
+                Event::Synced | Event::CaughtUp(_) | Event::Failed(_) => {}
+            },
+            () = &mut leading, if !leads => {
+                leads = true;
+                jobs.keys().for_each(|uid| queue.add(uid.clone()));
+            }
+            uid = queue.next(), if queue.held() < workers => {
+                match jobs.get(&uid).map(|job| (job, job.expiry(Timestamp::now()))) {
+                    Some((job, Expiry::Reached)) => {
+                        let (client, job) = (context.client(), job.clone());
+                        work.push(async move { (uid, delete_if_expired(client, &job).await) });
+                        continue;
+                    }
+                    Some((_, Expiry::In(wait))) => queue.add_after(uid.clone(), wait.min(LONGEST_WAIT)),
+                    Some((job, Expiry::Undated)) => {
+                        tracing::warn!(job = %job.meta, "kept, since its finishing condition has no lastTransitionTime");
+                    }
+                    Some((_, Expiry::None)) | None => {}
+                }
+                queue.succeeded(&uid);
+            }
+            Some((uid, result)) = work.next() => match result {
+                // If the server's Job had not expired, it may change back to ours without an event.
+                Ok(()) => crate::recheck(&mut queue, uid),
+                Err(error) => crate::retry(&mut queue, &uid, &error),
+            },
+        }
+    }
+}
+
+/// The TTL may have changed since the watch showed it, so only a live read decides.
+async fn delete_if_expired(client: &Client, seen: &Job) -> client::Result<()> {
+    let path = Path::of::<Job>().object(&seen.meta);
+    let Decoded { record: live, resource_version } = client.get(&path).record::<Job>().await?;
+    if live.meta.uid == seen.meta.uid && live.expiry(Timestamp::now()) == Expiry::Reached {
+        let guarded = DeleteOptions::default().uid(&live.meta.uid).resource_version(resource_version);
+        client.delete(&path, &guarded.propagation(Propagation::Foreground)).discard().await?;
+        tracing::debug!(job = %live.meta, "deleted an expired Job");
+    }
+    Ok(())
+}
