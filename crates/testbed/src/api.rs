@@ -25,6 +25,7 @@ use crate::{PATIENCE, until};
 
 const JSON: &str = "application/json";
 const MERGE_PATCH: &str = "application/merge-patch+json";
+pub(crate) const STRATEGIC_MERGE_PATCH: &str = "application/strategic-merge-patch+json";
 const BULK_CONCURRENCY: usize = 16;
 
 /// A client of one server, as one user. Paths may carry a query; bodies are `Value` or `&Value`.
@@ -181,7 +182,13 @@ impl Api {
         success(&method, path, reply.unwrap_or_else(|error| panic!("{error:#}")))
     }
 
-    async fn exchange(&self, method: &Method, path: &str, content_type: &str, body: Option<&Value>) -> Result<Reply> {
+    pub(crate) async fn exchange(
+        &self,
+        method: &Method,
+        path: &str,
+        content_type: &str,
+        body: Option<&Value>,
+    ) -> Result<Reply> {
         let exchange = async {
             let response = self.open(method, path, content_type, body).await?;
             let status = response.status().as_u16();

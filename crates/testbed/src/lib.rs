@@ -27,11 +27,15 @@ mod pki;
 mod plane;
 mod port;
 mod process;
+mod proxy;
 mod sandbox;
 mod server;
+mod sim;
 mod steps;
 mod tools;
 mod wait;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use api::{Api, Reply, Watch};
 pub use etcd::Etcd;
@@ -41,7 +45,14 @@ pub use pki::{Authority, Identity};
 pub use plane::{ADMIN, ADMIN_TOKEN, Builder, ControlPlane, SCHEDULER};
 pub use port::Port;
 pub use process::Process;
+pub use proxy::{Ending, Fault, Proxy, Rule, Seen, When};
 pub use sandbox::Sandbox;
 pub use server::ApiServer;
+pub use sim::{Attacher, Behaviour, Call, Nodes, Operation};
 pub use tools::Tool;
 pub use wait::{Outcome, PATIENCE, holds, holds_for, until, until_within};
+
+/// Ignores poisoning, so that a failing test can still clean up.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

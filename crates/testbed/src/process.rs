@@ -2,13 +2,13 @@ use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::Result;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::{Sandbox, until};
+use crate::{Sandbox, lock, until};
 
 const TAIL_LINES: usize = 60;
 
@@ -147,7 +147,7 @@ impl Process {
     }
 
     fn current(&self) -> MutexGuard<'_, Run> {
-        self.current.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.current)
     }
 }
 

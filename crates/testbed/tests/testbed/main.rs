@@ -1,1 +1,3 @@
 mod plane;
+mod proxy;
+mod sim;
