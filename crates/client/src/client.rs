@@ -16,13 +16,13 @@ pub struct Client(Arc<Inner>);
 
 struct Inner {
     shared: Arc<Shared>,
+    rate: Option<Rate>,
     bucket: Option<Mutex<TokenBucket>>,
 }
 
 struct Shared {
     transport: Transport,
     in_flight: InFlight,
-    rate: Option<Rate>,
 }
 
 impl Client {
@@ -30,16 +30,21 @@ impl Client {
     pub async fn new(config: &Config, rate: Option<Rate>) -> anyhow::Result<Self> {
         let transport =
             Transport::new(config).await.with_context(|| format!("cannot set up a client for {}", config.server()))?;
-        Ok(Self::sharing(Arc::new(Shared { transport, in_flight: InFlight::new(), rate })))
+        Ok(Self::sharing(Arc::new(Shared { transport, in_flight: InFlight::new() }), rate))
     }
 
     /// A client on the same connections with a rate budget of its own, so that neither can use up the other's.
     pub fn with_own_budget(&self) -> Self {
-        Self::sharing(self.0.shared.clone())
+        self.with_rate(self.0.rate)
     }
 
-    fn sharing(shared: Arc<Shared>) -> Self {
-        Self(Arc::new(Inner { bucket: shared.rate.map(|rate| Mutex::new(rate.into())), shared }))
+    /// Like [`Client::with_own_budget`], at another rate.
+    pub fn with_rate(&self, rate: Option<Rate>) -> Self {
+        Self::sharing(self.0.shared.clone(), rate)
+    }
+
+    fn sharing(shared: Arc<Shared>, rate: Option<Rate>) -> Self {
+        Self(Arc::new(Inner { shared, rate, bucket: rate.map(|rate| Mutex::new(rate.into())) }))
     }
 
     /// The server's address.

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
 use http::Uri;
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 
 /// A server and credentials for it.
 #[derive(Clone, Debug)]
@@ -15,23 +15,28 @@ impl Config {
     /// `~/.kube/config`, in that order. `master` replaces the address, and alone means a server without credentials.
     pub async fn load(kubeconfig: Option<&Path>, master: Option<&str>) -> anyhow::Result<Self> {
         let master = master.map(parse_master).transpose()?;
-        let is_set = |variable| std::env::var_os(variable).is_some_and(|value| !value.is_empty());
         let mut config = match (kubeconfig, &master) {
-            (Some(path), _) => current_context(Kubeconfig::read_from(path))
-                .await
-                .with_context(|| format!("kubeconfig {}", path.display()))?,
             (None, Some(master)) => kube::Config::new(master.clone()),
-            (None, None) if is_set("KUBECONFIG") => current_context(Kubeconfig::read()).await.context("$KUBECONFIG")?,
-            (None, None) if is_set("KUBERNETES_SERVICE_HOST") => {
-                kube::Config::incluster().map_err(flatten).context("in-cluster configuration")?
-            }
-            (None, None) => current_context(Kubeconfig::read())
-                .await
-                .context("no cluster to connect to: pass --kubeconfig, set $KUBECONFIG or run in a pod")?,
+            (None, None) if !is_set("KUBECONFIG") && is_set("KUBERNETES_SERVICE_HOST") => in_cluster()?,
+            _ => from_file(kubeconfig, None).await?,
         };
         if let Some(master) = master {
             config.cluster_url = master;
         }
+        Self::checked(config)
+    }
+
+    /// Finds a cluster as kubectl does: `kubeconfig`, `$KUBECONFIG`, `~/.kube/config`, then the pod's service account.
+    pub async fn load_context(kubeconfig: Option<&Path>, context: Option<&str>) -> anyhow::Result<Self> {
+        let has_home_file = std::env::home_dir().is_some_and(|home| home.join(".kube/config").exists());
+        let wants_file = kubeconfig.is_some() || context.is_some() || is_set("KUBECONFIG") || has_home_file;
+        if !wants_file && is_set("KUBERNETES_SERVICE_HOST") {
+            return Self::checked(in_cluster()?);
+        }
+        Self::checked(from_file(kubeconfig, context).await?)
+    }
+
+    fn checked(config: kube::Config) -> anyhow::Result<Self> {
         let url = &config.cluster_url;
         ensure!(
             matches!(url.scheme_str(), Some("http" | "https")) && url.host().is_some(),
@@ -56,16 +61,37 @@ fn parse_master(master: &str) -> anyhow::Result<Uri> {
     url.parse().with_context(|| format!("--master={master:?} is not an address"))
 }
 
-async fn current_context(file: Result<Kubeconfig, kube::config::KubeconfigError>) -> anyhow::Result<kube::Config> {
-    let file = file.map_err(|error| match error {
+fn is_set(variable: &str) -> bool {
+    std::env::var_os(variable).is_some_and(|value| !value.is_empty())
+}
+
+fn in_cluster() -> anyhow::Result<kube::Config> {
+    kube::Config::incluster().map_err(flatten).context("in-cluster configuration")
+}
+
+async fn from_file(path: Option<&Path>, context: Option<&str>) -> anyhow::Result<kube::Config> {
+    let options = KubeConfigOptions { context: context.map(str::to_owned), ..KubeConfigOptions::default() };
+    let loaded = async {
+        kube::Config::from_custom_kubeconfig(path.map_or_else(Kubeconfig::read, Kubeconfig::read_from)?, &options).await
+    };
+    let loaded = loaded.await.map_err(|error| match error {
         // The parser's own rendering quotes the lines around the fault, which may hold a token.
-        kube::config::KubeconfigError::Parse(error) => anyhow::anyhow!("{}", error.without_snippet()),
+        KubeconfigError::Parse(error) => flatten(error.without_snippet()),
+        KubeconfigError::ReadConfig(error, file) if path.is_none() => anyhow!("{}: {error}", file.display()),
+        KubeconfigError::ReadConfig(error, _) => error.into(),
+        KubeconfigError::CurrentContextNotSet => anyhow!("current-context is not set"),
+        KubeconfigError::LoadContext(name) => anyhow!("there is no context named {name:?}"),
+        KubeconfigError::LoadClusterOfContext(name) => anyhow!("there is no cluster named {name:?}"),
         error => flatten(error),
-    })?;
-    kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await.map_err(flatten)
+    });
+    loaded.with_context(|| match path {
+        Some(path) => format!("kubeconfig {}", path.display()),
+        None if is_set("KUBECONFIG") => "$KUBECONFIG".to_owned(),
+        None => "no --kubeconfig was given, $KUBECONFIG is not set, and the default kubeconfig will not do".to_owned(),
+    })
 }
 
 /// kube's errors print their own sources, so a chain would say everything twice.
 pub(crate) fn flatten(error: impl std::fmt::Display) -> anyhow::Error {
-    anyhow::anyhow!("{error}")
+    anyhow!("{error}")
 }

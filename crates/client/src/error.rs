@@ -53,6 +53,7 @@ struct Details {
     message: String,
     code: Option<u16>,
     retry_after: Option<Duration>,
+    continue_token: Option<String>,
 }
 
 impl Error {
@@ -73,6 +74,11 @@ impl Error {
     /// How long the server asked us to wait.
     pub fn retry_after(&self) -> Option<Duration> {
         self.0.retry_after
+    }
+
+    /// What the server offers in place of an expired continue token: the rest of the list, at a newer version.
+    pub fn continue_token(&self) -> Option<&str> {
+        self.0.continue_token.as_deref()
     }
 
     /// Whether the server said that this very object does not exist.
@@ -97,7 +103,7 @@ impl Error {
 
     pub(crate) fn new(kind: ErrorKind, request: &dyn fmt::Display, cause: impl fmt::Display) -> Self {
         let (request, message) = (request.to_string(), format!("{cause:#}"));
-        Self(Arc::new(Details { kind, request, message, code: None, retry_after: None }))
+        Self(Arc::new(Details { kind, request, message, code: None, retry_after: None, continue_token: None }))
     }
 
     pub(crate) fn refused(request: &dyn fmt::Display, path: &Path, status: Status) -> Self {
@@ -121,6 +127,7 @@ impl Error {
             kind,
             request: request.to_string(),
             message: status.message,
+            continue_token: status.metadata.map(|list| list.continue_token).filter(|token| !token.is_empty()),
             code: u16::try_from(status.code).ok(),
             retry_after: u64::try_from(details.retry_after_seconds).ok().filter(|s| *s > 0).map(Duration::from_secs),
         }))

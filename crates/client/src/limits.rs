@@ -18,6 +18,10 @@ impl Rate {
     pub fn new(qps: f64, burst: u32) -> Option<Self> {
         (qps > 0.0).then_some(Self { qps, burst: burst.max(1) })
     }
+
+    pub fn scaled(self, qps_by: u32, burst_by: u32) -> Self {
+        Self { qps: self.qps * f64::from(qps_by), burst: self.burst.saturating_mul(burst_by) }
+    }
 }
 
 /// A token bucket that lends: a taker is told how long to wait for its token.

@@ -85,7 +85,8 @@ impl Path {
         Self { scope_at: url.len(), url, name_from_end: None, invalid: None }
     }
 
-    pub(crate) fn group_version(group: &str, version: &str) -> Self {
+    /// The discovery document of one version of a group.
+    pub fn group_version(group: &str, version: &str) -> Self {
         let mut path = Self::fixed(if group.is_empty() { "/api" } else { "/apis" });
         if !group.is_empty() {
             path.push(group);

@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, Mutex, Weak},
 };
 
-use client::{Client, Discovery, Recorder, lock};
+use client::{Client, Discovery, Rate, Recorder, lock};
 use model::{Kind, Meta, Record};
 
 use crate::{
@@ -30,9 +30,14 @@ impl Context {
         Self { recorder: Recorder::start(&client), client, watches: Arc::new(watches) }
     }
 
-    /// The same watches and recorder, with a rate budget of its own.
-    pub fn with_own_budget(&self) -> Self {
-        Self { client: self.client.with_own_budget(), ..self.clone() }
+    /// Makes watches that start from now on list in pages, without first asking for a streaming list.
+    pub fn disable_streaming_lists(&self) {
+        lock(&self.watches.running).paged_lists_only = true;
+    }
+
+    /// The same watches and recorder, with a rate budget of its own for requests.
+    pub fn with_rate(&self, rate: Option<Rate>) -> Self {
+        Self { client: self.client.with_rate(rate), ..self.clone() }
     }
 
     /// The same watches, with requests and events that go through `client`.
@@ -88,6 +93,7 @@ pub(crate) struct Watches {
 struct Running {
     watches: Vec<Weak<dyn AnyWatch>>,
     unnarrowed: bool,
+    paged_lists_only: bool,
 }
 
 impl Running {
@@ -104,7 +110,7 @@ impl Watches {
         {
             return watch;
         }
-        let watch = Arc::new(Watch::start(self.client.clone(), query));
+        let watch = Arc::new(Watch::start(self.client.clone(), query, !running.paged_lists_only));
         if running.unnarrowed {
             watch.widen_unless(None);
         }

@@ -33,8 +33,8 @@ const SHORTEST_WATCH: Duration = Duration::from_secs(1);
 const FAILED_WATCHES_BEFORE_LIST: u32 = 2;
 const UNSERVED_RECHECK: Duration = Duration::from_secs(15);
 
-pub(crate) async fn run<T: Record>(feed: &Feed<T>) {
-    let mut reflector = Reflector { feed, backoff: Backoff::default(), streaming_lists: true, just_expired: false };
+pub(crate) async fn run<T: Record>(feed: &Feed<T>, streaming_lists: bool) {
+    let mut reflector = Reflector { feed, backoff: Backoff::default(), streaming_lists, just_expired: false };
     loop {
         let restart = feed.cache().restart.take();
         if restart == Some(Restart::Relist) {

@@ -55,7 +55,7 @@ pub(crate) struct Watch<T> {
 }
 
 impl<T: Record> Watch<T> {
-    pub(crate) fn start(client: Client, query: &Query) -> Self {
+    pub(crate) fn start(client: Client, query: &Query, streaming_lists: bool) -> Self {
         let feed = Arc::new(Feed {
             client,
             scope: query.scope.clone(),
@@ -66,7 +66,7 @@ impl<T: Record> Watch<T> {
         });
         let task = tokio::spawn({
             let feed = feed.clone();
-            async move { tokio::join!(reflector::run(&feed), probe::run(&feed)) }
+            async move { tokio::join!(reflector::run(&feed, streaming_lists), probe::run(&feed)) }
         });
         Self { feed, task: task.abort_handle() }
     }

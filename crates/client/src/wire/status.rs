@@ -12,6 +12,8 @@ const QUOTED_CHARACTERS: usize = 200;
 #[derive(Message, Deserialize)]
 #[serde(default)]
 pub(crate) struct Status {
+    #[prost(message, optional, tag = "1")]
+    pub(crate) metadata: Option<super::ListMeta>,
     #[prost(string, tag = "3")]
     pub(crate) message: String,
     #[prost(string, tag = "4")]
