@@ -1,0 +1,86 @@
+//! What the command prints: progress on standard error, and results on standard output.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::time::{Duration, Instant};
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use crate::names::Target;
+use crate::plan::{Failure, Migration};
+
+const BAR: &str = "{prefix} {bar:20} {pos}/{len} {wide_msg}";
+/// Without a terminal, a line is printed at this interval, and sooner when there is news other than the count.
+const LINE_EVERY: Duration = Duration::from_secs(5);
+const NEWS_EVERY: Duration = Duration::from_secs(1);
+
+/// One migration's progress: a bar on a terminal, and lines otherwise.
+pub(super) struct Meter {
+    resource: String,
+    bar: ProgressBar,
+    printed: Option<(Instant, String)>,
+}
+
+impl Meter {
+    pub(super) fn new(target: &Target) -> Self {
+        let resource = printable(target);
+        let style = ProgressStyle::with_template(BAR).expect("the template is valid");
+        let bar = ProgressBar::new(0).with_style(style).with_prefix(resource.clone());
+        Self { resource, bar: bar.with_finish(ProgressFinish::AndClear), printed: None }
+    }
+
+    pub(super) fn show(&mut self, migration: &Migration) {
+        let activity = migration.activity();
+        if !self.bar.is_hidden() {
+            let done = migration.tally().total();
+            self.bar.set_length(migration.expected().unwrap_or_default().max(done));
+            self.bar.set_position(done);
+            return self.bar.set_message(printable(activity));
+        }
+        let is_due =
+            |(at, last): &(Instant, String)| at.elapsed() >= if *last == activity { LINE_EVERY } else { NEWS_EVERY };
+        if self.printed.as_ref().is_none_or(is_due) {
+            complain(format_args!("{}: {}", self.resource, migration.summary()));
+            self.printed = Some((Instant::now(), activity));
+        }
+    }
+}
+
+/// Prints how a finished migration went.
+pub(super) fn report(target: &Target, migration: &Migration, dry_run: bool) {
+    let tally = migration.tally();
+    let counts = if dry_run {
+        format!("dry run: {} accepted, {} refused", tally.rewritten + tally.unchanged, tally.refused)
+    } else {
+        tally.to_string()
+    };
+    match migration.verdict() {
+        Some(Err(Failure::Refused(_))) => say(format_args!("{target}: FAILED: {counts}")),
+        Some(Err(failure)) if tally.total() == 0 => say(format_args!("{target}: FAILED: {failure}")),
+        Some(Err(failure)) => say(format_args!("{target}: FAILED: {counts}; {failure}")),
+        _ => match migration.progress().and_then(|progress| progress.crd_version()).filter(|_| !dry_run) {
+            Some(version) => say(format_args!("{target}: {counts}; the only stored version is {version}")),
+            None => say(format_args!("{target}: {counts}")),
+        },
+    }
+    for refusal in &tally.named {
+        say(format_args!("  {}: {}", refusal.object, refusal.cause));
+    }
+    if tally.unnamed() > 0 {
+        say(format_args!("  and {} more", tally.unnamed()));
+    }
+}
+
+/// A reader that has gone away is no reason to stop migrating, so neither function reports errors.
+pub(super) fn say(line: impl Display) {
+    let _ = writeln!(io::stdout(), "{}", printable(line));
+}
+
+pub(super) fn complain(line: impl Display) {
+    let _ = writeln!(io::stderr(), "{}", printable(line));
+}
+
+/// Names and refusals come from the cluster, and must not drive the terminal.
+fn printable(text: impl Display) -> String {
+    text.to_string().replace(char::is_control, " ")
+}

@@ -1,0 +1,16 @@
+//! Rewrites stored objects in the form that API servers write now, and tidies StorageVersions.
+//!
+//! ```text
+//! migrator (StorageVersionMigrations) ─┐
+//!                                      ├─▶ engine (requests) ◀─▶ plan (decisions, no I/O)
+//! command  (`sternpost migrate`) ──────┘
+//! ```
+//!
+//! [`version_gc`] stands apart. It removes departed API servers from the StorageVersions that a migration waits on.
+
+pub mod command;
+mod engine;
+pub mod migrator;
+mod names;
+mod plan;
+pub mod version_gc;

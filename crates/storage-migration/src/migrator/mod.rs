@@ -1,0 +1,136 @@
+//! The controller for StorageVersionMigrations.
+
+mod conditions;
+mod records;
+mod reporter;
+
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use client::{Client, ErrorKind, Path};
+use informer::{Context, Event, Query, Subscription};
+use model::Uid;
+use tokio::task::{AbortHandle, JoinSet};
+
+use self::conditions::ApiVersion;
+use self::records::{CrdGeneration, Request};
+use crate::engine::crd::{CRDS, Sightings};
+use crate::engine::{CONCURRENCY, Engine};
+use crate::plan::Settings;
+
+const GROUP: &str = "storagemigration.k8s.io";
+const PLURAL: &str = "storageversionmigrations";
+const DISCOVER_EVERY: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Debug, clap::Args)]
+#[group(id = "migrator")]
+pub struct Options {
+    /// How many objects the storage version migrator rewrites at once, across all migrations
+    #[arg(long, value_name = "N", default_value_t = CONCURRENCY, value_parser = clap::value_parser!(u16).range(1..=500))]
+    pub concurrent_storage_migration_writes: u16,
+}
+
+pub fn start(
+    context: &Context,
+    options: &Options,
+) -> anyhow::Result<impl Future<Output = anyhow::Result<()>> + Send + use<>> {
+    let concurrency = options.concurrent_storage_migration_writes.into();
+    let engine = Engine::new(context.client().clone(), Settings { concurrency, patience: None, dry_run: false });
+    let crds = context.subscribe_to(Query::new(CRDS.group, CRDS.version, CRDS.plural));
+    let context = context.clone();
+    Ok(async move {
+        tokio::select! {
+            never = note_generations(crds, &engine.sightings) => match never {},
+            failure = control(&context, &engine) => failure,
+        }
+    })
+}
+
+/// Watching CRDs from the start means that a migration's wait for API servers is usually over before it begins.
+async fn note_generations(mut crds: Subscription<CrdGeneration>, sightings: &Sightings) -> std::convert::Infallible {
+    loop {
+        match crds.recv().await {
+            Event::Added(crd) | Event::Updated { new: crd, .. } => {
+                sightings.note(crd.meta.uid.clone(), crd.generation);
+            }
+            Event::Deleted(crd) => sightings.forget(&crd.meta.uid),
+            _ => {}
+        }
+    }
+}
+
+async fn control(context: &Context, engine: &Engine) -> anyhow::Result<()> {
+    loop {
+        let version = until_served(context.client()).await;
+        tracing::info!(version = version.name(), "watching StorageVersionMigrations");
+        serve(context, engine, version).await?;
+    }
+}
+
+async fn until_served(client: &Client) -> ApiVersion {
+    let mut said = String::new();
+    loop {
+        let news = match newest_served(client).await {
+            Ok(Some(version)) => return version,
+            Ok(None) => "the server offers no StorageVersionMigration API; the migrator starts when it does".to_owned(),
+            Err(error) => format!("cannot tell whether the server offers StorageVersionMigrations: {error}"),
+        };
+        if news != said {
+            tracing::warn!("{news}");
+            said = news;
+        }
+        tokio::time::sleep(DISCOVER_EVERY).await;
+    }
+}
+
+async fn newest_served(client: &Client) -> client::Result<Option<ApiVersion>> {
+    for version in ApiVersion::NEWEST_FIRST {
+        if client.serves(GROUP, version.name(), PLURAL).await? {
+            return Ok(Some(version));
+        }
+    }
+    Ok(None)
+}
+
+/// Runs migrations until `version` is no longer served, as after an upgrade. They resume under the next version.
+async fn serve(context: &Context, engine: &Engine, version: ApiVersion) -> anyhow::Result<()> {
+    let mut requests = context.subscribe_to::<Request>(Query::new(GROUP, version.name(), PLURAL));
+    let mut tasks = JoinSet::new();
+    // A task keeps its place until the watch shows its end, so that a late watch cannot start it twice.
+    let mut running: HashMap<Uid, AbortHandle> = HashMap::new();
+    let mut synced = false;
+    loop {
+        let event = tokio::select! {
+            event = requests.recv() => event,
+            Some(ended) = tasks.join_next() => match ended {
+                Err(error) if error.is_panic() => return Err(error.into()),
+                _ => continue,
+            },
+        };
+        match event {
+            Event::Synced => {
+                context.leading().await;
+                synced = true;
+            }
+            Event::Failed(error) if error.kind() == ErrorKind::UnknownPath => {
+                if let Ok(false) = context.client().serves(GROUP, version.name(), PLURAL).await {
+                    return Ok(());
+                }
+            }
+            _ => {}
+        }
+        if !synced {
+            continue;
+        }
+        let all = requests.store().all();
+        let turns = records::in_turn(all.iter().map(|request| &**request), |uid| running.contains_key(uid));
+        let wanted: HashSet<_> = turns.iter().map(|request| &request.meta.uid).collect();
+        running.extract_if(|uid, _| !wanted.contains(uid)).for_each(|(_, task)| task.abort());
+        for request in turns {
+            running.entry(request.meta.uid.clone()).or_insert_with(|| {
+                let collection = Path::new(GROUP, version.name(), PLURAL);
+                tasks.spawn(reporter::run(engine.clone(), collection, version, request.clone()))
+            });
+        }
+    }
+}

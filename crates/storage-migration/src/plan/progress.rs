@@ -1,0 +1,110 @@
+//! How far a migration has come, and the text that carries this across a restart.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Form, Tally};
+
+const FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Progress {
+    pub(super) form: Form,
+    pub(super) pass: Pass,
+    /// Everything before this continue token is settled in the current pass.
+    #[serde(rename = "continue")]
+    pub(super) token: Option<String>,
+    /// The revision of the first pass's first page.
+    pub(super) listed: Option<u64>,
+    /// What happened to the settled objects.
+    pub(super) tally: Tally,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) enum Pass {
+    /// Every object.
+    First,
+    /// The objects that others wrote during the first.
+    Second,
+    Finished,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Saved<P> {
+    format: u32,
+    /// The migration's UID, since annotations survive being copied into a new migration.
+    migration: String,
+    progress: P,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Unusable {
+    #[error("it is malformed: {0}")]
+    Malformed(#[from] serde_json::Error),
+    #[error("it has format {0}, and this release reads format {FORMAT}")]
+    Format(u32),
+    #[error("it belongs to another migration")]
+    Foreign,
+}
+
+impl Progress {
+    pub(super) fn new(form: Form) -> Self {
+        Self { form, pass: Pass::First, token: None, listed: None, tally: Tally::default() }
+    }
+
+    pub(crate) fn listed(&self) -> Option<u64> {
+        self.listed
+    }
+
+    pub(crate) fn crd_version(&self) -> Option<&str> {
+        match &self.form {
+            Form::Custom { version, .. } => Some(version),
+            Form::Agreed { .. } | Form::Advertised { .. } => None,
+        }
+    }
+
+    pub(crate) fn save(&self, migration: &str) -> String {
+        serde_json::json!(Saved { format: FORMAT, migration: migration.to_owned(), progress: self }).to_string()
+    }
+
+    pub(crate) fn load(text: &str, migration: &str) -> Result<Self, Unusable> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            format: u32,
+        }
+        let Versioned { format } = serde_json::from_str(text)?;
+        if format != FORMAT {
+            return Err(Unusable::Format(format));
+        }
+        let saved: Saved<Self> = serde_json::from_str(text)?;
+        if saved.migration != migration {
+            return Err(Unusable::Foreign);
+        }
+        Ok(saved.progress)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Running migrations hold this text while sternpost is upgraded.
+    const FORMAT_1: &str = r#"{"format":1,"migration":"m","progress":{
+        "form":{"custom":{"uid":"u","generation":2,"version":"v2"}},"pass":"second","continue":"abc","listed":41,
+        "tally":{"rewritten":5,"unchanged":1,"deleted":0,"refused":1,"named":[{"object":"a/b","cause":"no"}]}}}"#;
+
+    #[test]
+    fn format_1_is_read_and_written() {
+        let progress = Progress::load(FORMAT_1, "m").unwrap();
+        assert_eq!((progress.pass, progress.token.as_deref(), progress.listed), (Pass::Second, Some("abc"), Some(41)));
+        let json = |text: &str| serde_json::from_str::<serde_json::Value>(text).unwrap();
+        assert_eq!(json(&progress.save("m")), json(FORMAT_1));
+    }
+
+    #[test]
+    fn other_text_is_not_trusted() {
+        assert!(matches!(Progress::load(FORMAT_1, "copy"), Err(Unusable::Foreign)));
+        assert!(matches!(Progress::load(r#"{"format":2,"new":true}"#, "m"), Err(Unusable::Format(2))));
+        assert!(matches!(Progress::load(&FORMAT_1[..80], "m"), Err(Unusable::Malformed(_))));
+    }
+}

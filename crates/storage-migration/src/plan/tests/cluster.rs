@@ -1,0 +1,171 @@
+//! A model of one resource in etcd, behind API servers that adopt a new storage version late.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use crate::plan::machine::SETTLING;
+use crate::plan::{Action, Fault, Form, Listing, Object, Observation, Outcome, Page, Reply, Storage, Trim};
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Stored {
+    pub(super) version: u32,
+    revision: u64,
+}
+
+pub(super) struct Cluster {
+    pub(super) now: Instant,
+    /// A CRD, or else a built-in resource with a StorageVersion.
+    pub(super) custom: bool,
+    pub(super) objects: BTreeMap<u32, Stored>,
+    pub(super) refusing: BTreeSet<u32>,
+    pub(super) page_size: usize,
+    pub(super) version: u32,
+    pub(super) stored_versions: BTreeSet<u32>,
+    /// How many rewrites each object was sent.
+    pub(super) requests: BTreeMap<u32, u32>,
+    revision: u64,
+    generation: i64,
+    /// The version that slow servers still write, and until when.
+    lagging: (u32, Instant),
+    /// What paged lists read from. A continue token is `SNAPSHOT/KEY`.
+    snapshots: BTreeMap<u64, BTreeMap<u32, Stored>>,
+}
+
+impl Cluster {
+    /// `count` objects stored as version 1, just after the switch to version 2.
+    pub(super) fn new(custom: bool, count: u32) -> Self {
+        let now = Instant::now();
+        let mut cluster = Self {
+            now,
+            custom,
+            objects: BTreeMap::new(),
+            refusing: BTreeSet::new(),
+            page_size: 500,
+            version: 1,
+            stored_versions: [1].into(),
+            requests: BTreeMap::new(),
+            revision: 1,
+            generation: 1,
+            lagging: (1, now),
+            snapshots: BTreeMap::new(),
+        };
+        (0..count).for_each(|key| cluster.write(key));
+        cluster.switch_to(2);
+        cluster
+    }
+
+    pub(super) fn switch_to(&mut self, version: u32) {
+        // A built-in resource's servers report what they write, so they may take any time.
+        let lag = if self.custom { SETTLING } else { Duration::from_secs(20) };
+        self.lagging = (self.version, self.now + lag);
+        self.version = version;
+        self.stored_versions.insert(version);
+        self.generation += 1;
+    }
+
+    pub(super) fn edit_crd(&mut self) {
+        self.generation += i64::from(self.custom);
+    }
+
+    fn written_version(&self) -> u32 {
+        if self.now < self.lagging.1 { self.lagging.0 } else { self.version }
+    }
+
+    pub(super) fn write(&mut self, key: u32) {
+        self.write_as(key, self.written_version());
+    }
+
+    pub(super) fn write_as(&mut self, key: u32, version: u32) {
+        self.revision += 1;
+        self.objects.insert(key, Stored { version, revision: self.revision });
+    }
+
+    pub(super) fn compact(&mut self) {
+        self.snapshots.clear();
+    }
+
+    pub(super) fn is_migrated(&self) -> bool {
+        self.objects.values().all(|stored| stored.version == self.version)
+    }
+
+    pub(super) fn serve(&mut self, action: Action) -> Reply {
+        match action {
+            Action::Observe => Reply::Observed(Ok(self.observe())),
+            Action::List(token) => Reply::Listed(Ok(self.list(token.as_deref()))),
+            Action::Rewrite(task) => {
+                let outcome = self.rewrite(task.object.name.parse().unwrap());
+                Reply::Rewrote(task, Ok(outcome))
+            }
+            Action::Trim(trim) if trim.resource_version == self.generation.to_string() => {
+                self.stored_versions = [trim.version.parse().unwrap()].into();
+                assert!(self.is_migrated(), "trimmed while an object is stored in another version");
+                Reply::Trimmed(Ok(()))
+            }
+            Action::Trim(_) => Reply::Trimmed(Err(fault())),
+        }
+    }
+
+    fn observe(&self) -> Observation {
+        let (uid, version, generation) = (String::new(), self.version.to_string(), self.generation);
+        if self.custom {
+            let trim = Trim { version: version.clone(), resource_version: generation.to_string() };
+            let trim = (self.stored_versions.len() > 1).then_some(trim);
+            Observation::Stored(Storage { form: Form::Custom { uid, generation, version }, seen: None, trim })
+        } else if self.now < self.lagging.1 {
+            Observation::Disputed(vec![self.lagging.0.to_string(), version])
+        } else {
+            let form = Form::Agreed { uid, encoding: version, since: generation.to_string() };
+            Observation::Stored(Storage { form, seen: None, trim: None })
+        }
+    }
+
+    fn list(&mut self, token: Option<&str>) -> Listing {
+        let (snapshot, from) = token.map_or(("now", "0"), |token| token.split_once('/').unwrap());
+        let revision = snapshot.parse().unwrap_or_else(|_| {
+            self.revision += 1;
+            self.snapshots.insert(self.revision, self.objects.clone());
+            self.revision
+        });
+        let from: u32 = from.parse().unwrap();
+        let Some(objects) = self.snapshots.get(&revision) else {
+            // Not every server offers a token to go on with.
+            return Listing::Expired((revision % 4 != 0).then(|| format!("now/{from}")));
+        };
+        let mut rest = objects.range(from..);
+        let listed = rest.by_ref().take(self.page_size).map(|(key, stored)| Object {
+            namespace: "ns".into(),
+            name: key.to_string().into(),
+            revision: Some(stored.revision),
+        });
+        let objects = listed.collect();
+        let remaining = Some(rest.clone().count() as u64);
+        let next = rest.next().map(|(key, _)| format!("{revision}/{key}"));
+        Listing::Page(Page { objects, revision: Some(revision), next, remaining })
+    }
+
+    fn rewrite(&mut self, key: u32) -> Outcome {
+        *self.requests.entry(key).or_default() += 1;
+        let Some(stored) = self.objects.get(&key) else { return Outcome::Gone };
+        if self.refusing.contains(&key) {
+            return Outcome::Refused("denied".into());
+        }
+        if stored.version != self.written_version() {
+            self.write(key);
+        }
+        Outcome::Current(Some(self.objects[&key].revision))
+    }
+}
+
+pub(super) fn fault() -> Fault {
+    Fault { message: "503".into(), lasting: false }
+}
+
+/// The reply to an action that failed, or whose answer was lost.
+pub(super) fn failed(action: Action) -> Reply {
+    match action {
+        Action::Observe => Reply::Observed(Err(fault())),
+        Action::List(_) => Reply::Listed(Err(fault())),
+        Action::Rewrite(task) => Reply::Rewrote(task, Err(fault())),
+        Action::Trim(_) => Reply::Trimmed(Err(fault())),
+    }
+}

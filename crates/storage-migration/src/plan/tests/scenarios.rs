@@ -1,0 +1,149 @@
+use std::time::Duration;
+
+use super::cluster::{Cluster, failed};
+use crate::plan::{Action, Failure, Fault, Migration, Observation, Progress, Reply, Settings};
+
+const CONTROLLER: Settings = Settings { concurrency: 8, patience: None, dry_run: false };
+const COMMAND: Settings = Settings { patience: Some(Duration::from_secs(90)), ..CONTROLLER };
+
+fn start(settings: Settings, cluster: &Cluster) -> Migration {
+    Migration::new(settings, None, Duration::ZERO, cluster.now)
+}
+
+/// Answers with `serve` until the migration ends or has had `seconds`.
+fn drive(
+    migration: &mut Migration,
+    cluster: &mut Cluster,
+    seconds: u64,
+    mut serve: impl FnMut(&mut Cluster, Action) -> Reply,
+) {
+    let end = cluster.now + Duration::from_secs(seconds);
+    while migration.verdict().is_none() && cluster.now < end {
+        match migration.next(cluster.now) {
+            Some((ticket, action)) => migration.handle(ticket, serve(cluster, action), cluster.now),
+            None => cluster.now = migration.wake_at().unwrap_or(cluster.now),
+        }
+    }
+}
+
+fn failing_for(stuck: impl Fn(u32) -> bool) -> impl FnMut(&mut Cluster, Action) -> Reply {
+    move |cluster, action| match &action {
+        Action::Rewrite(task) if stuck(task.object.name.parse().unwrap()) => failed(action),
+        _ => cluster.serve(action),
+    }
+}
+
+#[test]
+fn the_second_pass_rewrites_only_what_others_wrote() {
+    let mut cluster = Cluster::new(true, 1200);
+    let mut migration = start(CONTROLLER, &cluster);
+    drive(&mut migration, &mut cluster, 6, |cluster, action| {
+        if matches!(&action, Action::Rewrite(task) if task.object.name == "1000") {
+            cluster.write_as(3, 1);
+        }
+        cluster.serve(action)
+    });
+    assert_eq!(migration.verdict(), Some(&Ok(())));
+    assert_eq!(cluster.requests.iter().filter(|(_, count)| **count != 1).collect::<Vec<_>>(), [(&3, &2)]);
+    assert_eq!(cluster.stored_versions, [2].into());
+    assert_eq!(migration.expected(), Some(1200));
+}
+
+#[test]
+fn a_version_seen_earlier_shortens_the_wait() {
+    let mut cluster = Cluster::new(true, 3);
+    let seen = cluster.now;
+    cluster.now += Duration::from_secs(4);
+    let mut migration = start(CONTROLLER, &cluster);
+    drive(&mut migration, &mut cluster, 60, |cluster, action| match cluster.serve(action) {
+        Reply::Observed(Ok(Observation::Stored(mut storage))) => {
+            storage.seen = Some(seen);
+            Reply::Observed(Ok(Observation::Stored(storage)))
+        }
+        reply => reply,
+    });
+    assert_eq!((migration.verdict(), cluster.now - seen), (Some(&Ok(())), Duration::from_secs(5)));
+}
+
+#[test]
+fn a_failing_object_holds_up_neither_the_rest_nor_a_restart() {
+    let mut cluster = Cluster::new(false, 3000);
+    let mut migration = start(CONTROLLER, &cluster);
+    drive(&mut migration, &mut cluster, 3600, failing_for(|key| key == 1700));
+    assert_eq!(migration.activity(), "rewriting objects; last error: ns/1700: 503");
+    assert_eq!(migration.tally().rewritten, 2999);
+
+    let saved = Progress::load(&migration.progress().unwrap().save("m"), "m").unwrap();
+    let mut migration = Migration::new(CONTROLLER, Some(saved), Duration::ZERO, cluster.now);
+    cluster.requests.clear();
+    cluster.compact();
+    drive(&mut migration, &mut cluster, 60, Cluster::serve);
+    assert_eq!((migration.verdict(), migration.tally().total()), (Some(&Ok(())), 3000));
+    assert_eq!(cluster.requests.keys().next(), Some(&1500));
+    assert!(cluster.is_migrated());
+}
+
+#[test]
+fn an_outage_does_not_pull_the_whole_list_into_memory() {
+    let mut cluster = Cluster::new(false, 3000);
+    let (mut pages, mut serve) = (0, failing_for(|_| true));
+    drive(&mut start(CONTROLLER, &cluster), &mut cluster, 120, |cluster, action| {
+        pages += u32::from(matches!(action, Action::List(_)));
+        serve(cluster, action)
+    });
+    assert_eq!(pages, 1);
+}
+
+#[test]
+fn refusals_are_counted_and_the_first_twenty_named() {
+    let mut cluster = Cluster::new(true, 1200);
+    cluster.refusing = (0..1200).step_by(40).collect();
+    let mut migration = start(CONTROLLER, &cluster);
+    drive(&mut migration, &mut cluster, 60, Cluster::serve);
+    let message = migration.verdict().unwrap().as_ref().unwrap_err().to_string();
+    assert!(
+        message.starts_with("migration encountered unhandled error: 30 refused: ns/0 (denied), ns/40"),
+        "{message}"
+    );
+    assert!(message.ends_with("ns/760 (denied), and 10 more"), "{message}");
+    assert_eq!((migration.tally().rewritten, cluster.stored_versions.len()), (1170, 2));
+}
+
+#[test]
+fn nothing_is_written_while_servers_disagree() {
+    let mut cluster = Cluster::new(false, 3);
+    let mut migration = start(CONTROLLER, &cluster);
+    drive(&mut migration, &mut cluster, 15, Cluster::serve);
+    assert_eq!(migration.activity(), "waiting for API servers to agree on an encoding version; they write [1, 2]");
+    assert!(cluster.requests.is_empty());
+}
+
+#[test]
+fn a_missing_resource_fails_once_the_migration_is_a_minute_old() {
+    let mut cluster = Cluster::new(false, 0);
+    let began = cluster.now;
+    let mut migration = Migration::new(CONTROLLER, None, Duration::from_secs(50), began);
+    drive(&mut migration, &mut cluster, 600, |_, _| {
+        Reply::Observed(Ok(Observation::Missing { nearest: vec!["secrets".into()] }))
+    });
+    let message = migration.verdict().unwrap().as_ref().unwrap_err().to_string();
+    assert_eq!(message, "resource does not exist in discovery; did you mean secrets?");
+    assert_eq!(cluster.now - began, Duration::from_secs(10));
+}
+
+#[test]
+fn only_a_command_gives_up() {
+    let mut cluster = Cluster::new(false, 9);
+    let mut migration = start(COMMAND, &cluster);
+    drive(&mut migration, &mut cluster, 600, failing_for(|key| key == 4));
+    assert_eq!(migration.verdict(), Some(&Err(Failure::Stalled("rewriting objects; last error: ns/4: 503".into()))));
+    assert_eq!(migration.tally().rewritten, 8);
+
+    for (settings, verdict) in [(COMMAND, Some(Err(Failure::Stalled("forbidden".into())))), (CONTROLLER, None)] {
+        let mut migration = start(settings, &cluster);
+        drive(&mut migration, &mut cluster, 30, |_, _| {
+            Reply::Observed(Err(Fault { message: "forbidden".into(), lasting: true }))
+        });
+        assert_eq!(migration.verdict(), verdict.as_ref());
+    }
+}
