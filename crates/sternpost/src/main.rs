@@ -1,1 +1,24 @@
-fn main() {}
+//! The `sternpost` binary: flags, wiring and lifecycle. It holds no rules.
+
+mod cli;
+mod connect;
+mod logging;
+mod manager;
+mod runtime;
+mod selection;
+mod upstream;
+
+use std::process::ExitCode;
+
+use cli::Cli;
+
+fn main() -> ExitCode {
+    let (cli, matches) = Cli::parse_with_matches();
+    let format = cli.logging.logging_format;
+    logging::start(&cli.logging);
+    let outcome = runtime::run(manager::run(cli, &matches)).flatten().map(|()| ExitCode::SUCCESS);
+    outcome.unwrap_or_else(|error| {
+        logging::fatal(format, &error);
+        ExitCode::FAILURE
+    })
+}

@@ -1,0 +1,91 @@
+//! The command line.
+
+use clap::{ArgAction, ArgMatches, CommandFactory, FromArgMatches, builder::BoolishValueParser};
+
+use crate::{
+    connect, logging,
+    selection::{Choice, Controller, EXAMPLES},
+    upstream::{self, Gate},
+};
+
+/// A small, fast scheduler and controller manager for Kubernetes.
+#[derive(clap::Parser)]
+#[command(name = "sternpost", version, args_override_self = true, args_conflicts_with_subcommands = true)]
+#[command(max_term_width = 110, disable_help_subcommand = true)]
+pub(crate) struct Cli {
+    /// What to run: NAME turns a controller on, -NAME turns it off, and * turns on all the others except attachdetach
+    #[arg(long, value_name = "LIST", value_delimiter = ',', allow_hyphen_values = true)]
+    pub(crate) controllers: Vec<Choice>,
+
+    /// Kubernetes feature gates. Each one works, is reported as having no effect, or is refused
+    #[arg(long, value_name = "NAME=BOOL,...", value_delimiter = ',')]
+    pub(crate) feature_gates: Vec<Gate>,
+
+    /// Must be false: there is no leader election, so run one replica
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    pub(crate) leader_elect: Option<bool>,
+
+    /// Must be 0: no health or metrics endpoint is served
+    #[arg(long, value_name = "PORT")]
+    pub(crate) secure_port: Option<u16>,
+
+    #[command(flatten, next_help_heading = "Connection")]
+    pub(crate) connection: connect::Options,
+
+    #[command(flatten, next_help_heading = "Logging")]
+    pub(crate) logging: logging::Options,
+
+    #[command(flatten)]
+    pub(crate) scheduler: scheduler::Options,
+
+    #[command(flatten, next_help_heading = "Garbage collector")]
+    pub(crate) garbage_collector: garbage_collector::Options,
+
+    #[command(flatten)]
+    pub(crate) attach_detach: attach_detach::Options,
+
+    #[command(flatten)]
+    pub(crate) node_ttl: ttl::node::Options,
+
+    #[command(flatten, next_help_heading = "TTL after finished")]
+    pub(crate) ttl_after_finished: ttl::finished::Options,
+}
+
+impl Cli {
+    /// Exits on a usage error. The matches also hold the upstream flags that have no field here.
+    pub(crate) fn parse_with_matches() -> (Self, ArgMatches) {
+        let matches = command().get_matches();
+        (Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()), matches)
+    }
+}
+
+fn command() -> clap::Command {
+    let after_help = format!("Controllers:\n{}\n\nExamples:\n{EXAMPLES}", Controller::catalogue());
+    // Go also spells booleans True, t and 1.
+    let go_booleans = |arg: clap::Arg| {
+        let takes_bool = arg.get_value_parser().type_id() == std::any::TypeId::of::<bool>();
+        if takes_bool && matches!(arg.get_action(), ArgAction::Set) {
+            return arg.value_parser(BoolishValueParser::new()).hide_possible_values(true);
+        }
+        arg
+    };
+    Cli::command().args(upstream::flags()).mut_args(go_booleans).after_help(after_help)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn flags_follow_kubernetes_habits() {
+        let line = "sternpost --leader-elect --leader-elect=False -v=2 --v 3 -v4 --controllers -ttl,* --controllers=svm \
+                    --kube-api-qps=1 --kube-api-qps -1 --profiling --profiling=0 --feature-gates=";
+        let cli = Cli::from_arg_matches(&command().try_get_matches_from(line.split_whitespace()).unwrap()).unwrap();
+        assert_eq!(cli.leader_elect, Some(false));
+        assert_eq!(
+            cli.controllers,
+            [Choice::Off(Controller::NodeTtl), Choice::Wildcard, Choice::On(Controller::Migrator)]
+        );
+        assert_eq!(cli.connection.rate(), None);
+    }
+}

@@ -1,0 +1,105 @@
+//! From flags to a client whose server answers.
+
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::ensure;
+use client::{Client, Config, ErrorKind, Rate};
+use serde::Deserialize;
+use tokio::time::{Instant, sleep};
+
+const OLDEST_MINOR: u32 = 31;
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+const REMIND_EVERY: Duration = Duration::from_secs(60);
+
+#[derive(clap::Args, Debug)]
+#[group(skip)]
+pub(crate) struct Options {
+    /// The server and credentials [default: $KUBECONFIG, the pod's service account, or ~/.kube/config]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<String>,
+
+    /// The API server's address, in place of the kubeconfig's
+    #[arg(long, value_name = "URL")]
+    master: Option<String>,
+
+    /// Requests a second for each controller [default: as many as the server takes]
+    #[arg(long, value_name = "QPS", allow_negative_numbers = true, value_parser = parse_qps)]
+    kube_api_qps: Option<f64>,
+
+    /// Requests that may go at once under --kube-api-qps [default: two seconds' worth]
+    #[arg(long, value_name = "N")]
+    kube_api_burst: Option<u32>,
+}
+
+fn parse_qps(text: &str) -> anyhow::Result<f64> {
+    let qps: f64 = text.parse()?;
+    ensure!(qps.is_finite(), "expected a number");
+    Ok(qps)
+}
+
+impl Options {
+    pub(crate) fn kubeconfig(&self) -> Option<PathBuf> {
+        self.kubeconfig.as_ref().filter(|path| !path.is_empty()).map(PathBuf::from)
+    }
+
+    pub(crate) fn rate(&self) -> Option<Rate> {
+        self.rate_with(None, None)
+    }
+
+    /// The rate, with `qps` and `burst` taking precedence over the flags.
+    pub(crate) fn rate_with(&self, qps: Option<f64>, burst: Option<u32>) -> Option<Rate> {
+        let qps = qps.or(self.kube_api_qps)?;
+        let burst = burst.or(self.kube_api_burst).filter(|burst| *burst > 0);
+        Rate::new(qps, burst.unwrap_or((2.0 * qps).ceil() as u32))
+    }
+
+    pub(crate) fn warn_of_idle_flags(&self) {
+        if self.kube_api_burst.is_some() && self.kube_api_qps.is_none() {
+            tracing::warn!("--kube-api-burst has no effect without a limit such as --kube-api-qps");
+        }
+    }
+
+    pub(crate) async fn load(&self, kubeconfig: Option<&Path>) -> anyhow::Result<Config> {
+        Config::load(kubeconfig, self.master.as_deref().filter(|master| !master.is_empty())).await
+    }
+}
+
+/// Returns once the server answers and accepts the credentials. On a control plane node it often starts after us.
+pub(crate) async fn connect(config: &Config, rate: Option<Rate>) -> anyhow::Result<Client> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Version {
+        minor: String,
+        git_version: String,
+    }
+
+    let client = Client::new(config, rate).await?;
+    let (mut pause, mut logged) = (FIRST_PAUSE, None::<(ErrorKind, Instant)>);
+    loop {
+        match client.get(&client::Path::fixed("/version")).json().await {
+            Ok(Version { minor, git_version }) => {
+                tracing::info!(server = client.server(), version = git_version, "connected");
+                if minor.trim_end_matches('+').parse().is_ok_and(|minor: u32| minor < OLDEST_MINOR) {
+                    tracing::warn!(
+                        "the server is older than Kubernetes 1.{OLDEST_MINOR}, the oldest that is supported"
+                    );
+                }
+                return Ok(client);
+            }
+            // The controllers do not need the version, and will report what they do need.
+            Err(error) if error.kind() == ErrorKind::Forbidden => return Ok(client),
+            Err(error) => {
+                if logged.is_none_or(|(kind, at)| kind != error.kind() || at.elapsed() >= REMIND_EVERY) {
+                    tracing::error!("waiting for the API server: {error}");
+                    logged = Some((error.kind(), Instant::now()));
+                }
+            }
+        }
+        sleep(pause).await;
+        pause = LONGEST_PAUSE.min(pause * 2);
+    }
+}

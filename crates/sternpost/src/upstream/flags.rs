@@ -1,0 +1,148 @@
+use anyhow::bail;
+use clap::{Arg, ArgMatches, value_parser};
+
+/// Flags that share a fate, and the reason for it.
+struct Group {
+    refused: bool,
+    reason: &'static str,
+    switches: &'static [&'static str],
+    valued: &'static [&'static str],
+}
+
+const GROUPS: &[Group] = &[
+    Group {
+        refused: false,
+        reason: "no endpoint is served",
+        switches: &[
+            "authentication-skip-lookup",
+            "authentication-tolerate-lookup-failure",
+            "contention-profiling",
+            "disable-http2-serving",
+            "permit-address-sharing",
+            "permit-port-sharing",
+            "profiling",
+        ],
+        valued: &[
+            "allow-metric-labels",
+            "allow-metric-labels-manifest",
+            "authentication-kubeconfig",
+            "authentication-token-webhook-cache-ttl",
+            "authorization-always-allow-paths",
+            "authorization-kubeconfig",
+            "authorization-webhook-cache-authorized-ttl",
+            "authorization-webhook-cache-unauthorized-ttl",
+            "bind-address",
+            "cert-dir",
+            "client-ca-file",
+            "disabled-metrics",
+            "http2-max-streams-per-connection",
+            "requestheader-allowed-names",
+            "requestheader-client-ca-file",
+            "requestheader-extra-headers-prefix",
+            "requestheader-group-headers",
+            "requestheader-uid-headers",
+            "requestheader-username-headers",
+            "show-hidden-metrics-for-version",
+            "tls-cert-file",
+            "tls-cipher-suites",
+            "tls-min-version",
+            "tls-private-key-file",
+            "tls-sni-cert-key",
+        ],
+    },
+    Group {
+        refused: false,
+        reason: "there is no leader election",
+        switches: &[],
+        valued: &[
+            "leader-elect-lease-duration",
+            "leader-elect-renew-deadline",
+            "leader-elect-resource-lock",
+            "leader-elect-resource-name",
+            "leader-elect-resource-namespace",
+            "leader-elect-retry-period",
+        ],
+    },
+    Group {
+        refused: false,
+        reason: "every log line goes to standard error at once, at one verbosity",
+        switches: &["log-json-split-stream", "log-text-split-stream"],
+        valued: &["log-flush-frequency", "log-json-info-buffer-size", "log-text-info-buffer-size", "vmodule"],
+    },
+    Group {
+        refused: false,
+        reason: "each resource is read in the form that suits it",
+        switches: &[],
+        valued: &["kube-api-content-type"],
+    },
+    Group {
+        refused: false,
+        reason: "nothing waits for a periodic resync",
+        switches: &[],
+        valued: &["min-resync-period"],
+    },
+    Group {
+        refused: false,
+        reason: "controllers start together",
+        switches: &[],
+        valued: &["controller-start-interval"],
+    },
+    Group {
+        refused: false,
+        reason: "no controller here talks to a cloud provider",
+        switches: &[],
+        valued: &["cloud-config", "cloud-provider", "cluster-name", "external-cloud-volume-plugin"],
+    },
+    Group {
+        refused: true,
+        reason: "every controller uses the credentials of the process",
+        switches: &["use-service-account-credentials"],
+        valued: &[],
+    },
+    Group {
+        refused: true,
+        reason: "there is no leader election",
+        switches: &["enable-leader-migration"],
+        valued: &["leader-migration-config"],
+    },
+    Group {
+        refused: true,
+        reason: "sternpost behaves as Kubernetes 1.34",
+        switches: &[],
+        valued: &["emulated-version"],
+    },
+    Group {
+        refused: true,
+        reason: "FlexVolume drivers are not run",
+        switches: &[],
+        valued: &["flex-volume-plugin-dir"],
+    },
+];
+
+/// The flags, hidden from `--help`.
+pub(crate) fn flags() -> impl Iterator<Item = Arg> {
+    let valued = |name: &&'static str| Arg::new(*name).long(*name).hide(true).action(clap::ArgAction::Set);
+    let switch = move |name| {
+        valued(name)
+            .value_parser(value_parser!(bool))
+            .num_args(0..=1)
+            .require_equals(true)
+            .default_missing_value("true")
+    };
+    GROUPS.iter().flat_map(move |group| group.switches.iter().map(switch).chain(group.valued.iter().map(valued)))
+}
+
+/// A switch that is off, or an empty value, asks for nothing and passes in silence.
+pub(crate) fn check_flags(matches: &ArgMatches) -> anyhow::Result<()> {
+    for Group { refused, reason, switches, valued } in GROUPS {
+        let on = switches.iter().filter(|name| matches.get_one(name) == Some(&true));
+        let set = valued.iter().filter(|name| matches.get_one::<String>(name).is_some_and(|value| !value.is_empty()));
+        for name in on.chain(set) {
+            if *refused {
+                bail!("--{name} is not supported: {reason}");
+            }
+            tracing::warn!("--{name} has no effect: {reason}");
+        }
+    }
+    Ok(())
+}
