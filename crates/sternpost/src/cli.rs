@@ -13,6 +13,9 @@ use crate::{
 #[command(name = "sternpost", version, args_override_self = true, args_conflicts_with_subcommands = true)]
 #[command(max_term_width = 110, disable_help_subcommand = true)]
 pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub(crate) command: Option<Command>,
+
     /// What to run: NAME turns a controller on, -NAME turns it off, and * turns on all the others except attachdetach
     #[arg(long, value_name = "LIST", value_delimiter = ',', allow_hyphen_values = true)]
     pub(crate) controllers: Vec<Choice>,
@@ -49,6 +52,17 @@ pub(crate) struct Cli {
 
     #[command(flatten, next_help_heading = "TTL after finished")]
     pub(crate) ttl_after_finished: ttl::finished::Options,
+
+    #[command(flatten, next_help_heading = "Storage version migrator")]
+    pub(crate) migrator: storage_migration::migrator::Options,
+
+    #[command(flatten)]
+    pub(crate) storage_version_gc: storage_migration::version_gc::Options,
+}
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    Migrate(storage_migration::command::Args),
 }
 
 impl Cli {

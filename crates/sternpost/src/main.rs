@@ -10,13 +10,18 @@ mod upstream;
 
 use std::process::ExitCode;
 
-use cli::Cli;
+use cli::{Cli, Command};
 
 fn main() -> ExitCode {
-    let (cli, matches) = Cli::parse_with_matches();
+    let (mut cli, matches) = Cli::parse_with_matches();
     let format = cli.logging.logging_format;
-    logging::start(&cli.logging);
-    let outcome = runtime::run(manager::run(cli, &matches)).flatten().map(|()| ExitCode::SUCCESS);
+    let outcome = match cli.command.take() {
+        Some(Command::Migrate(args)) => runtime::run(storage_migration::command::run(args)),
+        None => {
+            logging::start(&cli.logging);
+            runtime::run(manager::run(cli, &matches)).flatten().map(|()| ExitCode::SUCCESS)
+        }
+    };
     outcome.unwrap_or_else(|error| {
         logging::fatal(format, &error);
         ExitCode::FAILURE

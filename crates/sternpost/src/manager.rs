@@ -93,8 +93,10 @@ fn start(
             Controller::AttachDetach => task.spawn(attach_detach::start(context, &cli.attach_detach)),
             Controller::NodeTtl => task.spawn(ttl::node::start(context, &cli.node_ttl)),
             Controller::TtlAfterFinished => task.spawn(ttl::finished::start(context, &cli.ttl_after_finished)),
-            Controller::Migrator => Err(anyhow!("this build has no {controller}")),
-            Controller::StorageVersionGc => Err(anyhow!("this build has no {controller}")),
+            Controller::Migrator => task.spawn(storage_migration::migrator::start(context, &cli.migrator)),
+            Controller::StorageVersionGc => {
+                task.spawn(storage_migration::version_gc::start(context, &cli.storage_version_gc))
+            }
         }?;
     }
     Ok(running)
