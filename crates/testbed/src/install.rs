@@ -19,6 +19,7 @@ pub(crate) struct Installer {
     micromamba: PathBuf,
     kubernetes_releases: String,
     etcd_releases: String,
+    announce: fn(&str),
 }
 
 impl Installer {
@@ -29,6 +30,8 @@ impl Installer {
             micromamba: "micromamba".into(),
             kubernetes_releases: "https://dl.k8s.io/release".to_owned(),
             etcd_releases: "https://github.com/etcd-io/etcd/releases/download".to_owned(),
+            // Not `eprintln!`, which a test harness would hide while the user wonders about the wait.
+            announce: |message| drop(writeln!(io::stderr(), "{message}")),
         }
     }
 
@@ -42,8 +45,7 @@ impl Installer {
         if complete.exists() {
             return Ok(bin);
         }
-        // Not `eprintln!`, which a test harness would hide while the user wonders about the wait.
-        writeln!(io::stderr(), "Installing Kubernetes {} and etcd into {}", self.version, self.prefix.display())?;
+        (self.announce)(&format!("Installing Kubernetes {} and etcd into {}", self.version, self.prefix.display()));
         if self.prefix.exists() {
             fs::remove_dir_all(&self.prefix)?;
         }
@@ -107,7 +109,7 @@ fn architecture() -> Result<&'static str> {
 }
 
 fn fetch(url: &str) -> Result<Vec<u8>> {
-    let options = ["--fail", "--silent", "--show-error", "--location", "--connect-timeout", "30"];
+    let options = ["--fail", "--silent", "--show-error", "--location", "--connect-timeout", "30", "--speed-time", "60"];
     succeeded("curl", Command::new("curl").args(options).arg(url).output()).with_context(|| format!("cannot get {url}"))
 }
 
@@ -124,3 +126,6 @@ fn succeeded(program: &str, output: io::Result<Output>) -> Result<Vec<u8>> {
     ensure!(status.success(), "{program} failed ({status}): {}", String::from_utf8_lossy(&stderr).trim());
     Ok(stdout)
 }
+
+#[cfg(test)]
+mod tests;

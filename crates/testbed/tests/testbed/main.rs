@@ -1,3 +1,5 @@
+mod cleanup;
 mod plane;
+mod process;
 mod proxy;
 mod sim;
