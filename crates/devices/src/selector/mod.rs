@@ -105,9 +105,11 @@ impl Program {
             // `||` and `&&` swallow errors, the meter's included.
             meter.charge(0).map_err(describe)?;
             let value = result.map_err(describe)?;
-            let answer = value.downcast_ref::<CelBool>().map(|answer| *answer.inner());
-            answer
-                .ok_or_else(|| format!("CEL result of type {} could not be converted to bool", value.get_type().name()))
+            value.downcast_ref::<CelBool>().map(|answer| *answer.inner()).ok_or_else(|| {
+                let kind = value.get_type().name();
+                let cause = format!("unsupported type conversion from '{kind}' to bool");
+                format!("CEL result of type {kind} could not be converted to bool: {cause}")
+            })
         };
         if self.depth <= SHALLOW { run() } else { on_large_stack(run) }
     }
