@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use model::{NodeSelector, PreferredNodeTerm, SpreadConstraint, Text};
+use model::{NodeSelector, Pod, PreferredNodeTerm, SpreadConstraint, Text};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
@@ -181,5 +181,45 @@ impl Default for FitArgs {
             ignored_resources: Vec::new(),
             ignored_resource_groups: Vec::new(),
         }
+    }
+}
+
+impl Plugin {
+    pub(crate) fn for_volumes(self) -> Option<volumes::Plugin> {
+        match self {
+            Self::VolumeRestrictions => Some(volumes::Plugin::VolumeRestrictions),
+            Self::NodeVolumeLimits => Some(volumes::Plugin::NodeVolumeLimits),
+            Self::VolumeBinding => Some(volumes::Plugin::VolumeBinding),
+            Self::VolumeZone => Some(volumes::Plugin::VolumeZone),
+            _ => None,
+        }
+    }
+}
+
+impl Config {
+    pub(crate) fn profile_of(&self, pod: &Pod) -> Option<&Profile> {
+        self.profiles.iter().find(|profile| profile.name == *pod.scheduler_name())
+    }
+
+    pub(crate) fn extenders_for<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Extender> {
+        self.extenders.iter().filter(|extender| extender.is_interested_in(pod))
+    }
+}
+
+impl Extender {
+    pub fn is_interested_in(&self, pod: &Pod) -> bool {
+        let requested = |resource: &Text| pod.requests.real.get(resource) > 0;
+        self.managed_resources.is_empty() || self.managed_resources.iter().any(requested)
+    }
+}
+
+impl Profile {
+    /// Zero if the plugin does not score.
+    pub(crate) fn weight(&self, plugin: Plugin) -> i64 {
+        self.score.iter().find(|(other, _)| *other == plugin).map_or(0, |(_, weight)| (*weight).into())
+    }
+
+    pub(crate) fn preempts(&self) -> bool {
+        self.post_filter.contains(&Plugin::DefaultPreemption)
     }
 }

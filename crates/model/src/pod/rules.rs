@@ -123,6 +123,15 @@ impl Toleration {
 }
 
 impl PodRules {
+    /// Every affinity and anti-affinity term, required or preferred.
+    pub fn terms(&self) -> impl Iterator<Item = &AffinityTerm> {
+        self.affinity.iter().chain(&self.anti_affinity).chain(self.preferred.iter().map(|weighted| &weighted.term))
+    }
+
+    pub fn has_terms(&self) -> bool {
+        self.terms().next().is_some()
+    }
+
     pub(super) fn from_wire(spec: &wire::PodSpec, namespace: &Text, labels: &Labels) -> Result<Self, DecodeError> {
         let (near, apart) = (&spec.affinity.pod_affinity, &spec.affinity.pod_anti_affinity);
         let term = |term| AffinityTerm::from_wire(term, namespace);
@@ -172,12 +181,6 @@ impl AffinityTerm {
             namespace_selector: Selector::from_wire(term.namespace_selector.as_ref())?,
             topology_key: (&term.topology_key).into(),
         })
-    }
-
-    /// Whether the term is about a pod with these labels, in this namespace.
-    pub fn matches(&self, labels: &Labels, namespace: &Text, namespace_labels: &Labels) -> bool {
-        (self.namespaces.contains(namespace) || self.namespace_selector.matches(namespace_labels))
-            && self.selector.matches(labels)
     }
 }
 

@@ -1,0 +1,186 @@
+//! One attempt to place one pod. It reads the world and changes nothing in it.
+
+mod answers;
+mod caches;
+mod filters;
+mod preemption;
+mod ranking;
+mod scoring;
+
+use std::ops::ControlFlow;
+use std::time::Duration;
+
+use model::Pod;
+
+pub(crate) use self::answers::{Answers, Question};
+pub(crate) use self::caches::Caches;
+pub(crate) use self::filters::filter_error;
+use self::filters::{Filters, Refusal};
+pub(crate) use self::preemption::Preemption;
+use crate::cluster::{NodeId, NodeSet};
+use crate::plugins::resources::Appraisal;
+use crate::rejection::{Blockers, Histogram, Reason, unavailable};
+use crate::world::World;
+use crate::{Config, Plugin, Profile};
+
+pub(crate) enum Decision {
+    /// With whether the pod needs devices reserved.
+    Place(NodeId, bool),
+    Ask(Question),
+    Fail(Box<Failure>),
+    NoNodes,
+    Error(String),
+}
+
+pub(crate) struct Failure {
+    pub(crate) blockers: Blockers,
+    /// The message, up to what the PostFilter plugins add.
+    pub(crate) summary: String,
+    pub(crate) claims: Claims,
+    pub(crate) preemption: Preemption,
+}
+
+/// How far DynamicResources got.
+pub(crate) enum Claims {
+    /// An earlier PreFilter rejected the pod.
+    NotReached,
+    None,
+    Prepared(devices::Prepared),
+}
+
+pub(crate) struct Attempt<'a> {
+    pub(crate) world: &'a World,
+    pub(crate) config: &'a Config,
+    pub(crate) profile: &'a Profile,
+    pub(crate) pod: &'a Pod,
+    pub(crate) now: Duration,
+    pub(crate) answers: &'a mut Answers,
+    pub(crate) random: &'a mut fastrand::Rng,
+}
+
+impl<'a> Attempt<'a> {
+    pub(crate) fn decide(mut self, caches: &mut Caches) -> Decision {
+        let Self { world, profile, pod, .. } = self;
+        let cluster = &world.cluster;
+        if cluster.node_count() == 0 {
+            return Decision::NoNodes;
+        }
+        let mut filters = match Filters::new(world, profile, pod, caches.topology.get(world, profile, pod)) {
+            Ok(filters) => filters,
+            Err(Refusal::Unschedulable(plugin, reason)) => return self.refused_outright(plugin, &reason),
+            Err(Refusal::Error(error)) => return Decision::Error(error),
+        };
+        if !self.consults_extenders() {
+            let best = caches.rankings.best(cluster, profile, pod, &mut filters);
+            if let Some(&id) = self.random.choice(best) {
+                return Decision::Place(id as NodeId, false);
+            }
+        }
+        let appraisal = caches.appraisals.get(cluster, profile, pod);
+        let decision = match self.choose_node(&mut filters, appraisal) {
+            ControlFlow::Break(decision) => decision,
+            ControlFlow::Continue(()) => self.diagnose(&mut filters),
+        };
+        filters.error.map_or(decision, Decision::Error)
+    }
+
+    fn consults_extenders(&self) -> bool {
+        self.config.extenders_for(self.pod).any(|extender| extender.filters_or_scores)
+    }
+
+    fn choose_node(&mut self, filters: &mut Filters<'_>, appraisal: &Appraisal) -> ControlFlow<Decision> {
+        if let Some(id) = self.world.nominated_node(self.pod).filter(|&id| filters.check_node(id).is_ok()) {
+            let mut only = self.world.cluster.empty_set();
+            only.insert(id);
+            self.choose_among(filters, appraisal, only)?;
+        }
+        let feasible = filters.feasible(Some(&appraisal.fitting));
+        self.choose_among(filters, appraisal, feasible)
+    }
+
+    /// Continues only if none of the nodes will do.
+    fn choose_among(
+        &mut self,
+        filters: &Filters<'_>,
+        appraisal: &Appraisal,
+        mut set: NodeSet,
+    ) -> ControlFlow<Decision> {
+        let world = self.world;
+        if let Some(question) = filters.claims.as_ref().and_then(|c| self.answers.narrow_by_devices(world, c, &mut set))
+        {
+            return ControlFlow::Break(Decision::Ask(question));
+        }
+        let scores = if self.consults_extenders() {
+            let (accepted, unasked) = self.answers.split_by_extenders(world, &set);
+            if accepted.is_clear() && !unasked.is_clear() {
+                let batch = self.score(filters, appraisal, &unasked).best(self.extender_batch(), self.random);
+                return ControlFlow::Break(Decision::Ask(self.answers.ask_extenders(world, &batch)));
+            }
+            let mut scores = self.score(filters, appraisal, &accepted);
+            for (total, &id) in scores.totals.iter_mut().zip(&scores.nodes) {
+                *total = total.saturating_add(self.answers.extender_score(world, id));
+            }
+            scores
+        } else {
+            self.score(filters, appraisal, &set)
+        };
+        let place = |id| ControlFlow::Break(Decision::Place(id, filters.claims.is_some()));
+        scores.pick(self.random).map_or(ControlFlow::Continue(()), place)
+    }
+
+    fn extender_batch(&self) -> usize {
+        let nodes = self.world.cluster.node_count();
+        let percentage = match self.profile.percentage_of_nodes_to_score {
+            0 => 50usize.saturating_sub(nodes / 125).max(5),
+            percentage => percentage.into(),
+        };
+        (nodes * percentage / 100).max(100)
+    }
+
+    fn refused_outright(&self, plugin: Plugin, reason: &str) -> Decision {
+        let position = |plugin| self.profile.pre_filter.iter().position(|other| *other == plugin);
+        let reached = position(plugin) >= position(Plugin::DynamicResources);
+        Decision::Fail(Box::new(Failure {
+            blockers: plugin.into(),
+            summary: unavailable(self.world.cluster.node_count(), reason),
+            claims: if reached { Claims::None } else { Claims::NotReached },
+            preemption: self.preemption_without_candidates(),
+        }))
+    }
+
+    /// Finds out why each node was refused, and whether preemption can help on any.
+    fn diagnose<'f>(&mut self, filters: &mut Filters<'f>) -> Decision
+    where
+        'a: 'f,
+    {
+        let cluster = &self.world.cluster;
+        let (candidates, mut resolvable) = (filters.candidates(), cluster.empty_set());
+        let (mut histogram, mut blockers) = (Histogram::default(), Blockers::default());
+        let unnamed = cluster.node_count() - candidates.count_ones(..);
+        histogram.add(Reason::NotNamed, unnamed);
+        if unnamed > 0 {
+            blockers.add(Plugin::NodeAffinity);
+        }
+        for (id, node) in cluster.nodes(&candidates) {
+            let rejection = (filters.check_node(id).err())
+                .or_else(|| self.answers.device_rejection(filters.claims.as_ref(), node))
+                .or_else(|| self.answers.extender_rejection(node));
+            if let Some(rejection) = rejection {
+                blockers.add(rejection.by);
+                resolvable.set(id, !rejection.unresolvable);
+                histogram.add_node(rejection);
+            }
+        }
+        let preemption = match self.preempt(filters, &resolvable, &mut blockers) {
+            Ok(preemption) => preemption,
+            Err(question) => return Decision::Ask(question),
+        };
+        let claims = filters.claims.take().map_or(Claims::None, Claims::Prepared);
+        Decision::Fail(Box::new(Failure {
+            blockers,
+            summary: histogram.message(cluster.node_count()),
+            claims,
+            preemption,
+        }))
+    }
+}

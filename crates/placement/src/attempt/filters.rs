@@ -1,0 +1,259 @@
+//! A profile's filters, set up for one pod.
+
+use model::{Node, Pod};
+use smallvec::SmallVec;
+
+use crate::cluster::{NodeId, NodeSet, Peer};
+use crate::plugins::pod_affinity::Affinity;
+use crate::plugins::resources::{Demand, Extra};
+use crate::plugins::spread::Spread;
+use crate::plugins::{node_affinity, taints};
+use crate::rejection::{Blockers, Reason, Rejection};
+use crate::world::World;
+use crate::{Plugin, Profile};
+
+/// A filter that has something to say about the pod.
+enum Step {
+    Cordon,
+    Taints,
+    NodeAffinity,
+    Ports,
+    Resources,
+    Volumes(Plugin, Box<volumes::Prepared>),
+    Spread,
+    PodAffinity,
+}
+
+/// A PreFilter's verdict against the pod as a whole.
+pub(super) enum Refusal {
+    Unschedulable(Plugin, String),
+    Error(String),
+}
+
+/// One node as it would be with some pods taken off and others put on. Nothing is copied to get there.
+pub(super) struct Trial<'a> {
+    id: NodeId,
+    node: &'a Node,
+    extra: Extra,
+    port_clashes: i64,
+    without: SmallVec<[&'a Pod; 8]>,
+    with: SmallVec<[&'a Pod; 2]>,
+}
+
+pub(super) struct Filters<'a> {
+    world: &'a World,
+    profile: &'a Profile,
+    pod: &'a Pod,
+    steps: SmallVec<[Step; 8]>,
+    demand: Demand,
+    /// The only nodes to try, if the pod names them.
+    named: Option<NodeSet>,
+    pub(super) spread: Option<&'a mut Spread>,
+    pub(super) affinity: Option<&'a mut Affinity>,
+    pub(super) claims: Option<devices::Prepared>,
+    /// A filter failed on some node, which ends the attempt.
+    pub(super) error: Option<String>,
+}
+
+impl<'a> Filters<'a> {
+    /// Runs the PreFilters.
+    pub(super) fn new(
+        world: &'a World,
+        profile: &'a Profile,
+        pod: &'a Pod,
+        (spread, affinity): (Option<&'a mut Spread>, Option<&'a mut Affinity>),
+    ) -> Result<Self, Refusal> {
+        let (mut named, mut claims, mut for_volumes) = (None, None, Vec::new());
+        let lone_filters = profile.filter.iter().filter(|plugin| !profile.pre_filter.contains(plugin));
+        let has_storage = !pod.volumes.is_empty() || !pod.claims.is_empty();
+        for &plugin in profile.pre_filter.iter().chain(lone_filters.take(if has_storage { usize::MAX } else { 0 })) {
+            let refuse = |reason: String| Refusal::Unschedulable(plugin, reason);
+            if plugin == Plugin::NodeAffinity && profile.pre_filter.contains(&plugin) {
+                let names = pod.node_rules.required.as_ref().and_then(|required| required.named_nodes());
+                if names.as_ref().is_some_and(Vec::is_empty) {
+                    return Err(refuse("pod affinity terms conflict".into()));
+                }
+                named = names.map(|names| node_affinity::named(&world.cluster, &names));
+            } else if plugin == Plugin::DynamicResources && !pod.claims.is_empty() {
+                claims = world.devices.prepare(pod).map_err(|rejection| refuse(rejection.0))?;
+            } else if let Some(volume_plugin) = plugin.for_volumes() {
+                let prepared = world.volumes.prepare(volume_plugin, pod).map_err(|rejection| {
+                    let reason = rejection.reasons.join(", ");
+                    match rejection.code {
+                        volumes::Code::Error => {
+                            Refusal::Error(format!("running PreFilter plugin \"{plugin}\": {reason}"))
+                        }
+                        _ => refuse(reason),
+                    }
+                })?;
+                for_volumes.extend(prepared.map(|prepared| (plugin, Box::new(prepared))));
+            }
+        }
+        let steps = profile.filter.iter().filter_map(|&plugin| match plugin {
+            Plugin::NodeUnschedulable => Some(Step::Cordon),
+            Plugin::TaintToleration => Some(Step::Taints),
+            Plugin::NodeAffinity => Some(Step::NodeAffinity),
+            Plugin::NodePorts if !pod.pod_rules.ports.is_empty() => Some(Step::Ports),
+            Plugin::NodeResourcesFit => Some(Step::Resources),
+            Plugin::PodTopologySpread if spread.is_some() => Some(Step::Spread),
+            Plugin::InterPodAffinity if affinity.is_some() => Some(Step::PodAffinity),
+            _ => {
+                let position = for_volumes.iter().position(|(other, _)| *other == plugin)?;
+                Some(Step::Volumes(plugin, for_volumes.swap_remove(position).1))
+            }
+        });
+        let steps = steps.collect();
+        let claims = claims.filter(|_| profile.filter.contains(&Plugin::DynamicResources));
+        let demand = Demand::new(&profile.fit, &pod.requests.real);
+        Ok(Self { world, profile, pod, steps, demand, named, spread, affinity, claims, error: None })
+    }
+
+    pub(super) fn candidates(&self) -> NodeSet {
+        self.named.as_ref().unwrap_or(&self.world.cluster.live).clone()
+    }
+
+    /// Whether other pods matter only through the resources that they take from their own node.
+    pub(super) fn depend_only_on_load(&self) -> bool {
+        self.named.is_none()
+            && self.spread.is_none()
+            && self.claims.is_none()
+            && self.affinity.as_ref().is_none_or(|affinity| affinity.is_inert())
+            && self.world.nominations.is_empty()
+            && !self.steps.iter().any(|step| matches!(step, Step::Ports | Step::Volumes(..)))
+    }
+
+    /// The nodes that pass. `fitting` has those with enough resources; without it, resources are not looked at.
+    pub(super) fn feasible(&mut self, fitting: Option<&NodeSet>) -> NodeSet {
+        let Self { world, profile, pod, .. } = *self;
+        let (cluster, rules) = (&world.cluster, &pod.node_rules);
+        let mut set = self.candidates();
+        set.difference_with(&cluster.unreadable);
+        for step in &self.steps {
+            match step {
+                Step::Cordon => taints::narrow_by_cordon(cluster, rules, &mut set),
+                Step::Taints => taints::narrow(cluster, rules, &mut set),
+                Step::NodeAffinity => node_affinity::narrow(cluster, profile, rules, &mut set),
+                Step::Ports => {
+                    let clashes = cluster.ports.clashes(&pod.pod_rules.ports);
+                    clashes.flat_map(|holders| holders.keys()).for_each(|&id| set.remove(id));
+                }
+                Step::Resources => fitting.iter().for_each(|fitting| set.intersect_with(fitting)),
+                Step::Spread => self.spread.iter().for_each(|spread| spread.narrow(cluster, &pod.labels, &mut set)),
+                Step::PodAffinity => self.affinity.iter().for_each(|sums| sums.narrow(cluster, &pod.labels, &mut set)),
+                Step::Volumes(..) => {}
+            }
+        }
+        // Volumes and nominations have no form for sets, so the nodes that they concern are judged one by one.
+        let doubtful: Vec<NodeId> = if self.steps.iter().any(|step| matches!(step, Step::Volumes(..))) {
+            set.ones().collect()
+        } else {
+            world.nominations.nodes().filter_map(|name| cluster.find(name)).filter(|&id| set.contains(id)).collect()
+        };
+        for id in doubtful {
+            set.set(id, self.check_node(id).is_ok());
+        }
+        set
+    }
+
+    pub(super) fn trial(&self, id: NodeId) -> Option<Trial<'a>> {
+        let node = self.world.cluster.node(id)?;
+        let (without, with) = Default::default();
+        Some(Trial { id, node, extra: self.demand.no_extra(), port_clashes: 0, without, with })
+    }
+
+    /// A pod that is taken off must be put back before the trial is dropped, since the topology counts are shared.
+    pub(super) fn take_off(&mut self, trial: &mut Trial<'a>, pod: &'a Pod) {
+        trial.without.push(pod);
+        self.shift(trial, pod, -1);
+    }
+
+    pub(super) fn put_back(&mut self, trial: &mut Trial<'a>, pod: &'a Pod) {
+        trial.without.retain(|other| !std::ptr::eq(*other, pod));
+        self.shift(trial, pod, 1);
+    }
+
+    fn shift(&mut self, trial: &mut Trial<'a>, other: &Pod, count: i64) {
+        self.demand.account(&mut trial.extra, &other.requests, count);
+        for port in &self.pod.pod_rules.ports {
+            let clashes = other.pod_rules.ports.iter().filter(|taken| taken.conflicts_with(port)).count();
+            trial.port_clashes += clashes as i64 * count;
+        }
+        if self.spread.is_some() || self.affinity.is_some() {
+            let (cluster, peer, on) = (&self.world.cluster, Peer::of(other), std::iter::once((trial.id, count)));
+            self.spread.iter_mut().for_each(|spread| spread.account(cluster, &peer, on.clone()));
+            self.affinity.iter_mut().for_each(|affinity| affinity.account(cluster, &peer, on.clone()));
+        }
+    }
+
+    pub(super) fn check_node(&mut self, id: NodeId) -> Result<(), Rejection> {
+        match self.trial(id).filter(|_| self.named.as_ref().is_none_or(|named| named.contains(id))) {
+            Some(mut trial) => self.check(&mut trial),
+            None => Err(Rejection::unresolvable(Plugin::NodeAffinity, Reason::NotNamed)),
+        }
+    }
+
+    /// The pod must fit beside the pods nominated ahead of it, and also without them, since they may never come.
+    pub(super) fn check(&mut self, trial: &mut Trial<'a>) -> Result<(), Rejection> {
+        let nominated = self.world.nominations.ahead_of(self.pod, &trial.node.name);
+        if nominated.clone().next().is_some() {
+            trial.with.extend(nominated.clone());
+            nominated.clone().for_each(|other| self.shift(trial, other, 1));
+            let beside_them = self.check_as_is(trial);
+            nominated.for_each(|other| self.shift(trial, other, -1));
+            trial.with.clear();
+            beside_them?;
+        }
+        self.check_as_is(trial)
+    }
+
+    fn check_as_is(&mut self, trial: &Trial<'a>) -> Result<(), Rejection> {
+        let Self { world, profile, pod, .. } = *self;
+        let (cluster, rules, node) = (&world.cluster, &pod.node_rules, trial.node);
+        if cluster.unreadable.contains(trial.id) {
+            return Err(Rejection::unresolvable(Blockers::UNREADABLE_POD, Reason::UnreadablePod));
+        }
+        for step in &self.steps {
+            match step {
+                Step::Cordon if !taints::passes_cordon(rules, node) => {
+                    return Err(Rejection::unresolvable(Plugin::NodeUnschedulable, Reason::Cordoned));
+                }
+                Step::Taints if !taints::passes(rules, node) => {
+                    return Err(Rejection::unresolvable(Plugin::TaintToleration, Reason::Tainted));
+                }
+                Step::Cordon | Step::Taints => {}
+                Step::NodeAffinity => node_affinity::check(profile, rules, node)
+                    .map_err(|reason| Rejection::unresolvable(Plugin::NodeAffinity, reason))?,
+                Step::Ports => {
+                    let taken =
+                        cluster.ports.clashes(&pod.pod_rules.ports).filter_map(|holders| holders.get(&trial.id));
+                    if taken.sum::<i64>() + trial.port_clashes > 0 {
+                        return Err(Rejection::resolvable(Plugin::NodePorts, Reason::Ports));
+                    }
+                }
+                Step::Resources => self.demand.check(cluster.load(trial.id), &trial.extra)?,
+                Step::Spread => self.spread.iter().try_for_each(|spread| spread.check(&pod.labels, node))?,
+                Step::PodAffinity => {
+                    self.affinity.iter().try_for_each(|sums| sums.check(cluster, &pod.labels, node))?
+                }
+                Step::Volumes(plugin, prepared) => {
+                    let Err(rejection) = world.volumes.filter(prepared, node, &trial.without, &trial.with) else {
+                        continue;
+                    };
+                    if rejection.code == volumes::Code::Error {
+                        self.error = Some(filter_error(*plugin, &rejection.reasons.join(", ")));
+                    }
+                    return Err(Rejection {
+                        by: (*plugin).into(),
+                        unresolvable: rejection.code != volumes::Code::Unschedulable,
+                        reasons: rejection.reasons.iter().map(|reason| Reason::Other((**reason).into())).collect(),
+                    });
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+pub(crate) fn filter_error(plugin: Plugin, cause: &str) -> String {
+    format!("running \"{plugin}\" filter plugin: {cause}")
+}

@@ -1,0 +1,126 @@
+//! Nodes by label, taint and image.
+
+use std::hash::Hash;
+
+use hashbrown::HashMap;
+use model::{Node, Operator, Requirement, Taint, Text};
+
+use super::members::Members;
+use super::{NodeId, NodeSet};
+
+#[derive(Default)]
+struct LabelKey {
+    nodes: Members,
+    by_value: HashMap<Text, Members>,
+}
+
+#[derive(Default)]
+pub(crate) struct NodeIndex {
+    labels: HashMap<Text, LabelKey>,
+    pub(crate) taints: HashMap<Taint, Members>,
+    pub(crate) images: HashMap<Text, Members>,
+    pub(crate) cordoned: Members,
+}
+
+fn leave<K: Eq + Hash>(groups: &mut HashMap<K, Members>, key: &K, id: NodeId) {
+    if let Some(members) = groups.get_mut(key) {
+        members.remove(id);
+        if members.len() == 0 {
+            groups.remove(key);
+        }
+    }
+}
+
+fn distinct_taints(node: &Node) -> impl Iterator<Item = &Taint> {
+    node.taints.iter().enumerate().filter(|(i, taint)| !node.taints[..*i].contains(taint)).map(|(_, taint)| taint)
+}
+
+impl NodeIndex {
+    pub(super) fn insert(&mut self, id: NodeId, node: &Node) {
+        for (key, value) in node.labels.iter() {
+            let label = self.labels.entry(key.clone()).or_default();
+            label.nodes.insert(id);
+            label.by_value.entry(value.clone()).or_default().insert(id);
+        }
+        distinct_taints(node).for_each(|taint| self.taints.entry(taint.clone()).or_default().insert(id));
+        node.images.iter().for_each(|image| self.images.entry(image.name.clone()).or_default().insert(id));
+        if node.unschedulable {
+            self.cordoned.insert(id);
+        }
+    }
+
+    pub(super) fn remove(&mut self, id: NodeId, node: &Node) {
+        for (key, value) in node.labels.iter() {
+            let Some(label) = self.labels.get_mut(key) else { continue };
+            label.nodes.remove(id);
+            leave(&mut label.by_value, value, id);
+            if label.by_value.is_empty() {
+                self.labels.remove(key);
+            }
+        }
+        distinct_taints(node).for_each(|taint| leave(&mut self.taints, taint, id));
+        node.images.iter().for_each(|image| leave(&mut self.images, &image.name, id));
+        if node.unschedulable {
+            self.cordoned.remove(id);
+        }
+    }
+
+    /// Each value of a label, with its nodes.
+    pub(crate) fn domains(&self, key: &Text) -> impl Iterator<Item = (&Text, &Members)> {
+        self.labels.get(key).into_iter().flat_map(|label| &label.by_value)
+    }
+
+    /// The nodes of those `values` that exist, each with the payload given beside it.
+    pub(crate) fn select<'a, T>(
+        &'a self,
+        key: &Text,
+        values: impl IntoIterator<Item = (&'a Text, T)>,
+    ) -> impl Iterator<Item = (&'a Members, T)> {
+        let label = self.labels.get(key);
+        values.into_iter().filter_map(move |(value, payload)| Some((label?.by_value.get(value)?, payload)))
+    }
+
+    pub(crate) fn keep_labelled(&self, key: &Text, set: &mut NodeSet) {
+        keep(self.labels.get(key).map(|label| &label.nodes), set);
+    }
+
+    pub(crate) fn keep_domains<'a>(
+        &'a self,
+        key: &Text,
+        values: impl IntoIterator<Item = &'a Text>,
+        set: &mut NodeSet,
+    ) {
+        keep(self.select(key, values.into_iter().map(|value| (value, ()))).map(|(members, ())| members), set);
+    }
+
+    pub(crate) fn drop_domains<'a>(
+        &'a self,
+        key: &Text,
+        values: impl IntoIterator<Item = &'a Text>,
+        set: &mut NodeSet,
+    ) {
+        self.select(key, values.into_iter().map(|value| (value, ()))).for_each(|(nodes, ())| nodes.remove_from(set));
+    }
+
+    pub(crate) fn keep_matching(&self, requirement: &Requirement, set: &mut NodeSet) {
+        let key = &requirement.key;
+        match &requirement.operator {
+            Operator::In(values) => self.keep_domains(key, values, set),
+            Operator::NotIn(values) => self.drop_domains(key, values, set),
+            Operator::Exists => self.keep_labelled(key, set),
+            Operator::DoesNotExist => self.labels.get(key).iter().for_each(|label| label.nodes.remove_from(set)),
+            Operator::Gt(_) | Operator::Lt(_) => {
+                keep(
+                    self.domains(key).filter(|(value, _)| requirement.accepts(Some(value))).map(|(_, nodes)| nodes),
+                    set,
+                );
+            }
+        }
+    }
+}
+
+fn keep<'a>(groups: impl IntoIterator<Item = &'a Members>, set: &mut NodeSet) {
+    let mut union = NodeSet::with_capacity(set.len());
+    groups.into_iter().for_each(|members| members.add_to(&mut union));
+    set.intersect_with(&union);
+}

@@ -1,0 +1,191 @@
+//! The engine's loop: take a pod, attempt it, and act on the decision.
+
+mod binding;
+mod changes;
+mod consulting;
+mod failure;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hashbrown::HashMap;
+use model::{Pod, Shared, Text, Uid};
+
+use self::binding::Assumed;
+use self::consulting::Consultations;
+use self::failure::Eviction;
+use crate::attempt::{Answers, Attempt, Caches, Decision};
+use crate::hints::{Event, Waiter};
+use crate::queue::{Class, Queue};
+use crate::rejection::Blockers;
+use crate::world::World;
+use crate::{Action, Config, Plugin, Profile, Reply, Report, Ticket};
+
+pub struct Engine {
+    config: Arc<Config>,
+    now: Duration,
+    random: fastrand::Rng,
+    world: World,
+    caches: Caches,
+    queue: Queue,
+    /// Pods that occupy a node before the watch shows them bound.
+    assumed: HashMap<Uid, Assumed>,
+    /// Assumed pods that wait for their volumes, by deadline.
+    volume_waits: BTreeSet<(Duration, Uid)>,
+    consultations: Consultations,
+    /// By ticket serial.
+    evictions: HashMap<u64, Eviction>,
+    /// Why classes have failed since the world last changed.
+    known_failures: HashMap<Shared<Class>, (Blockers, Text)>,
+    last_serial: u64,
+    actions: Vec<Action>,
+}
+
+impl Engine {
+    /// `seed` breaks ties between nodes.
+    pub fn new(config: Config, seed: u64) -> Self {
+        Self {
+            config: Arc::new(config),
+            now: Duration::ZERO,
+            random: fastrand::Rng::with_seed(seed),
+            world: World::default(),
+            caches: Caches::default(),
+            queue: Queue::default(),
+            assumed: HashMap::new(),
+            volume_waits: BTreeSet::new(),
+            consultations: Consultations::default(),
+            evictions: HashMap::new(),
+            known_failures: HashMap::new(),
+            last_serial: 0,
+            actions: Vec::new(),
+        }
+    }
+
+    /// Sets the time, counted from any fixed moment.
+    pub fn advance(&mut self, now: Duration) {
+        self.now = now;
+        self.queue.advance(&self.config, now);
+        self.expire_volume_waits();
+    }
+
+    /// When there will be work even if nothing else happens.
+    pub fn next_deadline(&self) -> Option<Duration> {
+        let volumes = self.volume_waits.first().map(|(deadline, _)| *deadline);
+        [self.queue.next_deadline(), volumes, self.consultations.paused_until(self.now)].into_iter().flatten().min()
+    }
+
+    pub fn take_actions(&mut self) -> impl Iterator<Item = Action> + use<'_> {
+        self.actions.drain(..)
+    }
+
+    /// Makes one attempt. Returns false if no pod is ready for one.
+    pub fn schedule_next(&mut self) -> bool {
+        if self.consultations.paused_until(self.now).is_some() {
+            return false;
+        }
+        self.admit_deferred();
+        let Some(pod) = self.queue.pop() else { return false };
+        let config = self.config.clone();
+        if config.profile_of(&pod).is_some_and(|profile| self.admits(profile, &pod)) {
+            let answers = self.consultations.head_start(&pod);
+            self.attempt(&pod, answers);
+        }
+        self.queue.relieve_scout(&pod.meta.uid);
+        true
+    }
+
+    pub fn reply(&mut self, ticket: Ticket, reply: Reply) {
+        match reply {
+            Reply::Written(Ok(())) => {}
+            Reply::Written(Err(message)) => self.write_failed(&ticket, message),
+            Reply::Evicted { failed } => self.eviction_ended(&ticket, &failed),
+            Reply::Devices(_) | Reply::Extenders(_) | Reply::Victims(_) => self.answered(&ticket, reply),
+        }
+    }
+
+    /// Deals with a pod that must not be attempted, and returns false for it.
+    fn admits(&mut self, profile: &Profile, pod: &Arc<Pod>) -> bool {
+        let (uid, pending) = (&pod.meta.uid, pod.pending.as_deref());
+        let gates = |plugin| profile.pre_enqueue.contains(&plugin);
+        let gated = gates(Plugin::SchedulingGates) && pending.is_some_and(|pending| !pending.gates.is_empty());
+        if gated || self.evictions.values().any(|eviction| eviction.preemptor == *uid) {
+            self.queue.hold(uid);
+        } else if pod.meta.deleting {
+            self.nominate(pod, None);
+            self.queue.hold(uid);
+            let message = format!("skip schedule deleting pod: {}", pod.meta).into();
+            self.actions.push(Action::Report(Report { pod: pod.clone(), message, status: None }));
+        } else if pod.unreadable {
+            self.decline(pod, "sternpost cannot decode this pod; its log gives the cause".into());
+        } else if let Some(field) = pending.and_then(|pending| pending.unsupported_field) {
+            self.decline(pod, format!("sternpost does not support {field}"));
+        } else if gates(Plugin::DynamicResources) && self.world.devices.gate(pod).is_some() {
+            self.queue.park(uid, Class::of(pod, true), Plugin::DynamicResources.into(), &Text::default());
+        } else {
+            return true;
+        }
+        false
+    }
+
+    fn attempt(&mut self, pod: &Arc<Pod>, mut answers: Answers) {
+        let config = self.config.clone();
+        let Some(profile) = config.profile_of(pod) else { return };
+        if !self.known_failures.is_empty()
+            && let Some((blockers, message)) = self.known_failures.get(&self.class_of(pod)).cloned()
+        {
+            return self.reject(pod, blockers, message);
+        }
+        let Self { world, random, now, .. } = self;
+        let attempt = Attempt { world, config: &config, profile, pod, now: *now, answers: &mut answers, random };
+        match attempt.decide(&mut self.caches) {
+            Decision::Ask(question) => return self.ask(profile, pod, question, answers),
+            Decision::Place(node, with_devices) => {
+                self.assume(profile, pod, node, answers.findings.as_ref().filter(|_| with_devices));
+            }
+            Decision::Fail(failure) => self.fail(profile, pod, *failure, answers.findings.as_ref()),
+            Decision::NoNodes => {
+                self.nominate(pod, None);
+                self.reject(pod, Blockers::NO_NODES, "no nodes available to schedule pods".into());
+            }
+            Decision::Error(message) => self.retry_after_error(pod, message),
+        }
+        self.consultations.keep_findings(answers);
+    }
+
+    fn class_of(&self, pod: &Pod) -> Shared<Class> {
+        let nominated = self.world.nominations.node_of(&pod.meta.uid).is_some();
+        Class::of(pod, nominated || self.config.extenders_for(pod).next().is_some())
+    }
+
+    fn ticket(&mut self, pod: &Pod) -> Ticket {
+        self.last_serial += 1;
+        Ticket { pod: pod.meta.uid.clone(), serial: self.last_serial }
+    }
+
+    /// Wakes the pods that the event may help, and notes it for those that are waiting for an answer.
+    fn announce(&mut self, event: Event<'_>) {
+        self.known_failures.clear();
+        let Self { config, world, .. } = self;
+        let helps = |pod: &Pod, blockers| {
+            config
+                .profile_of(pod)
+                .is_some_and(|profile| Waiter { world, profile, pod, blockers }.may_be_helped_by(event))
+        };
+        self.queue.wake(helps);
+        self.consultations.note_event(helps);
+    }
+
+    fn announce_devices(&mut self, wake: &devices::Wake) {
+        if !wake.is_empty() {
+            self.announce(Event::Devices(wake));
+        }
+    }
+
+    fn announce_volumes(&mut self, hint: &volumes::Hint) {
+        if !hint.helps_nobody() {
+            self.announce(Event::Volumes(hint));
+        }
+        hint.waiting().iter().for_each(|uid| self.check_volumes(uid));
+    }
+}

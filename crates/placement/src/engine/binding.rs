@@ -1,0 +1,143 @@
+//! From choosing a node to seeing the pod bound. The pod occupies its node all along, however long that takes.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use model::{Pod, Text, Uid};
+use volumes::Progress;
+
+use super::Engine;
+use crate::cluster::NodeId;
+use crate::{Action, Plugin, Profile, Ticket};
+
+pub(super) struct Assumed {
+    node: Text,
+    /// Of the write that is under way.
+    serial: u64,
+    /// Set until the pod's volumes are bound.
+    volume_deadline: Option<Duration>,
+    claims: Option<Box<devices::Writes>>,
+}
+
+impl Engine {
+    pub(super) fn assume(
+        &mut self,
+        profile: &Profile,
+        pod: &Arc<Pod>,
+        id: NodeId,
+        devices: Option<&devices::Findings>,
+    ) {
+        let uid = &pod.meta.uid;
+        let Some(node) = self.world.cluster.node(id).cloned() else { return self.queue.activate(uid) };
+        let claims = match devices.map(|findings| self.world.devices.reserve(pod, &node, findings)).transpose() {
+            Ok(claims) => claims.map(Box::new),
+            Err(stale) => {
+                return self.retry_after_error(pod, reserve_error(Plugin::DynamicResources, &stale.to_string()));
+            }
+        };
+        let binds_volumes = !pod.volumes.is_empty() && profile.filter.contains(&Plugin::VolumeBinding);
+        let writes = if binds_volumes { self.world.volumes.reserve(pod, &node) } else { Ok(Vec::new()) };
+
+        // The room that was kept for the pod is not free for others if the pod now takes it.
+        if self.world.nominations.node_of(uid) == Some(&node.name) {
+            self.world.nominations.remove(uid);
+        }
+        let ticket = self.ticket(pod);
+        let assumed = Assumed { node: node.name.clone(), serial: ticket.serial, volume_deadline: None, claims };
+        self.assumed.insert(uid.clone(), assumed);
+        self.reseat(pod, None, Some((pod, &node.name)));
+        self.nominate(pod, None);
+        match writes {
+            Err(rejection) => self.abandon(uid, reserve_error(Plugin::VolumeBinding, &rejection.reasons.join(", "))),
+            Ok(_) if !binds_volumes => self.bind(pod),
+            Ok(writes) => {
+                if !writes.is_empty() {
+                    self.actions.push(Action::WriteVolumes { ticket, writes });
+                }
+                let deadline = self.now.saturating_add(profile.bind_timeout);
+                self.assumed.entry(uid.clone()).and_modify(|assumed| assumed.volume_deadline = Some(deadline));
+                self.volume_waits.insert((deadline, uid.clone()));
+                self.check_volumes(uid);
+            }
+        }
+    }
+
+    pub(super) fn assumed_node(&self, pod: &Uid) -> Option<Text> {
+        self.assumed.get(pod).map(|assumed| assumed.node.clone())
+    }
+
+    fn bind(&mut self, pod: &Arc<Pod>) {
+        let ticket = self.ticket(pod);
+        let Some(assumed) = self.assumed.get_mut(&pod.meta.uid) else { return };
+        if let Some(deadline) = assumed.volume_deadline.take() {
+            self.volume_waits.remove(&(deadline, pod.meta.uid.clone()));
+        }
+        assumed.serial = ticket.serial;
+        let (node, claims) = (assumed.node.clone(), assumed.claims.take());
+        self.actions.push(Action::Bind { ticket, pod: pod.clone(), node, claims });
+    }
+
+    pub(super) fn check_volumes(&mut self, uid: &Uid) {
+        let waiting = self.assumed.get(uid).filter(|assumed| assumed.volume_deadline.is_some());
+        let Some((assumed, pod)) = waiting.zip(self.queue.get(uid).map(|entry| entry.pod.clone())) else { return };
+        let cluster = &self.world.cluster;
+        let progress = match cluster.find(&assumed.node).and_then(|id| cluster.node(id)) {
+            Some(node) => self.world.volumes.binding_progress(&pod, node),
+            None => Progress::Failed(format!("binding volumes: node {:?} not found", assumed.node)),
+        };
+        match progress {
+            Progress::Waiting => {}
+            Progress::Done => self.bind(&pod),
+            Progress::Failed(cause) => self.abandon(uid, volume_error(&cause)),
+        }
+    }
+
+    pub(super) fn check_volumes_on(&mut self, node: &Text) {
+        let waiting = self.volume_waits.iter().map(|(_, uid)| uid);
+        let here = waiting.filter(|uid| self.assumed.get(*uid).is_some_and(|assumed| assumed.node == *node));
+        here.cloned().collect::<Vec<_>>().iter().for_each(|uid| self.check_volumes(uid));
+    }
+
+    pub(super) fn expire_volume_waits(&mut self) {
+        while self.volume_waits.first().is_some_and(|(deadline, _)| *deadline <= self.now)
+            && let Some((_, uid)) = self.volume_waits.pop_first()
+        {
+            self.abandon(&uid, volume_error(volumes::BIND_TIMEOUT_MESSAGE));
+        }
+    }
+
+    pub(super) fn write_failed(&mut self, ticket: &Ticket, message: String) {
+        if self.assumed.get(&ticket.pod).is_some_and(|assumed| assumed.serial == ticket.serial) {
+            self.abandon(&ticket.pod, message);
+        }
+    }
+
+    /// Frees everything that an assumed pod held, and queues it again.
+    fn abandon(&mut self, uid: &Uid, message: String) {
+        let Some(pod) = self.queue.get(uid).map(|entry| entry.pod.clone()) else { return };
+        let node = self.end_assumption(&pod);
+        self.reseat(&pod, node.as_ref(), None);
+        self.retry_after_error(&pod, message);
+    }
+
+    /// Ends the reservations of an assumed pod, and returns the node that it was assumed on.
+    pub(super) fn end_assumption(&mut self, pod: &Pod) -> Option<Text> {
+        let uid = &pod.meta.uid;
+        let assumed = self.assumed.remove(uid)?;
+        if let Some(deadline) = assumed.volume_deadline {
+            self.volume_waits.remove(&(deadline, uid.clone()));
+        }
+        let (hint, wake) = (self.world.volumes.release(pod), self.world.devices.release(uid));
+        self.announce_volumes(&hint);
+        self.announce_devices(&wake);
+        Some(assumed.node)
+    }
+}
+
+fn reserve_error(plugin: Plugin, cause: &str) -> String {
+    format!("running Reserve plugin \"{plugin}\": {cause}")
+}
+
+fn volume_error(cause: &str) -> String {
+    format!("running PreBind plugin \"{}\": {cause}", Plugin::VolumeBinding)
+}

@@ -1,0 +1,147 @@
+//! Bringing the world and the queue up to date with what the watches deliver.
+
+use std::sync::Arc;
+
+use model::{
+    DisruptionBudget, Namespace, Node, Pod, Record, ReplicaSet, ReplicationController, Selector, Service, Shared,
+    StatefulSet, Text,
+};
+
+use super::Engine;
+use crate::Change;
+use crate::hints::Event;
+use crate::queue::schedules_alike;
+use crate::workloads::Workload;
+
+/// A pod's record and the node that it occupies.
+pub(super) type Seat<'a> = (&'a Arc<Pod>, &'a Text);
+
+impl Engine {
+    pub fn pod_changed(&mut self, Change { old, new }: Change<Pod>) {
+        let Some(latest) = new.as_ref().or(old.as_ref()).cloned() else { return };
+        let (old, new) = (old.filter(|pod| !pod.finished), new.filter(|pod| !pod.finished));
+        let uid = &latest.meta.uid;
+        if new.as_ref().is_none_or(|pod| pod.meta.deleting) && self.world.doomed.remove(uid) {
+            self.world.budgets.victim_deleted(&latest, self.now);
+        }
+        let was_on = old.and_then(|pod| pod.node_name.clone()).or_else(|| self.assumed_node(uid));
+        if let Some(pod) = new.as_ref().filter(|pod| pod.node_name.is_none() && self.config.profile_of(pod).is_some()) {
+            self.pending_pod_changed(pod);
+            return self.reseat(pod, was_on.as_ref(), was_on.as_ref().map(|node| (pod, node)));
+        }
+        let was_queued = self.queue.remove(uid).is_some();
+        self.reseat(&latest, was_on.as_ref(), new.as_ref().and_then(|pod| Some((pod, pod.node_name.as_ref()?))));
+        if was_queued {
+            self.consultations.cancel(uid);
+            self.end_assumption(&latest);
+            self.nominate(&latest, None);
+        }
+    }
+
+    fn pending_pod_changed(&mut self, pod: &Arc<Pod>) {
+        let uid = &pod.meta.uid;
+        let mut nominated = self.world.nominations.node_of(uid).cloned();
+        // Once we have tried a pod, we know its nomination better than a watch that lags behind our writes.
+        if !self.queue.has_failed(uid) && !self.assumed.contains_key(uid) {
+            nominated = pod.nominated_node().cloned();
+        }
+        match self.queue.get_mut(uid) {
+            None => self.queue.add(pod.clone()),
+            Some(entry) if schedules_alike(&entry.pod, pod) => entry.pod = pod.clone(),
+            Some(_) => {
+                self.nominate(pod, None);
+                self.known_failures.clear();
+                self.queue.reconsider(pod.clone());
+                if self.consultations.cancel(uid) {
+                    self.queue.activate(uid);
+                }
+            }
+        }
+        self.nominate(pod, nominated.filter(|_| !pod.meta.deleting));
+    }
+
+    /// Takes a pod off one node, puts it on another, or both. The two may be the same.
+    pub(super) fn reseat(&mut self, pod: &Pod, from: Option<&Text>, to: Option<Seat<'_>>) {
+        if to.is_some_and(|(new, node)| from == Some(node) && self.world.cluster.refresh_pod(node, new)) {
+            return;
+        }
+        let left = from.and_then(|node| Some((self.world.cluster.remove_pod(node, &pod.meta.uid)?, node)));
+        let freed = left.as_ref().map(|(old, node)| self.world.volumes.pod_removed(old, node));
+        let taken = to.map(|(new, node)| {
+            self.world.cluster.add_pod(node, new.clone());
+            self.world.volumes.pod_added(new, node)
+        });
+        if let Some((pod, node)) = &left {
+            self.announce(Event::PodLeft { pod, node });
+        }
+        if let Some((pod, _)) = to {
+            self.announce(Event::PodPlaced(pod));
+        }
+        freed.iter().chain(&taken).for_each(|hint| self.announce_volumes(hint));
+    }
+
+    pub fn node_changed(&mut self, Change { old, new }: Change<Node>) {
+        let Some(name) = new.as_ref().or(old.as_ref()).map(|node| &node.name) else { return };
+        if self.world.cluster.set_node(name, new.clone()) {
+            self.announce(Event::Node { old: old.as_deref(), new: new.as_deref() });
+            self.check_volumes_on(name);
+        }
+    }
+
+    pub fn namespace_changed(&mut self, Change { old, new }: Change<Namespace>) {
+        let Some(name) = new.as_ref().or(old.as_ref()).map(|namespace| namespace.meta.name.as_str()) else { return };
+        self.world.cluster.set_namespace(name.into(), new.as_ref().map(|namespace| namespace.labels.clone()));
+        self.announce(Event::Namespace);
+    }
+
+    pub fn service_changed(&mut self, change: Change<Service>) {
+        self.workload_changed(Workload::Service, &change, |service| &service.selector);
+    }
+
+    pub fn replication_controller_changed(&mut self, change: Change<ReplicationController>) {
+        self.workload_changed(Workload::ReplicationController, &change, |controller| &controller.selector);
+    }
+
+    pub fn replica_set_changed(&mut self, change: Change<ReplicaSet>) {
+        self.workload_changed(Workload::ReplicaSet, &change, |set| &set.selector);
+    }
+
+    pub fn stateful_set_changed(&mut self, change: Change<StatefulSet>) {
+        self.workload_changed(Workload::StatefulSet, &change, |set| &set.selector);
+    }
+
+    fn workload_changed<R: Record>(
+        &mut self,
+        kind: Workload,
+        change: &Change<R>,
+        selector: fn(&R) -> &Shared<Selector>,
+    ) {
+        let Some(latest) = change.new.as_ref().or(change.old.as_ref()) else { return };
+        self.world.workloads.set(kind, latest.meta(), change.new.as_deref().map(selector).cloned());
+        self.announce(Event::Workload);
+    }
+
+    pub fn budget_changed(&mut self, change: Change<DisruptionBudget>) {
+        match (change.old, change.new) {
+            (_, Some(budget)) => self.world.budgets.update(budget),
+            (Some(budget), None) => self.world.budgets.remove(&budget.meta),
+            (None, None) => {}
+        }
+    }
+
+    pub fn storage_changed(&mut self, change: volumes::Change) {
+        let hint = self.world.volumes.apply(change);
+        self.announce_volumes(&hint);
+    }
+
+    pub fn devices_changed(&mut self, change: devices::Change) {
+        let wake = self.world.devices.apply(change);
+        self.announce_devices(&wake);
+    }
+
+    /// The claim writes of an [`Action::Bind`](crate::Action::Bind) have ended, well or not.
+    pub fn claims_written(&mut self, receipt: devices::Receipt) {
+        let wake = self.world.devices.written(receipt);
+        self.announce_devices(&wake);
+    }
+}

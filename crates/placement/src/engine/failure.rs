@@ -1,0 +1,172 @@
+//! What happens to a pod that was not placed: preemption, parking or backoff, and telling its owner.
+
+use std::sync::Arc;
+
+use devices::{Findings, NOTHING_TO_DEALLOCATE};
+use model::{Pod, Text, Uid};
+
+use super::Engine;
+use crate::attempt::{Claims, Failure, Preemption};
+use crate::hints::Event;
+use crate::queue::Class;
+use crate::rejection::Blockers;
+use crate::{Action, Candidate, Plugin, Profile, Report, Status, Ticket};
+
+const UNSCHEDULABLE: &str = "Unschedulable";
+const SCHEDULER_ERROR: &str = "SchedulerError";
+
+pub(super) struct Eviction {
+    pub(super) preemptor: Uid,
+    /// Those that no earlier preemption had claimed.
+    charged: Vec<Arc<Pod>>,
+}
+
+impl Engine {
+    pub(super) fn fail(&mut self, profile: &Profile, pod: &Arc<Pod>, failure: Failure, findings: Option<&Findings>) {
+        let Failure { mut blockers, summary, claims, mut preemption } = failure;
+        let mut notes = Vec::new();
+        if profile.post_filter.contains(&Plugin::DynamicResources) {
+            notes.push(match &claims {
+                Claims::NotReached => {
+                    preemption = Preemption::Disabled;
+                    "not found".to_owned()
+                }
+                Claims::None => NOTHING_TO_DEALLOCATE.to_owned(),
+                Claims::Prepared(claims) => {
+                    let outcome = self.world.devices.post_filter(claims, findings);
+                    self.actions.extend(outcome.deallocation.map(Action::Deallocate));
+                    // A claim may become free to deallocate, whichever filters refused the pod.
+                    blockers.add(Plugin::DynamicResources);
+                    outcome.message.to_owned()
+                }
+            });
+        }
+        let mut victims = None;
+        match preemption {
+            Preemption::Disabled => {}
+            Preemption::Declined(why) => notes.push(format!("preemption: {why}")),
+            Preemption::Hopeless(why) => {
+                notes.push(format!("preemption: {why}"));
+                self.nominate(pod, None);
+            }
+            Preemption::Chosen(candidate) => {
+                notes.clear();
+                self.nominate(pod, Some(candidate.node.clone()));
+                self.displace_nominations(pod, &candidate.node);
+                victims = Some(candidate);
+            }
+        }
+        let message = if notes.is_empty() { summary } else { format!("{summary} {}", notes.join(", ")) };
+        self.reject(pod, blockers, message.into());
+        if let Some(candidate) = victims {
+            self.evict(pod, candidate);
+        }
+    }
+
+    pub(super) fn reject(&mut self, pod: &Arc<Pod>, blockers: Blockers, message: Text) {
+        let class = self.class_of(pod);
+        if matches!(*class, Class::Alike { .. }) {
+            self.known_failures.insert(class.clone(), (blockers, message.clone()));
+        }
+        self.queue.count_failure(&self.config, &pod.meta.uid, false);
+        self.queue.park(&pod.meta.uid, class, blockers, &message);
+        self.report(pod, UNSCHEDULABLE, message);
+    }
+
+    pub(super) fn retry_after_error(&mut self, pod: &Arc<Pod>, message: String) {
+        self.nominate(pod, None);
+        self.queue.count_failure(&self.config, &pod.meta.uid, true);
+        self.queue.requeue(&pod.meta.uid);
+        self.report(pod, SCHEDULER_ERROR, message.into());
+    }
+
+    /// For a pod that no change to the cluster could help.
+    pub(super) fn decline(&mut self, pod: &Arc<Pod>, message: String) {
+        self.nominate(pod, None);
+        self.queue.count_failure(&self.config, &pod.meta.uid, false);
+        self.queue.hold(&pod.meta.uid);
+        self.report(pod, UNSCHEDULABLE, message.into());
+    }
+
+    fn report(&mut self, pod: &Arc<Pod>, reason: &'static str, message: Text) {
+        let (Some(pending), Some(entry)) = (&pod.pending, self.queue.get_mut(&pod.meta.uid)) else { return };
+        let nominated_node = self.world.nominations.node_of(&pod.meta.uid).cloned();
+        let shown = pending.nominated_node == nominated_node
+            && pending.condition.as_ref().is_some_and(|condition| {
+                // Servers before 1.34 drop `observedGeneration`.
+                let current = [0, pending.generation].contains(&condition.observed_generation);
+                condition.reason == reason && condition.message == message && current
+            });
+        let wanted = (message.clone(), Status { reason, observed_generation: pending.generation, nominated_node });
+        // What the pod shows may be about to change by an earlier write of ours.
+        let settled = entry.reported.replace(Box::new(wanted.clone())).is_none_or(|earlier| *earlier == wanted);
+        let status = (!(shown && settled)).then_some(wanted.1);
+        self.actions.push(Action::Report(Report { pod: pod.clone(), message, status }));
+    }
+
+    /// Sets, moves or drops the pod's nomination. The room that it gives up is offered to others.
+    pub(super) fn nominate(&mut self, pod: &Arc<Pod>, node: Option<Text>) {
+        if self.world.nominations.node_of(&pod.meta.uid) == node.as_ref() {
+            return;
+        }
+        self.known_failures.clear();
+        let dropped = self.world.nominations.remove(&pod.meta.uid);
+        if let Some(node) = node {
+            self.world.nominations.insert(pod.clone(), node);
+        }
+        if let Some((pod, node)) = &dropped {
+            self.announce(Event::PodLeft { pod, node });
+        }
+    }
+
+    fn displace_nominations(&mut self, preemptor: &Pod, node: &Text) {
+        let lower = self.world.nominations.on(node).iter().filter(|other| other.priority < preemptor.priority);
+        for pod in lower.cloned().collect::<Vec<_>>() {
+            self.nominate(&pod, None);
+            if let Some(entry) = self.queue.get_mut(&pod.meta.uid) {
+                entry.reported.iter_mut().for_each(|reported| reported.1.nominated_node = None);
+                self.actions.push(Action::ClearNomination(entry.pod.clone()));
+            }
+            if self.queue.is_waiting(&pod.meta.uid) {
+                self.queue.requeue(&pod.meta.uid);
+            }
+        }
+    }
+
+    fn evict(&mut self, preemptor: &Arc<Pod>, Candidate { node, victims, .. }: Candidate) {
+        let staying = victims.iter().filter(|victim| !victim.meta.deleting);
+        let charged: Vec<_> =
+            staying.filter(|victim| self.world.doomed.insert(victim.meta.uid.clone())).cloned().collect();
+        charged.iter().for_each(|victim| self.world.budgets.charge(victim, self.now));
+        let ticket = self.ticket(preemptor);
+        self.evictions.insert(ticket.serial, Eviction { preemptor: preemptor.meta.uid.clone(), charged });
+        self.actions.push(Action::Evict { ticket, preemptor: preemptor.clone(), node, victims });
+    }
+
+    pub(super) fn eviction_ended(&mut self, ticket: &Ticket, failed: &[Uid]) {
+        let Some(Eviction { preemptor, charged }) = self.evictions.remove(&ticket.serial) else { return };
+        let mut spared = Vec::new();
+        for victim in &charged {
+            if failed.contains(&victim.meta.uid) && self.world.doomed.remove(&victim.meta.uid) {
+                self.world.budgets.refund(victim);
+                spared.push(victim);
+            } else {
+                self.world.budgets.victim_deleted(victim, self.now);
+            }
+        }
+        if !failed.is_empty() && self.queue.is_waiting(&preemptor) {
+            // With backoff, so that a victim which cannot be deleted is not tried in a tight loop.
+            self.queue.hold(&preemptor);
+            self.queue.count_failure(&self.config, &preemptor, true);
+            self.queue.requeue(&preemptor);
+        } else if self.queue.is_held(&preemptor) {
+            self.queue.activate(&preemptor);
+        }
+        // Other pods nominated to that node may have been waiting for the same victims.
+        for victim in spared {
+            if let Some(node) = victim.node_name.clone().or_else(|| self.assumed_node(&victim.meta.uid)) {
+                self.announce(Event::PodLeft { pod: victim, node: &node });
+            }
+        }
+    }
+}

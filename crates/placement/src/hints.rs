@@ -1,0 +1,153 @@
+//! Which events are worth another attempt at a parked pod.
+//!
+//! When a pod parks, every node fails one of its blockers, even after preemption. So it is enough that each blocker's
+//! hint fires whenever that blocker alone may have begun to pass on some node. It may fire more often, never less.
+
+use model::{Node, Pod, Text};
+
+use crate::cluster::NodeId;
+use crate::plugins::resources::Demand;
+use crate::plugins::{node_affinity, pod_affinity, taints};
+use crate::rejection::Blockers;
+use crate::world::World;
+use crate::{DefaultSpread, Plugin, Profile};
+
+/// Something that has just happened to the world.
+#[derive(Clone, Copy)]
+pub(crate) enum Event<'a> {
+    Node {
+        old: Option<&'a Node>,
+        new: Option<&'a Node>,
+    },
+    PodPlaced(&'a Pod),
+    /// A pod left a node, or lost its nomination there. One that changes leaves, and is placed again.
+    PodLeft {
+        pod: &'a Pod,
+        node: &'a Text,
+    },
+    Namespace,
+    Workload,
+    Volumes(&'a volumes::Hint),
+    Devices(&'a devices::Wake),
+}
+
+pub(crate) struct Waiter<'a> {
+    pub(crate) world: &'a World,
+    pub(crate) profile: &'a Profile,
+    pub(crate) pod: &'a Pod,
+    pub(crate) blockers: Blockers,
+}
+
+impl Waiter<'_> {
+    pub(crate) fn may_be_helped_by(&self, event: Event<'_>) -> bool {
+        let has = |plugin: Plugin| self.blockers.has(plugin);
+        self.blockers.has(Blockers::EXTENDER)
+            || match event {
+                Event::Node { old, new } => self.node_changed(old, new),
+                Event::PodPlaced(other) => self.spreads_with(other) || self.is_attracted_by(other),
+                Event::PodLeft { pod, node } => self.pod_left(pod, node),
+                Event::Namespace => has(Plugin::InterPodAffinity),
+                Event::Workload => has(Plugin::PodTopologySpread) && self.pod.pod_rules.spread.is_empty(),
+                Event::Volumes(hint) => self.volume_blockers().any(|plugin| hint.helps(plugin, self.pod)),
+                Event::Devices(wake) => has(Plugin::DynamicResources) && wake.helps(self.pod),
+            }
+    }
+
+    fn volume_blockers(&self) -> impl Iterator<Item = volumes::Plugin> {
+        Plugin::ALL.into_iter().filter(|plugin| self.blockers.has(*plugin)).filter_map(Plugin::for_volumes)
+    }
+
+    fn is_nominated_to(&self, node: &Text) -> bool {
+        self.world.nominations.node_of(&self.pod.meta.uid) == Some(node)
+    }
+
+    fn node_changed(&self, old: Option<&Node>, new: Option<&Node>) -> bool {
+        let (rules, has) = (&self.pod.node_rules, |plugin: Plugin| self.blockers.has(plugin));
+        let relabelled = old.map(|node| &node.labels) != new.map(|node| &node.labels);
+        let retainted = old.map(|node| &node.taints) != new.map(|node| &node.taints);
+        let resized = old.map(|node| &node.allocatable) != new.map(|node| &node.allocatable);
+        let newly = |passes: &dyn Fn(&Node) -> bool| new.is_some_and(passes) && !old.is_some_and(passes);
+        let blocked_by_its_pods = has(Plugin::NodePorts)
+            || self.blockers.has(Blockers::UNREADABLE_POD)
+            || self.blockers.has(Blockers::NO_NODES);
+        old.or(new).is_some_and(|node| self.is_nominated_to(&node.name))
+            || (old.is_none() && blocked_by_its_pods)
+            || (has(Plugin::NodeUnschedulable) && newly(&|node| taints::passes_cordon(rules, node)))
+            || (has(Plugin::TaintToleration) && newly(&|node| taints::passes(rules, node)))
+            || (has(Plugin::NodeAffinity) && newly(&|node| self.affinity_passes(node)))
+            || (resized && new.is_some_and(|node| self.could_find_room(&node.name)))
+            || (has(Plugin::PodTopologySpread) && (relabelled || retainted))
+            || (has(Plugin::InterPodAffinity) && relabelled)
+            || (new.is_some() && relabelled && (has(Plugin::DynamicResources) || self.volume_blockers().count() > 0))
+    }
+
+    fn affinity_passes(&self, node: &Node) -> bool {
+        // Without the filter, only the names that its PreFilter picks out can have been in the way.
+        !self.profile.filter.contains(&Plugin::NodeAffinity)
+            || node_affinity::check(self.profile, &self.pod.node_rules, node).is_ok()
+    }
+
+    fn pod_left(&self, other: &Pod, node: &Text) -> bool {
+        let clashes = || {
+            let taken = &other.pod_rules.ports;
+            self.pod.pod_rules.ports.iter().any(|port| taken.iter().any(|taken| taken.conflicts_with(port)))
+        };
+        // A nomination is unknown to the volume plugins, so their own hints do not cover it.
+        let shares_storage = || !other.volumes.is_empty() && self.volume_blockers().count() > 0;
+        (self.is_nominated_to(node) && !self.world.awaits_victims(self.pod))
+            || (self.blockers.has(Blockers::UNREADABLE_POD) && other.unreadable)
+            || (self.blockers.has(Plugin::NodePorts) && clashes())
+            || self.could_find_room(node)
+            || self.spreads_with(other)
+            || self.is_attracted_by(other)
+            || self.is_repelled_by(other)
+            || (other.node_name.is_none() && shares_storage())
+    }
+
+    /// Whether a pod short of resources fits the node now, or would by preempting there.
+    fn could_find_room(&self, node: &Text) -> bool {
+        self.blockers.has(Plugin::NodeResourcesFit)
+            && self.world.cluster.find(node).is_some_and(|id| self.has_room_on(id, node))
+    }
+
+    fn has_room_on(&self, id: NodeId, node: &Text) -> bool {
+        let Self { world, profile, pod, .. } = self;
+        let demand = Demand::new(&profile.fit, &pod.requests.real);
+        let mut extra = demand.no_extra();
+        for nominated in world.nominations.ahead_of(pod, node) {
+            demand.account(&mut extra, &nominated.requests, 1);
+        }
+        if demand.fits_with(world.cluster.load(id), &extra) {
+            return true;
+        }
+        for lower in world.cluster.pods_below(id, pod.priority) {
+            demand.account(&mut extra, &lower.requests, -1);
+        }
+        demand.fits_with(world.cluster.load(id), &extra)
+            && profile.preempts()
+            && !pod.node_rules.never_preempts
+            && !world.awaits_victims(pod)
+    }
+
+    fn spreads_with(&self, other: &Pod) -> bool {
+        let own = &self.pod.pod_rules.spread;
+        self.blockers.has(Plugin::PodTopologySpread)
+            && other.meta.namespace == self.pod.meta.namespace
+            && ((own.is_empty() && self.profile.default_spread != DefaultSpread::System)
+                || own.iter().any(|constraint| constraint.required && constraint.selector.matches(&other.labels)))
+    }
+
+    /// Its leaving matters too: with the last one gone, a pod that attracts itself may go anywhere.
+    fn is_attracted_by(&self, other: &Pod) -> bool {
+        self.blockers.has(Plugin::InterPodAffinity)
+            && pod_affinity::attracts(&self.world.cluster, &self.pod.pod_rules, &other.meta.namespace, &other.labels)
+    }
+
+    fn is_repelled_by(&self, other: &Pod) -> bool {
+        let repels = |a: &Pod, b: &Pod| {
+            let mut terms = a.pod_rules.anti_affinity.iter();
+            terms.any(|term| pod_affinity::selects(&self.world.cluster, term, &b.meta.namespace, &b.labels))
+        };
+        self.blockers.has(Plugin::InterPodAffinity) && (repels(self.pod, other) || repels(other, self.pod))
+    }
+}

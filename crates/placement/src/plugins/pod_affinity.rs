@@ -1,0 +1,174 @@
+//! InterPodAffinity.
+
+use hashbrown::HashMap;
+use model::{AffinityTerm, Labels, Node, PodRules, Selector, Shared, Text};
+
+use super::{Column, MAX_SCORE};
+use crate::Plugin;
+use crate::cluster::{Cluster, Entry, Follower, NodeId, NodeSet, Peer, tally};
+use crate::rejection::{Reason, Rejection};
+
+pub(crate) fn selects(cluster: &Cluster, term: &AffinityTerm, namespace: &Text, labels: &Labels) -> bool {
+    covers(cluster, term, namespace) && term.selector.matches(labels)
+}
+
+fn covers(cluster: &Cluster, term: &AffinityTerm, namespace: &Text) -> bool {
+    term.namespaces.contains(namespace)
+        || (term.namespace_selector != Selector::Nothing
+            && term.namespace_selector.matches(cluster.namespace_labels(namespace)))
+}
+
+/// Whether such a pod meets the required affinity in `rules`, which takes matching all of its terms.
+pub(crate) fn attracts(cluster: &Cluster, rules: &PodRules, namespace: &Text, labels: &Labels) -> bool {
+    !rules.affinity.is_empty() && rules.affinity.iter().all(|term| selects(cluster, term, namespace, labels))
+}
+
+/// Sums by topology key, then by domain.
+#[derive(Default)]
+struct Sums(Vec<(Text, HashMap<Text, i64>)>);
+
+impl Sums {
+    fn add(&mut self, cluster: &Cluster, term: &AffinityTerm, on: impl Iterator<Item = (NodeId, i64)>, weight: i64) {
+        let key = &term.topology_key;
+        let position = self.0.iter().position(|(other, _)| other == key).unwrap_or_else(|| {
+            self.0.push((key.clone(), HashMap::new()));
+            self.0.len() - 1
+        });
+        for (node, count) in on {
+            if let Some(domain) = cluster.label(node, key) {
+                tally(&mut self.0[position].1, domain, count * weight);
+            }
+        }
+        if self.0[position].1.is_empty() {
+            self.0.swap_remove(position);
+        }
+    }
+
+    fn domains(&self, key: &Text) -> Option<&HashMap<Text, i64>> {
+        self.0.iter().find_map(|(other, domains)| (other == key).then_some(domains))
+    }
+
+    fn reach(&self, node: &Node) -> bool {
+        self.0.iter().any(|(key, domains)| node.labels.get(key).is_some_and(|domain| domains.contains_key(domain)))
+    }
+}
+
+/// Everything about an incoming pod that its [`Affinity`] depends on.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Subject {
+    pub(crate) namespace: Text,
+    /// Only those that placed pods' terms read.
+    pub(crate) labels: Labels,
+    pub(crate) rules: Shared<PodRules>,
+    pub(crate) hard_weight: i32,
+}
+
+/// Where the pods are that attract or repel a subject.
+pub(crate) struct Affinity {
+    subject: Subject,
+    attracting: Sums,
+    avoided: Sums,
+    repelling: Sums,
+    preference: Sums,
+}
+
+impl Affinity {
+    pub(crate) fn new(cluster: &Cluster, subject: &Subject) -> Self {
+        let [attracting, avoided, repelling, preference] = Default::default();
+        let mut affinity = Self { subject: subject.clone(), attracting, avoided, repelling, preference };
+        let covered = |namespace: &Text| subject.rules.terms().any(|term| covers(cluster, term, namespace));
+        for (peer, placements) in cluster.peers.groups(covered) {
+            affinity.account(cluster, peer, placements.iter().map(|(&node, &count)| (node, count)));
+        }
+        affinity
+    }
+
+    pub(crate) fn account(&mut self, cluster: &Cluster, peer: &Peer, on: impl Iterator<Item = (NodeId, i64)> + Clone) {
+        let Subject { namespace, labels, rules, hard_weight } = &self.subject;
+        let selects_peer = |term: &&AffinityTerm| selects(cluster, term, &peer.namespace, &peer.labels);
+        let selects_subject = |term: &&AffinityTerm| selects(cluster, term, namespace, labels);
+        if attracts(cluster, rules, &peer.namespace, &peer.labels) {
+            rules.affinity.iter().for_each(|term| self.attracting.add(cluster, term, on.clone(), 1));
+        }
+        for term in rules.anti_affinity.iter().filter(selects_peer) {
+            self.avoided.add(cluster, term, on.clone(), 1);
+        }
+        for term in peer.rules.anti_affinity.iter().filter(selects_subject) {
+            self.repelling.add(cluster, term, on.clone(), 1);
+        }
+        for term in peer.rules.affinity.iter().filter(selects_subject) {
+            self.preference.add(cluster, term, on.clone(), (*hard_weight).into());
+        }
+        let own = rules.preferred.iter().filter(|weighted| selects_peer(&&weighted.term));
+        for weighted in own.chain(peer.rules.preferred.iter().filter(|weighted| selects_subject(&&weighted.term))) {
+            self.preference.add(cluster, &weighted.term, on.clone(), weighted.weight.into());
+        }
+    }
+
+    /// No placed pod makes any difference to the subject.
+    pub(crate) fn is_inert(&self) -> bool {
+        self.subject.rules.affinity.is_empty()
+            && [&self.avoided, &self.repelling, &self.preference].iter().all(|sums| sums.0.is_empty())
+    }
+
+    /// The first pod of a group that wants its own company has to be allowed somewhere.
+    fn may_go_first(&self, cluster: &Cluster, labels: &Labels) -> bool {
+        self.attracting.0.is_empty() && attracts(cluster, &self.subject.rules, &self.subject.namespace, labels)
+    }
+
+    pub(crate) fn check(&self, cluster: &Cluster, labels: &Labels, node: &Node) -> Result<(), Rejection> {
+        let met = |term: &AffinityTerm| {
+            node.labels.get(&term.topology_key).is_some_and(|domain| {
+                self.attracting.domains(&term.topology_key).is_some_and(|domains| domains.contains_key(domain))
+                    || self.may_go_first(cluster, labels)
+            })
+        };
+        if !self.subject.rules.affinity.iter().all(met) {
+            Err(Rejection::unresolvable(Plugin::InterPodAffinity, Reason::PodAffinity))
+        } else if self.avoided.reach(node) {
+            Err(Rejection::resolvable(Plugin::InterPodAffinity, Reason::PodAntiAffinity))
+        } else if self.repelling.reach(node) {
+            Err(Rejection::resolvable(Plugin::InterPodAffinity, Reason::ExistingAntiAffinity))
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(crate) fn narrow(&self, cluster: &Cluster, labels: &Labels, set: &mut NodeSet) {
+        for key in self.subject.rules.affinity.iter().map(|term| &term.topology_key) {
+            if self.may_go_first(cluster, labels) {
+                cluster.index.keep_labelled(key, set);
+            } else {
+                cluster.index.keep_domains(key, self.attracting.domains(key).into_iter().flat_map(HashMap::keys), set);
+            }
+        }
+        for (key, domains) in self.avoided.0.iter().chain(&self.repelling.0) {
+            cluster.index.drop_domains(key, domains.keys(), set);
+        }
+    }
+
+    pub(crate) fn score(&self, cluster: &Cluster, nodes: &[NodeId]) -> Column {
+        if self.preference.0.is_empty() {
+            return Column::SKIPPED;
+        }
+        let mut sums = vec![0; cluster.width()];
+        for (key, domains) in &self.preference.0 {
+            cluster.index.select(key, domains).for_each(|(members, sum)| members.for_each(|id| sums[id] += sum));
+        }
+        let (least, most) = nodes.iter().fold((i64::MAX, i64::MIN), |(a, b), &id| (a.min(sums[id]), b.max(sums[id])));
+        if least >= most {
+            return Column::Uniform(0);
+        }
+        let scale = |sum: i64| (MAX_SCORE as f64 * ((sum - least) as f64 / (most - least) as f64)) as i64;
+        Column::Each(nodes.iter().map(|&id| scale(sums[id])).collect())
+    }
+}
+
+impl Follower for Affinity {
+    fn follow(&mut self, cluster: &Cluster, entry: &Entry) -> bool {
+        if let Entry::Pod { node, peer, count } = entry {
+            self.account(cluster, peer, std::iter::once((*node, *count)));
+        }
+        !matches!(entry, Entry::Node { layout: true, .. } | Entry::Namespace)
+    }
+}

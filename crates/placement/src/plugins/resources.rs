@@ -1,0 +1,228 @@
+//! NodeResourcesFit and NodeResourcesBalancedAllocation.
+
+use model::{Requests, Resources, Text};
+use smallvec::SmallVec;
+
+use super::{Column, MAX_SCORE};
+use crate::cluster::{Cluster, Entry, Follower, Load, NodeId, NodeSet, Resource};
+use crate::rejection::{Reason, Rejection};
+use crate::{FitArgs, Plugin, Profile, ScoringStrategy};
+
+/// What a pod needs free on a node.
+#[derive(Clone)]
+pub(crate) struct Demand(SmallVec<[(Resource, i64); 3]>);
+
+/// For each part of a [`Demand`], how much of it pods added to or taken off a node would change.
+pub(crate) type Extra = SmallVec<[i128; 3]>;
+
+fn is_ignored(args: &FitArgs, name: &Text) -> bool {
+    name.split_once('/').is_some_and(|(group, _)| {
+        !name.contains("kubernetes.io/")
+            && (args.ignored_resources.contains(name)
+                || args.ignored_resource_groups.iter().any(|other| other == group))
+    })
+}
+
+impl Demand {
+    pub(crate) fn new(args: &FitArgs, requests: &Resources) -> Self {
+        let mut needs = SmallVec::new();
+        needs.extend([(Resource::Pods, 1), (Resource::Cpu, requests.cpu), (Resource::Memory, requests.memory)]);
+        needs.retain(|(_, amount): &mut (_, i64)| *amount > 0);
+        let other = requests.other.iter().filter(|(name, _)| !is_ignored(args, name));
+        needs.extend(other.map(|(name, amount)| (Resource::Other(name.clone()), *amount)));
+        Self(needs)
+    }
+
+    pub(crate) fn no_extra(&self) -> Extra {
+        self.0.iter().map(|_| 0).collect()
+    }
+
+    pub(crate) fn account(&self, extra: &mut Extra, other: &Requests, count: i64) {
+        for ((resource, _), extra) in self.0.iter().zip(extra) {
+            *extra += i128::from(resource.amount_in(&other.real) * count);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn fits(&self, load: &Load) -> bool {
+        self.0.iter().all(|(resource, amount)| i128::from(*amount) <= load.gauge(resource).free())
+    }
+
+    pub(crate) fn fits_with(&self, load: &Load, extra: &Extra) -> bool {
+        let mut parts = self.0.iter().zip(extra);
+        parts.all(|((resource, amount), extra)| i128::from(*amount) + extra <= load.gauge(resource).free())
+    }
+
+    pub(crate) fn check(&self, load: &Load, extra: &Extra) -> Result<(), Rejection> {
+        let mut rejection =
+            Rejection { by: Plugin::NodeResourcesFit.into(), unresolvable: false, reasons: SmallVec::new() };
+        for ((resource, amount), extra) in self.0.iter().zip(extra) {
+            let gauge = load.gauge(resource);
+            if i128::from(*amount) + extra > gauge.free() {
+                rejection.unresolvable |= *resource != Resource::Pods && *amount > gauge.allocatable;
+                rejection.reasons.push(match resource {
+                    Resource::Pods => Reason::TooManyPods,
+                    Resource::Cpu => Reason::InsufficientCpu,
+                    Resource::Memory => Reason::InsufficientMemory,
+                    Resource::Other(name) => Reason::Insufficient(name.clone()),
+                });
+            }
+        }
+        if rejection.reasons.is_empty() { Ok(()) } else { Err(rejection) }
+    }
+}
+
+struct Scored {
+    resource: Resource,
+    request: i64,
+    weight: i64,
+}
+
+fn scored<'a>(resources: impl Iterator<Item = (&'a Text, i64)>, requests: &Resources) -> Vec<Scored> {
+    let counted = |(name, weight): (&Text, i64)| {
+        let resource = Resource::named(name);
+        let request = resource.amount_in(requests);
+        let always = matches!(name.as_str(), "cpu" | "memory" | "ephemeral-storage");
+        (always || request > 0).then_some(Scored { resource, request, weight })
+    };
+    resources.filter_map(counted).collect()
+}
+
+/// `part` as a whole percentage of `whole`, for `0 <= part <= whole`.
+#[inline]
+fn percent(part: i64, whole: i64) -> i64 {
+    match part.checked_mul(MAX_SCORE) {
+        Some(scaled) => scaled / whole,
+        None => (i128::from(part) * i128::from(MAX_SCORE) / i128::from(whole)) as i64,
+    }
+}
+
+fn interpolate(shape: &[(i64, i64)], utilization: i64) -> i64 {
+    let after = shape.partition_point(|(x, _)| *x < utilization);
+    match (after.checked_sub(1).map(|before| shape[before]), shape.get(after)) {
+        (Some((x0, y0)), Some((x1, y1))) => 10 * y0 + 10 * (y1 - y0) * (utilization - x0) / (x1 - x0),
+        (Some((_, y)), None) | (None, Some(&(_, y))) => 10 * y,
+        (None, None) => 0,
+    }
+}
+
+/// Both plugins, set up for one pod's requests.
+pub(crate) struct Appraiser {
+    pub(crate) demand: Demand,
+    strategy: ScoringStrategy,
+    fit: Vec<Scored>,
+    balanced: Vec<Scored>,
+}
+
+impl Appraiser {
+    pub(crate) fn new(profile: &Profile, requests: &Requests) -> Self {
+        let mut balanced = scored(profile.balanced_resources.iter().map(|name| (name, 1)), &requests.real);
+        if balanced.iter().all(|scored| scored.request == 0) {
+            balanced.clear();
+        }
+        Self {
+            demand: Demand::new(&profile.fit, &requests.real),
+            strategy: profile.fit.strategy.clone(),
+            fit: scored(profile.fit.resources.iter().map(|(name, weight)| (name, *weight)), &requests.scored),
+            balanced,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn fit_score(&self, load: &Load) -> i64 {
+        let (mut sum, mut weights) = (0, 0);
+        for Scored { resource, request, weight } in &self.fit {
+            let gauge = load.assumed_gauge(resource);
+            if gauge.allocatable == 0 {
+                continue;
+            }
+            let used = (gauge.requested + i128::from(*request)).min(gauge.allocatable.into()) as i64;
+            let score = match &self.strategy {
+                ScoringStrategy::LeastAllocated => percent(gauge.allocatable - used, gauge.allocatable),
+                ScoringStrategy::MostAllocated => percent(used, gauge.allocatable),
+                ScoringStrategy::RequestedToCapacityRatio(shape) => {
+                    match interpolate(shape, percent(used, gauge.allocatable)) {
+                        0 => continue,
+                        score => score,
+                    }
+                }
+            };
+            sum += score * weight;
+            weights += weight;
+        }
+        match self.strategy {
+            _ if weights == 0 => 0,
+            ScoringStrategy::RequestedToCapacityRatio(_) => (sum as f64 / weights as f64).round() as i64,
+            _ => sum / weights,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn balanced_score(&self, load: &Load) -> i64 {
+        if self.balanced.is_empty() {
+            return 0;
+        }
+        let mut fractions = SmallVec::<[f64; 4]>::new();
+        for Scored { resource, request, .. } in &self.balanced {
+            let gauge = load.gauge(resource);
+            if gauge.allocatable != 0 {
+                let used = (gauge.requested + i128::from(*request)).min(gauge.allocatable.into()) as i64;
+                fractions.push(used as f64 / gauge.allocatable as f64);
+            }
+        }
+        let deviation = match fractions[..] {
+            [] | [_] => 0.0,
+            [first, second] => ((first - second) / 2.0).abs(),
+            _ => {
+                let count = fractions.len() as f64;
+                let mean = fractions.iter().sum::<f64>() / count;
+                (fractions.iter().map(|fraction| (fraction - mean) * (fraction - mean)).sum::<f64>() / count).sqrt()
+            }
+        };
+        ((1.0 - deviation) * MAX_SCORE as f64) as i64
+    }
+}
+
+/// Both plugins' verdicts on every node, shared by the pods that have the same requests.
+pub(crate) struct Appraisal {
+    appraiser: Appraiser,
+    pub(crate) fitting: NodeSet,
+    fit: Vec<u8>,
+    balanced: Vec<u8>,
+}
+
+impl Appraisal {
+    pub(crate) fn new(cluster: &Cluster, appraiser: Appraiser) -> Self {
+        let zeros = vec![0; cluster.width()];
+        let mut appraisal = Self { appraiser, fitting: cluster.empty_set(), fit: zeros.clone(), balanced: zeros };
+        (0..cluster.width()).for_each(|id| appraisal.appraise(cluster.load(id), id));
+        appraisal
+    }
+
+    #[inline]
+    fn appraise(&mut self, load: &Load, id: NodeId) {
+        self.fitting.set(id, self.appraiser.demand.fits(load));
+        self.fit[id] = self.appraiser.fit_score(load) as u8;
+        self.balanced[id] = self.appraiser.balanced_score(load) as u8;
+    }
+
+    pub(crate) fn fit_scores(&self, nodes: &[NodeId]) -> Column {
+        Column::Each(nodes.iter().map(|&id| self.fit[id].into()).collect())
+    }
+
+    pub(crate) fn balanced_scores(&self, nodes: &[NodeId]) -> Column {
+        Column::Each(nodes.iter().map(|&id| self.balanced[id].into()).collect())
+    }
+}
+
+impl Follower for Appraisal {
+    fn follow(&mut self, cluster: &Cluster, entry: &Entry) -> bool {
+        if let Entry::Pod { node, .. } | Entry::Node { node, .. } = *entry {
+            self.fitting.grow(cluster.width());
+            self.fit.resize(cluster.width(), 0);
+            self.balanced.resize(cluster.width(), 0);
+            self.appraise(cluster.load(node), node);
+        }
+        true
+    }
+}

@@ -1,0 +1,120 @@
+//! What the engine asks to be done, and how it is told the results.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use model::{Node, Pod, Text, Uid};
+
+/// A change to one object: added (no `old`), updated, or deleted (no `new`). Both sides have the same UID.
+#[derive(Debug)]
+pub struct Change<T> {
+    pub old: Option<Arc<T>>,
+    pub new: Option<Arc<T>>,
+}
+
+/// Ties a [`Reply`] to its [`Action`]. A reply that comes after the pod has moved on is ignored.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Ticket {
+    pub(crate) pod: Uid,
+    pub(crate) serial: u64,
+}
+
+/// Every action that has a ticket must get exactly one reply.
+#[derive(Debug)]
+pub enum Action {
+    /// Start binding the pod's volumes. Reply with [`Reply::Written`].
+    WriteVolumes {
+        ticket: Ticket,
+        writes: Vec<volumes::Write>,
+    },
+    /// Write the claims and pass their receipt to [`Engine::claims_written`](crate::Engine::claims_written), then bind
+    /// the pod. Reply with [`Reply::Written`], and with a failure only when the pod is certainly not bound.
+    Bind {
+        ticket: Ticket,
+        pod: Arc<Pod>,
+        node: Text,
+        claims: Option<Box<devices::Writes>>,
+    },
+    /// Search for devices, for at most `timeout` a node. Reply with [`Reply::Devices`].
+    SearchDevices {
+        ticket: Ticket,
+        search: Box<devices::Search>,
+        timeout: Duration,
+    },
+    Deallocate(devices::Deallocation),
+    /// Tell the user that the pod was not placed.
+    Report(Report),
+    /// Mark and delete the victims. Reply with [`Reply::Evicted`].
+    Evict {
+        ticket: Ticket,
+        preemptor: Arc<Pod>,
+        node: Text,
+        victims: Vec<Arc<Pod>>,
+    },
+    /// Clear `status.nominatedNodeName` of a pod that lost its place to a more important one.
+    ClearNomination(Arc<Pod>),
+    /// Run the extenders' filters, then their scores. Reply with [`Reply::Extenders`].
+    AskExtenders {
+        ticket: Ticket,
+        pod: Arc<Pod>,
+        nodes: Vec<Arc<Node>>,
+    },
+    /// Let the extenders narrow the choice of victims. Reply with [`Reply::Victims`].
+    AskAboutVictims {
+        ticket: Ticket,
+        pod: Arc<Pod>,
+        candidates: Vec<Candidate>,
+    },
+}
+
+#[derive(Debug)]
+pub enum Reply {
+    /// A failure is the whole message for the pod.
+    Written(Result<(), String>),
+    Devices(devices::Findings),
+    /// The victims that could not be deleted. One that was already gone counts as deleted.
+    Evicted {
+        failed: Vec<Uid>,
+    },
+    /// A node that was sent and has no verdict is refused without a reason.
+    Extenders(Result<Vec<(Text, Verdict)>, String>),
+    /// The nodes that remain, each with its victims.
+    Victims(Result<Vec<(Text, Vec<Uid>)>, String>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Verdict {
+    /// With the sum of the extenders' weighted scores.
+    Accepted(i64),
+    Refused {
+        reason: Text,
+        unresolvable: bool,
+    },
+}
+
+/// A node that the pod would fit on without the victims.
+#[derive(Clone, Debug)]
+pub struct Candidate {
+    pub node: Text,
+    /// The most important first.
+    pub victims: Vec<Arc<Pod>>,
+    pub budget_violations: usize,
+}
+
+/// A `FailedScheduling` event, and the status that goes with it.
+#[derive(Debug)]
+pub struct Report {
+    pub pod: Arc<Pod>,
+    pub message: Text,
+    /// None if the pod's status needs no change.
+    pub status: Option<Status>,
+}
+
+/// `PodScheduled=False` with the report's message.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Status {
+    /// `Unschedulable` or `SchedulerError`.
+    pub reason: &'static str,
+    pub observed_generation: i64,
+    pub nominated_node: Option<Text>,
+}
