@@ -13,7 +13,7 @@ use client::{Client, Config};
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::display::{Meter, complain, report};
-use crate::engine::{CONCURRENCY, Engine, crd};
+use crate::engine::{CONCURRENCY, Engine, concurrency_range, crd};
 use crate::names::{self, Entry, Target};
 use crate::plan::Settings;
 
@@ -32,13 +32,18 @@ pub struct Args {
 
     /// Also migrate every CRD with more than one stored version
     #[arg(long, action = ArgAction::Set, num_args = 0..=1, require_equals = true, value_name = "BOOL")]
-    #[arg(default_value_t = false, default_missing_value = "true", hide_default_value = true)]
+    #[arg(
+        default_value_t = false,
+        default_missing_value = "true",
+        hide_default_value = true,
+        hide_possible_values = true
+    )]
     stale_crds: bool,
 
     /// Have the server check every rewrite, and store nothing
     #[arg(long, action = ArgAction::Set, num_args = 0..=1, require_equals = true, value_name = "BOOL")]
     #[arg(default_value = "false", default_missing_value = "true", hide_default_value = true)]
-    #[arg(value_parser = PossibleValuesParser::new(["true", "false", "server", "none"]).map(|mode| mode == "true" || mode == "server"))]
+    #[arg(value_parser = dry_run_modes())]
     dry_run: bool,
 
     /// The kubeconfig file [default: $KUBECONFIG, or ~/.kube/config]
@@ -50,12 +55,17 @@ pub struct Args {
     context: Option<String>,
 
     /// How many rewrites to have in flight
-    #[arg(long, value_name = "N", default_value_t = CONCURRENCY, value_parser = clap::value_parser!(u16).range(1..=500))]
+    #[arg(long, value_name = "N", default_value_t = CONCURRENCY, value_parser = concurrency_range())]
     concurrency: u16,
 
     /// Fail a resource that makes no progress for this long; 0 never does
     #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = model::parse_go_duration)]
     give_up_after: Duration,
+}
+
+/// Takes kubectl's spellings too.
+fn dry_run_modes() -> impl TypedValueParser<Value = bool> {
+    PossibleValuesParser::new(["true", "false", "server", "none"]).map(|mode| mode == "true" || mode == "server")
 }
 
 /// Runs the command and returns its exit code.

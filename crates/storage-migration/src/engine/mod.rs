@@ -22,6 +22,11 @@ use crate::plan::{Action, Fault, Migration, Progress, Reply, Settings, Ticket};
 /// The default number of rewrites in flight. It keeps a small API server busy, and leaves a large one room.
 pub(crate) const CONCURRENCY: u16 = 32;
 
+/// More than a page of rewrites could never be in flight for long.
+pub(crate) fn concurrency_range() -> clap::builder::RangedI64ValueParser<u16> {
+    clap::value_parser!(u16).range(1..=objects::PAGE_SIZE.into())
+}
+
 /// What the migrations of one process share.
 #[derive(Clone)]
 pub(crate) struct Engine {

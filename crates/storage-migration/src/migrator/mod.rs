@@ -15,7 +15,7 @@ use tokio::task::{AbortHandle, JoinSet};
 use self::conditions::ApiVersion;
 use self::records::{CrdGeneration, Request};
 use crate::engine::crd::{CRDS, Sightings};
-use crate::engine::{CONCURRENCY, Engine};
+use crate::engine::{CONCURRENCY, Engine, concurrency_range};
 use crate::plan::Settings;
 
 const GROUP: &str = "storagemigration.k8s.io";
@@ -26,7 +26,7 @@ const DISCOVER_EVERY: Duration = Duration::from_secs(5);
 #[group(id = "migrator")]
 pub struct Options {
     /// How many objects the storage version migrator rewrites at once, across all migrations
-    #[arg(long, value_name = "N", default_value_t = CONCURRENCY, value_parser = clap::value_parser!(u16).range(1..=500))]
+    #[arg(long, value_name = "N", default_value_t = CONCURRENCY, value_parser = concurrency_range())]
     pub concurrent_storage_migration_writes: u16,
 }
 

@@ -72,7 +72,6 @@ pub(crate) struct Migration {
     ticket: Ticket,
     /// Present from the moment that every server can be taken to write its form.
     progress: Option<Progress>,
-    revisions: Revisions,
     observe: Slot,
     list: Slot,
     trim: Slot,
@@ -90,7 +89,6 @@ impl Migration {
             settings,
             stage: Stage::Observing("looking up the resource".into()),
             ticket: Ticket::default(),
-            revisions: Revisions::since(saved.as_ref().and_then(Progress::listed)),
             missing_until: saved.is_none().then(|| now + ABSENCE.saturating_sub(age)),
             progress: saved,
             observe: Slot::at(now),
@@ -240,15 +238,14 @@ impl Migration {
         let (Stage::Sweeping(sweep), Some(progress)) = (&mut self.stage, &mut self.progress) else { return };
         if progress.pass == Pass::First {
             if sweep.wanted_page() == Some(&None) {
-                progress.listed = page.revision;
-                self.revisions = Revisions::since(page.revision);
+                progress.revisions = Revisions::since(page.revision);
             }
             let counted = sweep.open_tallies().map(Tally::total).fold(progress.tally.total(), u64::saturating_add);
             let known = counted.saturating_add((sweep.unsettled() + page.objects.len()) as u64);
             let remaining = if page.next.is_some() { page.remaining } else { Some(0) };
             self.expected = remaining.map(|remaining| known.saturating_add(remaining));
         } else {
-            page.objects.retain(|object| !self.revisions.covers(object.revision));
+            page.objects.retain(|object| !progress.revisions.covers(object.revision));
         }
         sweep.add_page(page.objects, page.next, progress);
         self.list = Slot::at(now);
@@ -278,7 +275,7 @@ impl Migration {
         match result {
             Ok(outcome) => {
                 if let (Outcome::Current(revision), Some(_)) = (&outcome, progress.crd_version()) {
-                    self.revisions.insert(*revision);
+                    progress.revisions.insert(*revision);
                 }
                 sweep.settle(&task, &outcome, progress.pass == Pass::First, progress);
                 self.swept_some(now);

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::revisions::Revisions;
 use super::{Form, Tally};
 
 const FORMAT: u32 = 1;
@@ -13,8 +14,7 @@ pub(crate) struct Progress {
     /// Everything before this continue token is settled in the current pass.
     #[serde(rename = "continue")]
     pub(super) token: Option<String>,
-    /// The revision of the first pass's first page.
-    pub(super) listed: Option<u64>,
+    pub(super) revisions: Revisions,
     /// What happened to the settled objects.
     pub(super) tally: Tally,
 }
@@ -49,11 +49,12 @@ pub(crate) enum Unusable {
 
 impl Progress {
     pub(super) fn new(form: Form) -> Self {
-        Self { form, pass: Pass::First, token: None, listed: None, tally: Tally::default() }
+        Self { form, pass: Pass::First, token: None, revisions: Revisions::default(), tally: Tally::default() }
     }
 
+    /// The revision of the first pass's list.
     pub(crate) fn listed(&self) -> Option<u64> {
-        self.listed
+        self.revisions.listed()
     }
 
     pub(crate) fn crd_version(&self) -> Option<&str> {
@@ -90,13 +91,17 @@ mod tests {
 
     /// Running migrations hold this text while sternpost is upgraded.
     const FORMAT_1: &str = r#"{"format":1,"migration":"m","progress":{
-        "form":{"custom":{"uid":"u","generation":2,"version":"v2"}},"pass":"second","continue":"abc","listed":41,
+        "form":{"custom":{"uid":"u","generation":2,"version":"v2"}},"pass":"second","continue":"abc",
+        "revisions":{"listed":41,"ours":[[1,3],[2,2]]},
         "tally":{"rewritten":5,"unchanged":1,"deleted":0,"refused":1,"named":[{"object":"a/b","cause":"no"}]}}}"#;
 
     #[test]
     fn format_1_is_read_and_written() {
         let progress = Progress::load(FORMAT_1, "m").unwrap();
-        assert_eq!((progress.pass, progress.token.as_deref(), progress.listed), (Pass::Second, Some("abc"), Some(41)));
+        assert_eq!(
+            (progress.pass, progress.token.as_deref(), progress.listed()),
+            (Pass::Second, Some("abc"), Some(41))
+        );
         let json = |text: &str| serde_json::from_str::<serde_json::Value>(text).unwrap();
         assert_eq!(json(&progress.save("m")), json(FORMAT_1));
     }

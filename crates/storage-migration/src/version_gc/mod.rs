@@ -83,7 +83,9 @@ async fn control(
             },
             event = leases.recv() => match event {
                 Event::Deleted(lease) => {
-                    by_server.get(&Text::from(&*lease.name)).iter().for_each(|roster| queue.add(roster.meta.name.clone()));
+                    for roster in by_server.get(&Text::from(&*lease.name)) {
+                        queue.add(roster.meta.name.clone());
+                    }
                 }
                 Event::Synced => leases_synced = true,
                 _ => {}

@@ -10,6 +10,13 @@ fn start(settings: Settings, cluster: &Cluster) -> Migration {
     Migration::new(settings, None, Duration::ZERO, cluster.now)
 }
 
+/// Counts requests afresh.
+fn restart(migration: &Migration, cluster: &mut Cluster) -> Migration {
+    cluster.requests.clear();
+    let saved = Progress::load(&migration.progress().unwrap().save("m"), "m").unwrap();
+    Migration::new(CONTROLLER, Some(saved), Duration::ZERO, cluster.now)
+}
+
 /// Answers with `serve` until the migration ends or has had `seconds`.
 fn drive(
     migration: &mut Migration,
@@ -73,14 +80,23 @@ fn a_failing_object_holds_up_neither_the_rest_nor_a_restart() {
     assert_eq!(migration.activity(), "rewriting objects; last error: ns/1700: 503");
     assert_eq!(migration.tally().rewritten, 2999);
 
-    let saved = Progress::load(&migration.progress().unwrap().save("m"), "m").unwrap();
-    let mut migration = Migration::new(CONTROLLER, Some(saved), Duration::ZERO, cluster.now);
-    cluster.requests.clear();
+    let mut migration = restart(&migration, &mut cluster);
     cluster.compact();
     drive(&mut migration, &mut cluster, 60, Cluster::serve);
     assert_eq!((migration.verdict(), migration.tally().total()), (Some(&Ok(())), 3000));
     assert_eq!(cluster.requests.keys().next(), Some(&1500));
     assert!(cluster.is_migrated());
+}
+
+#[test]
+fn a_restart_does_not_make_the_second_pass_repeat_the_first() {
+    let mut cluster = Cluster::new(true, 1200);
+    let mut migration = start(CONTROLLER, &cluster);
+    drive(&mut migration, &mut cluster, 60, failing_for(|key| key == 1100));
+    let mut migration = restart(&migration, &mut cluster);
+    drive(&mut migration, &mut cluster, 1, Cluster::serve);
+    assert_eq!(migration.verdict(), Some(&Ok(())));
+    assert!(cluster.requests.into_iter().eq((1000..1200).map(|key| (key, 1))));
 }
 
 #[test]
