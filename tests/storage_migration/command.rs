@@ -1,0 +1,102 @@
+//! `sternpost migrate`.
+
+use serde_json::{Value, json};
+use testbed::{ControlPlane, Fault, Process, Proxy, Signal, When, until};
+
+use crate::STERNPOST;
+use crate::kinds::Kind;
+
+pub(crate) fn start(kubeconfig_flag: &str, args: &[&str]) -> Process {
+    Process::run(STERNPOST, ["migrate", kubeconfig_flag].iter().chain(args))
+}
+
+/// Waits for the command to end with `code`, having printed `says`. Returns all that it printed.
+pub(crate) async fn expect(command: Process, code: i32, says: &str) -> String {
+    let (status, output) = (command.exited().await, command.log());
+    assert!(status.code() == Some(code) && output.contains(says), "wanted code {code} and {says:?}, got {status}");
+    output
+}
+
+pub(crate) async fn scenarios(plane: &ControlPlane) {
+    let (halted, ..) = tokio::join!(
+        an_interruption_leaves_the_crd_stale(plane),
+        bad_arguments_start_nothing(plane),
+        refusals_are_foreseen_and_named(plane),
+        it_gives_up_with_the_cause(plane),
+    );
+    stale_crds_are_found_and_finished(plane, halted).await;
+}
+
+async fn bad_arguments_start_nothing(plane: &ControlPlane) {
+    let proxy = Proxy::start(plane).await;
+    for (args, says) in [
+        (&["namespaces", "secerts"][..], r#"the server has no resource "secerts"; did you mean secrets?"#),
+        (&["ns", "--context=elsewhere"], "elsewhere"),
+        (&["ns", "--concurrency=0"], "--concurrency"),
+        (&["--stale-crds=false"], "name a resource"),
+        (&[], "<RESOURCE>"),
+    ] {
+        expect(start(&proxy.kubeconfig_flag(), args), 2, says).await;
+    }
+    assert_eq!(proxy.count(&When::write("*")), 0);
+
+    let mut config: Value = serde_json::from_slice(&std::fs::read(plane.kubeconfig()).unwrap()).unwrap();
+    config["current-context"] = json!("gone");
+    let flag = format!("--kubeconfig={}", plane.sandbox().write("other-context", config.to_string()).display());
+    expect(start(&flag, &["--context=testbed", "deploy,ns", "Namespace"]), 0, "2 of 2 resources are migrated").await;
+}
+
+async fn an_interruption_leaves_the_crd_stale(plane: &ControlPlane) -> Kind<'_> {
+    let (kind, proxy) = (Kind::stale(plane, "Halted", 10).await, Proxy::start(plane).await);
+    proxy.inject(When::patch(&kind.matching("o-005")), Fault::Hold);
+    let command = start(&proxy.kubeconfig_flag(), &["halted"]);
+    command.until_logged("halteds.example.test: waiting for API servers to follow the storage version").await;
+    until("the rest are rewritten", async || kind.in_etcd().await == [("v1".into(), 1), ("v2".into(), 9)]).await;
+    command.signal(Signal::SIGINT);
+    expect(command, 130, "it is safe to run this again").await;
+    assert_eq!(kind.stored_versions().await, json!(["v1", "v2"]));
+    kind
+}
+
+async fn refusals_are_foreseen_and_named(plane: &ControlPlane) {
+    let (kind, flag) = (Kind::stale(plane, "Frozen", 220).await, plane.kubeconfig_flag());
+    kind.refuse_every_tenth().await;
+    expect(start(&flag, &["--dry-run", "frozens"]), 1, "dry run: 198 accepted, 22 refused").await;
+    assert_eq!(kind.in_etcd().await, [("v1".into(), 220)]);
+
+    let output = expect(start(&flag, &["frozens", "secrets"]), 1, "1 of 2 resources are migrated").await;
+    assert!(output.contains("FAILED: 198 rewritten, 0 already current, 0 deleted meanwhile, 22 refused\n"));
+    assert_eq!(
+        output.lines().filter(|line| line.starts_with("  default/o-") && line.contains("frozen [2J")).count(),
+        20
+    );
+    assert!(output.contains("  and 2 more\n") && !output.contains('\u{1b}'));
+    assert_eq!(kind.in_etcd().await, [("v1".into(), 22), ("v2".into(), 198)]);
+    assert_eq!(kind.stored_versions().await, json!(["v1", "v2"]));
+    plane.api().delete(&kind.crd()).await;
+    plane.api().until_gone(&kind.crd()).await;
+}
+
+async fn it_gives_up_with_the_cause(plane: &ControlPlane) {
+    let powerless = format!("--kubeconfig={}", plane.kubeconfig_for("powerless").display());
+    expect(start(&powerless, &["secrets"]), 1, r#"cannot list resource "secrets""#).await;
+
+    let proxy = Proxy::start(plane).await;
+    proxy.inject(When::patch("*/namespaces/default"), Fault::Status(500));
+    let command = start(&proxy.kubeconfig_flag(), &["ns", "--give-up-after=8s"]);
+    expect(command, 1, "gave up: rewriting objects; last error: default: PATCH").await;
+}
+
+/// It would take other scenarios' CRDs too, so it runs last.
+async fn stale_crds_are_found_and_finished(plane: &ControlPlane, halted: Kind<'_>) {
+    let (cogs, flag) = (Kind::stale(plane, "Cog", 3).await, plane.kubeconfig_flag());
+    expect(start(&flag, &["--stale-crds", "--dry-run"]), 0, "2 of 2 resources can be migrated").await;
+    assert_eq!(cogs.stored_versions().await, json!(["v1", "v2"]));
+
+    let output = expect(start(&flag, &["--stale-crds", "cogs"]), 0, "2 of 2 resources are migrated").await;
+    let counts = "1 rewritten, 9 already current, 0 deleted meanwhile, 0 refused; the only stored version is v2";
+    assert!(output.contains(&format!("halteds.example.test: {counts}\n")), "{output}");
+    cogs.assert_migrated("v2", 3).await;
+    halted.assert_migrated("v2", 10).await;
+    expect(start(&flag, &["--stale-crds"]), 0, "no CRD has more than one stored version").await;
+}
