@@ -22,6 +22,7 @@ mod request;
 mod verdict;
 
 use std::num::NonZeroUsize;
+use std::time::Duration;
 
 pub use builder::{GraphBuilder, Update};
 pub use catalog::{Catalog, Coordinates, ResourceType, Target, Unresolvable};
@@ -40,6 +41,10 @@ pub struct Options {
     #[arg(long, value_name = "N", default_value = "20")]
     pub concurrent_gc_syncs: NonZeroUsize,
 
+    /// How long an orphan deletion waits for unreadable resources before it is recorded against them
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = parse_patience)]
+    pub gc_orphan_wait: Duration,
+
     /// Set to false to keep the garbage collector off, whatever --controllers says
     #[arg(
         long, value_name = "BOOL", action = ArgAction::Set, value_parser = BoolishValueParser::new(),
@@ -48,12 +53,17 @@ pub struct Options {
     pub enable_garbage_collector: bool,
 }
 
+fn parse_patience(text: &str) -> anyhow::Result<Duration> {
+    let patience = model::parse_go_duration(text)?;
+    anyhow::ensure!(patience >= Duration::from_secs(1), "it must be at least 1s");
+    Ok(patience)
+}
+
 pub fn start(
     context: &informer::Context,
     options: &Options,
 ) -> anyhow::Result<impl Future<Output = anyhow::Result<()>> + Send + use<>> {
-    let workers = options.concurrent_gc_syncs.get();
-    let executor = options.enable_garbage_collector.then(|| executor::Executor::new(context, workers));
+    let executor = options.enable_garbage_collector.then(|| executor::Executor::new(context, options));
     Ok(async move {
         let Some(executor) = executor else {
             tracing::info!("the garbage collector is off, because of --enable-garbage-collector=false");

@@ -71,15 +71,22 @@ impl Collector {
     pub fn set_catalog(&mut self, catalog: Catalog) {
         if self.catalog != catalog {
             self.catalog = catalog;
-            self.wake(self.graph.uids_of(None));
+            self.review();
         }
+    }
+
+    /// Makes everything due that has work, so a process that is not leading can discard its effects until it does.
+    pub fn review(&mut self) {
+        let busy = self.graph.vertices().filter(|vertex| self.has_work(vertex)).map(|vertex| vertex.uid());
+        let due: Vec<_> = busy.chain(&self.suspects).cloned().collect();
+        self.effects.due.extend(due);
     }
 
     pub fn apply(&mut self, change: Change) {
         match change {
             Change::Observed(resource, object) => self.observed(&resource, object),
             Change::Removed(uid) => self.removed(&uid),
-            Change::Unwatched(resource) => self.graph.uids_of(Some(&resource)).iter().for_each(|uid| self.removed(uid)),
+            Change::Unwatched(resource) => self.graph.uids_of(&resource).iter().for_each(|uid| self.removed(uid)),
         }
     }
 

@@ -53,7 +53,7 @@ struct Item {
     uid: Uid,
     target: Target,
     conflicts: u8,
-    /// Some owner could not be looked up, but might be later.
+    /// The read of some owner failed.
     retry: bool,
 }
 
@@ -155,7 +155,7 @@ impl Collector {
 
     fn search(&mut self, mut search: Search) -> Step {
         while let Some(place) = search.places.pop() {
-            if let Some(target) = self.resolve(&place, &mut search.retry) {
+            if let Some(target) = self.resolve(&place) {
                 return read_owner(target, Awaiting::VirtualOwner(search, place));
             }
         }
@@ -175,7 +175,7 @@ impl Collector {
                 let place = Coordinates::claimed(object, reference);
                 if self.graph.is_absent(&reference.uid, place.clone()) {
                     Standing::Dangling
-                } else if let Some(target) = self.resolve(&place, &mut hearing.item.retry) {
+                } else if let Some(target) = self.resolve(&place) {
                     return read_owner(target, Awaiting::Owner(hearing));
                 } else {
                     Standing::Unknown
@@ -238,10 +238,9 @@ impl Collector {
         }
     }
 
-    /// Sets `retry` if the owner has no address now but may get one.
-    fn resolve(&mut self, owner: &Coordinates, retry: &mut bool) -> Option<Target> {
+    /// A failure needs no retry: only a new catalog or a new reference can change it, and both make the UID due.
+    fn resolve(&mut self, owner: &Coordinates) -> Option<Target> {
         let report = |&cause: &Unresolvable| {
-            *retry |= matches!(cause, Unresolvable::UnknownKind | Unresolvable::AmbiguousKind);
             self.effects.notices.push(Notice::Unresolvable { owner: owner.clone(), cause });
         };
         self.catalog.resolve(owner).inspect_err(report).ok()

@@ -105,7 +105,7 @@ fn a_reference_of_the_wrong_kind_dangles_whichever_is_seen_first() {
 fn an_unknown_kind_is_looked_for_once_it_is_served() {
     let dependent = with_references(object("a", &["owner"]), |owner| OwnerRef { kind: "Thing".into(), ..owner });
     let mut collector = collector([dependent]);
-    run(&mut collector, "owner", []);
+    assert!(matches!(run(&mut collector, "owner", []), Step::Done));
     assert!(matches!(collector.take_effects().notices[..], [Notice::Unresolvable { .. }]));
     collector.set_catalog([resource("", "things", "Thing", true)].into_iter().collect());
     assert_eq!(due(&mut collector), ["owner"]);
@@ -156,9 +156,18 @@ fn an_entry_outlasts_the_references_it_protects() {
 }
 
 const LARGE: usize = 100_000;
+const RING: usize = 20_000;
 
-fn link(at: usize, owner: usize) -> Meta {
-    blocking(object(&at.to_string(), &[&owner.to_string()]))
+/// Objects numbered from 1, each with a blocking reference to the one that `owner` gives.
+fn numbered(template: Meta, count: usize, owner: impl Fn(usize) -> usize) -> Collector {
+    let uid = |at: usize| Uid::from(format!("00000000-0000-0000-0000-{at:012}").as_str());
+    let (mut collector, resource) = (collector([]), config_maps());
+    let reference = blocking(object("x", &["x"])).owners[0].clone();
+    for at in 1..=count {
+        let owners = vec![OwnerRef { uid: uid(owner(at)), ..reference.clone() }].into();
+        collector.observed(&resource, Arc::new(Meta { uid: uid(at), owners, ..template.clone() }));
+    }
+    collector
 }
 
 /// Collects everything that is due, on a server that holds what the graph does. Returns the number of requests.
@@ -186,17 +195,17 @@ fn drain(collector: &mut Collector) -> usize {
 
 #[test]
 fn a_deep_chain_takes_three_requests_a_link() {
-    assert_eq!(drain(&mut collector((1..=LARGE).map(|at| link(at, at - 1)))), 3 * LARGE);
+    assert_eq!(drain(&mut numbered(object("x", &[]), LARGE, |at| at - 1)), 3 * LARGE);
 }
 
 #[test]
 fn a_wide_owner_is_read_once() {
-    assert_eq!(drain(&mut collector((1..=LARGE).map(|at| link(at, 0)))), 1 + 2 * LARGE);
+    assert_eq!(drain(&mut numbered(object("x", &[]), LARGE, |_| 0)), 1 + 2 * LARGE);
 }
 
 #[test]
 fn a_long_ring_of_waiting_objects_is_broken_in_one_place() {
-    let mut collector = collector((0..LARGE).map(|at| waiting(link(at, (at + 1) % LARGE))));
+    let mut collector = numbered(waiting(object("x", &[])), RING, |at| at % RING + 1);
     collector.find_deadlocks();
     assert_eq!(collector.deadlocks.len(), 1);
 }

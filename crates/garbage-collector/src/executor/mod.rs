@@ -17,7 +17,7 @@ use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
 use self::calls::{Answer, Calls};
 use self::report::Reporter;
 use self::sweeper::Sweeper;
-use crate::{Collector, Effects, GraphBuilder, Reply, Step, Update};
+use crate::{Collector, Effects, GraphBuilder, Options, Reply, Step, Update};
 
 /// How long work waits for watches that neither sync nor fail.
 const SYNC_TIMEOUT: Duration = Duration::from_secs(30);
@@ -36,14 +36,14 @@ pub(crate) struct Executor {
 }
 
 impl Executor {
-    pub(crate) fn new(context: &Context, workers: usize) -> Self {
+    pub(crate) fn new(context: &Context, options: &Options) -> Self {
         Self {
             context: context.clone(),
             builder: GraphBuilder::new(context),
             collector: Collector::default(),
             queue: WorkQueue::new(),
-            calls: Calls::new(context.client().clone(), workers),
-            sweeper: Sweeper::new(context.clone()),
+            calls: Calls::new(context.client().clone(), options.concurrent_gc_syncs.get()),
+            sweeper: Sweeper::new(context.clone(), options.gc_orphan_wait),
             reporter: Reporter::new(context.recorder().clone()),
         }
     }
@@ -53,6 +53,7 @@ impl Executor {
         self.watch_until(self.context.leading(), |_| false).await;
         let unsynced: Vec<_> = self.builder.unsynced().map(ToString::to_string).collect();
         tracing::info!(objects = self.collector.graph().vertices().count(), ?unsynced, "collecting garbage");
+        self.collector.review();
 
         let mut tick = interval(TICK);
         tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -84,7 +85,7 @@ impl Executor {
                 update = self.builder.next() => self.absorb(update),
                 () = &mut end => return,
             };
-            self.dispatch_effects();
+            self.collector.take_effects();
         }
     }
 

@@ -10,8 +10,6 @@ use super::record;
 use super::report::Reporter;
 use crate::{Collector, GraphBuilder, Ledger, Round, Scope};
 
-/// How long an owner waits for unreadable resources before they are recorded.
-const PATIENCE: Duration = Duration::from_secs(30);
 /// The least time that the watches get, even if the owners have spent their patience behind an earlier round.
 const SHORTEST_ROUND: Duration = Duration::from_secs(5);
 /// The gap between attempts to read the ledger, or to drop entries from it.
@@ -26,6 +24,8 @@ enum State {
 
 pub(super) struct Sweeper {
     context: Context,
+    /// How long an owner waits for unreadable resources before they are recorded.
+    patience: Duration,
     state: State,
     /// Since when some owner has been waiting for the next round.
     wanted_since: Option<Instant>,
@@ -33,8 +33,8 @@ pub(super) struct Sweeper {
 }
 
 impl Sweeper {
-    pub(super) fn new(context: Context) -> Self {
-        Self { context, state: State::Idle, wanted_since: None, next_chore: Instant::now() }
+    pub(super) fn new(context: Context, patience: Duration) -> Self {
+        Self { context, patience, state: State::Idle, wanted_since: None, next_chore: Instant::now() }
     }
 
     /// Whether an owner has begun to wait since the last [`Sweeper::advance`].
@@ -83,12 +83,14 @@ impl Sweeper {
     }
 
     fn begin(&mut self, collector: &mut Collector, builder: &mut GraphBuilder, now: Instant) -> State {
+        let shortest = SHORTEST_ROUND.min(self.patience);
         if collector.ledger().is_some()
             && let Some(since) = self.wanted_since.take()
             && let Some(round) = collector.begin_round()
         {
             builder.catch_up(round.is_cluster_wide());
-            return State::CatchingUp { round: Some(round), deadline: (since + PATIENCE).max(now + SHORTEST_ROUND) };
+            let deadline = (since + self.patience).max(now + shortest);
+            return State::CatchingUp { round: Some(round), deadline };
         }
         if now < self.next_chore {
             return State::Idle;
@@ -102,7 +104,7 @@ impl Sweeper {
             State::Idle
         } else {
             builder.catch_up(true);
-            State::CatchingUp { round: None, deadline: now + SHORTEST_ROUND }
+            State::CatchingUp { round: None, deadline: now + shortest }
         }
     }
 

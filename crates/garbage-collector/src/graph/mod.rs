@@ -58,9 +58,7 @@ impl Graph {
         match change {
             Change::Observed(resource, object) => self.insert(&resource, object),
             Change::Removed(uid) => self.remove(&uid),
-            Change::Unwatched(resource) => {
-                self.uids_of(Some(&resource)).iter().flat_map(|uid| self.remove(uid)).collect()
-            }
+            Change::Unwatched(resource) => self.uids_of(&resource).iter().flat_map(|uid| self.remove(uid)).collect(),
         }
     }
 
@@ -130,9 +128,11 @@ impl Graph {
         self.dependents(owner).next().is_some()
     }
 
-    /// The objects observed through a resource or, for `None`, the virtual ones.
-    pub(crate) fn uids_of(&self, resource: Option<&Shared<ResourceType>>) -> Vec<Uid> {
-        self.vertices().filter(|vertex| vertex.resource() == resource).map(|vertex| vertex.uid().clone()).collect()
+    pub(crate) fn uids_of(&self, resource: &Shared<ResourceType>) -> Vec<Uid> {
+        self.vertices()
+            .filter(|vertex| vertex.resource() == Some(resource))
+            .map(|vertex| vertex.uid().clone())
+            .collect()
     }
 
     /// The places where a virtual owner may still be.

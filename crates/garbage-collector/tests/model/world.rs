@@ -82,7 +82,8 @@ impl World {
         match self.rng.u16(..1000) {
             0..2 => self.restart(),
             2..4 => self.restart_watch(kind),
-            4..12 => self.process.watches[kind].broken = true,
+            4..6 => self.take_over(),
+            6..12 => self.process.watches[kind].broken = true,
             12..30 => self.relist(kind),
             30..50 => self.process.due.append(&mut self.process.delayed),
             50..60 => self.land_stray()?,
@@ -149,6 +150,13 @@ impl World {
         }
         self.process.collector.set_catalog((0..KINDS.len()).map(resource).collect());
         self.process.collector.set_ledger(self.ledger.clone());
+    }
+
+    /// As a standby does, which has followed the watches and kept no queue.
+    fn take_over(&mut self) {
+        self.process.due.clear();
+        self.process.delayed.clear();
+        self.process.collector.review();
     }
 
     /// The resource leaves discovery and comes back. Orphaning is promised only for resources that stay listed.
