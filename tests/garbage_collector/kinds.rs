@@ -1,0 +1,79 @@
+//! Resources come and go, and references name the wrong ones.
+
+use std::time::Duration;
+
+use garbage_collector::{Graph, GraphBuilder};
+use serde_json::json;
+use testbed::objects::{self, Edit, crd_version, owner, uid};
+use testbed::{PATIENCE, Process, When, holds_for, paths, until};
+
+use crate::rig::{Rig, owners, path};
+
+/// Ends with kubernetes/kubernetes#79610.
+pub(crate) async fn watches_follow_a_crd(rig: &Rig) {
+    let (ns, crd) = (rig.namespace("crd").await, format!("{}/widgets.example.test", paths::CRDS));
+    let widget = |name| objects::object("example.test/v1", "Widget", name);
+    ns.api.create_crd(objects::crd("example.test", "Widget", &["v1"])).await;
+
+    // The collector cannot have known this kind for long.
+    let root = ns.map("root", []).await;
+    let orphan = ns.create(widget("orphan").owners([owner(&root)])).await;
+    ns.delete(&root, "Orphan").await;
+    ns.until_gone(&root).await;
+    assert!(owners(&ns.api.get(&path(&orphan)).await).is_empty());
+
+    let child = ns.map("child", [owner(&ns.create(widget("parent")).await)]).await;
+    let versions = [crd_version("v1", false, true), crd_version("v2", true, false)];
+    ns.api.patch(&crd, json!({"spec": {"versions": versions}})).await;
+    rig.proxy.until_watching(&When::watch("/apis/example.test/v2/widgets")).await;
+    ns.until_collecting().await;
+    ns.assert_untouched(&child).await;
+    ns.api.delete(&format!("{}/parent", paths::namespaced("example.test/v2", ns.name, "widgets"))).await;
+    ns.until_gone(&child).await;
+
+    ns.api.delete(&crd).await;
+    ns.api.until_gone(&crd).await;
+    let requests = When::any("/apis/example.test/*");
+    let listed = async || ns.api.get("/apis").await.to_string().contains("example.test");
+    until("discovery has dropped the group", async || !listed().await).await;
+    // An orphan deletion ends only after a fresh discovery.
+    let probe = ns.map("orphaner", []).await;
+    ns.delete(&probe, "Orphan").await;
+    ns.until_gone(&probe).await;
+    until("the watch has ended", async || rig.proxy.watches(&requests).is_empty()).await;
+    let before = rig.proxy.count(&requests);
+    holds_for(Duration::from_secs(2), "it is not tried again", async || rig.proxy.count(&requests) == before).await;
+}
+
+/// kubernetes/kubernetes#72192
+pub(crate) async fn a_reference_of_the_wrong_kind_dangles(rig: &Rig, collector: &Process) {
+    let ns = rig.namespace("wrong-kind").await;
+    let pod = ns.create(objects::pod("pod")).await;
+    let (child, wrong) = (ns.map("child", [owner(&pod)]).await, owner(&pod).with(json!({"kind": "Service"})));
+    ns.until_gone(&ns.map("stray", [wrong.clone()]).await).await;
+
+    collector.kill();
+    let stray = ns.map("stray", [wrong]).await;
+    collector.restart();
+    ns.until_gone(&stray).await;
+    ns.assert_untouched(&child).await;
+    ns.assert_untouched(&pod).await;
+}
+
+pub(crate) async fn the_graph_can_be_built_without_the_collector(rig: &Rig) {
+    let ns = rig.namespace("graph").await;
+    let pod = ns.create(objects::pod("pod")).await;
+    let child = ns.map("child", [owner(&pod)]).await;
+
+    let config = client::Config::load(Some(rig.plane.kubeconfig()), None).await.unwrap();
+    let context = informer::Context::new(client::Client::new(&config, None).await.unwrap());
+    let (mut builder, mut graph) = (GraphBuilder::new(&context), Graph::default());
+    while !builder.is_settled() {
+        for change in tokio::time::timeout(PATIENCE, builder.next()).await.unwrap().changes {
+            graph.apply(change);
+        }
+    }
+    let dot = graph.dot(&[uid(&pod).into()]).to_string();
+    assert!(dot.contains(&format!("{:?} -> {:?};", uid(&child), uid(&pod))), "{dot}");
+    assert!(dot.contains(r#"kind="Pod", namespace="graph", name="pod""#) && !dot.contains("virtual=\"true\""), "{dot}");
+}

@@ -1,0 +1,46 @@
+//! The node TTL.
+
+use std::collections::BTreeSet;
+
+use serde_json::json;
+use testbed::objects::{self, Edit, text};
+use testbed::{Api, Fault, Proxy, When, paths, until};
+
+const TTL: &str = "node.alpha.kubernetes.io/ttl";
+
+async fn until_all(api: &Api, seconds: &str) {
+    until(&format!("every node has {seconds}"), async || {
+        let nodes = api.list(paths::NODES).await;
+        let values: BTreeSet<_> = nodes.iter().map(|node| text(&node["metadata"]["annotations"][TTL])).collect();
+        if values == [seconds].into() { Ok(()) } else { Err(format!("{values:?}")) }
+    })
+    .await;
+}
+
+pub(crate) async fn annotations_follow_the_count(api: &Api, proxy: &Proxy) {
+    let node = |index: usize| objects::object("v1", "Node", &format!("n-{index}"));
+    let remove = async |indexes: std::ops::Range<usize>| {
+        for index in indexes {
+            api.delete(&paths::node(&format!("n-{index}"))).await;
+        }
+    };
+    api.create_all(paths::NODES, (0..100).map(node)).await;
+    proxy.inject(When::patch("*/nodes/*").times(3), Fault::Status(500));
+    let controller = crate::run(proxy, "ttl");
+    until_all(api, "0").await;
+
+    api.create(paths::NODES, node(100)).await;
+    until_all(api, "15").await;
+
+    // At 90 nodes the tier holds, even through a restart, and only the spoiled annotation is rewritten.
+    remove(90..101).await;
+    controller.kill();
+    let untouched = api.get(&paths::node("n-1")).await;
+    api.patch(&paths::node("n-0"), json!({}).annotation(TTL, "soon")).await;
+    controller.restart();
+    until_all(api, "15").await;
+    assert_eq!(api.get(&paths::node("n-1")).await, untouched);
+
+    remove(89..90).await;
+    until_all(api, "0").await;
+}
