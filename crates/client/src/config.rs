@@ -15,15 +15,11 @@ impl Config {
     /// `~/.kube/config`, in that order. `master` replaces the address, and alone means a server without credentials.
     pub async fn load(kubeconfig: Option<&Path>, master: Option<&str>) -> anyhow::Result<Self> {
         let master = master.map(parse_master).transpose()?;
-        let mut config = match (kubeconfig, &master) {
-            (None, Some(master)) => kube::Config::new(master.clone()),
+        Self::checked(match (kubeconfig, master) {
+            (None, Some(master)) => kube::Config::new(master),
             (None, None) if !is_set("KUBECONFIG") && is_set("KUBERNETES_SERVICE_HOST") => in_cluster()?,
-            _ => from_file(kubeconfig, None).await?,
-        };
-        if let Some(master) = master {
-            config.cluster_url = master;
-        }
-        Self::checked(config)
+            (_, master) => from_file(kubeconfig, None, master).await?,
+        })
     }
 
     /// Finds a cluster as kubectl does: `kubeconfig`, `$KUBECONFIG`, `~/.kube/config`, then the pod's service account.
@@ -33,7 +29,7 @@ impl Config {
         if !wants_file && is_set("KUBERNETES_SERVICE_HOST") {
             return Self::checked(in_cluster()?);
         }
-        Self::checked(from_file(kubeconfig, context).await?)
+        Self::checked(from_file(kubeconfig, context, None).await?)
     }
 
     fn checked(config: kube::Config) -> anyhow::Result<Self> {
@@ -69,12 +65,8 @@ fn in_cluster() -> anyhow::Result<kube::Config> {
     kube::Config::incluster().map_err(flatten).context("in-cluster configuration")
 }
 
-async fn from_file(path: Option<&Path>, context: Option<&str>) -> anyhow::Result<kube::Config> {
-    let options = KubeConfigOptions { context: context.map(str::to_owned), ..KubeConfigOptions::default() };
-    let loaded = async {
-        kube::Config::from_custom_kubeconfig(path.map_or_else(Kubeconfig::read, Kubeconfig::read_from)?, &options).await
-    };
-    let loaded = loaded.await.map_err(|error| match error {
+async fn from_file(path: Option<&Path>, context: Option<&str>, master: Option<Uri>) -> anyhow::Result<kube::Config> {
+    let loaded = read_context(path, context, master).await.map_err(|error| match error {
         // The parser's own rendering quotes the lines around the fault, which may hold a token.
         KubeconfigError::Parse(error) => flatten(error.without_snippet()),
         KubeconfigError::ReadConfig(error, file) if path.is_none() => anyhow!("{}: {error}", file.display()),
@@ -89,6 +81,41 @@ async fn from_file(path: Option<&Path>, context: Option<&str>) -> anyhow::Result
         None if is_set("KUBECONFIG") => "$KUBECONFIG".to_owned(),
         None => "no --kubeconfig was given, $KUBECONFIG is not set, and the default kubeconfig will not do".to_owned(),
     })
+}
+
+async fn read_context(
+    path: Option<&Path>,
+    context: Option<&str>,
+    master: Option<Uri>,
+) -> Result<kube::Config, KubeconfigError> {
+    let mut file = path.map_or_else(Kubeconfig::read, Kubeconfig::read_from)?;
+    let context = context.map(str::to_owned).or_else(|| file.current_context.clone());
+    let chosen = file
+        .contexts
+        .iter()
+        .find(|named| Some(&named.name) == context.as_ref())
+        .and_then(|named| named.context.as_ref());
+    let cluster =
+        chosen.and_then(|chosen| file.clusters.iter_mut().find(|named| named.name == chosen.cluster)?.cluster.as_mut());
+    let mut own_proxy = None;
+    if let Some(cluster) = cluster {
+        cluster.server = master.map(|master| master.to_string()).or(cluster.server.take());
+        own_proxy = cluster.proxy_url.clone().filter(|proxy| !proxy.is_empty());
+    }
+    let mut config =
+        kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions { context, ..Default::default() }).await?;
+    // As in client-go, the file's proxy always applies, and $HTTPS_PROXY never to this machine.
+    match own_proxy {
+        Some(proxy) => config.proxy_url = Some(proxy.parse().map_err(KubeconfigError::ParseProxyUrl)?),
+        None if is_loopback(&config.cluster_url) => config.proxy_url = None,
+        None => {}
+    }
+    Ok(config)
+}
+
+fn is_loopback(server: &Uri) -> bool {
+    let host = server.host().unwrap_or_default().trim_matches(['[', ']']);
+    host == "localhost" || host.parse().is_ok_and(|address: std::net::IpAddr| address.is_loopback())
 }
 
 /// kube's errors print their own sources, so a chain would say everything twice.

@@ -8,7 +8,7 @@ use crate::{Event, HasMeta, Query, cache::SubscriberId, context::Watches, mailbo
 
 /// Names one started watch. It is never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct WatchId(u32);
+pub struct WatchId(pub(crate) u32);
 
 pub type MetadataEvent = (WatchId, Event<dyn HasMeta>);
 

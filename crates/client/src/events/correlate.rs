@@ -8,7 +8,7 @@ use std::{
 
 use tokio::time::Instant;
 
-use super::Entry;
+use super::{Entry, Event, ObjectRef};
 use crate::TokenBucket;
 
 const COMBINED_PREFIX: &str = "(combined from similar events): ";
@@ -72,8 +72,10 @@ impl Correlator {
     }
 
     fn observe_series(&mut self, entry: Entry, now: Instant) -> Option<Entry> {
+        let Event { related, reason, message, .. } = &entry.event;
+        let key = self.key((self.subject(&entry), entry.action, reason, message, related.as_deref().map(by_content)));
         let fresh = || Series { first: entry.first, count: 0, seen_at: now, written_at: now, unwritten: None };
-        let series = self.series.get_or(self.key((&entry.source, entry.action, &entry.event)), fresh);
+        let series = self.series.get_or(key, fresh);
         (series.count, series.seen_at) = (series.count.saturating_add(1), now);
         let entry = Entry { first: series.first, count: series.count, ..entry };
         // The second occurrence shows that there is a series. Later ones wait for a sweep.
@@ -85,7 +87,7 @@ impl Correlator {
     }
 
     fn observe_core(&mut self, mut entry: Entry, now: Instant) -> Option<Entry> {
-        let subject = self.key((&entry.source, &entry.event.regarding, entry.event.warning));
+        let subject = self.subject(&entry);
         let group = self.key((subject, entry.event.reason));
         let mut identity = self.key((group, &entry.event.message));
 
@@ -106,9 +108,18 @@ impl Correlator {
         self.spam.get_or(subject, || TokenBucket::new(SPAM_REFILL, SPAM_BURST, now)).try_take(now).then_some(entry)
     }
 
+    fn subject(&self, entry: &Entry) -> u64 {
+        self.key((&*entry.source, by_content(&entry.event.regarding), entry.event.warning))
+    }
+
     fn key(&self, parts: impl Hash) -> u64 {
         self.hasher.hash_one(parts)
     }
+}
+
+/// Interned text hashes by address, and our keys outlive the text.
+fn by_content(object: &ObjectRef) -> impl Hash {
+    (&*object.api_version, &*object.kind, &*object.namespace, &object.name, object.uid.to_string())
 }
 
 /// A cache of at least the [`REMEMBERED`] most recently used keys, and at most twice that.
@@ -143,7 +154,7 @@ impl<V> Recent<V> {
 
 #[cfg(test)]
 mod tests {
-    use super::{super::*, *};
+    use super::*;
 
     fn entry(name: &str, action: Option<&'static str>, message: &str, stamp: i64) -> Entry {
         let (api_version, kind, namespace) = ("v1".into(), "Pod".into(), "default".into());

@@ -93,26 +93,27 @@ fn route(config: &kube::Config) -> anyhow::Result<Route> {
     tcp.set_keepalive(Some(TCP_KEEPALIVE));
     tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
     let Some(proxy) = &config.proxy_url else { return Ok(boxed(tcp)) };
+    let proxy = &if proxy.scheme().is_some() { proxy.clone() } else { format!("http://{proxy}").parse()? };
     let login = proxy.authority().and_then(|authority| authority.as_str().rsplit_once('@')).map(|(login, _)| {
         let (user, password) = login.split_once(':').unwrap_or((login, ""));
         [user, password].map(|part| percent_decode_str(part).decode_utf8_lossy().into_owned())
     });
-    let to_proxy = match proxy.scheme_str() {
-        Some("socks5" | "socks5h") => {
+    let to_proxy = match proxy.scheme_str().unwrap_or_default() {
+        "socks5" | "socks5h" => {
             let socks = SocksV5::new(proxy.clone(), tcp);
             return Ok(match login {
                 Some([user, password]) => boxed(socks.with_auth(user, password)),
                 None => boxed(socks),
             });
         }
-        Some("http") => boxed(tcp),
-        Some("https") => {
+        "http" => boxed(tcp),
+        "https" => {
             // As in client-go, the cluster's certificate authority vouches for the proxy too.
             let mut trust = config.clone();
             (trust.auth_info, trust.tls_server_name) = Default::default();
             boxed(trust.rustls_https_connector_with_connector(tcp).map_err(flatten)?)
         }
-        scheme => bail!("the proxy's scheme is {:?}; expected http, https or socks5", scheme.unwrap_or_default()),
+        scheme => bail!("the proxy's scheme is {scheme:?}; expected http, https or socks5"),
     };
     let tunnel = Tunnel::new(proxy.clone(), to_proxy);
     Ok(match login {

@@ -143,3 +143,56 @@ impl Pool {
         open.iter().find(|connection| connection.has_room()).cloned()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    async fn dial(io: tokio::io::DuplexStream) -> anyhow::Result<Option<Connection>> {
+        Ok(Some(Connection::open(io).await?))
+    }
+
+    fn request() -> Request<()> {
+        Request::get("https://localhost/").body(()).unwrap()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_connection_that_falls_silent_fails_its_requests_and_leaves_the_pool() {
+        let (pool, (ours, _silent), start) = (Pool::default(), tokio::io::duplex(4096), Instant::now());
+        let connection = pool.connection(|| dial(ours)).await.unwrap().unwrap();
+        assert!(pool.send(connection, request(), &Bytes::new()).await.is_err());
+        assert_eq!(start.elapsed(), PING_EVERY + PING_TIMEOUT);
+        assert!(pool.with_room().is_none());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_closing_connection_finishes_its_streams_and_turns_new_ones_away() {
+        let (pool, (ours, theirs), empty) = (Pool::default(), tokio::io::duplex(4096), Bytes::new());
+        tokio::spawn(async move {
+            let mut server = h2::server::handshake(theirs).await.unwrap();
+            let (_, mut reply) = server.accept().await.unwrap().unwrap();
+            server.graceful_shutdown();
+            let _open = reply.send_response(Response::new(()), false).unwrap();
+            server.accept().await;
+        });
+        let connection = pool.connection(|| dial(ours)).await.unwrap().unwrap();
+        let mut watch = pool.send(connection.clone(), request(), &empty).await.unwrap().unwrap();
+        sleep(Duration::from_secs(1)).await;
+        assert!(pool.send(connection, request(), &empty).await.unwrap().is_none());
+        assert!(pool.with_room().is_none());
+        assert!(timeout(10 * PING_EVERY, watch.body_mut().chunk()).await.is_err(), "the watch ended");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn those_who_wait_for_a_dial_share_its_failure() {
+        let (pool, start) = (Pool::default(), Instant::now());
+        let failing = || async {
+            sleep(Duration::from_secs(10)).await;
+            Err(anyhow!("no route"))
+        };
+        for outcome in futures::future::join_all((0..100).map(|_| pool.connection(failing))).await {
+            assert_eq!(outcome.err().unwrap().to_string(), "no route");
+        }
+        assert_eq!(start.elapsed().as_secs(), 10);
+    }
+}

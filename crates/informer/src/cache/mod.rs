@@ -2,6 +2,8 @@
 
 mod objects;
 mod subscribers;
+#[cfg(test)]
+mod tests;
 
 use client::Change;
 use model::{Decoded, Encoding, Header, Name, Record};
