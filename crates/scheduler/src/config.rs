@@ -24,7 +24,7 @@ use model::Text;
 use placement::Profile;
 
 pub use self::connection::{ClientConnection, LeaderElection};
-pub(crate) use self::extender::ExtenderConfig;
+pub(crate) use self::extender::{ExtenderConfig, Tls};
 use self::field::{Field, section};
 
 const API_VERSION: &str = "kubescheduler.config.k8s.io/v1";
@@ -112,6 +112,10 @@ impl Configuration {
     pub fn write_to(&self, path: &Path) -> Result<()> {
         let yaml = serde_saphyr::to_string(&self.document)?;
         std::fs::write(path, yaml).with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    pub(crate) fn extenders(&self) -> &[ExtenderConfig] {
+        &self.document.extenders
     }
 }
 

@@ -1,5 +1,44 @@
 //! The scheduler: it feeds the `placement` engine from the cluster, and carries out what the engine decides.
+//!
+//! ```text
+//! inputs ──changes──▶ executor (owns the engine) ──actions──▶ jobs ──▶ bind, evict, status, extenders, volumes, devices
+//!                         ▲                                    │
+//!                         └───────────────replies──────────────┘
+//! ```
+//!
+//! Nothing here chooses a node, a victim or the words of a refusal.
 
+mod bind;
 mod config;
+mod devices;
+mod evict;
+mod executor;
+mod extenders;
+mod inputs;
+mod jobs;
+mod pods;
+mod status;
+mod version;
+mod volumes;
 
-pub use config::{ClientConnection, Configuration, LeaderElection, Options};
+use informer::Context;
+use placement::Engine;
+
+pub use crate::config::{ClientConnection, Configuration, LeaderElection, Options};
+use crate::executor::Executor;
+use crate::extenders::Extenders;
+use crate::inputs::Inputs;
+use crate::jobs::Jobs;
+
+/// Opens the scheduler's watches. The future places pods, and ends only if it fails.
+pub fn start(
+    context: &Context,
+    configuration: &Configuration,
+) -> anyhow::Result<impl Future<Output = anyhow::Result<()>> + Send + use<>> {
+    let (mut inputs, pods) = Inputs::start(context);
+    let whole_nodes = extenders::need_whole_nodes(configuration.extenders()).then(|| inputs.watch_whole_nodes());
+    let extenders = Extenders::new(configuration.extenders(), context.client().clone(), pods, whole_nodes)?;
+    let engine = Engine::new(configuration.engine.clone(), fastrand::u64(..));
+    tokio::spawn(version::warn_if_untested(context.client().clone()));
+    Ok(Executor::new(engine, inputs, Jobs::new(context, extenders)).run(context.leading()))
+}

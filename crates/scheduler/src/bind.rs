@@ -1,0 +1,140 @@
+//! Binds pods, and finds out what became of a binding whose reply was lost.
+//!
+//! The engine frees a pod's place when told that its binding failed. If the pod were bound after all, the node would be
+//! promised twice, so failure is reported only once it is certain.
+
+use std::time::Duration;
+
+use client::{Client, Error, Event, Method, Recorder};
+use model::Pod;
+use tokio::time::{Instant, sleep};
+
+use crate::extenders::{BindError, Extender};
+use crate::pods::{self, LivePod};
+
+/// The API server abandons a request after a minute.
+const LONGEST_REQUEST: Duration = Duration::from_secs(65);
+/// A binding that has failed this often is worth the user's attention.
+const FAILURES_BEFORE_EVENT: u32 = 3;
+
+#[derive(prost::Message)]
+struct Binding {
+    #[prost(message, required, tag = "1")]
+    metadata: BindingMeta,
+    #[prost(message, required, tag = "2")]
+    target: Target,
+}
+
+#[derive(prost::Message)]
+struct BindingMeta {
+    #[prost(string, tag = "1")]
+    name: String,
+    #[prost(string, tag = "5")]
+    uid: String,
+}
+
+#[derive(prost::Message)]
+struct Target {
+    #[prost(string, tag = "3")]
+    name: String,
+}
+
+/// One pod on its way to one node.
+pub(crate) struct Bind<'a> {
+    pub(crate) client: &'a Client,
+    pub(crate) recorder: &'a Recorder,
+    pub(crate) pod: &'a Pod,
+    pub(crate) node: &'a str,
+}
+
+impl Bind<'_> {
+    /// Sends the binding once. An error must go to [`Bind::settle`].
+    pub(crate) async fn send(&self) -> client::Result<()> {
+        let meta = &self.pod.meta;
+        let binding = Binding {
+            metadata: BindingMeta { name: meta.name.to_string(), uid: meta.uid.to_string() },
+            target: Target { name: self.node.to_owned() },
+        };
+        let call = self.client.request(Method::POST, &pods::path(self.pod).subresource("binding"));
+        call.protobuf_body("v1", "Binding", &binding).discard().await?;
+        self.announce();
+        Ok(())
+    }
+
+    /// Takes as long as it must to learn whether the pod is bound to the node, despite `error`.
+    pub(crate) async fn settle(&self, mut error: Error) -> Result<(), String> {
+        let (mut may_land_until, mut failures) = (None, 0);
+        loop {
+            if error.may_have_happened() {
+                may_land_until = Some(Instant::now() + LONGEST_REQUEST);
+            } else if may_land_until.is_none() && !error.is_conflict() {
+                break;
+            }
+            failures += 1;
+            if failures == FAILURES_BEFORE_EVENT {
+                self.warn(&error);
+            }
+            if !error.is_conflict() || failures > 1 {
+                sleep(pods::pause(failures)).await;
+            }
+            let too_late_to_land = may_land_until.is_none_or(|until| Instant::now() > until);
+            let Some(live) = self.read_patiently().await else { break };
+            match live.spec.node_name {
+                Some(node) if node == self.node => {
+                    // Otherwise someone else has bound it there, and has said so.
+                    if may_land_until.is_some() {
+                        self.announce();
+                    }
+                    return Ok(());
+                }
+                None if live.metadata.deletion_timestamp.is_none() && !too_late_to_land => {}
+                _ => break,
+            }
+            match self.send().await {
+                Ok(()) => return Ok(()),
+                Err(next) => error = next,
+            }
+        }
+        Err(format!("running Bind plugin \"DefaultBinder\": {}", error.message()))
+    }
+
+    /// Has an extender bind the pod. Its request cannot be repeated safely, and nothing bounds when it may act.
+    pub(crate) async fn delegate(&self, extender: &Extender) -> Result<(), String> {
+        if let Err(BindError { message, grace }) = extender.bind(self.pod, self.node).await {
+            sleep(grace).await;
+            if self.read_patiently().await.is_none_or(|live| live.spec.node_name.as_deref() != Some(self.node)) {
+                return Err(message);
+            }
+        }
+        self.announce();
+        Ok(())
+    }
+
+    async fn read_patiently(&self) -> Option<LivePod> {
+        let mut failures = 0u32;
+        loop {
+            match LivePod::read(self.client, self.pod).await {
+                Ok(live) => return live,
+                Err(error) if failures == FAILURES_BEFORE_EVENT => self.warn(&error),
+                Err(_) => {}
+            }
+            failures = failures.saturating_add(1);
+            sleep(pods::pause(failures)).await;
+        }
+    }
+
+    fn announce(&self) {
+        let Self { pod, node, .. } = self;
+        tracing::debug!(pod = %pod.meta, node, "bound a pod");
+        let note = ["Successfully assigned ", &pod.meta.namespace, "/", &pod.meta.name, " to ", node].concat();
+        self.recorder.v1(pod.scheduler_name(), "Binding", Event::normal(pods::reference(pod), "Scheduled", note));
+    }
+
+    fn warn(&self, error: &Error) {
+        let Self { pod, node, .. } = self;
+        tracing::warn!(pod = %pod.meta, node, "cannot tell whether a pod is bound, and will keep trying: {error}");
+        let note = format!("still trying to bind the pod to {node}: {}", error.message());
+        let event = Event::warning(pods::reference(pod), "FailedScheduling", note);
+        self.recorder.v1(pod.scheduler_name(), "Binding", event);
+    }
+}

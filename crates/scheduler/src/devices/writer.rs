@@ -1,0 +1,175 @@
+//! Writes to claims, and finds out what became of a write whose reply was lost.
+//!
+//! The engine frees a pod's devices when it gets the receipt, except for those that the receipt's claims hold. So a
+//! receipt is given only once no write can land any more.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use client::{Client, Error, ErrorKind, Patch, Path};
+use devices::{ClaimPatch, ClaimWrite, Deallocation, Receipt, ResourceClaim, Writes};
+use model::{Meta, Pod, Uid};
+use tokio::time::{Instant, sleep};
+
+use crate::pods::pause;
+
+/// The server is told to abandon a write after this long.
+const SERVER_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long after a failure its write is still thought able to land.
+const DOUBT: Duration = Duration::from_secs(15);
+/// How often one patch is sent while the server fails in a way that may pass.
+const MOST_SENDS: u32 = 3;
+/// How many versions of a claim one pod's write goes through before it gives up.
+const MOST_VERSIONS: usize = 16;
+
+/// A claim's latest version, or `None` if it is gone.
+type Latest = Option<Arc<ResourceClaim>>;
+
+#[derive(Clone)]
+pub(crate) struct ClaimWriter {
+    client: Client,
+    /// Pods that share a claim write in turn, since all but one of simultaneous writes would conflict.
+    turns: Arc<Mutex<HashMap<Uid, Weak<tokio::sync::Mutex<()>>>>>,
+}
+
+impl ClaimWriter {
+    pub(crate) fn new(client: Client) -> Self {
+        Self { client, turns: Arc::default() }
+    }
+
+    /// Allocates the pod's claims and reserves them for it, or else leaves none reserved. The future must run to its
+    /// end, and the engine must get the receipt either way.
+    pub(crate) async fn reserve(&self, writes: &Writes) -> (Receipt, Result<(), String>) {
+        if !writes.begin() {
+            return (writes.receipt(Vec::new()), Err("the reservation of devices was called off".into()));
+        }
+        let (mut seen, mut result) = (Vec::new(), Ok(()));
+        for write in &writes.claims {
+            let mut latest = Some(write.claim.clone());
+            result = self.reserve_claim(&writes.pod, write, &mut latest).await;
+            seen.extend(latest);
+            if result.is_err() {
+                break;
+            }
+        }
+        if result.is_err() {
+            self.unreserve(writes).await;
+        }
+        (writes.receipt(seen), result.map_err(|error| format!("running PreBind plugin \"DynamicResources\": {error}")))
+    }
+
+    /// Takes a pod that could not be bound out of its claims' consumers. It must end before the pod's next attempt.
+    pub(crate) async fn unreserve(&self, writes: &Writes) {
+        // An entry that stays does no lasting harm: the next attempt uses it, or it goes when the pod does.
+        if let Err(error) = self.try_unreserve(writes).await {
+            tracing::warn!(pod = %writes.pod, "cannot give up a pod's reservation of its claims: {error}");
+        }
+    }
+
+    /// Ends once the claim has changed, through this write or any other.
+    pub(crate) async fn deallocate(&self, deallocation: &Deallocation) {
+        let mut failures = 0u32;
+        while let Err(error) = self.write(&deallocation.claim, &deallocation.patch()).await {
+            tracing::warn!(claim = %deallocation.claim.meta, "cannot deallocate a claim, and will keep trying: {error}");
+            failures = failures.saturating_add(1);
+            sleep(pause(failures)).await;
+        }
+    }
+
+    async fn reserve_claim(&self, pod: &Meta, write: &ClaimWrite, latest: &mut Latest) -> Result<(), String> {
+        let claim = &write.claim.meta;
+        let failed = |error: Error| format!("reserve claim {claim}: {}", error.message());
+        let mut _turn = None;
+        if write.allocation.is_none() {
+            // A lagging watch can show a reservation that is gone, so "nothing to write" needs a live read.
+            _turn = Some(self.turn(&claim.uid).lock_owned().await);
+            *latest = self.read(claim).await.map_err(failed)?;
+        }
+        for _ in 0..MOST_VERSIONS {
+            let patch = write.next_patch(pod, latest.as_deref()).map_err(|overtaken| overtaken.to_string())?;
+            let Some((current, patch)) = latest.as_ref().zip(patch) else { return Ok(()) };
+            *latest = self.write(current, &patch).await.map_err(failed)?;
+        }
+        Err(format!("reserve claim {claim}: it keeps changing"))
+    }
+
+    async fn try_unreserve(&self, writes: &Writes) -> client::Result<()> {
+        match self.client.get(&Path::of::<Pod>().object(&writes.pod)).record::<Pod>().await {
+            // Someone else has bound it, and it needs its claims.
+            Ok(live) if live.record.meta.uid == writes.pod.uid && live.record.node_name.is_some() => return Ok(()),
+            Err(error) if !error.is_not_found() => return Err(error),
+            _ => {}
+        }
+        for ClaimWrite { claim, .. } in &writes.claims {
+            let _turn = self.turn(&claim.meta.uid).lock_owned().await;
+            let mut latest = self.read(&claim.meta).await?;
+            for _ in 0..MOST_VERSIONS {
+                let Some(current) = latest else { break };
+                let Some(patch) = ClaimWrite::undo_patch(&writes.pod, &current) else { break };
+                latest = self.write(&current, &patch).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Patches one version of a claim, and returns a later one, whoever wrote it. An error means that the patch has not
+    /// landed and never will.
+    async fn write(&self, claim: &ResourceClaim, patch: &ClaimPatch) -> client::Result<Latest> {
+        let (mut may_land_until, mut failures) = (None, 0);
+        let error = loop {
+            let error = match self.send(&claim.meta, patch).await {
+                Ok(written) => return Ok(Some(written)),
+                Err(error) => error,
+            };
+            if error.may_have_happened() {
+                may_land_until = Some(Instant::now() + DOUBT);
+            }
+            failures += 1;
+            if failures == MOST_SENDS || !error.is_transient() {
+                break error;
+            }
+            sleep(pause(failures)).await;
+        };
+        let maybe_outdated = matches!(error.kind(), ErrorKind::Conflict | ErrorKind::Invalid | ErrorKind::NotFound);
+        if may_land_until.is_none() && !maybe_outdated {
+            return Err(error);
+        }
+        loop {
+            let too_late_to_land = may_land_until.is_none_or(|until| Instant::now() > until);
+            match self.read(&claim.meta).await {
+                Ok(latest) if latest.as_deref() != Some(claim) => return Ok(latest),
+                Ok(_) if too_late_to_land => return Err(error),
+                Ok(_) => {}
+                Err(unread) if may_land_until.is_none() => return Err(unread),
+                Err(unread) => tracing::warn!(claim = %claim.meta, "cannot tell whether a claim was written: {unread}"),
+            }
+            failures = failures.saturating_add(1);
+            sleep(pause(failures)).await;
+        }
+    }
+
+    async fn send(&self, claim: &Meta, patch: &ClaimPatch) -> client::Result<Arc<ResourceClaim>> {
+        let path = Path::of::<ResourceClaim>().object(claim);
+        let path = if patch.status { path.subresource("status") } else { path };
+        let call = self.client.patch(&path, Patch::Json, &patch.operations).timeout(DOUBT);
+        let written = call.query("timeout", format_args!("{}s", SERVER_TIMEOUT.as_secs())).record();
+        Ok(Arc::new(written.await?.record))
+    }
+
+    async fn read(&self, claim: &Meta) -> client::Result<Latest> {
+        match self.client.get(&Path::of::<ResourceClaim>().object(claim)).record().await {
+            Ok(live) => Ok(Some(Arc::new(live.record))),
+            Err(error) if error.is_not_found() => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn turn(&self, claim: &Uid) -> Arc<tokio::sync::Mutex<()>> {
+        let mut turns = client::lock(&self.turns);
+        turns.retain(|_, turn| turn.strong_count() > 0);
+        let turn = turns.get(claim).and_then(Weak::upgrade).unwrap_or_default();
+        turns.insert(claim.clone(), Arc::downgrade(&turn));
+        turn
+    }
+}

@@ -1,0 +1,78 @@
+//! Removes the victims of a preemption.
+
+use std::sync::Arc;
+
+use client::{Call, Client, DeleteOptions, ErrorKind, Event, Patch, Recorder};
+use futures::future::join_all;
+use model::{Pod, Uid};
+use serde_json::json;
+use tokio::time::sleep;
+
+use crate::pods::{self, LivePod};
+
+/// After this, the engine hears of the failure and decides afresh.
+const MOST_ATTEMPTS: u32 = 3;
+
+pub(crate) struct Eviction<'a> {
+    pub(crate) client: &'a Client,
+    pub(crate) recorder: &'a Recorder,
+    pub(crate) preemptor: &'a Pod,
+    pub(crate) node: &'a str,
+}
+
+impl Eviction<'_> {
+    /// Gives the victims that are neither gone nor terminating afterwards.
+    pub(crate) async fn run(&self, victims: &[Arc<Pod>]) -> Vec<Uid> {
+        let failure = async |victim: &Pod| {
+            let error = self.evict(victim).await.err()?;
+            tracing::warn!(pod = %victim.meta, preemptor = %self.preemptor.meta, "cannot preempt a pod: {error}");
+            Some(victim.meta.uid.clone())
+        };
+        let running = victims.iter().filter(|victim| !victim.meta.deleting);
+        join_all(running.map(|victim| failure(victim))).await.into_iter().flatten().collect()
+    }
+
+    async fn evict(&self, victim: &Pod) -> client::Result<()> {
+        let (path, scheduler) = (pods::path(victim), self.preemptor.scheduler_name());
+        let mark = json!({"metadata": {"uid": victim.meta.uid.to_string()}, "status": {"conditions": [{
+            "type": "DisruptionTarget",
+            "status": "True",
+            "reason": "PreemptionByScheduler",
+            "message": format!("{scheduler}: preempting to accommodate a higher priority pod"),
+            "lastTransitionTime": pods::now(),
+        }]}});
+        let (status, guard) = (path.clone().subresource("status"), DeleteOptions::default().uid(&victim.meta.uid));
+        let marked =
+            victim.preempted || self.write(victim, || self.client.patch(&status, Patch::Strategic, &mark)).await?;
+        if marked && self.write(victim, || self.client.delete(&path, &guard)).await? {
+            tracing::info!(pod = %victim.meta, preemptor = %self.preemptor.meta, node = self.node, "preempted a pod");
+            let note = format!("Preempted by pod {} on node {}", self.preemptor.meta.uid, self.node);
+            let event = Event::normal(pods::reference(victim), "Preempted", note);
+            self.recorder.v1(scheduler, "Preempting", event.related(pods::reference(self.preemptor)));
+        }
+        Ok(())
+    }
+
+    /// False if the victim was gone before the write.
+    async fn write(&self, victim: &Pod, call: impl Fn() -> Call) -> client::Result<bool> {
+        let (mut attempts, mut may_have_happened) = (1, false);
+        loop {
+            let Err(error) = call().discard().await else { return Ok(true) };
+            let gone = match error.kind() {
+                ErrorKind::NotFound => true,
+                // Either is how the server refuses a UID that is not the pod's.
+                ErrorKind::Conflict | ErrorKind::Invalid => LivePod::read(self.client, victim).await?.is_none(),
+                _ => false,
+            };
+            if gone {
+                return Ok(may_have_happened);
+            }
+            if !error.is_transient() || attempts == MOST_ATTEMPTS {
+                return Err(error);
+            }
+            may_have_happened |= error.may_have_happened();
+            sleep(pods::pause(attempts)).await;
+            attempts += 1;
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! HTTP to one extender, within limits of time, size and concurrency.
+
+use std::fmt::Display;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
+use bytes::Bytes;
+use http::{Request, StatusCode, header};
+use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
+use hyper_rustls::HttpsConnector;
+use hyper_util::client::legacy::{Client, connect::HttpConnector};
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use kube::client::ConfigExt;
+use rustls::pki_types::{CertificateDer, pem::PemObject};
+use serde::Serialize;
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::time::timeout;
+
+use super::messages::shorten;
+use crate::config::{ExtenderConfig, Tls};
+
+/// A filter sends back the nodes it was sent, so the limit is on what a reply adds to its request.
+const MOST_REPLY_GROWTH: usize = 16 << 20;
+const MOST_REQUESTS: usize = 16;
+
+pub(super) struct Endpoint {
+    config: ExtenderConfig,
+    client: Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
+    turns: Semaphore,
+}
+
+/// The right to make one request. Taking it before building the request keeps those that wait small.
+pub(super) struct Turn<'a> {
+    endpoint: &'a Endpoint,
+    _permit: Option<SemaphorePermit<'a>>,
+}
+
+pub(super) struct Failure {
+    pub(super) message: String,
+    /// The extender may have got the request, and may still be at work on it.
+    pub(super) unanswered: bool,
+}
+
+impl From<Failure> for String {
+    fn from(failure: Failure) -> Self {
+        failure.message
+    }
+}
+
+impl Endpoint {
+    pub(super) fn new(config: &ExtenderConfig) -> Result<Self> {
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        let connector = tls_settings(config)?.rustls_https_connector_with_connector(tcp);
+        let client = Client::builder(TokioExecutor::new())
+            .pool_timer(TokioTimer::new())
+            .build(connector.map_err(|error| anyhow!("{error}"))?);
+        Ok(Self { config: config.clone(), client, turns: Semaphore::new(MOST_REQUESTS) })
+    }
+
+    pub(super) async fn turn(&self) -> Turn<'_> {
+        Turn { endpoint: self, _permit: self.turns.acquire().await.ok() }
+    }
+
+    pub(super) fn failure(&self, verb: &str, cause: impl Display) -> String {
+        let prefix = self.config.url_prefix.trim_end_matches('/');
+        shorten(format!("failed {verb} with extender at URL {prefix}/{verb}, {cause:#}"))
+    }
+
+    fn request(&self, verb: &str, args: &impl Serialize) -> Result<(Request<Full<Bytes>>, usize)> {
+        let body = Bytes::from(serde_json::to_vec(args)?);
+        let request = Request::post(self.config.url(verb)?).header(header::CONTENT_TYPE, "application/json");
+        Ok((request.body(Full::new(body.clone()))?, body.len()))
+    }
+}
+
+impl Turn<'_> {
+    pub(super) async fn post(self, verb: &str, args: &impl Serialize) -> Result<Vec<u8>, Failure> {
+        let Self { endpoint, .. } = &self;
+        let failure = |unanswered, cause: anyhow::Error| Failure { message: endpoint.failure(verb, cause), unanswered };
+        let (request, size) = endpoint.request(verb, args).map_err(|error| failure(false, error))?;
+        let exchange = async {
+            let response = endpoint.client.request(request).await;
+            let response = response.map_err(|error| failure(!error.is_connect(), error.into()))?;
+            if response.status() != StatusCode::OK {
+                return Err(failure(false, anyhow!("code {}", response.status().as_u16())));
+            }
+            match Limited::new(response.into_body(), size + MOST_REPLY_GROWTH).collect().await {
+                Ok(body) => Ok(body.to_bytes().into()),
+                Err(error) if error.is::<LengthLimitError>() => Err(failure(
+                    false,
+                    anyhow!("the reply is over {} MiB longer than the request", MOST_REPLY_GROWTH >> 20),
+                )),
+                Err(error) => Err(failure(false, anyhow!(error))),
+            }
+        };
+        let limit = endpoint.config.http_timeout;
+        timeout(limit, exchange).await.unwrap_or_else(|_| Err(failure(true, anyhow!("no answer in {limit:?}"))))
+    }
+}
+
+/// An extender's TLS settings are a subset of a kubeconfig's.
+fn tls_settings(config: &ExtenderConfig) -> Result<kube::Config> {
+    let Tls { skip_verification, server_name, authorities, identity } = &config.tls;
+    let mut settings = kube::Config::new(config.url("")?);
+    settings.accept_invalid_certs = *skip_verification;
+    settings.tls_server_name.clone_from(server_name);
+    if let Some(pem) = authorities {
+        let roots = CertificateDer::pem_slice_iter(pem).map(|root| root.map(|root| root.to_vec()));
+        let roots = roots.collect::<Result<Vec<_>, _>>().context("the CA is not valid PEM")?;
+        ensure!(!roots.is_empty(), "the CA holds no certificate");
+        settings.root_cert = Some(roots);
+    } else if *skip_verification || settings.cluster_url.scheme_str() == Some("http") {
+        // The system's authorities would go unused, and a container may have none.
+        settings.root_cert = Some(Vec::new());
+    }
+    if let Some((certificate, key)) = identity {
+        settings.auth_info.client_certificate_data = Some(BASE64.encode(certificate));
+        settings.auth_info.client_key_data = Some(BASE64.encode(key).into());
+    }
+    Ok(settings)
+}

@@ -1,0 +1,122 @@
+//! The watches that the engine is fed from, merged into one stream.
+
+use std::sync::Arc;
+
+use devices::Change as Devices;
+use futures::StreamExt;
+use futures::stream::{BoxStream, SelectAll};
+use informer::{Context, Event, Query, Store};
+use model::{Kind, Pod, Record, Uid};
+use placement::{Change, Engine};
+use volumes::{Change as Storage, Update};
+
+use crate::extenders::WholeNode;
+
+const UNFINISHED_PODS: &str = "status.phase!=Succeeded,status.phase!=Failed";
+
+pub(crate) enum Input {
+    Pod(Change<Pod>),
+    Other(Box<dyn FnOnce(&mut Engine) + Send>),
+    /// One more watch has delivered everything that existed at the start.
+    Synced,
+    Nothing,
+}
+
+pub(crate) struct Inputs {
+    context: Context,
+    watches: SelectAll<BoxStream<'static, Input>>,
+    unsynced: usize,
+}
+
+impl Input {
+    fn other<C: Send + 'static>(change: C, apply: fn(&mut Engine, C)) -> Self {
+        Self::Other(Box::new(move |engine| apply(engine, change)))
+    }
+
+    pub(crate) fn apply(self, engine: &mut Engine) {
+        match self {
+            Self::Pod(change) => engine.pod_changed(change),
+            Self::Other(apply) => apply(engine),
+            Self::Synced | Self::Nothing => {}
+        }
+    }
+
+    pub(crate) fn pod_no_longer_pending(&self) -> Option<&Uid> {
+        let Self::Pod(Change { old: Some(old), new }) = self else { return None };
+        (old.pending.is_some() && new.as_ref().is_none_or(|new| new.pending.is_none())).then_some(&old.meta.uid)
+    }
+}
+
+impl Inputs {
+    /// Starts every watch that the engine needs. Also gives the store of pods.
+    pub(crate) fn start(context: &Context) -> (Self, Store<Pod>) {
+        let mut inputs = Self { context: context.clone(), watches: SelectAll::new(), unsynced: 0 };
+        let pods = inputs.watch(Query::of::<Pod>().fields_if_unshared(UNFINISHED_PODS), Input::Pod);
+        inputs.feed(Engine::node_changed);
+        inputs.feed(Engine::namespace_changed);
+        inputs.feed(Engine::service_changed);
+        inputs.feed(Engine::replication_controller_changed);
+        inputs.feed(Engine::replica_set_changed);
+        inputs.feed(Engine::stateful_set_changed);
+        inputs.feed(Engine::budget_changed);
+        inputs.feed_storage(Storage::Claim);
+        inputs.feed_storage(Storage::Volume);
+        inputs.feed_storage(Storage::Class);
+        inputs.feed_storage(Storage::Driver);
+        inputs.feed_storage(Storage::CsiNode);
+        inputs.feed_storage(Storage::Capacity);
+        inputs.feed_storage(Storage::Attachment);
+        inputs.feed_devices(Devices::Claim, Devices::ClaimDeleted);
+        inputs.feed_devices(Devices::Class, Devices::ClassDeleted);
+        inputs.feed_devices(Devices::Slice, Devices::SliceDeleted);
+        (inputs, pods)
+    }
+
+    pub(crate) fn watch_whole_nodes(&mut self) -> Store<WholeNode> {
+        self.watch(Query::of::<model::Node>(), |_| Input::Nothing)
+    }
+
+    pub(crate) fn are_synced(&self) -> bool {
+        self.unsynced == 0
+    }
+
+    /// Cancel-safe.
+    pub(crate) async fn next(&mut self) -> Input {
+        let input = self.watches.next().await.expect("subscriptions never end");
+        self.unsynced -= usize::from(matches!(input, Input::Synced));
+        input
+    }
+
+    fn feed<K: Kind>(&mut self, apply: fn(&mut Engine, Change<K>)) {
+        self.watch(Query::of::<K>(), move |change| Input::other(change, apply));
+    }
+
+    fn feed_storage<K: Kind>(&mut self, kind: fn(Update<K>) -> Storage) {
+        self.watch(Query::of::<K>(), move |Change { old, new }| {
+            let update = new.map(Update::Applied).or(old.map(Update::Deleted));
+            update.map_or(Input::Nothing, |update| Input::other(kind(update), Engine::storage_changed))
+        });
+    }
+
+    /// Servers before 1.34 do not have these kinds.
+    fn feed_devices<K: Kind>(&mut self, applied: fn(Arc<K>) -> Devices, deleted: fn(Arc<K>) -> Devices) {
+        self.watch(Query::of::<K>().optional(), move |Change { old, new }| {
+            let change = new.map(applied).or(old.map(deleted));
+            change.map_or(Input::Nothing, |change| Input::other(change, Engine::devices_changed))
+        });
+    }
+
+    fn watch<R: Record>(&mut self, query: Query, input: impl Fn(Change<R>) -> Input + Send + 'static) -> Store<R> {
+        let subscription = self.context.subscribe_to::<R>(query);
+        let store = subscription.store().clone();
+        self.unsynced += 1;
+        self.watches.push(Box::pin(subscription.map(move |event| match event {
+            Event::Added(new) => input(Change { old: None, new: Some(new) }),
+            Event::Updated { old, new } => input(Change { old: Some(old), new: Some(new) }),
+            Event::Deleted(old) => input(Change { old: Some(old), new: None }),
+            Event::Synced => Input::Synced,
+            Event::CaughtUp(_) | Event::Failed(_) => Input::Nothing,
+        })));
+        store
+    }
+}

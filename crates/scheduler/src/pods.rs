@@ -1,0 +1,78 @@
+//! What every write about a pod needs: its address, its state right now, and patience.
+
+use std::time::Duration;
+
+use client::{Client, ObjectRef, Path};
+use model::{Pod, Uid};
+use serde::Deserialize;
+
+pub(crate) fn path(pod: &Pod) -> Path {
+    Path::of::<Pod>().object(&pod.meta)
+}
+
+pub(crate) fn reference(pod: &Pod) -> ObjectRef {
+    ObjectRef::new("v1", "Pod", &pod.meta)
+}
+
+/// The present, as conditions spell it.
+pub(crate) fn now() -> String {
+    format!("{:.0}", jiff::Timestamp::now())
+}
+
+/// How long to wait after this many failures in a row.
+pub(crate) fn pause(failures: u32) -> Duration {
+    const FIRST: Duration = Duration::from_millis(100);
+    const LONGEST: Duration = Duration::from_secs(10);
+    (FIRST * 2u32.saturating_pow(failures.saturating_sub(1))).min(LONGEST).mul_f64(0.5 + fastrand::f64() / 2.0)
+}
+
+/// As much of a pod as settles what became of a write. It decodes even where the pod's record does not.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct LivePod {
+    pub(crate) metadata: LiveMeta,
+    pub(crate) spec: LiveSpec,
+    pub(crate) status: LiveStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct LiveMeta {
+    uid: String,
+    pub(crate) resource_version: String,
+    pub(crate) deletion_timestamp: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct LiveSpec {
+    pub(crate) node_name: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct LiveStatus {
+    pub(crate) conditions: Vec<LiveCondition>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct LiveCondition {
+    pub(crate) r#type: String,
+    pub(crate) status: String,
+}
+
+impl LivePod {
+    /// `None` if the pod is gone, even if another has taken its name.
+    pub(crate) async fn read(client: &Client, pod: &Pod) -> client::Result<Option<Self>> {
+        match client.get(&path(pod)).json::<Self>().await {
+            Ok(live) => Ok(live.is(pod).then_some(live)),
+            Err(error) if error.is_not_found() => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub(crate) fn is(&self, pod: &Pod) -> bool {
+        Uid::from(self.metadata.uid.as_str()) == pod.meta.uid
+    }
+}

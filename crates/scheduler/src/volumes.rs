@@ -1,0 +1,74 @@
+//! Writes the scheduler's choices to persistent volumes and claims.
+
+use std::time::Duration;
+
+use ::volumes::Write;
+use backon::{ExponentialBuilder, Retryable};
+use client::{Client, Error, Patch, Path};
+use model::storage::{Claim, ClaimRef, PersistentVolume};
+use model::{Kind, Meta};
+use serde_json::{Value, json};
+
+/// Tells the volume controller that it may undo the binding if the claim ends up with another volume.
+const BOUND_BY_CONTROLLER: &str = "pv.kubernetes.io/bound-by-controller";
+
+/// About three seconds in all. After that the pod gives up its node and backs off.
+const RETRIES: ExponentialBuilder =
+    ExponentialBuilder::new().with_min_delay(Duration::from_millis(100)).with_max_times(5);
+
+/// Makes the writes in order and stops at the first failure, so that no more claims are tied to the node than must be.
+pub(crate) async fn write(client: &Client, writes: &[Write]) -> Result<(), String> {
+    for write in writes {
+        let outcome = (|| attempt(client, write)).retry(RETRIES).when(Error::is_transient).await;
+        outcome.map_err(|error| error.message().to_owned())?;
+    }
+    Ok(())
+}
+
+async fn attempt(client: &Client, write: &Write) -> client::Result<()> {
+    match write {
+        Write::BindVolume { volume, claim } => {
+            let mut patch = guard(&volume.meta, &volume.resource_version);
+            patch["spec"]["claimRef"] = json!({
+                "apiVersion": "v1",
+                "kind": "PersistentVolumeClaim",
+                "namespace": claim.meta.namespace,
+                "name": claim.meta.name,
+                "uid": claim.meta.uid,
+                "resourceVersion": claim.resource_version,
+            });
+            if volume.claim.is_none() {
+                patch["metadata"]["annotations"][BOUND_BY_CONTROLLER] = json!("yes");
+            }
+            let is_done = |live: &PersistentVolume| live.claim == Some(ClaimRef::from(&claim.meta));
+            patch_once(client, &volume.meta, &patch, is_done).await
+        }
+        Write::SelectNode { claim, node } => {
+            let mut patch = guard(&claim.meta, &claim.resource_version);
+            patch["metadata"]["annotations"][Claim::SELECTED_NODE] = json!(node);
+            patch_once(client, &claim.meta, &patch, |live: &Claim| live.selected_node.as_ref() == Some(node)).await
+        }
+    }
+}
+
+/// A merge patch that applies only to this version of this object.
+fn guard(meta: &Meta, resource_version: &str) -> Value {
+    json!({"metadata": {"uid": meta.uid, "resourceVersion": resource_version}})
+}
+
+/// A conflict may be with this very change, made by an attempt whose reply was lost or for a pod that shares the claim.
+async fn patch_once<K: Kind>(
+    client: &Client,
+    meta: &Meta,
+    patch: &Value,
+    is_done: impl FnOnce(&K) -> bool,
+) -> client::Result<()> {
+    let path = Path::of::<K>().object(meta);
+    match client.patch(&path, Patch::Merge, patch).discard().await {
+        Err(conflict) if conflict.is_conflict() => {
+            let live = client.get(&path).record::<K>().await?.record;
+            if live.meta().uid == meta.uid && is_done(&live) { Ok(()) } else { Err(conflict) }
+        }
+        outcome => outcome,
+    }
+}
