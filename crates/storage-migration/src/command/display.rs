@@ -10,6 +10,8 @@ use crate::names::Target;
 use crate::plan::{Failure, Migration};
 
 const BAR: &str = "{prefix} {bar:20} {pos}/{len} {wide_msg}";
+/// For when there is no total to draw a bar against.
+const TEXT: &str = "{prefix}: {wide_msg}";
 /// Without a terminal, a line is printed at this interval, and sooner when there is news other than the count.
 const LINE_EVERY: Duration = Duration::from_secs(5);
 const NEWS_EVERY: Duration = Duration::from_secs(1);
@@ -24,19 +26,25 @@ pub(super) struct Meter {
 impl Meter {
     pub(super) fn new(target: &Target) -> Self {
         let resource = printable(target);
-        let style = ProgressStyle::with_template(BAR).expect("the template is valid");
-        let bar = ProgressBar::new(0).with_style(style).with_prefix(resource.clone());
+        let bar = ProgressBar::new(0).with_style(style(TEXT)).with_prefix(resource.clone());
         Self { resource, bar: bar.with_finish(ProgressFinish::AndClear), printed: None }
     }
 
     pub(super) fn show(&mut self, migration: &Migration) {
+        if self.bar.is_hidden() { self.print(migration) } else { self.draw(migration) }
+    }
+
+    fn draw(&self, migration: &Migration) {
+        let Some(expected) = migration.expected() else { return self.bar.set_message(printable(migration.summary())) };
+        let done = migration.tally().total();
+        self.bar.set_length(expected.max(done));
+        self.bar.set_position(done);
+        self.bar.set_style(style(BAR));
+        self.bar.set_message(printable(migration.activity()));
+    }
+
+    fn print(&mut self, migration: &Migration) {
         let activity = migration.activity();
-        if !self.bar.is_hidden() {
-            let done = migration.tally().total();
-            self.bar.set_length(migration.expected().unwrap_or_default().max(done));
-            self.bar.set_position(done);
-            return self.bar.set_message(printable(activity));
-        }
         let is_due =
             |(at, last): &(Instant, String)| at.elapsed() >= if *last == activity { LINE_EVERY } else { NEWS_EVERY };
         if self.printed.as_ref().is_none_or(is_due) {
@@ -44,6 +52,10 @@ impl Meter {
             self.printed = Some((Instant::now(), activity));
         }
     }
+}
+
+fn style(template: &str) -> ProgressStyle {
+    ProgressStyle::with_template(template).expect("the template is valid")
 }
 
 /// Prints how a finished migration went.
