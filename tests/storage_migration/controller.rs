@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use testbed::objects::{self, Edit, condition, text};
-use testbed::{Api, ControlPlane, Fault, Process, Proxy, When, paths, until};
+use testbed::{Api, ControlPlane, Fault, Process, Proxy, When, holds, paths, until};
 
 use crate::kinds::{GROUP, Kind, contents};
 use crate::{STERNPOST, version_gc};
@@ -54,6 +54,7 @@ pub(crate) async fn scenarios(plane: &ControlPlane) {
         a_change_just_before_the_trim_is_not_missed(plane, &proxy),
         refused_objects_are_named(plane),
         unfit_resources_fail(plane),
+        deleting_a_migration_lets_the_next_one_run(plane, &proxy),
         version_gc::departed_servers_are_removed_and_the_migration_goes_on(plane, &proxy),
     );
     migrator.kill();
@@ -163,6 +164,17 @@ async fn unfit_resources_fail(plane: &ControlPlane) {
     let misspelt = migrate(api, "apps", "deploymnets").await;
     until_running(api, &misspelt, "waiting for the resource to appear in discovery; did you mean deployments.apps?")
         .await;
+}
+
+async fn deleting_a_migration_lets_the_next_one_run(plane: &ControlPlane, proxy: &Proxy) {
+    let api = plane.api();
+    let held = proxy.inject(When::patch("*/priorityclasses/system-node-critical").times(1), Fault::Hold);
+    let first = migrate(api, "scheduling.k8s.io", "priorityclasses").await;
+    held.until_hit().await;
+    let second = migrate(api, "scheduling.k8s.io", "priorityclasses").await;
+    holds("the second waits its turn", async || api.get(&second).await["status"]["conditions"].is_null()).await;
+    api.delete(&first).await;
+    until_ended(api, &second, "Succeeded").await;
 }
 
 async fn stall_on_the_second_page<'a>(plane: &'a ControlPlane, proxy: &Proxy) -> (Kind<'a>, String) {

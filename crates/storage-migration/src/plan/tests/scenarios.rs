@@ -135,6 +135,25 @@ fn nothing_is_written_while_servers_disagree() {
 }
 
 #[test]
+fn an_observation_from_before_the_last_rewrite_confirms_nothing() {
+    let mut cluster = Cluster::new(false, 1);
+    let mut migration = start(CONTROLLER, &cluster);
+    drive(&mut migration, &mut cluster, 30, failing_for(|_| true));
+    cluster.now += Duration::from_secs(60);
+    let (observing, observe) = migration.next(cluster.now).unwrap();
+    let (rewriting, rewrite) = migration.next(cluster.now).unwrap();
+    assert_eq!(observe, Action::Observe);
+
+    let early = cluster.serve(observe);
+    cluster.switch_to(3);
+    migration.handle(rewriting, cluster.serve(rewrite), cluster.now);
+    migration.handle(observing, early, cluster.now);
+    assert_eq!(migration.verdict(), None);
+    drive(&mut migration, &mut cluster, 60, Cluster::serve);
+    assert!(migration.verdict() == Some(&Ok(())) && cluster.is_migrated());
+}
+
+#[test]
 fn a_missing_resource_fails_once_the_migration_is_a_minute_old() {
     let mut cluster = Cluster::new(false, 0);
     let began = cluster.now;
