@@ -86,8 +86,7 @@ fn start(
         let task = Task { controller, running: &mut running };
         match controller {
             Controller::Scheduler => {
-                scheduling.context("the scheduler has no configuration")?;
-                Err(anyhow!("this build has no {controller}"))
+                task.spawn(scheduler::start(&contexts.scheduler, scheduling.context("it has no configuration")?))
             }
             Controller::GarbageCollector => task.spawn(garbage_collector::start(context, &cli.garbage_collector)),
             Controller::AttachDetach => task.spawn(attach_detach::start(context, &cli.attach_detach)),
