@@ -172,7 +172,8 @@ impl Call {
     /// Sends the request and decodes nothing. The cheapest way to write.
     pub async fn discard(self) -> Result<()> {
         // What we create is small, but a patched node is not.
-        let format = if self.target.method == Method::POST { Format::Protobuf } else { Format::Metadata };
+        let Target { method, path, .. } = &self.target;
+        let format = if method != Method::POST && path.is_named() { Format::Metadata } else { Format::Protobuf };
         self.send(Lane::Requests, media::object(format)).await.map(drop)
     }
 

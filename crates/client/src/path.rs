@@ -104,6 +104,10 @@ impl Path {
         self.invalid.as_deref()
     }
 
+    pub(crate) fn is_named(&self) -> bool {
+        self.name_from_end.is_some()
+    }
+
     /// Whether this path addresses an object called `name`.
     pub(crate) fn names(&self, name: &str) -> bool {
         self.name_from_end.is_some_and(|(length, after)| {
