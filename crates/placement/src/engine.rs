@@ -4,6 +4,8 @@ mod binding;
 mod changes;
 mod consulting;
 mod failure;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

@@ -166,6 +166,11 @@ impl Queue {
         self.entries.get(uid).is_some_and(|entry| matches!(entry.state, State::Held | State::Parked(_)))
     }
 
+    pub(crate) fn is_blocked_by(&self, uid: &Uid, blockers: Blockers) -> bool {
+        let Some(State::Parked(class)) = self.entries.get(uid).map(|entry| &entry.state) else { return false };
+        self.parked.get(class).is_some_and(|parked| parked.blockers.has(blockers))
+    }
+
     pub(crate) fn is_held(&self, uid: &Uid) -> bool {
         self.entries.get(uid).is_some_and(|entry| matches!(entry.state, State::Held))
     }

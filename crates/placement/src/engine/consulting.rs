@@ -124,7 +124,7 @@ impl Engine {
         if let Some(next) = self.consultations.of(&ticket.pod) {
             next.asked.add(asked);
             next.outdated = outdated;
-        } else if outdated && self.queue.is_waiting(&ticket.pod) {
+        } else if outdated && self.queue.is_blocked_by(&ticket.pod, asked) {
             self.queue.requeue(&ticket.pod);
         }
     }

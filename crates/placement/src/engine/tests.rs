@@ -1,0 +1,11 @@
+//! Tests of the whole engine. `properties` runs `simulation` against `reference`; the rest are single stories.
+
+mod consulting;
+mod generate;
+mod objects;
+mod preemption;
+mod properties;
+mod queueing;
+mod reference;
+mod simulation;
+mod story;

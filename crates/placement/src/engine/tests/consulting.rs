@@ -1,0 +1,99 @@
+use serde_json::json;
+
+use super::objects::{bound, node, pod};
+use super::story::{NOTHING, Story};
+use crate::{Config, Extender, Reply, Verdict};
+
+fn with_extender(extender: Extender) -> Config {
+    Config { extenders: vec![extender], ..Config::default() }
+}
+
+fn filtering() -> Config {
+    with_extender(Extender { filters_or_scores: true, ..Extender::default() })
+}
+
+fn accepted(scores: &[(&str, i64)]) -> Reply {
+    Reply::Extenders(Ok(scores.iter().map(|(node, score)| ((*node).into(), Verdict::Accepted(*score))).collect()))
+}
+
+#[test]
+fn an_extenders_score_adds_to_that_of_the_nodes_real_load() {
+    for (bonus, expected) in [(0, "bind p to idle"), (500, "bind p to busy")] {
+        let pods = [&bound(&pod("hog", "3", json!({})), "busy"), &pod("p", "1", json!({}))];
+        let mut story = Story::new(filtering(), &[node("busy", "4"), node("idle", "4")], &pods);
+        assert_eq!(story.run(), ["ask about p on 2"]);
+        story.reply("p", accepted(&[("busy", bonus), ("idle", 0), ("unknown", 9000)]));
+        assert_eq!(story.run(), [expected]);
+    }
+}
+
+#[test]
+fn every_node_is_offered_before_the_pod_is_refused() {
+    let nodes: Vec<_> = (0..130).map(|n| node(&format!("n{n}"), "4")).collect();
+    let mut story = Story::new(filtering(), &nodes, &[&pod("p", "1", json!({}))]);
+    let refuse_all = || {
+        let refusal = Verdict::Refused { reason: "no licence".into(), unresolvable: true };
+        Reply::Extenders(Ok(nodes.iter().map(|node| (node.name.clone(), refusal.clone())).collect()))
+    };
+    assert_eq!(story.run(), ["ask about p on 100"]);
+    story.reply("p", refuse_all());
+    assert_eq!(story.run(), ["ask about p on 30"]);
+    story.reply("p", refuse_all());
+    assert_eq!(story.run(), ["refuse p"]);
+    assert!(story.last_message.starts_with("0/130 nodes are available: 130 no licence."), "{}", story.last_message);
+}
+
+#[test]
+fn a_slow_answer_delays_others_only_briefly_and_cannot_overbook() {
+    let (slow, next) = (pod("slow", "1", json!({})), pod("next", "1", json!({})));
+    let mut story = Story::new(filtering(), &[node("a", "1")], &[&slow, &next]);
+    assert_eq!(story.run(), ["ask about slow on 1"]);
+    story.wait(100);
+    assert_eq!(story.run(), ["ask about next on 1"]);
+    story.reply("next", accepted(&[("a", 0)]));
+    story.reply("slow", accepted(&[("a", 0)]));
+    assert_eq!(story.run(), ["bind next to a", "refuse slow"]);
+}
+
+#[test]
+fn an_event_during_the_wait_is_replayed_against_the_refusal() {
+    for (event, expected) in [(false, &["refuse p"][..]), (true, &["refuse p", "ask about p on 1"])] {
+        let mut story = Story::new(filtering(), &[node("a", "4")], &[&pod("p", "1", json!({}))]);
+        story.run();
+        if event {
+            story.add(&bound(&pod("other", "1", json!({})), "a"));
+        }
+        story.reply("p", accepted(&[]));
+        assert_eq!(story.run(), expected);
+    }
+}
+
+#[test]
+fn pods_beyond_the_limit_on_questions_get_their_turn() {
+    let mut story = Story::new(filtering(), &[node("a", "100")], &[&pod("first", "1", json!({}))]);
+    story.run();
+    story.wait(100);
+    (0..64).for_each(|n| story.add(&pod(&format!("p{n}"), "1", json!({}))));
+    assert_eq!(story.run().len(), 63);
+    assert_eq!(story.run(), NOTHING);
+    story.wait(100);
+    story.reply("first", Reply::Extenders(Err("timed out".into())));
+    assert_eq!(story.run(), ["refuse first", "ask about p63 on 1"]);
+}
+
+#[test]
+fn an_extender_chooses_among_the_candidates_or_vetoes_them_all() {
+    let victims = [("low", 0, "a"), ("mid", 5, "b")]
+        .map(|(name, priority, node)| bound(&pod(name, "1", json!({"priority": priority})), node));
+    for (approved, expected) in
+        [(vec![("b".into(), vec!["mid".into()])], &["refuse p", "evict mid"][..]), (vec![], &["refuse p"])]
+    {
+        let config = with_extender(Extender { preempts: true, ..Extender::default() });
+        let pods = [&victims[0], &victims[1], &pod("p", "1", json!({"priority": 9}))];
+        let mut story = Story::new(config, &[node("a", "1"), node("b", "1")], &pods);
+        assert_eq!(story.run(), ["ask about victims on 2"]);
+        story.reply("p", Reply::Victims(Ok(approved)));
+        assert_eq!(story.run(), expected);
+        assert_eq!(story.last_message.ends_with("no candidate node for preemption"), expected.len() == 1);
+    }
+}

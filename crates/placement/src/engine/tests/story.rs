@@ -1,0 +1,89 @@
+//! An engine driven step by step, with its actions in short words.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use model::{Node, Pod, Text};
+
+use crate::{Action, Change, Config, Engine, Reply, Ticket};
+
+pub(super) struct Story {
+    pub(super) engine: Engine,
+    now: Duration,
+    /// Of the actions that await a reply, oldest first.
+    tickets: Vec<Ticket>,
+    pub(super) last_message: Text,
+}
+
+impl Story {
+    pub(super) fn new(config: Config, nodes: &[Arc<Node>], pods: &[&Arc<Pod>]) -> Self {
+        let engine = Engine::new(config, 1);
+        let mut story = Self { engine, now: Duration::ZERO, tickets: Vec::new(), last_message: Text::default() };
+        nodes.iter().for_each(|node| story.add_node(node.clone()));
+        pods.iter().for_each(|pod| story.add(pod));
+        story
+    }
+
+    pub(super) fn add_node(&mut self, node: Arc<Node>) {
+        self.engine.node_changed(Change { old: None, new: Some(node) });
+    }
+
+    pub(super) fn add(&mut self, pod: &Arc<Pod>) {
+        self.engine.pod_changed(Change { old: None, new: Some(pod.clone()) });
+    }
+
+    pub(super) fn update(&mut self, old: &Arc<Pod>, new: &Arc<Pod>) {
+        self.engine.pod_changed(Change { old: Some(old.clone()), new: Some(new.clone()) });
+    }
+
+    pub(super) fn delete(&mut self, pod: &Arc<Pod>) {
+        self.engine.pod_changed(Change { old: Some(pod.clone()), new: None });
+    }
+
+    pub(super) fn wait(&mut self, millis: u64) {
+        self.now += Duration::from_millis(millis);
+        self.engine.advance(self.now);
+    }
+
+    /// Answers the latest action about a pod.
+    pub(super) fn reply(&mut self, pod: &str, reply: Reply) {
+        let position = self.tickets.iter().rposition(|ticket| ticket.pod == pod.into()).unwrap();
+        self.engine.reply(self.tickets.remove(position), reply);
+    }
+
+    pub(super) fn run(&mut self) -> Vec<String> {
+        while self.engine.schedule_next() {}
+        let actions: Vec<_> = self.engine.take_actions().collect();
+        actions.into_iter().map(|action| self.tell(action)).collect()
+    }
+
+    fn tell(&mut self, action: Action) -> String {
+        let (ticket, words) = match action {
+            Action::Bind { ticket, pod, node, .. } => (ticket, format!("bind {} to {node}", pod.meta.name)),
+            Action::Evict { ticket, victims, .. } => {
+                let names: Vec<_> = victims.iter().map(|victim| victim.meta.name.as_str()).collect();
+                (ticket, format!("evict {}", names.join(" ")))
+            }
+            Action::AskExtenders { ticket, pod, nodes } => {
+                (ticket, format!("ask about {} on {}", pod.meta.name, nodes.len()))
+            }
+            Action::AskAboutVictims { ticket, candidates, .. } => {
+                (ticket, format!("ask about victims on {}", candidates.len()))
+            }
+            Action::ClearNomination(pod) => return format!("displace {}", pod.meta.name),
+            Action::Report(report) => {
+                self.last_message = report.message;
+                return format!(
+                    "{} {}",
+                    if report.status.is_some() { "refuse" } else { "remind" },
+                    report.pod.meta.name
+                );
+            }
+            other => panic!("no story has {other:?}"),
+        };
+        self.tickets.push(ticket);
+        words
+    }
+}
+
+pub(super) const NOTHING: [&str; 0] = [];
