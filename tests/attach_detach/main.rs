@@ -1,1 +1,6 @@
 //! The attach-detach controller against a real API server.
+
+mod faults;
+mod handover;
+mod lifecycle;
+mod rig;

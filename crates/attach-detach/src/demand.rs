@@ -160,7 +160,8 @@ impl Tracked {
                     planner.notify(pod.clone(), Notice::FlexVolume { volume: volume.clone() });
                 }
                 Resolution::Untranslatable(error) => {
-                    tracing::warn!(pod = %self.pod.meta, %error, "Cannot translate an in-tree volume to CSI");
+                    let cause = error.to_string();
+                    tracing::warn!(pod = %self.pod.meta, cause, "Cannot translate an in-tree volume to CSI");
                 }
                 _ => {}
             }

@@ -40,3 +40,33 @@ impl Options {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use clap::{Args, FromArgMatches};
+
+    fn parse(flag: &str) -> Result<Options, clap::Error> {
+        let matches = Options::augment_args(clap::Command::new("test")).try_get_matches_from(["test", flag])?;
+        Options::from_arg_matches(&matches)
+    }
+
+    #[test]
+    fn each_switch_turns_off_its_own_rule() {
+        for (flag, force_detach, verify) in [
+            ("--disable-force-detach-on-timeout", false, true),
+            ("--disable-force-detach-on-timeout=false", true, true),
+            ("--disable-attach-detach-reconcile-sync=true", true, false),
+        ] {
+            let policy = parse(flag).unwrap().policy();
+            assert_eq!((policy.force_detach, policy.verify), (force_detach, verify), "{flag}");
+        }
+    }
+
+    #[test]
+    fn a_sync_period_under_a_second_is_refused() {
+        assert!(parse("--attach-detach-reconcile-sync-period=1m0s").is_ok());
+        let error = parse("--attach-detach-reconcile-sync-period=999ms").unwrap_err();
+        assert!(error.to_string().contains("at least 1s"), "{error}");
+    }
+}

@@ -197,3 +197,27 @@ fn stops_when_the_stock_controller_creates_an_attachment() {
     bench.unmount("a");
     assert_eq!((bench.wait(3600), bench.yielded), (vec![], true));
 }
+
+#[test]
+fn an_attachment_whose_name_is_taken_on_another_node_is_reported_and_left_alone() {
+    let mut bench = Bench::new();
+    bench.add_pod("p", "a", "v");
+    bench.fail("create on a", Failure::Conflict);
+    bench.now += Duration::from_secs(1);
+    let Some(Request::ReadAttachment(id)) = bench.next_request() else { panic!("no read") };
+    let found = Found { uid: "theirs".into(), node: "b".into(), deleting: false };
+    bench.state.replied(Reply::Read(id.clone(), Ok(Some(found))), bench.now);
+    bench.delete_pod("p");
+    assert_eq!(bench.events(), [failure("p", &format!("attachment {} belongs to node b", id.attachment_name()))]);
+    assert_eq!(bench.wait(3600), NOTHING);
+}
+
+#[test]
+fn two_volumes_that_hash_alike_do_not_share_an_attachment() {
+    let mut bench = Bench::mounted(DEFAULTS);
+    bench.bind(bound("alike", "ReadWriteOnce", json!({"csi": {"volumeHandle": "vd.", "driver": "test"}})));
+    bench.add_pod("q", "a", "alike");
+    bench.unmount("a");
+    bench.delete_pod("p");
+    assert_eq!(bench.serve(), DETACH_FROM_A);
+}

@@ -35,11 +35,11 @@ fn iscsi() -> Value {
     json!({"iscsi": {"targetPortal": "10.0.0.1:3260", "iqn": "iqn.2001-04.test:disk", "lun": 2}})
 }
 
-fn pod(path: &str, node: &str, volume: Value) -> Value {
+fn pod(path: &str, node: &str, mut volume: Value) -> Value {
     let (namespace, name) = path.split_once('/').unwrap_or(("default", path));
-    let mut volume = volume;
     volume["name"] = "data".into();
-    json!({"metadata": {"namespace": namespace, "name": name, "uid": path}, "spec": {"nodeName": node, "volumes": [volume]}})
+    let metadata = json!({"namespace": namespace, "name": name, "uid": path});
+    json!({"metadata": metadata, "spec": {"nodeName": node, "volumes": [volume]}})
 }
 
 fn claim_of(name: &str) -> Value {

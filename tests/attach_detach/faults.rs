@@ -1,0 +1,130 @@
+//! Restarts, failed requests and lagging watches.
+
+use crate::rig::{Rig, until_in_charge};
+use testbed::objects;
+use testbed::{Behaviour, Fault, Operation, Process, When, paths, until};
+
+#[tokio::test]
+async fn faults_neither_strand_a_disk_nor_attach_it_twice() {
+    let rig = Rig::start().await;
+    let sternpost = rig.run_sternpost();
+    until_in_charge(&sternpost).await;
+    tokio::join!(
+        a_pod_returns_after_a_failed_withdrawal(&rig),
+        the_kubelet_takes_a_disk_just_before_its_withdrawal(&rig),
+        a_create_loses_its_reply(&rig),
+    );
+    the_node_watch_lags(&rig).await;
+    a_restart_comes_between_attaching_and_publishing(&rig, &sternpost).await;
+    a_restart_comes_during_a_failing_detach(&rig, &sternpost).await;
+    a_leftover_has_lost_its_volume(&rig, &sternpost).await;
+    sternpost.assert_running();
+}
+
+fn status_patch(node: &str) -> When {
+    When::patch(&format!("{}/status", paths::node(node)))
+}
+
+/// kubernetes/kubernetes#111000, with a patch that landed although it seemed to fail.
+async fn a_pod_returns_after_a_failed_withdrawal(rig: &Rig) {
+    let disk = rig.disk("return").await;
+    let attachment = disk.mount(&disk.a).await;
+    let withdrawal = rig.proxy.inject(status_patch(&disk.a).times(1), Fault::ReplaceReply(500));
+    // Without a second look at the node, the detach cannot go on before the pod is back.
+    rig.proxy.inject(When::get(&paths::node(&disk.a)).skip(1), Fault::Status(503));
+    disk.set_in_use(&disk.a, false).await;
+    disk.delete_pod(&disk.a).await;
+    withdrawal.until_hit().await;
+    disk.add_pod(&disk.a).await;
+    rig.proxy.until_seen(&status_patch(&disk.a), 3).await;
+    disk.until_listed(&disk.a).await;
+    disk.stays_only_on_a().await;
+    assert_eq!(rig.api().get(&disk.attachment(&disk.a)).await, attachment);
+}
+
+async fn the_kubelet_takes_a_disk_just_before_its_withdrawal(rig: &Rig) {
+    let disk = rig.disk("race").await;
+    disk.mount(&disk.a).await;
+    let withdrawal = rig.proxy.inject(status_patch(&disk.a), Fault::Hold);
+    disk.set_in_use(&disk.a, false).await;
+    disk.delete_pod(&disk.a).await;
+    withdrawal.until_hit().await;
+    disk.set_in_use(&disk.a, true).await;
+    withdrawal.release();
+    until("the withdrawal is refused", async || {
+        rig.proxy.seen(&status_patch(&disk.a)).iter().any(|patch| patch.status == Some(409))
+    })
+    .await;
+    disk.stays_only_on_a().await;
+    assert!(disk.is_listed(&disk.a).await);
+}
+
+async fn a_create_loses_its_reply(rig: &Rig) {
+    let disk = rig.disk("lost").await;
+    let lost = rig.proxy.inject(When::post(paths::ATTACHMENTS).body(&disk.a).times(1), Fault::LoseReply);
+    disk.mount(&disk.a).await;
+    assert_eq!(lost.hits(), 1);
+    assert_eq!(disk.history(), [(Operation::Attach, disk.a.clone())]);
+}
+
+async fn the_node_watch_lags(rig: &Rig) {
+    let disk = rig.disk("lag").await;
+    disk.add_pod(&disk.a).await;
+    disk.until_listed(&disk.a).await;
+    disk.add_pod(&disk.b).await;
+    disk.until_told(&disk.b, "used by pod(s) lag-a").await;
+
+    let lag = rig.proxy.inject(When::watch(paths::NODES), Fault::HoldReply);
+    disk.set_in_use(&disk.a, true).await;
+    disk.delete_pod(&disk.a).await;
+    rig.proxy.until_seen(&When::get(&paths::node(&disk.a)), 1).await;
+    disk.stays_only_on_a().await;
+    assert!(disk.is_listed(&disk.a).await);
+    lag.release();
+    disk.set_in_use(&disk.a, false).await;
+    disk.until_moved_to_b().await;
+}
+
+/// kubernetes/kubernetes#94912
+async fn a_restart_comes_between_attaching_and_publishing(rig: &Rig, sternpost: &Process) {
+    let disk = rig.disk("unpublished").await;
+    let publishing = rig.proxy.inject(status_patch(&disk.a), Fault::Status(503));
+    disk.add_pod(&disk.a).await;
+    publishing.until_hit().await;
+    sternpost.kill();
+    disk.delete_pod(&disk.a).await;
+    disk.add_pod(&disk.b).await;
+    sternpost.restart();
+    disk.until_moved_to_b().await;
+}
+
+/// kubernetes/kubernetes#120571
+async fn a_restart_comes_during_a_failing_detach(rig: &Rig, sternpost: &Process) {
+    let disk = rig.disk("stuck").await;
+    let (old, path) = (disk.mount(&disk.a).await, disk.attachment(&disk.a));
+    rig.attacher.set_for(disk.name, Operation::Detach, Behaviour::Fail("busy".into()));
+    disk.set_in_use(&disk.a, false).await;
+    disk.delete_pod(&disk.a).await;
+    rig.api().until(&path, "fails to detach", |it| it["status"]["detachError"].is_object()).await;
+    sternpost.restart();
+    disk.add_pod(&disk.a).await;
+    disk.until_told(&disk.a, "volume attachment is being deleted").await;
+    assert!(!disk.is_listed(&disk.a).await);
+    rig.attacher.set_for(disk.name, Operation::Detach, Behaviour::Prompt);
+    disk.until_listed(&disk.a).await;
+    assert_ne!(objects::uid(&rig.api().get(&path).await), objects::uid(&old));
+}
+
+async fn a_leftover_has_lost_its_volume(rig: &Rig, sternpost: &Process) {
+    let (api, disk) = (rig.api(), rig.disk("leftover").await);
+    disk.mount(&disk.a).await;
+    sternpost.kill();
+    disk.delete_pod(&disk.a).await;
+    api.delete(&paths::volume(disk.name)).await;
+    api.patch_status(&paths::node(&disk.a), serde_json::json!({"volumesAttached": null})).await;
+    sternpost.restart();
+    until_in_charge(sternpost).await;
+    disk.stays_only_on_a().await;
+    disk.set_in_use(&disk.a, false).await;
+    api.until_gone(&disk.attachment(&disk.a)).await;
+}
