@@ -26,13 +26,14 @@ pub enum Step {
     Retry,
 }
 
-/// Work that is waiting for a reply.
+/// Work that is waiting for a reply. It may be dropped, as long as its UID is begun again.
 #[derive(Debug)]
 pub struct Task(Box<Awaiting>);
 
 #[derive(Debug)]
 enum Awaiting {
-    VirtualOwner(Search, Coordinates),
+    /// One read answers for these places, as for a cluster-scoped owner with dependents in many namespaces.
+    VirtualOwner(Search, Vec<Coordinates>),
     Item(Item),
     Owner(Hearing),
     /// The patch that precedes a delete.
@@ -44,7 +45,6 @@ enum Awaiting {
 struct Search {
     uid: Uid,
     places: Vec<Coordinates>,
-    found_absent: bool,
     retry: bool,
 }
 
@@ -107,16 +107,18 @@ impl Collector {
             }
             None => {
                 let places = self.graph.unverified(&uid).cloned().collect();
-                self.search(Search { uid, places, found_absent: false, retry: false })
+                self.search(Search { uid, places, retry: false })
             }
         }
     }
 
     pub fn resume(&mut self, task: Task, reply: Reply) -> Step {
         match (*task.0, reply) {
-            (Awaiting::VirtualOwner(mut search, place), reply) => {
+            (Awaiting::VirtualOwner(mut search, places), reply) => {
                 if standing(&search.uid, &reply) == Standing::Dangling {
-                    search.found_absent |= self.graph.mark_absent(&search.uid, place);
+                    for place in places {
+                        self.graph.mark_absent(&search.uid, place);
+                    }
                 } else {
                     // Until a watch shows this owner, nothing else would tell of its deletion.
                     search.retry = true;
@@ -156,10 +158,13 @@ impl Collector {
     fn search(&mut self, mut search: Search) -> Step {
         while let Some(place) = search.places.pop() {
             if let Some(target) = self.resolve(&place) {
-                return read_owner(target, Awaiting::VirtualOwner(search, place));
+                let same = |next: &mut Coordinates| self.catalog.resolve(next).is_ok_and(|next| next == target);
+                let places = std::iter::from_fn(|| search.places.pop_if(same)).chain([place]).collect();
+                return read_owner(target, Awaiting::VirtualOwner(search, places));
             }
         }
-        if search.found_absent {
+        // An earlier search may have found the absence, and been dropped before it got here.
+        if self.graph.is_absent_somewhere(&search.uid) {
             self.wake_dependents(&search.uid);
         }
         end(search.retry)

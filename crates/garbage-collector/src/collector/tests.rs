@@ -113,6 +113,30 @@ fn an_unknown_kind_is_looked_for_once_it_is_served() {
 }
 
 #[test]
+fn a_cluster_scoped_owner_is_read_once_for_all_namespaces() {
+    let dependent = |name: &str| {
+        let object = with_references(object(name, &["node"]), |owner| OwnerRef { kind: "Node".into(), ..owner });
+        Meta { namespace: name.into(), ..object }
+    };
+    let mut collector = collector(["a", "b", "c"].map(dependent));
+    collector.set_catalog([resource("", "nodes", "Node", false)].into_iter().collect());
+    due(&mut collector);
+    run(&mut collector, "node", [(Verb::Get, "Node node", Reply::NotFound)]);
+    assert_eq!(due(&mut collector), ["a", "b", "c"]);
+}
+
+#[test]
+fn a_search_that_is_dropped_halfway_loses_nothing() {
+    let stray = with_references(object("stray", &["owner"]), |owner| OwnerRef { kind: "Secret".into(), ..owner });
+    let mut collector = collector([stray, object("child", &["owner"])]);
+    let Step::Send(_, task) = collector.begin(&"owner".into()) else { panic!("no search") };
+    assert!(matches!(collector.resume(task, Reply::NotFound), Step::Send(..)));
+    due(&mut collector);
+    run(&mut collector, "owner", [(Verb::Get, "ConfigMap ns/owner", found(object("owner", &[]), "1"))]);
+    assert_eq!(due(&mut collector), ["stray"]);
+}
+
+#[test]
 fn only_blocking_dependents_hold_a_waiting_owner() {
     let owner = waiting(object("owner", &[]));
     let mut collector = collector([blocking(object("a", &["owner"])), object("b", &["owner"]), owner.clone()]);

@@ -145,6 +145,10 @@ impl Graph {
         self.slot(owner).is_some_and(|slot| self.claims.get(&(slot, coordinates)) == Some(&Claim::Absent))
     }
 
+    pub(crate) fn is_absent_somewhere(&self, owner: &Uid) -> bool {
+        self.slot(owner).is_some_and(|slot| self.claims_on(slot).any(|(_, claim)| claim == Claim::Absent))
+    }
+
     /// Remembers the result of a live read for as long as the vertex lasts. Says whether this ends a search.
     pub(crate) fn mark_absent(&mut self, owner: &Uid, coordinates: Coordinates) -> bool {
         let Some(slot) = self.slot(owner) else { return false };

@@ -29,6 +29,6 @@ fn every_safeguard_is_needed() {
         (Removed::Ledger, "deleted an orphan"),
     ] {
         let harmed = |seed| World::run(seed, Some(removed)).is_err_and(|fault| fault.starts_with(harm));
-        assert!((0..SEEDS).any(harmed), "no history went wrong without {removed:?}");
+        assert!((0..10 * SEEDS).any(harmed), "no history went wrong without {removed:?}");
     }
 }

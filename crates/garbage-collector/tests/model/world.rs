@@ -258,6 +258,8 @@ impl World {
 
     fn follow(&mut self, uid: Uid, step: Step) {
         match step {
+            // The executor turns work away from a resource that has too many requests in flight.
+            Step::Send(..) if self.fails() => drop(self.process.due.insert(uid)),
             Step::Send(request, task) => self.process.calls.push(Call { uid, request, task, reply: None }),
             Step::Recheck | Step::Retry => drop(self.process.delayed.insert(uid)),
             Step::Done => {}
