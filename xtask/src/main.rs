@@ -1,1 +1,20 @@
-fn main() {}
+//! Project automation, run as `cargo xtask`.
+
+mod cargo;
+mod demo;
+
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask", about)]
+enum Task {
+    /// Show sternpost at work on a throwaway control plane with simulated nodes
+    Demo(demo::Options),
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> anyhow::Result<()> {
+    match Task::parse() {
+        Task::Demo(options) => demo::run(options).await,
+    }
+}

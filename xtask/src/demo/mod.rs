@@ -1,0 +1,70 @@
+//! A tour of the controllers. Every result it prints was read back from the API server.
+
+mod scenes;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use testbed::objects::DRIVER;
+use testbed::{Attacher, ControlPlane, Nodes, Process, Tool};
+
+use scenes::Stage;
+
+const CONTROLLERS: &str = "scheduler,garbagecollector,ttl,ttl-after-finished,attachdetach";
+/// What kube-controller-manager goes on doing beside sternpost.
+const STOCK_CONTROLLERS: &str = "deployment,replicaset,statefulset,daemonset,job,namespace";
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// Leave the cluster running until Ctrl-C, and print how to reach it with kubectl
+    #[arg(long)]
+    keep: bool,
+
+    /// Run this sternpost binary instead of building one
+    #[arg(long, value_name = "PATH")]
+    binary: Option<PathBuf>,
+}
+
+pub(crate) async fn run(options: Options) -> Result<()> {
+    let binary = options.binary.map_or_else(crate::cargo::build_sternpost, Ok)?;
+    anyhow::ensure!(binary.is_file(), "{} is not a file", binary.display());
+    for tool in Tool::ALL {
+        tool.locate()?;
+    }
+
+    println!("Starting etcd and kube-apiserver on loopback.");
+    let plane = ControlPlane::builder().try_start().await?;
+    let api = plane.api();
+    let flags =
+        [&format!("--controllers={CONTROLLERS}"), &plane.kubeconfig_flag(), "--leader-elect=false", "--secure-port=0"];
+    let sternpost = Process::run(std::path::absolute(binary)?, flags);
+    let _stock = plane.run_controller_manager(STOCK_CONTROLLERS, &[]);
+    println!("sternpost runs {}.", CONTROLLERS.replace(',', ", "));
+    println!("kube-controller-manager only makes the pods of workloads. Nodes and disks are simulated.");
+
+    let stage = Stage { api, nodes: Nodes::start(api), attacher: Attacher::start(api, DRIVER) };
+    let show = async {
+        stage.play().await;
+        if options.keep {
+            println!("\nThe cluster stays up until Ctrl-C. In another terminal:\n");
+            println!("    export KUBECONFIG={}", plane.kubeconfig().display());
+            println!("    {} get pods -o wide", Tool::Kubectl.locate()?.display());
+            println!("    tail -f {}", sternpost.log_file().display());
+            tokio::signal::ctrl_c().await?;
+        } else {
+            println!("\nThat is all. Add --keep to explore the cluster with kubectl.");
+        }
+        Ok(())
+    };
+    tokio::select! {
+        outcome = show => outcome,
+        () = ended(&sternpost) => bail!("sternpost stopped:\n{}", sternpost.log()),
+    }
+}
+
+async fn ended(process: &Process) {
+    while process.status().is_none() {
+        tokio::time::sleep(Duration::from_millis(200)).await;
+    }
+}
