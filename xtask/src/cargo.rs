@@ -1,3 +1,4 @@
+use std::env;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
@@ -6,7 +7,14 @@ use serde_json::{Deserializer, Value};
 
 /// Builds the sternpost binary, and returns its path wherever the target directory is.
 pub(crate) fn build_sternpost() -> Result<PathBuf> {
-    let output = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()))
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+    // `cargo run` describes xtask in these. ring's build script watches them, and would run again on every call.
+    for (name, _) in env::vars_os() {
+        if name.to_str().is_some_and(|name| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")) {
+            cargo.env_remove(name);
+        }
+    }
+    let output = cargo
         .args(["build", "--package=sternpost", "--message-format=json-render-diagnostics"])
         .stderr(Stdio::inherit())
         .output()

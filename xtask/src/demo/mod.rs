@@ -5,7 +5,7 @@ mod scenes;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use testbed::objects::DRIVER;
 use testbed::{Attacher, ControlPlane, Nodes, Process, Tool};
 
@@ -28,7 +28,7 @@ pub(crate) struct Options {
 
 pub(crate) async fn run(options: Options) -> Result<()> {
     let binary = options.binary.map_or_else(crate::cargo::build_sternpost, Ok)?;
-    anyhow::ensure!(binary.is_file(), "{} is not a file", binary.display());
+    ensure!(binary.is_file(), "{} is not a file", binary.display());
     for tool in Tool::ALL {
         tool.locate()?;
     }
