@@ -1,1 +1,9 @@
-//! The scheduler against a real API server.
+//! The scheduler against a real API server. See `harness` for running the same tests against kube-scheduler.
+
+mod configuration;
+mod extenders;
+mod faults;
+mod harness;
+mod mock_extender;
+mod placing;
+mod preemption;

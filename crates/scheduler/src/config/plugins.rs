@@ -190,9 +190,10 @@ impl Plugins {
         profile.score = weighted(Point::Score);
         profile.score.iter_mut().filter(|(_, weight)| *weight == 0).for_each(|(_, weight)| *weight = 1);
 
+        let scores = |plugin| points(plugin).contains(&Point::Score) && plugin != Plugin::VolumeBinding;
         let entry = |&(plugin, weight): &Weighted| Entry {
             name: plugin.to_string(),
-            weight: if points(plugin).contains(&Point::Score) { weight } else { 0 },
+            weight: if scores(plugin) { weight } else { 0 },
         };
         let disabled = vec![Entry { name: EVERY_PLUGIN.into(), weight: 0 }];
         self.0.insert(Point::Multi, PluginSet { enabled: multi_point.iter().map(entry).collect(), disabled });

@@ -102,6 +102,16 @@ fn every_setting_reaches_the_engine() {
 }
 
 #[test]
+fn the_flags_apply_without_a_file() {
+    let parked = Duration::from_secs(45);
+    let options = Options { config: None, write_config_to: None, pod_max_in_unschedulable_pods_duration: parked };
+    assert_eq!(
+        options.load(None).unwrap().engine,
+        placement::Config { max_parked: parked, ..read("").unwrap().engine }
+    );
+}
+
+#[test]
 fn a_written_configuration_reads_back_the_same() {
     let (configuration, file) = (read(RICH).unwrap(), tempfile::NamedTempFile::new().unwrap());
     configuration.write_to(file.path()).unwrap();
