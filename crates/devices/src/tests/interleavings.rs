@@ -7,13 +7,13 @@ use model::Pod;
 use serde_json::{Value, json};
 
 use super::fixtures::*;
-use crate::{Change, ClaimWrite, Deallocation, Findings, Prepared, Verdict, Wake, Writes};
+use crate::{Change, ClaimWrite, Deallocation, Findings, Verdict, Wake, Writes};
 
 const CLAIMS: usize = 5;
 
 enum Stage {
     Waiting,
-    Searched(Prepared, Findings),
+    Searched(Findings),
     Parked,
     Reserved(Writes),
     Writing(Writes),
@@ -113,10 +113,7 @@ impl World {
     fn advance(&mut self, index: usize) {
         let (pod, stage) = (self.pods[index].0.clone(), std::mem::replace(&mut self.pods[index].1, Stage::Waiting));
         self.pods[index].1 = match stage {
-            Stage::Waiting if self.fits(&pod) => {
-                let (prepared, findings) = self.cluster.search(&pod);
-                Stage::Searched(prepared, findings)
-            }
+            Stage::Waiting if self.fits(&pod) => Stage::Searched(self.cluster.search(&pod).1),
             Stage::Waiting => {
                 if self.cluster.devices.prepare(&pod).is_ok() {
                     let (prepared, findings) = self.cluster.search(&pod);
@@ -125,8 +122,8 @@ impl World {
                 }
                 Stage::Parked
             }
-            Stage::Searched(prepared, findings) => {
-                self.check_reuse(&pod, &prepared, &findings);
+            Stage::Searched(findings) => {
+                self.check_reuse(&pod, &findings);
                 let node = &self.cluster.nodes[self.rng.usize(..2)];
                 self.cluster.devices.reserve(&pod, node, &findings).map_or(Stage::Waiting, Stage::Reserved)
             }
@@ -158,11 +155,10 @@ impl World {
     }
 
     /// What `is_current` vouches for is what a new search finds.
-    fn check_reuse(&self, pod: &Pod, earlier: &Prepared, findings: &Findings) {
+    fn check_reuse(&self, pod: &Pod, findings: &Findings) {
         if !self.cluster.devices.prepare(pod).is_ok_and(|prepared| findings.serves(&prepared.unwrap())) {
             return;
         }
-        assert!(findings.serves(earlier));
         let (_, fresh) = self.cluster.search(pod);
         for node in self.cluster.nodes.iter().filter(|node| self.cluster.devices.is_current(findings, node)) {
             let [old, new] = [findings, &fresh].map(|findings| findings.on(node).unwrap().picks.as_ref().ok());

@@ -4,7 +4,7 @@ use model::ClaimSource;
 use serde_json::{Value, json};
 
 use super::fixtures::*;
-use crate::{ClaimWrite, Stale, Verdict};
+use crate::{Change, ClaimWrite, Stale, Verdict};
 
 const NO: &str = "cannot allocate all claims";
 
@@ -143,6 +143,20 @@ fn one_search_serves_pods_that_ask_for_the_same() {
     assert_eq!([0, 1].map(|node| cluster.devices.is_current(&findings, &cluster.nodes[node])), [false, true]);
     let writes = cluster.devices.reserve(&pod("q", &["d"]), &cluster.nodes[1], &findings).unwrap();
     assert_eq!(writes.claims[0].claim.meta.name, "d");
+}
+
+#[test]
+fn a_rejection_is_outdated_by_the_removal_of_a_nodes_last_slice() {
+    let incomplete = with(slice("a", numbered([1])), [("/spec/pool/resourceSliceCount", json!(2))]);
+    let shared = with(slice("all", numbered([1])), [("/spec/nodeName", Value::Null), ("/spec/allNodes", json!(true))]);
+    let all = claim("c", vec![exactly("r", json!({"allocationMode": "All"}))]);
+    let (mut cluster, pod) = (Cluster::new([shared, incomplete.clone()], [all]), pod("p", &["c"]));
+    let (_, findings) = cluster.search(&pod);
+    assert!(cluster.outcome(&pod, 0).starts_with(NO));
+    assert!(cluster.devices.is_current(&findings, &cluster.nodes[0]));
+    assert!(cluster.devices.apply(Change::SliceDeleted(decode(&incomplete))).helps(&pod));
+    assert!(!cluster.devices.is_current(&findings, &cluster.nodes[0]));
+    assert_eq!(cluster.outcome(&pod, 0), "r=d0");
 }
 
 #[test]
