@@ -1,0 +1,54 @@
+//! The process's one registry, and the scrape.
+
+use std::sync::{Arc, LazyLock, Mutex, Weak};
+
+use prometheus_client::{
+    encoding::prometheus_text,
+    metrics::MetricType,
+    registry::{Metric, Registry},
+};
+
+use crate::{lock, process::Process};
+
+type Hook = dyn Fn() + Send + Sync;
+
+static REGISTRY: LazyLock<Mutex<Registry>> = LazyLock::new(|| {
+    let mut registry = Registry::default();
+    registry.register_collector(Box::new(Process));
+    Mutex::new(registry)
+});
+static HOOKS: Mutex<Vec<Weak<Hook>>> = Mutex::new(Vec::new());
+
+pub(crate) fn register<M: Metric + Clone>(name: &'static str, help: &'static str, metric: M) -> M {
+    let name = match metric.metric_type() {
+        MetricType::Counter => name.trim_end_matches("_total"),
+        _ => name,
+    };
+    lock(&REGISTRY).register(name, help.trim_end_matches('.'), metric.clone());
+    metric
+}
+
+/// Sets gauges just before each scrape, for as long as it is held. For values that are dear to keep current, such as ages.
+#[must_use = "the hook ends when this is dropped"]
+pub struct ScrapeHook {
+    _hook: Arc<Hook>,
+}
+
+impl ScrapeHook {
+    pub fn new(refresh: impl Fn() + Send + Sync + 'static) -> Self {
+        let hook: Arc<Hook> = Arc::new(refresh);
+        let mut hooks = lock(&HOOKS);
+        hooks.retain(|hook| hook.strong_count() > 0);
+        hooks.push(Arc::downgrade(&hook));
+        Self { _hook: hook }
+    }
+}
+
+/// Every metric, in Prometheus' classic text format.
+pub fn encode() -> String {
+    let hooks: Vec<_> = lock(&HOOKS).iter().filter_map(Weak::upgrade).collect();
+    hooks.iter().for_each(|refresh| refresh());
+    let mut text = String::new();
+    prometheus_text::encode(&mut text, &lock(&REGISTRY)).expect("writing to a string cannot fail");
+    text
+}
