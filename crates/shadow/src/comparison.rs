@@ -1,0 +1,202 @@
+//! One controller's decisions, each kept until the cluster has had its say.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display};
+use std::hash::Hash;
+use std::time::Duration;
+
+use hashbrown::HashMap;
+use tokio::time::{Instant, sleep_until};
+
+use crate::score::{Outcome, Score};
+
+/// How long either side may lag behind the other.
+pub const PATIENCE: Duration = Duration::from_secs(30);
+
+/// A write, in words that follow "would".
+#[derive(Clone, Debug)]
+pub struct Deed {
+    action: Box<str>,
+    object: Box<str>,
+}
+
+impl Deed {
+    pub fn new(action: impl Display, object: impl Display) -> Self {
+        Self { action: action.to_string().into(), object: object.to_string().into() }
+    }
+}
+
+/// One value that a controller looks after, such as a node's TTL.
+pub struct Sighting<V> {
+    /// The value at the last sighting.
+    pub was: V,
+    pub is: V,
+    /// What the controller would make it. `None` leaves it as it is.
+    pub would: Option<V>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum First {
+    /// We would act, and the cluster has not.
+    Ours,
+    /// The cluster has acted, and our watches have yet to show why.
+    Theirs,
+}
+
+/// The serial number tells apart entries that are due at one instant.
+type Due = (Instant, u64);
+
+struct Entry<V> {
+    value: V,
+    deed: Deed,
+    first: First,
+    /// `None` once it is overdue.
+    due: Option<Due>,
+}
+
+/// There is at most one entry for a key, which its owner ends when the object goes. So memory is bounded by the size of
+/// the cluster, however long the real controller stays silent.
+pub struct Comparison<K, V> {
+    score: Score,
+    open: HashMap<K, Entry<V>>,
+    deadlines: BTreeMap<Due, K>,
+    serial: u64,
+}
+
+impl<K: Hash + Eq + Clone, V: PartialEq> Comparison<K, V> {
+    pub fn new(controller: &'static str) -> Self {
+        Self { score: Score::new(controller), open: HashMap::new(), deadlines: BTreeMap::new(), serial: 0 }
+    }
+
+    /// Says what we would do, unless that has been said, and waits for the cluster to do it.
+    pub fn expect(&mut self, key: K, value: V, deed: impl FnOnce() -> Deed) {
+        if self.expected(&key) != Some(&value) {
+            let deed = deed();
+            self.announce(&deed);
+            self.insert(key, value, deed, First::Ours);
+        }
+    }
+
+    pub fn expected(&self, key: &K) -> Option<&V> {
+        self.open.get(key).filter(|entry| entry.first == First::Ours).map(|entry| &entry.value)
+    }
+
+    /// Ends the key's comparison, if one is open. `cluster` says what happened.
+    pub fn settle(&mut self, key: &K, outcome: Outcome, cluster: impl Display) {
+        if let Some(entry) = self.remove(key) {
+            self.count(&entry.deed, outcome, cluster);
+        }
+    }
+
+    /// Drops the key's comparison, because the object is gone or the decision no longer holds.
+    pub fn withdraw(&mut self, key: &K) {
+        self.settle(key, Outcome::Inconclusive, "moved on");
+    }
+
+    /// Says what we would have done, where the cluster was quicker and did the same.
+    pub fn concur(&self, deed: &Deed) {
+        self.announce(deed);
+        self.count(deed, Outcome::Agreed, "did so first");
+    }
+
+    /// Follows a value that only the real controller changes, whichever of the two is first to want the change.
+    pub fn track(&mut self, key: K, Sighting { was, is, would }: Sighting<V>, describe: impl Fn(&V) -> Deed) {
+        let open = self.open.get(&key).map(|entry| (entry.first, &entry.value));
+        match open {
+            Some((First::Ours, value)) if *value == is => self.settle(&key, Outcome::Agreed, "did so"),
+            _ if was != is => {
+                self.withdraw(&key);
+                let deed = describe(&is);
+                return if would.as_ref() == Some(&is) {
+                    self.concur(&deed);
+                } else {
+                    self.insert(key, is, deed, First::Theirs);
+                };
+            }
+            Some((First::Theirs, value)) => {
+                if would.as_ref() == Some(value)
+                    && let Some(entry) = self.remove(&key)
+                {
+                    self.concur(&entry.deed);
+                }
+                return;
+            }
+            Some((First::Ours, value)) if would.as_ref() != Some(value) => self.withdraw(&key),
+            Some((First::Ours, _)) | None => {}
+        }
+        if let Some(would) = would.filter(|would| *would != is) {
+            let deed = describe(&would);
+            self.expect(key, would, || deed);
+        }
+    }
+
+    /// Waits until a comparison has run out of patience. Cancel-safe. The caller settles the key, expects something
+    /// else of it, or calls [`Self::lapse`].
+    pub async fn due(&self) -> K {
+        let Some(((at, _), key)) = self.deadlines.first_key_value() else { return std::future::pending().await };
+        sleep_until(*at).await;
+        key.clone()
+    }
+
+    /// Reports that the other side has not followed. A decision of ours stays open, since the cluster may yet act.
+    pub fn lapse(&mut self, key: &K) {
+        let Some(entry) = self.open.get_mut(key) else { return };
+        let (controller, Deed { action, object }) = (self.score.controller, &entry.deed);
+        if entry.first == First::Theirs {
+            tracing::warn!(%controller, %object, "disagreed: would not {action}, but the cluster did");
+            self.score.outcomes[Outcome::Disagreed as usize].inc();
+            self.remove(key);
+        } else if let Some(due) = entry.due.take() {
+            tracing::warn!(%controller, %object, "overdue: would {action}, but the cluster has not in {PATIENCE:?}");
+            self.deadlines.remove(&due);
+            self.update_gauges();
+        }
+    }
+
+    fn announce(&self, Deed { action, object }: &Deed) {
+        tracing::info!(controller = %self.score.controller, %object, "would {action}");
+    }
+
+    fn count(&self, Deed { action, object }: &Deed, outcome: Outcome, cluster: impl Display) {
+        self.score.outcomes[outcome as usize].inc();
+        let (controller, story) =
+            (self.score.controller, fmt::from_fn(|f| write!(f, "would {action}; the cluster {cluster}")));
+        match outcome {
+            Outcome::Agreed => tracing::debug!(%controller, %object, "agreed: {story}"),
+            Outcome::Compatible => tracing::info!(%controller, %object, "compatible: {story}"),
+            Outcome::Disagreed => tracing::warn!(%controller, %object, "disagreed: {story}"),
+            Outcome::Inconclusive => tracing::debug!(%controller, %object, "inconclusive: {story}"),
+        }
+    }
+
+    fn insert(&mut self, key: K, value: V, deed: Deed, first: First) {
+        self.remove(&key);
+        self.serial += 1;
+        let due = (Instant::now() + PATIENCE, self.serial);
+        self.deadlines.insert(due, key.clone());
+        self.open.insert(key, Entry { value, deed, first, due: Some(due) });
+        self.update_gauges();
+    }
+
+    fn remove(&mut self, key: &K) -> Option<Entry<V>> {
+        let entry = self.open.remove(key)?;
+        entry.due.and_then(|due| self.deadlines.remove(&due));
+        if self.open.len() * 8 < self.open.capacity() {
+            self.open.shrink_to(self.open.len() * 2 + 64);
+        }
+        self.update_gauges();
+        Some(entry)
+    }
+
+    fn update_gauges(&self) {
+        self.score.waiting.set(self.deadlines.len() as i64);
+        self.score.overdue.set((self.open.len() - self.deadlines.len()) as i64);
+    }
+
+    /// Agreed, compatible, disagreed and inconclusive; then waiting and overdue.
+    #[cfg(test)]
+    pub(crate) fn counts(&self) -> ([u64; 4], [i64; 2]) {
+        let Score { outcomes, waiting, overdue, .. } = &self.score;
+        (outcomes.each_ref().map(|count| count.get()), [waiting.get(), overdue.get()])
+    }
+}
