@@ -29,6 +29,11 @@ impl Backoff {
         pause.mul_f64(1.0 + fastrand::f64())
     }
 
+    /// Keeps the next pause under a few seconds.
+    pub(crate) fn shorten(&mut self) {
+        self.failures = self.failures.min(1);
+    }
+
     /// Failures since the last success.
     pub(crate) fn failures(&self) -> u32 {
         self.failures
@@ -62,6 +67,8 @@ mod tests {
         for least in [800, 1600, 3200, 6400, 12800, 25600, 30000, 30000] {
             assert!((least..=2 * least).contains(&backoff.pause().as_millis()));
         }
+        backoff.shorten();
+        assert!(backoff.pause() <= 4 * FIRST_PAUSE);
         tokio::time::advance(FORGIVEN_AFTER).await;
         assert!(backoff.pause() <= 2 * FIRST_PAUSE);
     }

@@ -57,7 +57,7 @@ struct Reflector<'a, T> {
     feed: &'a Feed<T>,
     backoff: Backoff,
     streaming_lists: bool,
-    /// The last watch found its version expired, and none has made progress since.
+    /// The last watch found its version expired, and none has been healthy since.
     just_expired: bool,
 }
 
@@ -169,11 +169,11 @@ impl<T: Record> Reflector<'_, T> {
                 end => break end.map(drop),
             }
             if !std::mem::replace(&mut progressed, true) {
-                self.just_expired = false;
                 self.backoff.succeeded(&self.feed.scope);
             }
         };
         let healthy = progressed || opened_at.elapsed() >= SHORTEST_WATCH;
+        self.just_expired &= !healthy;
         match end {
             Err(error) if error.kind() != ErrorKind::NoAnswer || !healthy => return Err(error),
             // The server ends a watch that falls behind, which is routine during a burst of our own writes.
@@ -196,6 +196,10 @@ impl<T: Record> Reflector<'_, T> {
         // Authorization comes first, so an API that is not served may answer 403.
         if matches!(error.kind(), UnknownPath | Forbidden) && self.wait_while_unserved(&error).await {
             return;
+        }
+        // A refused connection costs the server nothing, and every controller is idle until it is back.
+        if error.kind() == Unreachable {
+            self.backoff.shorten();
         }
         self.backoff.log(&self.feed.scope, &error);
         self.feed.cache().subscribers.failed(&error);

@@ -18,6 +18,7 @@ use hyper_util::{
 use kube::client::ConfigExt;
 use percent_encoding::percent_decode_str;
 use rustls::{ClientConfig, pki_types::ServerName};
+use tokio::io::BufReader;
 use tower::{BoxError, Service, ServiceExt, util::BoxCloneSyncService};
 
 use super::pool::Connection;
@@ -26,6 +27,8 @@ use crate::config::flatten;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Finds a dead peer on HTTP/1 connections, which have no pings.
 const TCP_KEEPALIVE: Duration = Duration::from_secs(30);
+/// rustls alone would make a system call for every 4 KiB.
+const READ_BUFFER: usize = 64 << 10;
 
 pub(super) trait Socket: Read + Write + Send + Unpin {}
 impl<T: Read + Write + Send + Unpin> Socket for T {}
@@ -129,5 +132,7 @@ fn boxed<C>(connector: C) -> Route
 where
     C: Service<Uri, Response: Socket + 'static, Error: Into<BoxError>, Future: Send> + Clone + Send + Sync + 'static,
 {
-    Route::new(connector.map_response(|socket| Box::new(socket) as Box<dyn Socket>).map_err(Into::into))
+    let buffered =
+        |socket| Box::new(TokioIo::new(BufReader::with_capacity(READ_BUFFER, TokioIo::new(socket)))) as Box<dyn Socket>;
+    Route::new(connector.map_response(buffered).map_err(Into::into))
 }
