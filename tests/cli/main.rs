@@ -1,1 +1,30 @@
-//! The binary's flags, start-up errors and lifecycle.
+//! The binary's flags and lifecycle, and the client and informer beneath every controller.
+//!
+//! Each test here starts one control plane, which its scenarios share.
+
+mod connections;
+mod credentials;
+mod events;
+mod flags;
+mod lifecycle;
+mod requests;
+mod support;
+mod watches;
+
+use testbed::ControlPlane;
+
+#[tokio::test]
+async fn client() {
+    let plane = &ControlPlane::start().await;
+    tokio::join!(requests::run(plane), credentials::run(plane), connections::run(plane), events::run(plane));
+}
+
+#[tokio::test]
+async fn informer() {
+    watches::run(&ControlPlane::start().await).await;
+}
+
+#[tokio::test]
+async fn binary() {
+    lifecycle::run(&ControlPlane::start().await).await;
+}

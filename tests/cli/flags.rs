@@ -1,0 +1,105 @@
+//! What the binary says before it has a cluster.
+
+use serde_json::{Value, json};
+use testbed::{Port, Sandbox};
+
+use crate::support::{kubeconfig_text, sternpost};
+
+async fn fails_with(home: &Sandbox, args: &[&str], expected: &str) -> String {
+    let process = sternpost(home, args);
+    let (status, log) = (process.exited().await, process.log());
+    assert!(matches!(status.code(), Some(1 | 2)) && log.contains(expected), "{args:?} ended with {status}:\n{log}");
+    log
+}
+
+fn closed_server(home: &Sandbox, name: &str, port: &Port) -> String {
+    let server = format!("https://127.0.0.1:{}", port.number());
+    home.write(name, kubeconfig_text(json!({"server": server, "insecure-skip-tls-verify": true}), json!({})));
+    server
+}
+
+#[tokio::test]
+async fn help_and_version_need_nothing_else() {
+    let home = Sandbox::new().unwrap();
+    for (flag, expected) in [("--version", env!("CARGO_PKG_VERSION")), ("--help", "ttl-controller (ttl)")] {
+        let process = sternpost(&home, &[flag]);
+        assert!(process.exited().await.success() && process.log().contains(expected), "{}", process.log());
+    }
+}
+
+#[tokio::test]
+async fn what_cannot_work_is_refused_by_name() {
+    let home = Sandbox::new().unwrap();
+    fails_with(&home, &[], "sternpost --controllers=scheduler").await;
+    for (flag, expected) in [
+        ("--controllers=deployment", "garbage-collector-controller (garbagecollector)"),
+        ("--leader-elect", "--leader-elect=true is not supported"),
+        ("--secure-port=10259", "--secure-port must be 0"),
+        ("--use-service-account-credentials", "--use-service-account-credentials is not supported"),
+        ("--emulated-version=1.33", "--emulated-version is not supported"),
+        ("--feature-gates=DRADeviceTaints=true", "DRADeviceTaints=true is not supported"),
+        ("--feature-gates=WatchListClients=false", "did you mean WatchListClient?"),
+        ("--kube-api-qps=NaN", "--kube-api-qps"),
+        ("--logging-format=xml", "text, json"),
+        ("--cluster-cidr=10.0.0.0/8", "--cluster-cidr"),
+        ("--config=missing.yaml", "missing.yaml"),
+        ("--kubeconfig=missing.conf", "kubeconfig missing.conf: No such file"),
+        ("--master=ftp://127.0.0.1", "must start with https://"),
+        ("-v=2", "no --kubeconfig was given"),
+    ] {
+        fails_with(&home, &["--controllers=scheduler", flag], expected).await;
+    }
+}
+
+#[tokio::test]
+async fn a_bad_kubeconfig_is_named_with_its_fault_and_its_secrets_stay_out() {
+    let home = Sandbox::new().unwrap();
+    let cluster = || json!({"server": "https://127.0.0.1:1", "insecure-skip-tls-verify": true});
+    for (text, expected) in [
+        (String::new(), "bad.conf: current-context is not set"),
+        ("current-context: prod".into(), "no context named \"prod\""),
+        ("users:\n- name: a\n  user: {token: s3cret\nclusters: [\n".into(), "line "),
+        (kubeconfig_text(cluster(), json!({"tokenFile": "no-token"})), "no-token"),
+        (kubeconfig_text(cluster(), json!({"exec": {"command": "./no-plugin"}})), "exec"),
+    ] {
+        home.write("bad.conf", text);
+        let log = fails_with(&home, &["--controllers=ttl", "--kubeconfig=bad.conf"], expected).await;
+        assert!(!log.contains("s3cret"), "{log}");
+    }
+}
+
+#[tokio::test]
+async fn two_servers_are_refused() {
+    let (home, ports) = (Sandbox::new().unwrap(), [Port::reserve(), Port::reserve()]);
+    let servers = [closed_server(&home, "a.conf", &ports[0]), closed_server(&home, "b.conf", &ports[1])];
+    let config = json!({
+        "apiVersion": "kubescheduler.config.k8s.io/v1",
+        "kind": "KubeSchedulerConfiguration",
+        "clientConnection": {"kubeconfig": "a.conf"},
+    });
+    home.write("scheduler.json", config.to_string());
+    let args =
+        ["--controllers=scheduler,ttl", "--config=scheduler.json", "--kubeconfig=b.conf", "--leader-elect=false"];
+    fails_with(&home, &args, &format!("names {} and the flags {}", servers[0], servers[1])).await;
+}
+
+#[tokio::test]
+async fn an_unreachable_server_is_named_in_json_and_sigterm_ends_the_wait() {
+    let (home, port) = (Sandbox::new().unwrap(), Port::reserve());
+    let server = closed_server(&home, "closed.conf", &port);
+    let saved_on_windows = format!("\u{feff}{}", std::fs::read_to_string(home.dir().join("closed.conf")).unwrap());
+    home.write("closed.conf", saved_on_windows.replace('\n', "\r\n"));
+    let process = sternpost(
+        &home,
+        &["--controllers=*", "--kubeconfig=closed.conf", "--logging-format=json", "--bind-address=127.0.0.1"],
+    );
+    let line = process.until_logged("waiting for the API server").await;
+    assert!(line.contains(&server) && line.contains("Connection refused"), "{line}");
+    assert_eq!(process.terminate().await.code(), Some(0));
+
+    let entries: Vec<Value> = process.log().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    for expected in ["--bind-address has no effect", "* leaves out persistentvolume-attach-detach-controller"] {
+        let says_it = |entry: &&Value| entry["message"].as_str().unwrap().contains(expected);
+        assert_eq!(entries.iter().filter(says_it).count(), 1, "{expected}");
+    }
+}
