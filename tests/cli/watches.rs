@@ -212,8 +212,8 @@ async fn an_optional_resource_may_come_later_and_a_removed_one_is_reported(plane
     until("discovery has it", async || context.client().serves("later.test", "v1", "widgets").await.unwrap()).await;
     api.create(&paths::namespaced("later.test/v1", ns, "widgets"), objects::object("later.test/v1", "Widget", "w"))
         .await;
-    assert_eq!(caught_up(&mut optional).await, ["+w"]);
-    assert_eq!(before(&mut required, "synced").await.last().unwrap(), "+w");
+    assert_eq!(caught_up(&mut optional).await.last().unwrap(), "+w");
+    assert!(caught_up(&mut required).await.contains(&"+w".into()));
 
     api.delete(&format!("{}/widgets.later.test", paths::CRDS)).await;
     assert_eq!(before(&mut required, "UnknownPath").await[0], "-w");

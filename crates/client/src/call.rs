@@ -231,7 +231,7 @@ impl Call {
         }
         let uri = client.transport().uri(path.as_str(), &self.query);
         let uri = uri.map_err(|error| self.target.error(ErrorKind::InvalidName, error))?;
-        let (mut retries, mut renewed) = (0, false);
+        let (begun_at, mut retries, mut renewed) = (Instant::now(), 0, false);
         loop {
             let error = match self.attempt(lane, &uri, accept).await {
                 Ok(Some(reply)) => return Ok(reply),
@@ -249,7 +249,9 @@ impl Call {
                     sleep(error.retry_after().unwrap_or(unadvised).min(LONGEST_RETRY_WAIT)).await;
                     retries += 1;
                 }
-                ErrorKind::Unauthorized if !renewed && client.transport().renew_credentials().await => renewed = true,
+                ErrorKind::Unauthorized if !renewed && client.transport().renew_credentials(begun_at).await => {
+                    renewed = true
+                }
                 _ => return Err(error),
             }
         }

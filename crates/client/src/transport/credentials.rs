@@ -22,6 +22,14 @@ pub(super) struct Credentials {
     source: tokio::sync::Mutex<Source>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Renewal {
+    Done,
+    /// Done since the request began.
+    ByAnother,
+    None,
+}
+
 struct Current {
     headers: HeaderMap,
     made_at: Instant,
@@ -52,22 +60,22 @@ impl Credentials {
         }
     }
 
-    /// Reads the files and runs the plugin again. False if that was done a moment ago, or failed.
-    pub(super) async fn renew(&self) -> bool {
-        let asked_at = Instant::now();
+    /// Reads the files and runs the plugin again, unless that was done a moment ago. The refused request was begun at
+    /// `begun_at`.
+    pub(super) async fn renew(&self, begun_at: Instant) -> Renewal {
         let mut source = self.source.lock().await;
         if let Some(at) = source.renewed_at.filter(|at| at.elapsed() < RENEW_AT_MOST_EVERY) {
-            return at > asked_at;
+            return if at > begun_at { Renewal::ByAnother } else { Renewal::None };
         }
         let loaded = Box::pin(load(self.config.clone())).await;
         let renewed = match loaded {
             Ok(loaded) => {
                 (*source, *lock(&self.current)) = loaded;
-                true
+                Renewal::Done
             }
             Err(error) => {
                 tracing::warn!("cannot renew the credentials: {error:#}");
-                false
+                Renewal::None
             }
         };
         source.renewed_at = Some(Instant::now());

@@ -14,9 +14,10 @@ use http::{
 };
 use http_body_util::{BodyExt, Full};
 use hyper_util::{client::legacy, rt::TokioExecutor};
+use tokio::time::Instant;
 
 use self::{
-    credentials::Credentials,
+    credentials::{Credentials, Renewal},
     dial::{Connector, Dialer},
     pool::{Connection, Pool},
 };
@@ -87,15 +88,15 @@ impl Transport {
         self.credentials.headers().await
     }
 
-    /// Loads the credentials afresh after a 401. False if that was tried a moment ago, or failed.
-    pub(crate) async fn renew_credentials(&self) -> bool {
-        let renewed = self.credentials.renew().await;
-        if renewed {
+    /// Loads the credentials afresh after a 401. Returns whether a request begun at `begun_at` is worth another try.
+    pub(crate) async fn renew_credentials(&self, begun_at: Instant) -> bool {
+        let renewal = self.credentials.renew(begun_at).await;
+        if renewal == Renewal::Done {
             // A client certificate belongs to the connection.
             self.requests.retire_all();
             self.streams.retire_all();
         }
-        renewed
+        renewal != Renewal::None
     }
 
     /// `None` means that a closing connection turned the request away unread, so it is safe to send again.

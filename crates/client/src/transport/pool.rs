@@ -33,7 +33,7 @@ pub(crate) struct Connection {
 }
 
 impl Connection {
-    pub(super) async fn open(io: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> Result<Self, h2::Error> {
+    pub(super) async fn open(io: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> anyhow::Result<Self> {
         let (sender, mut connection) = h2::client::Builder::new()
             .initial_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW)
@@ -41,7 +41,13 @@ impl Connection {
             .enable_push(false)
             .handshake(io)
             .await?;
-        let pings = connection.ping_pong().expect("a new connection has its pings");
+        let mut pings = connection.ping_pong().expect("a new connection has its pings");
+        // The server hangs up unless our settings follow the preface at once, so they must not wait for a new task.
+        // And whatever goes wrong before the first round trip is then known not to have cost a request.
+        tokio::select! {
+            pong = pings.ping(Ping::opaque()) => pong?,
+            end = &mut connection => return Err(end.err().map_or_else(|| anyhow!("the server hung up"), Into::into)),
+        };
         let driver = tokio::spawn(async move {
             // Dropping the connection fails its streams, and they report it.
             tokio::select! {
@@ -158,8 +164,14 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_connection_that_falls_silent_fails_its_requests_and_leaves_the_pool() {
-        let (pool, (ours, _silent), start) = (Pool::default(), tokio::io::duplex(4096), Instant::now());
-        let connection = pool.connection(|| dial(ours)).await.unwrap().unwrap();
+        let (pool, (ours, theirs), start) = (Pool::default(), tokio::io::duplex(4096), Instant::now());
+        let greeting = async {
+            let mut server = h2::server::handshake(theirs).await.unwrap();
+            assert!(timeout(Duration::from_secs(1), server.accept()).await.is_err());
+            server
+        };
+        let (connection, _silent) = tokio::join!(pool.connection(|| dial(ours)), greeting);
+        let connection = connection.unwrap().unwrap();
         assert!(pool.send(connection, request(), &Bytes::new()).await.is_err());
         assert_eq!(start.elapsed(), PING_EVERY + PING_TIMEOUT);
         assert!(pool.with_room().is_none());

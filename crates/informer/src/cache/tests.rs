@@ -240,3 +240,16 @@ fn a_bad_object_keeps_its_record_and_a_nameless_one_proves_nothing_gone() {
     assert_eq!(list(&[br#"{"metadata": 3}"#.to_vec()]), [7]);
     assert!(list(&[]).is_empty());
 }
+
+#[test]
+fn an_object_whose_add_is_still_queued_is_deleted_when_a_list_omits_it() {
+    let (mut cache, mailbox) = (Cache::<Thing>::new(Scope::default(), None), Arc::<Mailbox<_>>::default());
+    cache.join(Outlet::Records(mailbox.clone()), false);
+    cache.finish_list("1".into());
+    cache.watched(Change::Added, Encoding::Json, &Object { uid: 2, version: 2, size: Some(1) }.bytes(1));
+    cache.begin_list();
+    cache.finish_list("3".into());
+    let events = mailbox.pop_many(usize::MAX);
+    assert!(matches!(&events[..], [Event::Synced, Event::Added(a), Event::Deleted(b)] if Arc::ptr_eq(a, b)));
+    assert!(cache.objects.table.is_empty());
+}
