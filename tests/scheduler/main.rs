@@ -7,3 +7,4 @@ mod harness;
 mod mock_extender;
 mod placing;
 mod preemption;
+mod volumes;
