@@ -1,0 +1,379 @@
+//! Dynamic resource allocation.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+use testbed::objects::{self, Edit, items, text, uid};
+use testbed::{ControlPlane, Fault, When};
+
+use crate::harness::{Scene, is_wanted, pod, scenarios};
+
+const API: &str = "/apis/resource.k8s.io/v1";
+const DRIVER: &str = "gpu.test";
+const NO_DEVICES: &str = "cannot allocate all claims";
+
+scenarios! { devices:
+    a_selector_picks_the_device_and_a_freed_device_wakes_the_next_pod,
+    a_pod_waits_for_its_claim_its_class_and_a_slice,
+    a_burst_of_pods_gets_distinct_devices,
+    pods_that_share_a_claim_join_it_on_its_node,
+    a_claim_allocated_on_an_unusable_node_is_deallocated,
+    a_failed_binding_gives_up_the_reservation,
+    a_refused_write_undoes_the_others_and_frees_its_device,
+    a_failing_selector_fails_only_its_pod,
+    a_slow_search_holds_up_no_other_pod => "schedules nothing else during a search",
+    a_lost_reply_promises_no_device_twice => "does not repeat a write whose reply was lost",
+    subrequests_and_class_configs => "has issues 137347 and 134789",
+    an_unsound_pool_rejects_only_its_node => "has issue 141829, and fails the attempt on an invalid pool",
+}
+
+fn claims(scene: &Scene) -> String {
+    format!("{API}/namespaces/{}/resourceclaims", scene.namespace)
+}
+
+fn claim_path(scene: &Scene, name: &str) -> String {
+    format!("{}/{name}", claims(scene))
+}
+
+/// Devices `d0`, `d1`, ..., whose attribute `n` is their number. Pools are named after the scenario, because
+/// the claims of earlier ones still hold their devices.
+fn slice(scene: &Scene, node: &str, devices: usize) -> Value {
+    let device = |n| json!({"name": format!("d{n}"), "attributes": {"n": {"int": n}}});
+    json!({"metadata": {"generateName": "slice-"}, "spec": {
+        "driver": DRIVER,
+        "nodeName": node,
+        "pool": {"name": format!("{}/{node}", scene.namespace), "generation": 1, "resourceSliceCount": 1},
+        "devices": Value::from_iter((0..devices).map(device)),
+    }})
+}
+
+async fn publish(scene: &Scene<'_>, slice: Value) -> Value {
+    scene.api.create(&format!("{API}/resourceslices"), slice).await
+}
+
+async fn add_class(scene: &Scene<'_>, name: &str, spec: Value) {
+    scene.api.create(&format!("{API}/deviceclasses"), json!({"metadata": {"name": name}, "spec": spec})).await;
+}
+
+/// Leaves the class `gpu`, and these nodes with this many devices each.
+async fn set_up(scene: &Scene<'_>, nodes: &[(&str, usize)]) {
+    scene.api.delete(&format!("{API}/resourceslices")).await;
+    scene.api.delete(&format!("{API}/deviceclasses")).await;
+    add_class(scene, "gpu", json!({})).await;
+    for (node, devices) in nodes {
+        scene.add_node(objects::node(node)).await;
+        if *devices > 0 {
+            publish(scene, slice(scene, node, *devices)).await;
+        }
+    }
+}
+
+fn request(name: &str, exactly: Value) -> Value {
+    json!({"name": name, "exactly": json!({"deviceClassName": "gpu"}).with(exactly)})
+}
+
+/// `test` is an expression in `n`.
+fn selecting(test: &str) -> Value {
+    json!({"selectors": [{"cel": {"expression": format!("cel.bind(n, device.attributes['{DRIVER}'].n, {test})")}}]})
+}
+
+async fn add_claim(scene: &Scene<'_>, name: &str, requests: Value) {
+    scene
+        .api
+        .create(&claims(scene), json!({"metadata": {"name": name}, "spec": {"devices": {"requests": requests}}}))
+        .await;
+}
+
+fn user_of(name: &str, claim: &str) -> Value {
+    pod(name, "10m").spec(json!({"resourceClaims": [{"name": "gpu", "resourceClaimName": claim}]}))
+}
+
+/// A pod, and a claim of the same name with one request.
+async fn add_pod_with_claim(scene: &Scene<'_>, name: &str, exactly: Value) -> Value {
+    add_claim(scene, name, json!([request("r", exactly)])).await;
+    scene.add_pod(user_of(name, name)).await
+}
+
+async fn status(scene: &Scene<'_>, claim: &str) -> Value {
+    scene.api.get(&claim_path(scene, claim)).await["status"].take()
+}
+
+/// `<request>=<node>/<device>` for each device of the claim.
+async fn devices_of(scene: &Scene<'_>, claim: &str) -> Vec<String> {
+    let describe = |result: &Value| {
+        let node = text(&result["pool"]).rsplit('/').next().unwrap();
+        format!("{}={node}/{}", text(&result["request"]), text(&result["device"]))
+    };
+    items(&status(scene, claim).await["allocation"]["devices"]["results"]).iter().map(describe).collect()
+}
+
+fn only_on(node: &str) -> Value {
+    json!({"nodeSelectorTerms": [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}]})
+}
+
+async fn a_selector_picks_the_device_and_a_freed_device_wakes_the_next_pod(scene: &Scene<'_>) {
+    set_up(scene, &[("a", 1), ("b", 2)]).await;
+    let _scheduler = scene.scheduler();
+    let first = add_pod_with_claim(scene, "first", selecting("n > 0")).await;
+    assert_eq!(scene.bound("first").await, "b");
+    let claim = scene.api.get(&claim_path(scene, "first")).await;
+    assert_eq!(claim["metadata"]["finalizers"], json!(["resource.kubernetes.io/delete-protection"]));
+    let result = json!({"request": "r", "driver": DRIVER, "pool": format!("{}/b", scene.namespace), "device": "d1"});
+    assert_eq!(
+        claim["status"],
+        json!({
+            "allocation": {"devices": {"results": [result]}, "nodeSelector": only_on("b")},
+            "reservedFor": [{"resource": "pods", "name": "first", "uid": uid(&first)}],
+        })
+    );
+
+    add_pod_with_claim(scene, "second", selecting("n > 0")).await;
+    assert_eq!(
+        scene.refused("second", NO_DEVICES).await["message"],
+        "0/2 nodes are available: 2 cannot allocate all claims. still not schedulable, \
+         preemption: 0/2 nodes are available: 2 Preemption is not helpful for scheduling."
+    );
+    scene.api.patch_status(&claim_path(scene, "first"), json!({"allocation": null, "reservedFor": null})).await;
+    assert_eq!(scene.bound("second").await, "b");
+}
+
+async fn a_pod_waits_for_its_claim_its_class_and_a_slice(scene: &Scene<'_>) {
+    set_up(scene, &[("a", 0)]).await;
+    let _scheduler = scene.scheduler();
+    let from_template = json!({"resourceClaims": [{"name": "gpu", "resourceClaimTemplateName": "template"}]});
+    let waiting = scene.add_pod(pod("waiting", "10m").spec(from_template)).await;
+    scene.add_pod(pod("plain", "10m")).await;
+    scene.bound("plain").await;
+    assert!(items(&scene.pod("waiting").await["status"]["conditions"]).is_empty(), "a gated pod is not attempted");
+
+    let generated = json!({"resourceClaimStatuses": [{"name": "gpu", "resourceClaimName": "made"}]});
+    scene.api.patch_status(&scene.pod_path("waiting"), generated).await;
+    let requests = [request("r", json!({"deviceClassName": "late"}))];
+    let claim = json!({"metadata": {"name": "made"}, "spec": {"devices": {"requests": requests}}});
+    scene.api.create(&claims(scene), claim.owners([objects::controller(&waiting)])).await;
+    assert_eq!(
+        scene.refused("waiting", "device class").await["message"],
+        "0/1 nodes are available: request r: device class late does not exist. no new claims to deallocate, \
+         preemption: 0/1 nodes are available: 1 Preemption is not helpful for scheduling."
+    );
+    add_class(scene, "late", json!({})).await;
+    scene.refused("waiting", NO_DEVICES).await;
+    publish(scene, slice(scene, "a", 1)).await;
+    assert_eq!(scene.bound("waiting").await, "a");
+}
+
+async fn a_burst_of_pods_gets_distinct_devices(scene: &Scene<'_>) {
+    set_up(scene, &[("a", 8), ("b", 8), ("c", 8)]).await;
+    let names: Vec<_> = (0..24).map(|index| format!("p{index}")).collect();
+    for name in &names {
+        add_pod_with_claim(scene, name, json!({})).await;
+    }
+    let _scheduler = scene.scheduler();
+    let mut given = BTreeSet::new();
+    for name in &names {
+        let node = scene.bound(name).await;
+        let [device] = <[String; 1]>::try_from(devices_of(scene, name).await).unwrap();
+        assert!(device.starts_with(&format!("r={node}/")), "{name} is on {node} with {device}");
+        assert!(given.insert(device), "{name} has another pod's device");
+    }
+    add_pod_with_claim(scene, "extra", json!({})).await;
+    scene.refused("extra", NO_DEVICES).await;
+}
+
+async fn pods_that_share_a_claim_join_it_on_its_node(scene: &Scene<'_>) {
+    set_up(scene, &[("a", 1), ("b", 1)]).await;
+    add_claim(scene, "shared", json!([request("r", json!({}))])).await;
+    let names: BTreeSet<_> = (0..12).map(|index| format!("p{index}")).collect();
+    for name in &names {
+        scene.add_pod(user_of(name, "shared")).await;
+    }
+    let _scheduler = scene.scheduler();
+    for name in &names {
+        let node = scene.bound(name).await;
+        assert_eq!(devices_of(scene, "shared").await, [format!("r={node}/d0")]);
+    }
+    let status = status(scene, "shared").await;
+    assert_eq!(
+        items(&status["reservedFor"]).iter().map(|user| text(&user["name"]).to_owned()).collect::<BTreeSet<_>>(),
+        names
+    );
+}
+
+async fn a_claim_allocated_on_an_unusable_node_is_deallocated(scene: &Scene<'_>) {
+    set_up(scene, &[("a", 1)]).await;
+    let result = json!({"request": "r", "driver": DRIVER, "pool": "gone", "device": "d0"});
+    let allocation = json!({"devices": {"results": [result]}, "nodeSelector": only_on("gone")});
+    for (name, users) in [("idle", json!([])), ("busy", json!([{"resource": "pods", "name": "other", "uid": "other"}]))]
+    {
+        add_pod_with_claim(scene, name, json!({})).await;
+        scene.api.patch_status(&claim_path(scene, name), json!({"allocation": allocation, "reservedFor": users})).await;
+    }
+    let _scheduler = scene.scheduler();
+    assert_eq!(scene.bound("idle").await, "a");
+    assert_eq!(devices_of(scene, "idle").await, ["r=a/d0"]);
+    assert!(
+        text(&scene.event("idle", "FailedScheduling").await["message"])
+            .contains("deallocation of ResourceClaim completed")
+    );
+    scene.refused("busy", "1 resourceclaim not available on the node. still not schedulable").await;
+    assert_eq!(devices_of(scene, "busy").await, ["r=gone/d0"]);
+}
+
+async fn a_failed_binding_gives_up_the_reservation(scene: &Scene<'_>) {
+    set_up(scene, &[("a", 1)]).await;
+    let proxy = scene.proxy().await;
+    proxy.inject(When::post("*/binding").times(1), Fault::Status(403));
+    let next_attempt = proxy.inject(When::write("*/resourceclaims/p/status").skip(2), Fault::Hold);
+    let _scheduler = scene.scheduler_behind(&proxy);
+    add_pod_with_claim(scene, "p", json!({})).await;
+    next_attempt.until_hit().await;
+    assert_eq!(status(scene, "p").await["reservedFor"], Value::Null);
+    assert_eq!(devices_of(scene, "p").await, ["r=a/d0"]);
+    next_attempt.release();
+    assert_eq!(scene.bound("p").await, "a");
+    assert_eq!(status(scene, "p").await["reservedFor"][0]["name"], "p");
+}
+
+async fn a_refused_write_undoes_the_others_and_frees_its_device(scene: &Scene<'_>) {
+    set_up(scene, &[("a", 2)]).await;
+    let proxy = scene.proxy().await;
+    proxy.inject(When::write("*/resourceclaims/refused/status"), Fault::Status(403));
+    // Keeps the pod's second attempt from reserving the claim again.
+    let next_attempt = proxy.inject(When::write("*/resourceclaims/written/status").skip(2), Fault::Status(403));
+    let _scheduler = scene.scheduler_behind(&proxy);
+    for name in ["written", "refused"] {
+        add_claim(scene, name, json!([request("r", json!({}))])).await;
+    }
+    let entries = ["written", "refused"].map(|name| json!({"name": name, "resourceClaimName": name}));
+    scene.add_pod(pod("p", "10m").spec(json!({"resourceClaims": entries}))).await;
+    assert_eq!(scene.refused("p", "running PreBind plugin \"DynamicResources\": ").await["reason"], "SchedulerError");
+    next_attempt.until_hit().await;
+    assert_eq!(status(scene, "written").await["reservedFor"], Value::Null);
+    add_pod_with_claim(scene, "other", json!({})).await;
+    scene.bound("other").await;
+    assert_eq!(devices_of(scene, "other").await, ["r=a/d1"]);
+}
+
+async fn a_failing_selector_fails_only_its_pod(scene: &Scene<'_>) {
+    set_up(scene, &[("a", 1)]).await;
+    let _scheduler = scene.scheduler();
+    add_pod_with_claim(scene, "broken", selecting("device.attributes['gpu.test'].colour == 'red'")).await;
+    let condition = scene.refused("broken", "CEL").await;
+    assert_eq!(condition["reason"], "SchedulerError");
+    let cause = format!("claim {}/broken: selector #0: CEL runtime error: no such key: colour", scene.namespace);
+    assert_eq!(text(&condition["message"]), format!("running \"DynamicResources\" filter plugin: {cause}"));
+    add_pod_with_claim(scene, "sound", json!({})).await;
+    assert_eq!(scene.bound("sound").await, "a");
+}
+
+async fn a_slow_search_holds_up_no_other_pod(scene: &Scene<'_>) {
+    set_up(scene, &[("a", 15)]).await;
+    // Sixteen requests for fifteen devices, no two of which are interchangeable.
+    let requests = Value::from_iter((0..16).map(|n| request(&format!("r{n}"), selecting(&format!("n != {n}")))));
+    let profile = |name: &str, timeout: &str| json!({"schedulerName": name, "pluginConfig": [{"name": "DynamicResources", "args": {"filterTimeout": timeout}}]});
+    for name in ["endless-0", "endless-1", "endless-2", "endless-3", "endless-4", "hasty"] {
+        add_claim(scene, name, requests.clone()).await;
+        let profile = if name == "hasty" { name } else { "default-scheduler" };
+        scene.add_pod(user_of(name, name).spec(json!({"schedulerName": profile}))).await;
+    }
+    let scheduler =
+        scene.scheduler_with(json!({"profiles": [profile("default-scheduler", "1h"), profile("hasty", "30ms")]}));
+    scene.refused("hasty", "1 timed out trying to allocate devices.").await;
+    add_pod_with_claim(scene, "easy", json!({})).await;
+    scene.add_pod(pod("plain", "10m")).await;
+    assert_eq!([scene.bound("easy").await, scene.bound("plain").await], ["a", "a"]);
+    assert!(scheduler.terminate().await.success(), "a search does not hold up the exit either");
+}
+
+async fn a_lost_reply_promises_no_device_twice(scene: &Scene<'_>) {
+    set_up(scene, &[("a", 1)]).await;
+    let proxy = scene.proxy().await;
+    let _scheduler = scene.scheduler_behind(&proxy);
+    for name in ["first", "second"] {
+        add_claim(scene, name, json!([request("r", json!({"count": 2}))])).await;
+        scene.add_pod(user_of(name, name)).await;
+        scene.refused(name, NO_DEVICES).await;
+    }
+    // From here the scheduler can learn of its writes only by asking.
+    proxy.inject(When::watch("*/resourceclaims"), Fault::HoldReply);
+    let lost = proxy.inject(When::write("*/resourceclaims/*/status").times(3), Fault::LoseReply);
+    publish(scene, slice(scene, "a", 1).spec(json!({"pool": {"name": format!("{}/more", scene.namespace)}}))).await;
+    lost.until_hits(3).await;
+    let is_bound = async |name| scene.pod(name).await["spec"]["nodeName"] == "a";
+    testbed::until("a pod is bound", async || is_bound("first").await || is_bound("second").await).await;
+    let (winner, loser) = if is_bound("first").await { ("first", "second") } else { ("second", "first") };
+    scene.stays_pending(loser).await;
+    assert_eq!(devices_of(scene, winner).await, ["r=a/d0", "r=more/d0"]);
+    assert_eq!(items(&status(scene, winner).await["reservedFor"]).len(), 1);
+    assert_eq!(status(scene, loser).await, json!({}));
+}
+
+async fn subrequests_and_class_configs(scene: &Scene<'_>) {
+    set_up(scene, &[("a", 3)]).await;
+    let opaque = |class: &str| json!({"driver": DRIVER, "parameters": {"class": class, "unset": null}});
+    for (class, test) in [("low", "n == 0"), ("high", "n > 0")] {
+        let mut spec = selecting(test);
+        spec["config"] = json!([{"opaque": opaque(class)}]);
+        add_class(scene, class, spec).await;
+    }
+    let subrequests = json!([
+        {"name": "many", "deviceClassName": "gpu", "count": 9},
+        {"name": "all", "deviceClassName": "high", "allocationMode": "All"},
+    ]);
+    add_claim(
+        scene,
+        "p",
+        json!([request("one", json!({"deviceClassName": "low"})), {"name": "rest", "firstAvailable": subrequests}]),
+    )
+    .await;
+    let _scheduler = scene.scheduler();
+    scene.add_pod(user_of("p", "p")).await;
+    scene.bound("p").await;
+    assert_eq!(devices_of(scene, "p").await, ["one=a/d0", "rest/all=a/d1", "rest/all=a/d2"]);
+    assert_eq!(
+        status(scene, "p").await["allocation"]["devices"]["config"],
+        json!([
+            {"source": "FromClass", "requests": ["one"], "opaque": opaque("low")},
+            {"source": "FromClass", "requests": ["rest/all"], "opaque": opaque("high")},
+        ])
+    );
+}
+
+async fn an_unsound_pool_rejects_only_its_node(scene: &Scene<'_>) {
+    set_up(scene, &[("incomplete", 0), ("invalid", 0), ("sound", 2)]).await;
+    for node in ["incomplete", "invalid", "invalid"] {
+        publish(scene, slice(scene, node, 1).spec(json!({"pool": {"resourceSliceCount": 2}}))).await;
+    }
+    let _scheduler = scene.scheduler();
+    add_pod_with_claim(scene, "first", json!({"allocationMode": "All"})).await;
+    assert_eq!(scene.bound("first").await, "sound");
+    add_pod_with_claim(scene, "second", json!({"allocationMode": "All"})).await;
+    let condition = scene.refused("second", "/incomplete is currently being updated").await;
+    assert!(text(&condition["message"]).contains("/invalid is invalid: duplicate device name d0"), "{condition}");
+}
+
+#[tokio::test]
+async fn fields_of_gates_that_we_lack_keep_pods_pending() {
+    if !is_wanted(
+        "fields_of_gates_that_we_lack_keep_pods_pending",
+        Some("ignores device taints when their gate is off"),
+    ) {
+        return;
+    }
+    let mut plane = Some(ControlPlane::builder().feature_gates("DRADeviceTaints=true").start().await);
+    let scene = &Scene::open(&mut plane, "gates").await;
+    set_up(scene, &[("a", 0)]).await;
+    let mut tainted = slice(scene, "a", 2);
+    tainted["spec"]["devices"][0]["taints"] = json!([{"key": "gpu.test/broken", "effect": "NoSchedule"}]);
+    publish(scene, tainted).await;
+    let _scheduler = scene.scheduler();
+    add_pod_with_claim(scene, "tolerant", json!({"tolerations": [{"operator": "Exists"}]})).await;
+    scene
+        .refused("tolerant", "sets spec.devices.requests[].exactly.tolerations, which sternpost does not support")
+        .await;
+    add_pod_with_claim(scene, "first", json!({})).await;
+    scene.bound("first").await;
+    assert_eq!(devices_of(scene, "first").await, ["r=a/d1"]);
+    add_pod_with_claim(scene, "second", json!({})).await;
+    scene.refused("second", "sets spec.devices[].taints, which sternpost does not support").await;
+}
