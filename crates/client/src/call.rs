@@ -10,6 +10,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::{
     Client, Error, ErrorKind, Items, Path, Result, Watch,
+    client::timeout_parameter,
     path::push_escaped,
     transport::Lane,
     wire::{self, Reader, Status, media},
@@ -95,6 +96,7 @@ pub struct Call {
     content_type: Option<HeaderValue>,
     body: Result<Bytes>,
     timeout: Duration,
+    server_timeout: Option<Duration>,
     retry_throttled: bool,
 }
 
@@ -129,6 +131,7 @@ impl Call {
             content_type: None,
             body: Ok(Bytes::new()),
             timeout: DEFAULT_TIMEOUT,
+            server_timeout: None,
             retry_throttled: true,
         }
     }
@@ -137,7 +140,7 @@ impl Call {
     pub fn query(mut self, name: &'static str, value: impl fmt::Display) -> Self {
         let value = value.to_string();
         if !value.is_empty() {
-            self.query.extend([if self.query.is_empty() { "?" } else { "&" }, name, "="]);
+            self.query.extend([if self.query.is_empty() { "" } else { "&" }, name, "="]);
             push_escaped(&mut self.query, &value);
         }
         self
@@ -146,6 +149,11 @@ impl Call {
     /// How long each attempt may take, reply included. Waiting for our own limits does not count.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
+    }
+
+    /// Tells the server to abandon the request after this long. A write gets its gate's timeout if that is shorter.
+    pub fn server_timeout(self, timeout: Duration) -> Self {
+        Self { server_timeout: Some(timeout), ..self }
     }
 
     /// Reports a 429 at once, for a caller with its own backoff.
@@ -200,7 +208,7 @@ impl Call {
 
     /// Reads one page of a collection, object by object. Page with the `limit` and `continue` parameters.
     pub async fn items(self, format: Format) -> Result<Items> {
-        self.target.client.await_budget().await;
+        self.target.client.await_budget(&Method::GET).await;
         let (reader, _) = self.send(Lane::Streams, media::list(format)).await?;
         Ok(Items::new(reader, self.target))
     }
@@ -223,48 +231,70 @@ impl Call {
         Ok(Reply { encoding: reader.encoding, object })
     }
 
-    /// Repeats the request only while it is certain that the server did not act on it.
-    async fn send(&self, lane: Lane, accept: &'static str) -> Result<(Reader, Bytes)> {
+    fn is_write(&self) -> bool {
+        !self.target.method.is_safe()
+    }
+
+    fn uri(&self) -> Result<Uri> {
         let Target { client, path, .. } = &self.target;
         if let Some(name) = path.invalid_segment() {
             return Err(self.target.error(ErrorKind::InvalidName, format_args!("{name:?} is not a valid name")));
         }
-        let uri = client.transport().uri(path.as_str(), &self.query);
-        let uri = uri.map_err(|error| self.target.error(ErrorKind::InvalidName, error))?;
+        let gates = if self.is_write() { client.timeout_parameter() } else { "" };
+        let own = self.server_timeout.filter(|own| gates.is_empty() || *own < client.gate().write_timeout());
+        let timeout = own.map(timeout_parameter);
+        let uri = client.transport().uri(path.as_str(), [timeout.as_deref().unwrap_or(gates), &self.query]);
+        uri.map_err(|error| self.target.error(ErrorKind::InvalidName, error))
+    }
+
+    /// Repeats the request only while it is certain that the server did not act on it.
+    async fn send(&self, lane: Lane, accept: &'static str) -> Result<(Reader, Bytes)> {
+        let Target { client, method, .. } = &self.target;
+        if self.is_write() && client.gate().is_shadow() {
+            return Err(self.barred(ErrorKind::Shadow));
+        }
+        let uri = self.uri()?;
         let (begun_at, mut retries, mut renewed) = (Instant::now(), 0, false);
         loop {
             let error = match self.attempt(lane, &uri, accept).await {
-                Ok(Some(reply)) => return Ok(reply),
-                Ok(None) if retries < MOST_RETRIES => {
+                Ok(Attempt::Answered(reader, body)) => return Ok((reader, body)),
+                Ok(Attempt::GateClosed) => std::future::pending().await,
+                Ok(Attempt::TurnedAway) if retries < MOST_RETRIES => {
                     retries += 1;
                     continue;
                 }
-                Ok(None) => self.target.error(ErrorKind::Unreachable, "the server keeps closing new connections"),
+                Ok(Attempt::TurnedAway) => {
+                    self.target.error(ErrorKind::Unreachable, "the server keeps closing new connections")
+                }
                 Err(error) => error,
             };
             tracing::trace!("{error}");
-            match error.kind() {
+            let status = match error.kind() {
                 ErrorKind::Throttled if self.retry_throttled && retries < MOST_RETRIES => {
                     let unadvised = Duration::from_millis(50 << retries.min(5));
                     sleep(error.retry_after().unwrap_or(unadvised).min(LONGEST_RETRY_WAIT)).await;
                     retries += 1;
+                    StatusCode::TOO_MANY_REQUESTS
                 }
                 ErrorKind::Unauthorized if !renewed && client.transport().renew_credentials(begun_at).await => {
-                    renewed = true
+                    renewed = true;
+                    StatusCode::UNAUTHORIZED
                 }
                 _ => return Err(error),
-            }
+            };
+            client.transport().meters.of(method).retried(status);
         }
     }
 
     /// Sends the request once. A stream's body is left in the reader; any other is read to its end.
-    async fn attempt(&self, lane: Lane, uri: &Uri, accept: &'static str) -> Result<Option<(Reader, Bytes)>> {
-        let Self { target, timeout, .. } = self;
-        let (transport, in_flight) = (target.client.transport(), target.client.in_flight());
+    async fn attempt(&self, lane: Lane, uri: &Uri, accept: &'static str) -> Result<Attempt> {
+        let target @ Target { client, method, .. } = &self.target;
+        let (transport, in_flight) = (client.transport(), client.in_flight());
+        let meter = transport.meters.of(method);
         let body = self.body.as_ref().map_err(Error::clone)?;
         let slot = match lane {
             Lane::Requests => {
-                target.client.await_budget().await;
+                client.await_budget(method).await;
                 Some(in_flight.enter().await)
             }
             Lane::Streams => None,
@@ -276,26 +306,64 @@ impl Call {
             headers.insert(header::CONTENT_LENGTH, body.len().into());
         }
 
-        let deadline = Instant::now() + *timeout;
-        let response = timeout_at(deadline, transport.send(lane, &target.method, uri, headers, body))
-            .await
-            .map_err(|_| target.error(ErrorKind::NoAnswer, format_args!("no answer in {timeout:?}")))?
-            .map_err(|failure| target.error(failure.kind, failure.cause))?;
-        let Some((head, body)) = response.map(http::Response::into_parts) else { return Ok(None) };
+        let margin = client.gate().margin().filter(|_| self.is_write());
+        let (started, timeout) = (Instant::now(), margin.map_or(self.timeout, |margin| margin.min(self.timeout)));
+        let deadline = started + timeout;
+        let failed = |kind, cause: &dyn fmt::Display| {
+            meter.count(None);
+            target.error(kind, cause)
+        };
+        let too_slow = |kind| failed(kind, &format_args!("no answer in {timeout:?}"));
+        let link = (timeout_at(deadline, transport.connect(lane)).await)
+            .map_err(|_| too_slow(ErrorKind::Unreachable))?
+            .map_err(|cause| failed(ErrorKind::Unreachable, &cause))?;
+
+        // Nothing waits between this check and the send.
+        let mut permit = match self.is_write().then(|| client.gate().try_admit()) {
+            Some(Some(verdict)) => Some(verdict.map_err(|kind| self.barred(kind))?),
+            Some(None) => return Ok(Attempt::GateClosed),
+            None => None,
+        };
+        let response = timeout_at(deadline, transport.send(link, method, uri, headers, body)).await;
+        let response = response.map_err(|_| too_slow(ErrorKind::NoAnswer))?;
+        // After a 504 the server's own write to etcd may still be under way.
+        let is_over = match &response {
+            Ok(reply) => reply.as_ref().is_none_or(|reply| reply.status() != StatusCode::GATEWAY_TIMEOUT),
+            Err(failure) => failure.kind == ErrorKind::Unreachable,
+        };
+        if let Some(permit) = permit.as_mut().filter(|_| is_over) {
+            permit.settle();
+        }
+        let response = response.map_err(|failure| failed(failure.kind, &failure.cause))?;
+        let Some((head, reply)) = response.map(http::Response::into_parts) else { return Ok(Attempt::TurnedAway) };
+        meter.count(Some(head.status));
         if slot.is_some() {
             if head.status == StatusCode::TOO_MANY_REQUESTS { in_flight.throttled() } else { in_flight.answered() }
         }
 
-        let mut reader = Reader::new(body, media::encoding(&head.headers), deadline);
+        let mut reader = Reader::new(reply, media::encoding(&head.headers), deadline);
+        if lane == Lane::Streams && head.status.is_success() {
+            return Ok(Attempt::Answered(reader, Bytes::new()));
+        }
+        let reply = reader.rest().await;
+        meter.finished(started.elapsed(), body.len(), reply.as_ref().map_or(0, Bytes::len));
         if !head.status.is_success() {
-            let body = reader.rest().await.unwrap_or_default();
-            let status = Status::from_reply(head.status.as_u16(), reader.encoding, &body);
+            let status = Status::from_reply(head.status.as_u16(), reader.encoding, &reply.unwrap_or_default());
             return Err(target.refused(status.with_retry_after(&head.headers)));
         }
-        let body = match lane {
-            Lane::Requests => reader.rest().await.map_err(|fault| fault.blame(target))?,
-            Lane::Streams => Bytes::new(),
-        };
-        Ok(Some((reader, body)))
+        Ok(Attempt::Answered(reader, reply.map_err(|fault| fault.blame(target))?))
     }
+
+    fn barred(&self, kind: ErrorKind) -> Error {
+        let cause = if kind == ErrorKind::Shadow { "--shadow writes nothing" } else { "this replica does not lead" };
+        self.target.error(kind, format_args!("not sent: {cause}"))
+    }
+}
+
+enum Attempt {
+    Answered(Reader, Bytes),
+    /// A closing connection did not read the request.
+    TurnedAway,
+    /// The process is about to end.
+    GateClosed,
 }

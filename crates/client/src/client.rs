@@ -1,13 +1,17 @@
 //! The handle that controllers hold, and its verbs.
 
-use std::sync::{Arc, Mutex};
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use anyhow::Context;
 use http::Method;
 use serde::Serialize;
 
 use crate::{
-    Call, Config, DeleteOptions, Patch, Path, Rate, TokenBucket, limits::InFlight, lock, transport::Transport,
+    Call, Config, DeleteOptions, Patch, Path, Rate, TokenBucket, WriteGate, limits::InFlight, lock,
+    transport::Transport,
 };
 
 /// A connection to an API server. Clones are cheap, and share connections and limits.
@@ -18,6 +22,9 @@ struct Inner {
     shared: Arc<Shared>,
     rate: Option<Rate>,
     bucket: Option<Mutex<TokenBucket>>,
+    gate: WriteGate,
+    /// Ends the query of a write, so that the server abandons it inside the gate's margin.
+    timeout_parameter: String,
 }
 
 struct Shared {
@@ -30,7 +37,19 @@ impl Client {
     pub async fn new(config: &Config, rate: Option<Rate>) -> anyhow::Result<Self> {
         let transport =
             Transport::new(config).await.with_context(|| format!("cannot set up a client for {}", config.server()))?;
-        Ok(Self::sharing(Arc::new(Shared { transport, in_flight: InFlight::new() }), rate))
+        Ok(Self::on(transport, rate, WriteGate::open()))
+    }
+
+    /// The same credentials on connections of its own and without a rate, so that no other request can delay it.
+    pub fn dedicated(&self) -> Self {
+        Self::on(self.transport().sibling(), None, self.gate().clone())
+    }
+
+    /// A client with the identity of a service account in kube-system, which is created if it is missing. This client
+    /// obtains and renews its tokens.
+    pub async fn as_service_account(&self, name: &'static str) -> anyhow::Result<Self> {
+        let transport = self.transport().for_account(self.clone(), name).await?;
+        Ok(Self::on(transport, self.0.rate, self.gate().clone()))
     }
 
     /// A client on the same connections with a rate budget of its own, so that neither can use up the other's.
@@ -40,11 +59,32 @@ impl Client {
 
     /// Like [`Client::with_own_budget`], at another rate.
     pub fn with_rate(&self, rate: Option<Rate>) -> Self {
-        Self::sharing(self.0.shared.clone(), rate)
+        Self::sharing(self.0.shared.clone(), rate, self.gate().clone())
     }
 
-    fn sharing(shared: Arc<Shared>, rate: Option<Rate>) -> Self {
-        Self(Arc::new(Inner { shared, rate, bucket: rate.map(|rate| Mutex::new(rate.into())) }))
+    /// Like [`Client::with_own_budget`], with writes that must pass `gate`. A shadow's gate is never replaced.
+    pub fn with_gate(&self, gate: WriteGate) -> Self {
+        let gate = if self.gate().is_shadow() { self.gate().clone() } else { gate };
+        Self::sharing(self.0.shared.clone(), self.0.rate, gate)
+    }
+
+    fn on(transport: Transport, rate: Option<Rate>, gate: WriteGate) -> Self {
+        Self::sharing(Arc::new(Shared { transport, in_flight: InFlight::new() }), rate, gate)
+    }
+
+    fn sharing(shared: Arc<Shared>, rate: Option<Rate>, gate: WriteGate) -> Self {
+        let timeout_parameter = gate.margin().map(|_| timeout_parameter(gate.write_timeout())).unwrap_or_default();
+        let bucket = rate.map(|rate| Mutex::new(rate.into()));
+        Self(Arc::new(Inner { shared, rate, bucket, gate, timeout_parameter }))
+    }
+
+    pub fn gate(&self) -> &WriteGate {
+        &self.0.gate
+    }
+
+    /// Leaves the present connections to their open streams, for a caller who suspects that they are dead.
+    pub fn reconnect(&self) {
+        self.transport().reconnect();
     }
 
     /// The server's address.
@@ -98,13 +138,22 @@ impl Client {
         &self.0.shared.in_flight
     }
 
-    pub(crate) async fn await_budget(&self) {
+    pub(crate) fn timeout_parameter(&self) -> &str {
+        &self.0.timeout_parameter
+    }
+
+    pub(crate) async fn await_budget(&self, method: &Method) {
         let Some(bucket) = &self.0.bucket else { return };
         let wait = lock(bucket).take(tokio::time::Instant::now());
+        self.transport().meters.of(method).rate_limited(wait);
         if !wait.is_zero() {
             tokio::time::sleep(wait).await;
         }
     }
+}
+
+pub(crate) fn timeout_parameter(timeout: Duration) -> String {
+    format!("timeout={}ms", timeout.as_millis().max(1))
 }
 
 impl std::fmt::Debug for Client {

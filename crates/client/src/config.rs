@@ -1,6 +1,6 @@
 //! Where the API server is, and who we are to it.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
 use http::Uri;
@@ -8,18 +8,31 @@ use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 
 /// A server and credentials for it.
 #[derive(Clone, Debug)]
-pub struct Config(pub(crate) kube::Config);
+pub struct Config {
+    pub(crate) kube: kube::Config,
+    origin: Option<Origin>,
+}
+
+/// A kubeconfig that was named, and can be read again.
+#[derive(Clone, Debug)]
+struct Origin {
+    file: PathBuf,
+    master: Option<Uri>,
+}
 
 impl Config {
     /// Reads the current context of `kubeconfig`. Without one, it tries `$KUBECONFIG`, the pod's service account and
     /// `~/.kube/config`, in that order. `master` replaces the address, and alone means a server without credentials.
     pub async fn load(kubeconfig: Option<&Path>, master: Option<&str>) -> anyhow::Result<Self> {
         let master = master.map(parse_master).transpose()?;
-        Self::checked(match (kubeconfig, master) {
+        let origin = kubeconfig.filter(|file| file.is_file());
+        let origin = origin.map(|file| Origin { file: file.to_owned(), master: master.clone() });
+        let config = Self::checked(match (kubeconfig, master) {
             (None, Some(master)) => kube::Config::new(master),
             (None, None) if !is_set("KUBECONFIG") && is_set("KUBERNETES_SERVICE_HOST") => in_cluster()?,
             (_, master) => from_file(kubeconfig, None, master).await?,
-        })
+        })?;
+        Ok(Self { origin, ..config })
     }
 
     /// Finds a cluster as kubectl does: `kubeconfig`, `$KUBECONFIG`, `~/.kube/config`, then the pod's service account.
@@ -39,12 +52,31 @@ impl Config {
             "the server address {:?} must start with https:// or http://",
             url.to_string()
         );
-        Ok(Self(config))
+        Ok(Self { kube: config, origin: None })
+    }
+
+    pub(crate) fn file(&self) -> Option<&Path> {
+        self.origin.as_ref().map(|origin| &*origin.file)
+    }
+
+    /// With the credentials that the kubeconfig holds now.
+    pub(crate) async fn reloaded(&self) -> anyhow::Result<Self> {
+        let Some(Origin { file, master }) = &self.origin else { return Ok(self.clone()) };
+        let new = Self::checked(from_file(Some(file), None, master.clone()).await?)?;
+        ensure!(new.server() == self.server(), "{} now names another server, which takes a restart", file.display());
+        Ok(Self { origin: self.origin.clone(), ..new })
+    }
+
+    /// The same server, without credentials.
+    pub(crate) fn anonymous(&self) -> Self {
+        let mut kube = self.kube.clone();
+        kube.auth_info = Default::default();
+        Self { kube, origin: None }
     }
 
     /// The server's address, spelt so that equal addresses compare equal.
     pub fn server(&self) -> String {
-        let url = &self.0.cluster_url;
+        let url = &self.kube.cluster_url;
         let scheme = url.scheme_str().unwrap_or_default();
         let port = url.port_u16().unwrap_or(if scheme == "https" { 443 } else { 80 });
         let host = url.host().unwrap_or_default().to_ascii_lowercase();

@@ -36,6 +36,10 @@ pub enum ErrorKind {
     InvalidName,
     /// No connection or no credentials. Nothing was sent.
     Unreachable,
+    /// A write under `--shadow`. Nothing was sent.
+    Shadow,
+    /// A write without a current Lease. Nothing was sent.
+    NotLeading,
     /// The request timed out or its connection broke. A write may or may not have happened.
     NoAnswer,
     /// The server reported success, but its reply could not be read.
@@ -98,7 +102,7 @@ impl Error {
     /// Whether the same request may well succeed later: the server was busy, broken or away.
     pub fn is_transient(&self) -> bool {
         use ErrorKind::*;
-        matches!(self.kind(), Throttled | Server | Unreachable | NoAnswer | Unauthorized)
+        matches!(self.kind(), Throttled | Server | Unreachable | NoAnswer | Unauthorized | NotLeading)
     }
 
     pub(crate) fn new(kind: ErrorKind, request: &dyn fmt::Display, cause: impl fmt::Display) -> Self {

@@ -13,7 +13,7 @@
 //! # }
 //! ```
 //!
-//! A 429 is retried here. Every other failure is the caller's to judge by its [`ErrorKind`].
+//! Every write must pass the client's [`WriteGate`]. A 429 is retried here. Every other failure is the caller's to judge by its [`ErrorKind`].
 
 mod call;
 mod client;
@@ -21,7 +21,9 @@ mod config;
 mod discovery;
 mod error;
 mod events;
+mod gate;
 mod limits;
+mod measure;
 mod path;
 mod transport;
 mod wire;
@@ -32,6 +34,7 @@ pub use config::Config;
 pub use discovery::{ApiResource, Discovery};
 pub use error::{Error, ErrorKind, Result};
 pub use events::{Event, ObjectRef, Recorder};
+pub use gate::{Permit, WriteGate, uptime};
 pub use http::Method;
 pub use limits::{Rate, TokenBucket};
 pub use path::Path;

@@ -83,6 +83,8 @@ struct Entry {
 pub struct Recorder(Arc<Shared>);
 
 struct Shared {
+    /// Under `--shadow`.
+    drops_all: bool,
     state: Mutex<State>,
     queued: Notify,
     drained: Notify,
@@ -101,7 +103,9 @@ struct State {
 impl Recorder {
     /// Starts the task that writes through `client`, on a rate budget of its own.
     pub fn start(client: &Client) -> Self {
-        let shared = Arc::new(Shared { state: Mutex::default(), queued: Notify::new(), drained: Notify::new() });
+        let drops_all = client.gate().is_shadow();
+        let shared =
+            Arc::new(Shared { drops_all, state: Mutex::default(), queued: Notify::new(), drained: Notify::new() });
         tokio::spawn(deliver::run(shared.clone(), client.with_own_budget()));
         Self(shared)
     }
@@ -137,6 +141,9 @@ impl Recorder {
     }
 
     fn record(&self, source: Text, action: Option<&'static str>, event: Event) {
+        if self.0.drops_all {
+            return;
+        }
         let mut state = lock(&self.0.state);
         if state.queue.len() >= QUEUE_LIMIT {
             state.dropped += 1;

@@ -1,33 +1,38 @@
 //! Tokens and certificates. They are turned into ready-made headers now and then, not on every request.
 
-use std::{convert::Infallible, sync::Mutex, time::Duration};
+use std::{
+    convert::Infallible,
+    sync::{
+        Arc, Mutex, Weak,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use anyhow::Context;
 use http::{HeaderMap, HeaderValue, Request, Response, header};
 use kube::client::ConfigExt;
 use rustls::ClientConfig;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 use tower::{BoxError, Service, ServiceBuilder, ServiceExt, util::BoxService};
 
-use crate::{config::flatten, lock};
+use super::{
+    account::{Account, Token},
+    certificate::{Files, report_expiry},
+};
+use crate::{Config, config::flatten, lock, uptime};
 
 /// kube renews an exec plugin's token a minute before it expires, so headers this old are still good.
 const REFRESH_EVERY: Duration = Duration::from_secs(30);
 const RENEW_AT_MOST_EVERY: Duration = Duration::from_secs(5);
+const CHECK_FILES_EVERY: Duration = Duration::from_secs(5);
 const USER_AGENT: &str = concat!("sternpost/", env!("CARGO_PKG_VERSION"));
 
 pub(super) struct Credentials {
-    config: kube::Config,
     current: Mutex<Current>,
+    /// Grows whenever the client certificate may have changed.
+    generation: AtomicU64,
     source: tokio::sync::Mutex<Source>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Renewal {
-    Done,
-    /// Done since the request began.
-    ByAnother,
-    None,
 }
 
 struct Current {
@@ -37,6 +42,8 @@ struct Current {
 }
 
 struct Source {
+    config: Config,
+    account: Option<(Account, Token)>,
     /// kube's authentication layers, around a service that answers with the headers they added.
     layers: BoxService<Request<String>, Response<HeaderMap>, anyhow::Error>,
     token_file: Option<String>,
@@ -44,9 +51,19 @@ struct Source {
 }
 
 impl Credentials {
-    pub(super) async fn load(config: &kube::Config) -> anyhow::Result<Self> {
-        let (source, current) = load(config.clone()).await?;
-        Ok(Self { config: config.clone(), current: Mutex::new(current), source: source.into() })
+    /// An `account`'s tokens take the place of any in `config`.
+    pub(super) async fn load(config: Config, account: Option<Account>) -> anyhow::Result<Arc<Self>> {
+        let files = Files::of(&config);
+        let (source, current) = load(config, account).await?;
+        let credentials = Arc::new(Self { current: current.into(), generation: 0.into(), source: source.into() });
+        if !files.is_empty() {
+            tokio::spawn(follow_files(Arc::downgrade(&credentials), files));
+        }
+        Ok(credentials)
+    }
+
+    pub(super) fn generation(&self) -> u64 {
+        self.generation.load(Relaxed)
     }
 
     pub(super) fn tls(&self) -> ClientConfig {
@@ -60,26 +77,33 @@ impl Credentials {
         }
     }
 
-    /// Reads the files and runs the plugin again, unless that was done a moment ago. The refused request was begun at
-    /// `begun_at`.
-    pub(super) async fn renew(&self, begun_at: Instant) -> Renewal {
+    /// Loads everything afresh, unless that was tried a moment ago. Returns whether a request that was begun at
+    /// `begun_at`, and refused, is worth another try.
+    pub(super) async fn renew(&self, begun_at: Instant) -> bool {
         let mut source = self.source.lock().await;
         if let Some(at) = source.renewed_at.filter(|at| at.elapsed() < RENEW_AT_MOST_EVERY) {
-            return if at > begun_at { Renewal::ByAnother } else { Renewal::None };
+            return at > begun_at;
         }
-        let loaded = Box::pin(load(self.config.clone())).await;
-        let renewed = match loaded {
+        let renewed = Box::pin(self.reload(&mut source)).await;
+        source.renewed_at = Some(Instant::now());
+        renewed
+    }
+
+    /// Reads the files, runs the plugin and asks for a token again. If that fails, the old credentials stay.
+    async fn reload(&self, source: &mut Source) -> bool {
+        let account = source.account.as_ref().map(|(account, _)| account.clone());
+        let config = source.config.clone();
+        match async { load(config.reloaded().await?, account).await }.await {
             Ok(loaded) => {
                 (*source, *lock(&self.current)) = loaded;
-                Renewal::Done
+                self.generation.fetch_add(1, Relaxed);
+                true
             }
             Err(error) => {
                 tracing::warn!("cannot renew the credentials: {error:#}");
-                Renewal::None
+                false
             }
-        };
-        source.renewed_at = Some(Instant::now());
-        renewed
+        }
     }
 
     fn fresh_headers(&self) -> Option<HeaderMap> {
@@ -104,7 +128,22 @@ impl Credentials {
     }
 }
 
-async fn load(mut config: kube::Config) -> anyhow::Result<(Source, Current)> {
+async fn follow_files(credentials: Weak<Credentials>, mut files: Files) {
+    loop {
+        sleep(CHECK_FILES_EVERY).await;
+        let Some(credentials) = credentials.upgrade() else { return };
+        if files.changed() {
+            let mut source = credentials.source.lock().await;
+            if credentials.reload(&mut source).await {
+                tracing::info!("reloaded the credentials, since their files changed");
+                files.follow(&source.config);
+            }
+        }
+    }
+}
+
+async fn load(whole: Config, account: Option<Account>) -> anyhow::Result<(Source, Current)> {
+    let mut config = whole.kube.clone();
     // kube would keep the newline that ends most token files.
     let token_file = config.auth_info.token_file.take();
     // Both of kube's calls may run an exec plugin, and block on it.
@@ -125,8 +164,10 @@ async fn load(mut config: kube::Config) -> anyhow::Result<(Source, Current)> {
     })
     .await?
     .map_err(flatten)?;
-    let mut source = Source { layers, token_file, renewed_at: None };
+    let account = account.map(|account| (account, Token::default()));
+    let mut source = Source { config: whole, account, layers, token_file, renewed_at: None };
     let headers = source.headers().await?;
+    report_expiry(&source.config);
     Ok((source, Current { headers, made_at: Instant::now(), tls }))
 }
 
@@ -136,12 +177,22 @@ impl Source {
         let mut headers = layers.call(Request::default()).await?.into_body();
         if let Some(path) = &self.token_file {
             let token = tokio::fs::read_to_string(path).await.with_context(|| format!("token file {path}"))?;
-            let mut bearer = HeaderValue::try_from(format!("Bearer {}", token.trim()))
-                .with_context(|| format!("token file {path} does not hold a token"))?;
-            bearer.set_sensitive(true);
+            let bearer = bearer(&token).with_context(|| format!("token file {path} does not hold a token"))?;
             headers.insert(header::AUTHORIZATION, bearer);
+        }
+        if let Some((account, token)) = &mut self.account {
+            if uptime() >= token.renew_at {
+                *token = account.token().await?;
+            }
+            headers.insert(header::AUTHORIZATION, bearer(&token.secret)?);
         }
         headers.insert(header::USER_AGENT, HeaderValue::from_static(USER_AGENT));
         Ok(headers)
     }
+}
+
+fn bearer(token: &str) -> anyhow::Result<HeaderValue> {
+    let mut bearer = HeaderValue::try_from(format!("Bearer {}", token.trim()))?;
+    bearer.set_sensitive(true);
+    Ok(bearer)
 }

@@ -42,6 +42,7 @@ impl Describe for Box<dyn Socket> {
 type Route = BoxCloneSyncService<Uri, Box<dyn Socket>, BoxError>;
 pub(super) type Connector = HttpsConnector<Route>;
 
+#[derive(Clone)]
 pub(super) struct Dialer {
     server: Uri,
     route: Route,

@@ -1,10 +1,15 @@
 //! Gets one HTTP request to the server and the head of its response back.
 
+mod account;
+mod certificate;
 mod credentials;
 mod dial;
 mod pool;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{
+    Arc, Mutex, OnceLock,
+    atomic::{AtomicU64, Ordering::Relaxed},
+};
 
 use anyhow::Context;
 use bytes::Bytes;
@@ -17,11 +22,12 @@ use hyper_util::{client::legacy, rt::TokioExecutor};
 use tokio::time::Instant;
 
 use self::{
-    credentials::{Credentials, Renewal},
+    account::Account,
+    credentials::Credentials,
     dial::{Connector, Dialer},
     pool::{Connection, Pool},
 };
-use crate::{Config, ErrorKind};
+use crate::{Client, Config, ErrorKind, lock, measure::Meters};
 
 /// Streams and requests use different connections, so that a flood of watch events delays no write.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -45,40 +51,83 @@ impl Failure {
     }
 }
 
+type Http1 = legacy::Client<Connector, Full<Bytes>>;
+
+/// A way to send one request without further waiting. HTTP/1 may still have to connect.
+pub(crate) enum Link<'a> {
+    Http2(&'a Pool, Arc<Connection>),
+    Http1,
+}
+
 pub(crate) struct Transport {
     pub(crate) server: String,
-    scheme: Scheme,
-    authority: Authority,
-    prefix: String,
-    credentials: Credentials,
-    dialer: Dialer,
+    pub(crate) meters: Meters,
+    address: Address,
+    credentials: Arc<Credentials>,
+    /// Of the credentials that the present connections were opened with.
+    generation: AtomicU64,
     requests: Pool,
     streams: Pool,
     /// Set once the server, or a proxy in front of it, turns out not to speak HTTP/2.
-    http1: OnceLock<legacy::Client<Connector, Full<Bytes>>>,
+    http1: OnceLock<Mutex<Http1>>,
+}
+
+#[derive(Clone)]
+struct Address {
+    config: Config,
+    scheme: Scheme,
+    authority: Authority,
+    prefix: String,
+    dialer: Dialer,
 }
 
 impl Transport {
     pub(crate) async fn new(config: &Config) -> anyhow::Result<Self> {
-        let url = &config.0.cluster_url;
-        Ok(Self {
-            server: config.server(),
+        let url = &config.kube.cluster_url;
+        let address = Address {
+            config: config.anonymous(),
             scheme: url.scheme().context("the server address has no scheme")?.clone(),
             authority: url.authority().context("the server address has no host")?.clone(),
             prefix: url.path().trim_end_matches('/').to_owned(),
-            dialer: Dialer::new(&config.0)?,
-            credentials: Credentials::load(&config.0).await?,
+            dialer: Dialer::new(&config.kube)?,
+        };
+        Ok(Self::to(address, Credentials::load(config.clone(), None).await?))
+    }
+
+    /// The same credentials, on other connections.
+    pub(crate) fn sibling(&self) -> Self {
+        Self::to(self.address.clone(), self.credentials.clone())
+    }
+
+    pub(crate) async fn for_account(&self, issuer: Client, name: &'static str) -> anyhow::Result<Self> {
+        let credentials = Credentials::load(self.address.config.clone(), Some(Account::new(issuer, name))).await?;
+        Ok(Self::to(self.address.clone(), credentials))
+    }
+
+    fn to(address: Address, credentials: Arc<Credentials>) -> Self {
+        // The authority may begin with a user and a password.
+        let host = address.authority.as_str().rsplit('@').next().unwrap_or_default();
+        Self {
+            server: address.config.server(),
+            meters: Meters::new(host.to_owned()),
+            generation: credentials.generation().into(),
+            address,
+            credentials,
             requests: Pool::default(),
             streams: Pool::default(),
             http1: OnceLock::new(),
-        })
+        }
     }
 
-    pub(crate) fn uri(&self, path: &str, query: &str) -> Result<Uri, http::Error> {
-        let target = Bytes::from([&self.prefix, path, query].concat());
+    /// Either part of the query may be empty.
+    pub(crate) fn uri(&self, path: &str, [first, second]: [&str; 2]) -> Result<Uri, http::Error> {
+        let Address { scheme, authority, prefix, .. } = &self.address;
+        let start = if first.is_empty() && second.is_empty() { "" } else { "?" };
+        let between = if first.is_empty() || second.is_empty() { "" } else { "&" };
+        let target = Bytes::from([prefix, path, start, first, between, second].concat());
         Uri::builder()
-            .scheme(self.scheme.clone())
-            .authority(self.authority.clone())
+            .scheme(scheme.clone())
+            .authority(authority.clone())
             .path_and_query(PathAndQuery::from_maybe_shared(target)?)
             .build()
     }
@@ -90,19 +139,38 @@ impl Transport {
 
     /// Loads the credentials afresh after a 401. Returns whether a request begun at `begun_at` is worth another try.
     pub(crate) async fn renew_credentials(&self, begun_at: Instant) -> bool {
-        let renewal = self.credentials.renew(begun_at).await;
-        if renewal == Renewal::Done {
-            // A client certificate belongs to the connection.
-            self.requests.retire_all();
-            self.streams.retire_all();
+        self.credentials.renew(begun_at).await
+    }
+
+    /// Starts no more requests on the present connections.
+    pub(crate) fn reconnect(&self) {
+        self.requests.retire_all();
+        self.streams.retire_all();
+        if let Some(client) = self.http1.get() {
+            *lock(client) = self.new_http1();
         }
-        renewal != Renewal::None
+    }
+
+    pub(crate) async fn connect(&self, lane: Lane) -> anyhow::Result<Link<'_>> {
+        // A client certificate belongs to the connection.
+        let generation = self.credentials.generation();
+        if self.generation.load(Relaxed) != generation {
+            self.generation.store(generation, Relaxed);
+            self.reconnect();
+        }
+        if self.http1.get().is_some() || self.address.scheme != Scheme::HTTPS {
+            return Ok(Link::Http1);
+        }
+        let pool = if lane == Lane::Requests { &self.requests } else { &self.streams };
+        // Boxed, like the rest of the rare paths, to keep every request's future small.
+        let dial = || Box::pin(self.address.dialer.http2(self.credentials.tls()));
+        Ok(pool.connection(dial).await?.map_or(Link::Http1, |connection| Link::Http2(pool, connection)))
     }
 
     /// `None` means that a closing connection turned the request away unread, so it is safe to send again.
     pub(crate) async fn send(
         &self,
-        lane: Lane,
+        link: Link<'_>,
         method: &Method,
         uri: &Uri,
         headers: HeaderMap,
@@ -110,22 +178,19 @@ impl Transport {
     ) -> Result<Option<Response<Body>>, Failure> {
         let mut request = Request::new(());
         (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) = (method.clone(), uri.clone(), headers);
-        let pool = if lane == Lane::Requests { &self.requests } else { &self.streams };
-        if self.http1.get().is_none() && self.scheme == Scheme::HTTPS {
-            // Boxed, like the rest of the rare paths, to keep every request's future small.
-            let dial = || Box::pin(self.dialer.http2(self.credentials.tls()));
-            if let Some(connection) = pool.connection(dial).await.map_err(Failure::unsent)? {
-                return pool.send(connection, request, body).await.map_err(Failure::unanswered);
-            }
+        match link {
+            Link::Http2(pool, connection) => pool.send(connection, request, body).await.map_err(Failure::unanswered),
+            Link::Http1 => Box::pin(self.send_http1(request.map(|()| Full::new(body.clone())))).await.map(Some),
         }
-        Box::pin(self.send_http1(request.map(|()| Full::new(body.clone())))).await.map(Some)
+    }
+
+    fn new_http1(&self) -> Http1 {
+        legacy::Client::builder(TokioExecutor::new()).build(self.address.dialer.connector(self.credentials.tls()))
     }
 
     async fn send_http1(&self, request: Request<Full<Bytes>>) -> Result<Response<Body>, Failure> {
-        let client = self.http1.get_or_init(|| {
-            legacy::Client::builder(TokioExecutor::new()).build(self.dialer.connector(self.credentials.tls()))
-        });
-        match client.request(request).await {
+        let response = lock(self.http1.get_or_init(|| self.new_http1().into())).request(request);
+        match response.await {
             Ok(response) => Ok(response.map(Body::Http1)),
             Err(error) if error.is_connect() => Err(Failure::unsent(error)),
             Err(error) => Err(Failure::unanswered(error)),

@@ -74,7 +74,7 @@ async fn until_silent(mut pings: PingPong) {
 }
 
 #[derive(Default)]
-pub(super) struct Pool {
+pub(crate) struct Pool {
     open: Mutex<Vec<Arc<Connection>>>,
     /// Held while dialling. Those who waited share the outcome, rather than each timing out in turn.
     failed_dial: tokio::sync::Mutex<Option<(Instant, Option<String>)>>,
