@@ -3,15 +3,20 @@
 use std::{
     any::Any,
     sync::{Arc, Mutex, Weak},
+    time::Duration,
 };
 
-use client::{Client, Discovery, Rate, Recorder, lock};
+use client::{Client, Discovery, Rate, Recorder, WriteGate, lock};
 use model::{Kind, Meta, Record};
+use tokio::sync::watch;
 
 use crate::{
     MetadataWatches, Query, Subscription,
+    subscription::Seat,
     watch::{AnyWatch, Watch},
 };
+
+const SYNC_RECHECK: Duration = Duration::from_millis(50);
 
 /// A controller's way to the cluster: a client, the process's shared watches and an event recorder.
 ///
@@ -19,15 +24,25 @@ use crate::{
 #[derive(Clone)]
 pub struct Context {
     client: Client,
+    process_client: Client,
     recorder: Recorder,
     watches: Arc<Watches>,
+    syncing: Arc<Mutex<Vec<Seat>>>,
+    stopping: watch::Sender<bool>,
 }
 
 impl Context {
     /// Opens no watch until something subscribes.
     pub fn new(client: Client) -> Self {
         let watches = Watches { client: client.with_own_budget(), running: Mutex::default() };
-        Self { recorder: Recorder::start(&client), client, watches: Arc::new(watches) }
+        Self {
+            recorder: Recorder::start(&client),
+            process_client: client.clone(),
+            client,
+            watches: Arc::new(watches),
+            syncing: Arc::default(),
+            stopping: watch::Sender::new(false),
+        }
     }
 
     /// Makes watches that start from now on list in pages, without first asking for a streaming list.
@@ -42,11 +57,27 @@ impl Context {
 
     /// The same watches, with requests and events that go through `client`.
     pub fn with_client(&self, client: Client) -> Self {
-        Self { recorder: Recorder::start(&client), client, watches: self.watches.clone() }
+        Self { recorder: Recorder::start(&client), client, ..self.clone() }
+    }
+
+    /// The context of one controller, whose writes must pass `gate`. Its events need not: they change nothing.
+    pub fn for_controller(&self, gate: &WriteGate) -> Self {
+        Self {
+            client: self.client.with_gate(gate.clone()),
+            process_client: self.process_client.with_gate(gate.clone()),
+            syncing: Arc::default(),
+            ..self.clone()
+        }
     }
 
     pub fn client(&self) -> &Client {
         &self.client
+    }
+
+    /// For the objects in which sternpost keeps its own records. They are not in the stock role of a controller's
+    /// service account, so this client always has the credentials of the process.
+    pub fn process_client(&self) -> &Client {
+        &self.process_client
     }
 
     pub fn recorder(&self) -> &Recorder {
@@ -58,9 +89,49 @@ impl Context {
         self.client.discover().await
     }
 
-    /// Resolves once this controller may write.
+    /// Resolves once this controller holds its Lease, and at once under shadow or without an election. A controller
+    /// that had to wait must `catch_up` before it acts. Leadership ends only with the process.
     pub fn leading(&self) -> impl Future<Output = ()> + Send + use<> {
-        std::future::ready(())
+        let gate = self.client.gate().clone();
+        async move { gate.opened().await }
+    }
+
+    /// Whether to decide without acting. The client then refuses every write, and the recorder drops events.
+    pub fn is_shadow(&self) -> bool {
+        self.client.gate().is_shadow()
+    }
+
+    /// The longest that the server works on one of this controller's writes.
+    pub fn write_timeout(&self) -> Duration {
+        self.client.gate().write_timeout()
+    }
+
+    /// Resolves when the process has been told to end. From then on, a write that has not been sent waits for ever.
+    pub fn stopping(&self) -> impl Future<Output = ()> + Send + use<> {
+        let mut stopping = self.stopping.subscribe();
+        async move { drop(stopping.wait_for(|stopping| *stopping).await) }
+    }
+
+    /// Resolves, after [`stopping`](Self::stopping), once none of this controller's writes can be alive.
+    pub fn writes_ended(&self) -> impl Future<Output = ()> + Send + use<> {
+        let gate = self.client.gate().clone();
+        async move { gate.writes_ended().await }
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        *self.stopping.borrow()
+    }
+
+    /// Tells every controller of the process to end.
+    pub fn stop(&self) {
+        self.stopping.send_replace(true);
+    }
+
+    /// Resolves once each of this controller's subscriptions has been sent its `Synced`.
+    pub async fn synced(&self) {
+        while lock(&self.syncing).iter().any(Seat::is_syncing) {
+            tokio::time::sleep(SYNC_RECHECK).await;
+        }
     }
 
     /// Subscribes to every object of a kind.
@@ -72,7 +143,11 @@ impl Context {
     ///
     /// Subscribe in the controller's `start`, before its future runs, so that metadata watches find this one to share.
     pub fn subscribe_to<R: Record>(&self, query: Query) -> Subscription<R> {
-        Subscription::new(self.watches.typed(&query), &query)
+        let subscription = Subscription::new(self.watches.typed(&query), &query);
+        let mut syncing = lock(&self.syncing);
+        syncing.retain(Seat::is_syncing);
+        syncing.push(subscription.seat());
+        subscription
     }
 
     /// An empty set of metadata watches. From this call on, no watch is narrowed by [`Query::fields_if_unshared`], so

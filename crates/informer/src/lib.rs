@@ -7,7 +7,7 @@
 //! # use informer::{Context, Event, WorkQueue};
 //! # async fn example(context: Context) {
 //! let mut nodes = context.subscribe::<model::Node>();
-//! let mut queue = WorkQueue::new();
+//! let mut queue = WorkQueue::named("nodes");
 //! loop {
 //!     tokio::select! {
 //!         event = nodes.recv() => match event {
@@ -28,6 +28,7 @@ mod mailbox;
 mod metadata;
 mod probe;
 mod query;
+mod queue_meter;
 mod reflector;
 mod store;
 mod subscription;

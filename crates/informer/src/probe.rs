@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use client::{ListMeta, Result};
 use model::{Format, Header, Record};
-use tokio::time::sleep;
+use tokio::{task::yield_now, time::sleep};
 
 use crate::{
     backoff::Backoff,
@@ -54,13 +54,18 @@ pub(crate) async fn run<T: Record>(feed: &Feed<T>) {
 /// Runs until it fails, or is dropped because the calls have been answered.
 async fn probe<T: Record>(feed: &Feed<T>, covers: u64) -> Result<()> {
     let large = feed.cache().objects.table.len() > LARGE;
-    let mut census = Some(Census::default());
+    let (mut census, position) = (Some(Census::default()), feed.cache().position().cloned());
     let mut page = count_page(feed, if large { 1 } else { PAGE_SIZE }, "", &mut census).await?;
     // An aggregated API's versions need not be numbers.
     if let Ok(version @ 1..) = page.resource_version.parse() {
         feed.cache().aim_for(Goal { covers, version, census: None });
         if large {
-            sleep(BUSY_WATCH_WAIT).await;
+            // The goal may already be met. A watch that is moving will soon meet it, and a quiet one need not be waited for.
+            if position.as_ref() == feed.cache().position() {
+                yield_now().await;
+            } else {
+                sleep(BUSY_WATCH_WAIT).await;
+            }
             feed.restart(Restart::ForBookmark);
             sleep(BOOKMARK_WAIT).await;
         }

@@ -3,7 +3,7 @@
 use std::{
     future::poll_fn,
     pin::Pin,
-    sync::Arc,
+    sync::{Arc, Weak},
     task::{Context, Poll},
 };
 
@@ -25,11 +25,24 @@ pub struct Subscription<T: Record> {
     mailbox: Arc<Mailbox<Event<T>>>,
 }
 
+/// Tells how far a subscription is, without keeping it alive.
+pub(crate) struct Seat(Weak<dyn AnyWatch>, SubscriberId);
+
+impl Seat {
+    pub(crate) fn is_syncing(&self) -> bool {
+        self.0.upgrade().is_some_and(|watch| watch.is_syncing(self.1))
+    }
+}
+
 impl<T: Record> Subscription<T> {
     pub(crate) fn new(watch: Arc<Watch<T>>, query: &Query) -> Self {
         let mailbox = Arc::<Mailbox<_>>::default();
         let id = watch.join(Outlet::Records(mailbox.clone()), query);
         Self { store: Store(watch), id, mailbox }
+    }
+
+    pub(crate) fn seat(&self) -> Seat {
+        Seat(Arc::downgrade(&self.store.0) as Weak<dyn AnyWatch>, self.id)
     }
 
     pub async fn recv(&mut self) -> Event<T> {

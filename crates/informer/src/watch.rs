@@ -90,6 +90,7 @@ pub(crate) trait AnyWatch: Any + Send + Sync {
     fn widen_unless(&self, acceptable: Option<&str>);
     fn join_for_metadata(&self, mailbox: Arc<Mailbox<MetadataEvent>>, id: WatchId, query: &Query) -> SubscriberId;
     fn catch_up(&self, subscriber: SubscriberId, token: u64);
+    fn is_syncing(&self, subscriber: SubscriberId) -> bool;
     fn leave(&self, subscriber: SubscriberId);
 }
 
@@ -112,6 +113,10 @@ impl<T: Record> AnyWatch for Watch<T> {
         self.feed.cache().subscribers.ask(subscriber, token);
         self.feed.probe_wanted.notify_one();
         self.feed.attempt_wanted.notify_one();
+    }
+
+    fn is_syncing(&self, subscriber: SubscriberId) -> bool {
+        self.feed.cache().subscribers.is_syncing(subscriber)
     }
 
     fn leave(&self, subscriber: SubscriberId) {

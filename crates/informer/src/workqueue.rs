@@ -10,6 +10,8 @@ use client::TokenBucket;
 use hashbrown::{HashMap, hash_map::Entry};
 use tokio::time::Instant;
 
+use crate::queue_meter::QueueMeter;
+
 const FIRST_RETRY: Duration = Duration::from_millis(5);
 const LONGEST_RETRY: Duration = Duration::from_secs(1000);
 const RETRY_INTERVAL: Duration = Duration::from_millis(100);
@@ -18,12 +20,11 @@ const RETRY_BURST: u32 = 100;
 const LONGEST_DELAY: Duration = Duration::from_secs(365 * 86_400);
 const KEPT_CAPACITY: usize = 64;
 
-#[derive(Clone, Copy, PartialEq)]
+/// Each stage holds when it began.
+#[derive(Clone, Copy)]
 enum Stage {
-    Ready,
-    Held,
-    /// Added while held.
-    HeldAndWanted,
+    Ready(Instant),
+    Held { since: Instant, is_wanted_again: bool },
 }
 
 /// The serial number tells apart keys that are due at one instant.
@@ -42,6 +43,7 @@ pub struct WorkQueue<K> {
     serial: u64,
     failures: HashMap<K, u32>,
     retries: TokenBucket,
+    meter: QueueMeter,
 }
 
 impl<K: Hash + Eq + Clone> Default for WorkQueue<K> {
@@ -52,7 +54,13 @@ impl<K: Hash + Eq + Clone> Default for WorkQueue<K> {
 
 impl<K: Hash + Eq + Clone> WorkQueue<K> {
     pub fn new() -> Self {
+        Self::named("")
+    }
+
+    /// `name` labels the queue's metrics.
+    pub fn named(name: &str) -> Self {
         Self {
+            meter: QueueMeter::new(name),
             ready: VecDeque::new(),
             stages: HashMap::new(),
             delayed: BTreeMap::new(),
@@ -68,15 +76,20 @@ impl<K: Hash + Eq + Clone> WorkQueue<K> {
         match self.stages.entry(key) {
             Entry::Vacant(entry) => {
                 self.ready.push_back(entry.key().clone());
-                entry.insert(Stage::Ready);
+                entry.insert(Stage::Ready(Instant::now()));
+                self.meter.added();
             }
-            Entry::Occupied(mut entry) if *entry.get() == Stage::Held => *entry.get_mut() = Stage::HeldAndWanted,
-            Entry::Occupied(_) => {}
+            Entry::Occupied(mut entry) => {
+                if let Stage::Held { is_wanted_again, .. } = entry.get_mut() {
+                    *is_wanted_again = true;
+                }
+            }
         }
     }
 
     /// Queues `key` after `delay`, or at an earlier time already set for it. A delay is at most a year.
     pub fn add_after(&mut self, key: K, delay: Duration) {
+        self.meter.delayed();
         let at = Instant::now() + delay.min(LONGEST_DELAY);
         if self.due.get(&key).is_some_and(|(earlier, _)| *earlier <= at) {
             return;
@@ -101,7 +114,11 @@ impl<K: Hash + Eq + Clone> WorkQueue<K> {
             self.add(key);
         }
         let key = self.ready.pop_front()?;
-        self.stages.insert(key.clone(), Stage::Held);
+        let now = Instant::now();
+        let held = Stage::Held { since: now, is_wanted_again: false };
+        if let Some(Stage::Ready(since)) = self.stages.insert(key.clone(), held) {
+            self.meter.taken(since, now);
+        }
         Some(key)
     }
 
@@ -152,13 +169,12 @@ impl<K: Hash + Eq + Clone> WorkQueue<K> {
     }
 
     fn release(&mut self, key: &K) {
-        match self.stages.get(key) {
-            Some(Stage::Held) => drop(self.stages.remove(key)),
-            Some(Stage::HeldAndWanted) => {
-                self.stages.remove(key);
+        if let Some(&Stage::Held { since, is_wanted_again }) = self.stages.get(key) {
+            self.meter.released(since);
+            self.stages.remove(key);
+            if is_wanted_again {
                 self.add(key.clone());
             }
-            Some(Stage::Ready) | None => {}
         }
         if self.stages.is_empty() {
             self.stages.shrink_to(KEPT_CAPACITY);
@@ -187,6 +203,35 @@ mod tests {
         queue.succeeded(&"a");
         queue.succeeded(&"b");
         assert_eq!((queue.pop(), queue.pop(), queue.held()), (Some("a"), None, 1));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn metrics_follow_the_keys() {
+        let mut queue = WorkQueue::named("measured");
+        ["a", "b", "c", "d", "a"].into_iter().for_each(|key| queue.add(key));
+        for _ in 0..3 {
+            tokio::time::advance(Duration::from_secs(1)).await;
+            queue.pop();
+        }
+        tokio::time::advance(Duration::from_secs(1)).await;
+        queue.failed(&"a");
+        let text = metrics::encode();
+        for (name, expected) in [
+            ("depth", 1.0),
+            ("adds_total", 4.0),
+            ("retries_total", 1.0),
+            ("queue_duration_seconds_sum", 6.0),
+            ("work_duration_seconds_sum", 3.0),
+            ("unfinished_work_seconds", 3.0),
+            ("longest_running_processor_seconds", 2.0),
+        ] {
+            let series = format!("workqueue_{name}{{name=\"measured\"}} ");
+            assert_eq!(
+                text.lines().find_map(|line| line.strip_prefix(&series)?.parse().ok()),
+                Some(expected),
+                "{name}"
+            );
+        }
     }
 
     #[tokio::test(start_paused = true)]

@@ -113,6 +113,11 @@ impl<T: Record> Subscribers<T> {
         self.all.retain(|subscriber| subscriber.id != id);
     }
 
+    /// Whether this subscriber has yet to be sent its `Synced`.
+    pub(crate) fn is_syncing(&self, id: SubscriberId) -> bool {
+        self.all.iter().any(|subscriber| subscriber.id == id && !subscriber.synced)
+    }
+
     pub(crate) fn any_optional(&self) -> bool {
         self.all.iter().any(|subscriber| subscriber.optional)
     }
