@@ -1,0 +1,94 @@
+//! The Lease object. Whatever the election does not read is written back as it came.
+
+use std::fmt;
+
+use anyhow::ensure;
+use client::Path;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LeaseName {
+    pub(crate) namespace: String,
+    pub(crate) name: String,
+}
+
+impl LeaseName {
+    /// Refuses what the server would refuse for ever.
+    pub fn new(namespace: &str, name: &str) -> anyhow::Result<Self> {
+        ensure!(
+            namespace.len() <= 63 && is_label(namespace),
+            "{namespace:?} cannot name a namespace: use up to 63 lower-case letters, digits and inner hyphens"
+        );
+        ensure!(
+            name.len() <= 253 && name.split('.').all(is_label),
+            "{name:?} cannot name a Lease: use up to 253 lower-case letters, digits, and inner hyphens and dots"
+        );
+        Ok(Self { namespace: namespace.into(), name: name.into() })
+    }
+
+    pub(crate) fn collection(&self) -> Path {
+        Path::new("coordination.k8s.io", "v1", "leases").namespace(&self.namespace)
+    }
+
+    pub(crate) fn path(&self) -> Path {
+        self.collection().name(&self.name)
+    }
+}
+
+fn is_label(text: &str) -> bool {
+    let is_allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-');
+    !text.is_empty() && text.bytes().all(is_allowed) && !text.starts_with('-') && !text.ends_with('-')
+}
+
+impl fmt::Display for LeaseName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub(crate) struct Lease {
+    pub(crate) metadata: Metadata,
+    pub(crate) spec: Spec,
+    #[serde(flatten)]
+    rest: Map<String, Value>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Metadata {
+    pub(crate) name: String,
+    pub(crate) uid: String,
+    /// Makes an update conditional. Empty if the Lease has yet to be created.
+    pub(crate) resource_version: String,
+    #[serde(flatten)]
+    rest: Map<String, Value>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Spec {
+    pub(crate) holder_identity: String,
+    pub(crate) lease_duration_seconds: i64,
+    pub(crate) acquire_time: Option<String>,
+    pub(crate) renew_time: Option<String>,
+    pub(crate) lease_transitions: i32,
+    #[serde(flatten)]
+    rest: Map<String, Value>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_are_checked_as_the_server_checks_them() {
+        assert_eq!(LeaseName::new("kube-system", "a.b-1").unwrap().to_string(), "kube-system/a.b-1");
+        for name in ["", "Batch", "a/b", "-a", "a-", "a..b", "a b", &"a".repeat(254)] {
+            assert!(LeaseName::new("default", name).is_err(), "{name}");
+        }
+        assert!(LeaseName::new("a.b", "lease").is_err());
+    }
+}
