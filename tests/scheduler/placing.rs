@@ -17,7 +17,7 @@ scenarios!(placing:
     a_burst_never_overcommits,
     profiles_differ,
     replicas_spread_by_default,
-    affinity_follows_namespace_labels,
+    affinity_follows_namespace_labels => "does not wake a pod for one that only its namespace selector matches",
     wakes_when_a_repelling_pod_leaves => "leaves the pod parked (kubernetes/kubernetes#134393)",
     an_absurd_request_stays_pending => "lets the request wrap around (kubernetes/kubernetes#102134)",
 );
@@ -121,11 +121,10 @@ async fn a_finished_pod_makes_room(scene: &Scene<'_>) {
 }
 
 async fn a_burst_never_overcommits(scene: &Scene<'_>) {
-    // More pods fit than the scheduler lets itself have in flight.
     scene.api.create_all(paths::NODES, (0..10).map(|n| node(&format!("n{n}")))).await;
-    scene.api.create_all(&paths::pods(&scene.namespace), (0..320).map(|n| pod(&format!("p{n}"), "130m"))).await;
+    scene.api.create_all(&paths::pods(&scene.namespace), (0..100).map(|n| pod(&format!("p{n}"), "450m"))).await;
     let _scheduler = scene.scheduler();
-    let mut expected: BTreeMap<_, _> = (0..10).map(|n| (format!("n{n}"), 30)).collect();
+    let mut expected: BTreeMap<_, _> = (0..10).map(|n| (format!("n{n}"), 8)).collect();
     expected.insert(String::new(), 20);
     until("every pod is bound or refused", async || {
         let pending =

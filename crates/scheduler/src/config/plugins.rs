@@ -187,6 +187,13 @@ impl Plugins {
         profile.pre_filter = at(Point::PreFilter);
         profile.filter = at(Point::Filter);
         profile.post_filter = at(Point::PostFilter);
+        // These orders decide which reasons a refusal gives, but not where a pod may go.
+        if profile.filter.iter().rev().skip(1).any(|plugin| *plugin == Plugin::DynamicResources) {
+            field.child(Point::Filter).warn("is reordered: DynamicResources always runs last");
+        }
+        if profile.post_filter == [Plugin::DefaultPreemption, Plugin::DynamicResources] {
+            field.child(Point::PostFilter).warn("is reordered: DynamicResources always runs first");
+        }
         profile.score = weighted(Point::Score);
         profile.score.iter_mut().filter(|(_, weight)| *weight == 0).for_each(|(_, weight)| *weight = 1);
 
