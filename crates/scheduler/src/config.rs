@@ -163,7 +163,8 @@ impl Document {
 impl ProfileConfig {
     fn check(&mut self, field: &Field, default_percentage: u8) -> Result<Profile> {
         let name = self.scheduler_name.as_deref().unwrap_or_default();
-        field.child("schedulerName").expect(!name.is_empty(), "a name", "nothing")?;
+        let is_plain = !name.is_empty() && name.chars().all(|c| c.is_ascii_graphic());
+        field.child("schedulerName").expect(is_plain, "a name in ASCII without spaces", format_args!("{name:?}"))?;
         let mut profile = Profile {
             name: Text::from(name),
             percentage_of_nodes_to_score: match self.percentage_of_nodes_to_score {

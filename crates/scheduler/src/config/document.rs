@@ -10,7 +10,7 @@ const MOST_LEVELS: usize = 32;
 /// Counted with aliases expanded.
 const MOST_VALUES: usize = 100_000;
 
-/// Gives the file's one mapping, without the fields that are null: Kubernetes takes those for absent.
+/// Gives the file's one mapping.
 pub(super) fn parse(source: impl Read) -> Result<Value> {
     let text = read_text(source)?;
     let options = serde_saphyr::options! {
@@ -24,7 +24,7 @@ pub(super) fn parse(source: impl Read) -> Result<Value> {
         Err(documents) => bail!("expected one document, found {}", documents.len()),
     };
     ensure!(document.is_object(), "expected a mapping with apiVersion and kind");
-    drop_nulls(&mut document);
+    normalise(&mut document);
     Ok(document)
 }
 
@@ -51,13 +51,19 @@ fn read_text(source: impl Read) -> Result<String> {
         .context("a string or a comment is not closed")
 }
 
-fn drop_nulls(value: &mut Value) {
+/// Kubernetes takes a null field for an absent one, and `40.0`, as templates may print it, for a whole number.
+fn normalise(value: &mut Value) {
     match value {
         Value::Object(fields) => {
             fields.retain(|_, field| !field.is_null());
-            fields.values_mut().for_each(drop_nulls);
+            fields.values_mut().for_each(normalise);
         }
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        Value::Array(items) => items.iter_mut().for_each(normalise),
+        Value::Number(number) if number.is_f64() => {
+            if let Some(whole) = number.as_f64().filter(|float| (*float as i64) as f64 == *float) {
+                *value = (whole as i64).into();
+            }
+        }
         _ => {}
     }
 }

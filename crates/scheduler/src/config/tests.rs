@@ -151,6 +151,8 @@ fn a_wrong_setting_is_named_with_what_was_expected() {
         ("profile: []", "profile: unknown field `profile`, expected one of"),
         ("\"a\\e[2J\": 1", "unknown field `a\u{fffd}[2J`"),
         ("parallelism: many", "parallelism: invalid type: string \"many\", expected a 32-bit whole number"),
+        ("parallelism: 1.5", "parallelism: invalid type: floating point `1.5`"),
+        ("profiles: [{schedulerName: 'packer '}]", "expected a name in ASCII without spaces, found \"packer \""),
         ("parallelism: 0", "parallelism: expected 1 or more, found 0"),
         ("parallelism: 1\nparallelism: 2", "line 4"),
         ("percentageOfNodesToScore: 101", "percentageOfNodesToScore: expected 0 to 100, found 101"),
@@ -252,7 +254,7 @@ fn a_file_reads_the_same_however_it_was_saved() {
     let json = serde_json::to_string_pretty(&document::parse(yaml.as_bytes()).unwrap()).unwrap();
     for text in [
         format!("{yaml}---\n"),
-        json.replace("  ", "\t"),
+        json.replace("  ", "\t").replace("40,", "40.0,"),
         format!("// The scheduler\n{}", json.replace("40,", "40, /* percent */ // of nodes")),
     ] {
         let marked = format!("\u{feff}{}", text.replace('\n', "\r\n"));
