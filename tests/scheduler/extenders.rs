@@ -62,7 +62,10 @@ async fn filters_chain_and_scores_add_up(scene: &Scene<'_>) {
     assert_eq!((sorted(&first["NodeNames"]), &first["Nodes"]), (vec!["a", "b", "c", "d"], &Value::Null));
     assert_eq!(sorted(&extender.asked("optional")[0]["NodeNames"]), ["b", "c", "d"]);
     assert_eq!(sorted(&extender.asked("likes-c")[0]["NodeNames"]), ["b", "c"]);
-    assert_eq!(proxy.watches(&When::watch("*/nodes")).len(), 1, "whole nodes are kept, though nothing needs them");
+    // Nothing here needs whole nodes, which would be read as JSON.
+    for read in proxy.until_seen(&When::any("*/nodes"), 1).await {
+        assert!(read.header("accept").is_some_and(|accept| accept.contains("protobuf")), "{read:?}");
+    }
 }
 
 async fn refusals_are_explained_and_managed_resources_respected(scene: &Scene<'_>) {
@@ -210,4 +213,8 @@ async fn a_broken_extender_fails_only_the_pod_concerned(scene: &Scene<'_>) {
     }
     scene.add_pod(pod("healthy", "100m")).await;
     assert_eq!(scene.bound("healthy").await, "a");
+
+    assert!(extender.waiting() > 0);
+    scene.delete_pod("hangs").await;
+    until("the call about the deleted pod is dropped", async || extender.waiting() == 0).await;
 }

@@ -35,6 +35,8 @@ type Script = dyn Fn(&str, &Value) -> Answer + Send + Sync;
 struct State {
     script: Box<Script>,
     asked: Mutex<Vec<(String, Value)>>,
+    /// Cloned by each request that is met with silence.
+    silence: Arc<()>,
 }
 
 impl MockExtender {
@@ -45,8 +47,13 @@ impl MockExtender {
     ) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("{}://{}", if tls.is_some() { "https" } else { "http" }, listener.local_addr().unwrap());
-        let state = Arc::new(State { script: Box::new(script), asked: Mutex::default() });
+        let state = Arc::new(State { script: Box::new(script), asked: Mutex::default(), silence: Arc::default() });
         Self { url, serving: tokio::spawn(serve(listener, tls.map(TlsAcceptor::from), state.clone())), state }
+    }
+
+    /// How many callers are still waiting for an answer that will never come.
+    pub(crate) fn waiting(&self) -> usize {
+        Arc::strong_count(&self.state.silence) - 1
     }
 
     pub(crate) fn asked(&self, verb: &str) -> Vec<Value> {
@@ -96,7 +103,10 @@ async fn answer(state: Arc<State>, request: Request<Incoming>) -> Result<Respons
     let (status, body) = match answer {
         Answer::Json(body) => (200, body.to_string()),
         Answer::Raw(status, body) => (status, body),
-        Answer::Silence => std::future::pending().await,
+        Answer::Silence => {
+            let _waiting = state.silence.clone();
+            std::future::pending().await
+        }
     };
     Ok(Response::builder().status(status).body(body.into()).unwrap())
 }

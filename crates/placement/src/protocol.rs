@@ -19,7 +19,14 @@ pub struct Ticket {
     pub(crate) serial: u64,
 }
 
-/// Every action that has a ticket must get exactly one reply.
+impl Ticket {
+    pub fn pod(&self) -> &Uid {
+        &self.pod
+    }
+}
+
+/// Every action that has a ticket must get exactly one reply. Only a question for extenders or about devices may go
+/// unanswered, once its pod is no longer pending or has asked another.
 #[derive(Debug)]
 pub enum Action {
     /// Start binding the pod's volumes. Reply with [`Reply::Written`].

@@ -115,7 +115,7 @@ impl Executor {
 
     fn feed(&mut self, input: Input) {
         if let Some(uid) = input.pod_no_longer_pending() {
-            self.jobs.forget_status(uid);
+            self.jobs.forget(uid);
         }
         input.apply(&mut self.engine);
     }

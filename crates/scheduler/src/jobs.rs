@@ -1,5 +1,6 @@
 //! Carries out the engine's actions concurrently, and brings their results back as replies.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::Context as _;
@@ -10,6 +11,7 @@ use model::{Pod, ScheduledCondition, Text, Uid};
 use placement::{Action, Engine, Reply, Report, Ticket};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::bind::Bind;
 use crate::devices::{ClaimWriter, Searcher};
@@ -32,6 +34,8 @@ pub(crate) struct Jobs {
     writes: usize,
     statuses: StatusQueue,
     statuses_in_flight: usize,
+    /// Each pod's latest device search or call to extenders. Removing one stops it.
+    questions: HashMap<Uid, (Ticket, DropGuard)>,
 }
 
 struct Tools {
@@ -91,6 +95,7 @@ impl Jobs {
             writes: 0,
             statuses: StatusQueue::default(),
             statuses_in_flight: 0,
+            questions: HashMap::new(),
         }
     }
 
@@ -127,9 +132,9 @@ impl Jobs {
                     Outcome::Written(ticket, Reply::Written(result))
                 });
             }
-            Action::SearchDevices { ticket, search, timeout } => self.spawn(|tools| async move {
-                Outcome::Reply(ticket, Reply::Devices(tools.searcher.run(*search, timeout).await))
-            }),
+            Action::SearchDevices { ticket, search, timeout } => {
+                self.ask(ticket, |tools| async move { Reply::Devices(tools.searcher.run(*search, timeout).await) });
+            }
             Action::Deallocate(deallocation) => self.spawn(|tools| async move {
                 tools.claims.deallocate(&deallocation).await;
                 Outcome::Nothing
@@ -144,18 +149,25 @@ impl Jobs {
                     Outcome::Written(ticket, Reply::Evicted { failed })
                 });
             }
-            Action::AskExtenders { ticket, pod, nodes } => self.spawn(|tools| async move {
-                Outcome::Reply(ticket, Reply::Extenders(tools.extenders.judge(&pod, &nodes).await))
-            }),
-            Action::AskAboutVictims { ticket, pod, candidates } => self.spawn(|tools| async move {
-                Outcome::Reply(ticket, Reply::Victims(tools.extenders.choose_victims(&pod, candidates).await))
-            }),
+            Action::AskExtenders { ticket, pod, nodes } => {
+                self.ask(ticket, |tools| async move { Reply::Extenders(tools.extenders.judge(&pod, &nodes).await) });
+            }
+            Action::AskAboutVictims { ticket, pod, candidates } => {
+                self.ask(ticket, |tools| async move {
+                    Reply::Victims(tools.extenders.choose_victims(&pod, candidates).await)
+                });
+            }
         }
     }
 
     pub(crate) fn conclude(&mut self, outcome: Outcome, engine: &mut Engine) {
         match outcome {
-            Outcome::Reply(ticket, reply) => engine.reply(ticket, reply),
+            Outcome::Reply(ticket, reply) => {
+                if self.questions.get(ticket.pod()).is_some_and(|(asked, _)| *asked == ticket) {
+                    self.questions.remove(ticket.pod());
+                }
+                engine.reply(ticket, reply);
+            }
             Outcome::Written(ticket, reply) => {
                 self.writes -= 1;
                 engine.reply(ticket, reply);
@@ -181,7 +193,9 @@ impl Jobs {
         }
     }
 
-    pub(crate) fn forget_status(&mut self, pod: &Uid) {
+    /// Drops the work that is of no use once a pod is bound or gone.
+    pub(crate) fn forget(&mut self, pod: &Uid) {
+        self.questions.remove(pod);
         self.statuses.forget(pod);
     }
 
@@ -246,6 +260,18 @@ impl Jobs {
         self.running.spawn(async move {
             sleep(pods::pause(failures.saturating_add(1))).await;
             Outcome::StatusDue(update)
+        });
+    }
+
+    fn ask<Job: Future<Output = Reply> + Send + 'static>(
+        &mut self,
+        ticket: Ticket,
+        job: impl FnOnce(Arc<Tools>) -> Job,
+    ) {
+        let (unwanted, job) = (CancellationToken::new(), job(self.tools.clone()));
+        self.questions.insert(ticket.pod().clone(), (ticket.clone(), unwanted.clone().drop_guard()));
+        self.running.spawn(async move {
+            unwanted.run_until_cancelled(job).await.map_or(Outcome::Nothing, |reply| Outcome::Reply(ticket, reply))
         });
     }
 
