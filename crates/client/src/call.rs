@@ -247,8 +247,14 @@ impl Call {
         uri.map_err(|error| self.target.error(ErrorKind::InvalidName, error))
     }
 
+    /// Boxed, or every crate that makes a request would compile its own copy of the HTTP stack.
+    #[inline(never)]
+    fn send(&self, lane: Lane, accept: &'static str) -> futures::future::BoxFuture<'_, Result<(Reader, Bytes)>> {
+        Box::pin(self.send_until_answered(lane, accept))
+    }
+
     /// Repeats the request only while it is certain that the server did not act on it.
-    async fn send(&self, lane: Lane, accept: &'static str) -> Result<(Reader, Bytes)> {
+    async fn send_until_answered(&self, lane: Lane, accept: &'static str) -> Result<(Reader, Bytes)> {
         let Target { client, method, .. } = &self.target;
         if self.is_write() && client.gate().is_shadow() {
             return Err(self.barred(ErrorKind::Shadow));
