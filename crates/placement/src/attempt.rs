@@ -2,6 +2,7 @@
 
 mod answers;
 mod caches;
+mod examination;
 mod filters;
 mod preemption;
 mod ranking;
@@ -68,7 +69,7 @@ impl<'a> Attempt<'a> {
         let mut filters = match Filters::new(world, profile, pod, caches.topology.get(world, profile, pod)) {
             Ok(filters) => filters,
             Err(Refusal::Unschedulable(plugin, reason)) => return self.refused_outright(plugin, &reason),
-            Err(Refusal::Error(error)) => return Decision::Error(error),
+            Err(Refusal::Error(_, error)) => return Decision::Error(error),
         };
         if !self.consults_extenders() {
             let best = caches.rankings.best(cluster, profile, pod, &mut filters);

@@ -3,6 +3,7 @@
 mod binding;
 mod changes;
 mod consulting;
+mod explaining;
 mod failure;
 #[cfg(test)]
 mod tests;

@@ -14,6 +14,7 @@ mod budgets;
 mod cluster;
 mod config;
 mod engine;
+mod explain;
 mod hints;
 mod nominations;
 mod plugins;
@@ -25,4 +26,5 @@ mod world;
 
 pub use config::{Config, DefaultSpread, Extender, FitArgs, Plugin, Profile, ScoringStrategy};
 pub use engine::Engine;
+pub use explain::{Cause, Explanation, Finding, NodeReport, Rating};
 pub use protocol::{Action, Candidate, Change, Reply, Report, Status, Ticket, Verdict};

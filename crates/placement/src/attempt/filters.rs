@@ -4,6 +4,7 @@ use model::{Node, Pod};
 use smallvec::SmallVec;
 
 use crate::cluster::{NodeId, NodeSet, Peer};
+use crate::explain::{Finding, Scene, Witness};
 use crate::plugins::pod_affinity::Affinity;
 use crate::plugins::resources::{Demand, Extra};
 use crate::plugins::spread::Spread;
@@ -27,7 +28,7 @@ enum Step {
 /// A PreFilter's verdict against the pod as a whole.
 pub(super) enum Refusal {
     Unschedulable(Plugin, String),
-    Error(String),
+    Error(Plugin, String),
 }
 
 /// One node as it would be with some pods taken off and others put on. Nothing is copied to get there.
@@ -81,7 +82,7 @@ impl<'a> Filters<'a> {
                     let reason = rejection.reasons.join(", ");
                     match rejection.code {
                         volumes::Code::Error => {
-                            Refusal::Error(format!("running PreFilter plugin \"{plugin}\": {reason}"))
+                            Refusal::Error(plugin, format!("running PreFilter plugin \"{plugin}\": {reason}"))
                         }
                         _ => refuse(reason),
                     }
@@ -194,63 +195,97 @@ impl<'a> Filters<'a> {
 
     /// The pod must fit beside the pods nominated ahead of it, and also without them, since they may never come.
     pub(super) fn check(&mut self, trial: &mut Trial<'a>) -> Result<(), Rejection> {
-        let nominated = self.world.nominations.ahead_of(self.pod, &trial.node.name);
-        if nominated.clone().next().is_some() {
-            trial.with.extend(nominated.clone());
-            nominated.clone().for_each(|other| self.shift(trial, other, 1));
-            let beside_them = self.check_as_is(trial);
-            nominated.for_each(|other| self.shift(trial, other, -1));
-            trial.with.clear();
-            beside_them?;
-        }
+        self.beside_nominated(trial, Self::check_as_is).transpose()?;
         self.check_as_is(trial)
     }
 
-    fn check_as_is(&mut self, trial: &Trial<'a>) -> Result<(), Rejection> {
-        let Self { world, profile, pod, .. } = *self;
-        let (cluster, rules, node) = (&world.cluster, &pod.node_rules, trial.node);
-        if cluster.unreadable.contains(trial.id) {
+    /// Judges the node with the pods that are nominated ahead of this one, if there are any.
+    fn beside_nominated<T>(
+        &mut self,
+        trial: &mut Trial<'a>,
+        judge: impl FnOnce(&mut Self, &Trial<'a>) -> T,
+    ) -> Option<T> {
+        let nominated = self.world.nominations.ahead_of(self.pod, &trial.node.name);
+        nominated.clone().next()?;
+        trial.with.extend(nominated.clone());
+        nominated.clone().for_each(|other| self.shift(trial, other, 1));
+        let verdict = judge(self, trial);
+        nominated.for_each(|other| self.shift(trial, other, -1));
+        trial.with.clear();
+        Some(verdict)
+    }
+
+    /// Every reason against a node, where [`Filters::check_node`] stops at the first.
+    pub(super) fn findings(&mut self, id: NodeId, witness: &Witness<'_>) -> Vec<Finding> {
+        let Some(mut trial) = self.trial(id) else { return Vec::new() };
+        let survey = |filters: &mut Self, trial: &Trial<'a>| {
+            let (spread, affinity) = (filters.spread.as_deref(), filters.affinity.as_deref());
+            let scene = Scene { id, node: trial.node, nominated: &trial.with, spread, affinity };
+            let unreadable = filters.check_readable(trial).err();
+            let refused = filters.steps.iter().filter_map(|step| filters.check_step(step, trial, &mut None).err());
+            unreadable.into_iter().chain(refused).flat_map(|rejection| witness.findings(&scene, rejection)).collect()
+        };
+        let mut findings: Vec<Finding> = self.beside_nominated(&mut trial, survey).unwrap_or_default();
+        let mut without_them = survey(self, &trial);
+        without_them.retain(|finding| findings.iter().all(|known| known.message != finding.message));
+        findings.extend(without_them);
+        findings
+    }
+
+    fn check_readable(&self, trial: &Trial<'a>) -> Result<(), Rejection> {
+        if self.world.cluster.unreadable.contains(trial.id) {
             return Err(Rejection::unresolvable(Blockers::UNREADABLE_POD, Reason::UnreadablePod));
         }
-        for step in &self.steps {
-            match step {
-                Step::Cordon if !taints::passes_cordon(rules, node) => {
-                    return Err(Rejection::unresolvable(Plugin::NodeUnschedulable, Reason::Cordoned));
+        Ok(())
+    }
+
+    fn check_as_is(&mut self, trial: &Trial<'a>) -> Result<(), Rejection> {
+        self.check_readable(trial)?;
+        let mut error = None;
+        let verdict = self.steps.iter().try_for_each(|step| self.check_step(step, trial, &mut error));
+        if error.is_some() {
+            self.error = error;
+        }
+        verdict
+    }
+
+    #[inline]
+    fn check_step(&self, step: &Step, trial: &Trial<'a>, error: &mut Option<String>) -> Result<(), Rejection> {
+        let Self { world, profile, pod, .. } = *self;
+        let (cluster, rules, node) = (&world.cluster, &pod.node_rules, trial.node);
+        match step {
+            Step::Cordon if !taints::passes_cordon(rules, node) => {
+                Err(Rejection::unresolvable(Plugin::NodeUnschedulable, Reason::Cordoned))
+            }
+            Step::Taints if !taints::passes(rules, node) => {
+                Err(Rejection::unresolvable(Plugin::TaintToleration, Reason::Tainted))
+            }
+            Step::Cordon | Step::Taints => Ok(()),
+            Step::NodeAffinity => node_affinity::check(profile, rules, node)
+                .map_err(|reason| Rejection::unresolvable(Plugin::NodeAffinity, reason)),
+            Step::Ports => {
+                let taken = cluster.ports.clashes(&pod.pod_rules.ports).filter_map(|holders| holders.get(&trial.id));
+                if taken.sum::<i64>() + trial.port_clashes > 0 {
+                    return Err(Rejection::resolvable(Plugin::NodePorts, Reason::Ports));
                 }
-                Step::Taints if !taints::passes(rules, node) => {
-                    return Err(Rejection::unresolvable(Plugin::TaintToleration, Reason::Tainted));
-                }
-                Step::Cordon | Step::Taints => {}
-                Step::NodeAffinity => node_affinity::check(profile, rules, node)
-                    .map_err(|reason| Rejection::unresolvable(Plugin::NodeAffinity, reason))?,
-                Step::Ports => {
-                    let taken =
-                        cluster.ports.clashes(&pod.pod_rules.ports).filter_map(|holders| holders.get(&trial.id));
-                    if taken.sum::<i64>() + trial.port_clashes > 0 {
-                        return Err(Rejection::resolvable(Plugin::NodePorts, Reason::Ports));
-                    }
-                }
-                Step::Resources => self.demand.check(cluster.load(trial.id), &trial.extra)?,
-                Step::Spread => self.spread.iter().try_for_each(|spread| spread.check(&pod.labels, node))?,
-                Step::PodAffinity => {
-                    self.affinity.iter().try_for_each(|sums| sums.check(cluster, &pod.labels, node))?
-                }
-                Step::Volumes(plugin, prepared) => {
-                    let Err(rejection) = world.volumes.filter(prepared, node, &trial.without, &trial.with) else {
-                        continue;
-                    };
+                Ok(())
+            }
+            Step::Resources => self.demand.check(cluster.load(trial.id), &trial.extra),
+            Step::Spread => self.spread.iter().try_for_each(|spread| spread.check(&pod.labels, node)),
+            Step::PodAffinity => self.affinity.iter().try_for_each(|sums| sums.check(cluster, &pod.labels, node)),
+            Step::Volumes(plugin, prepared) => {
+                world.volumes.filter(prepared, node, &trial.without, &trial.with).map_err(|rejection| {
                     if rejection.code == volumes::Code::Error {
-                        self.error = Some(filter_error(*plugin, &rejection.reasons.join(", ")));
+                        *error = Some(filter_error(*plugin, &rejection.reasons.join(", ")));
                     }
-                    return Err(Rejection {
+                    Rejection {
                         by: (*plugin).into(),
                         unresolvable: rejection.code != volumes::Code::Unschedulable,
                         reasons: rejection.reasons.iter().map(|reason| Reason::Other((**reason).into())).collect(),
-                    });
-                }
+                    }
+                })
             }
         }
-        Ok(())
     }
 }
 

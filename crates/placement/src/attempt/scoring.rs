@@ -32,25 +32,42 @@ impl Scores {
 
 impl Attempt<'_> {
     pub(super) fn score(&self, filters: &Filters<'_>, appraisal: &Appraisal, feasible: &NodeSet) -> Scores {
-        let Self { profile, pod, .. } = *self;
-        let (cluster, rules) = (&self.world.cluster, &pod.node_rules);
         let mut nodes = Vec::with_capacity(feasible.count_ones(..));
         nodes.extend(feasible.ones());
         let mut totals = vec![0; nodes.len()];
-        let ignores_others = profile.ignore_preferred_terms_of_existing_pods && pod.pod_rules.preferred.is_empty();
-        for &(plugin, weight) in profile.score.iter().filter(|_| nodes.len() > 1) {
-            let column = match (plugin, &filters.spread, &filters.affinity) {
-                (Plugin::TaintToleration, ..) => taints::score(cluster, rules, &nodes),
-                (Plugin::NodeAffinity, ..) => node_affinity::score(cluster, profile, rules, &nodes),
-                (Plugin::NodeResourcesFit, ..) => appraisal.fit_scores(&nodes),
-                (Plugin::NodeResourcesBalancedAllocation, ..) => appraisal.balanced_scores(&nodes),
-                (Plugin::ImageLocality, ..) => images::score(cluster, rules, &nodes),
-                (Plugin::PodTopologySpread, Some(spread), _) => spread.score(cluster, feasible, &nodes),
-                (Plugin::InterPodAffinity, _, Some(affinity)) if !ignores_others => affinity.score(cluster, &nodes),
-                _ => Column::SKIPPED,
-            };
-            column.add_to(&mut totals, weight.into());
+        if nodes.len() > 1 {
+            for (_, weight, column) in self.columns(filters, appraisal, feasible, &nodes) {
+                column.add_to(&mut totals, weight);
+            }
         }
         Scores { nodes, totals }
+    }
+
+    /// Each plugin that scores, with its weight. `nodes` lists the members of `feasible`.
+    pub(super) fn columns(
+        &self,
+        filters: &Filters<'_>,
+        appraisal: &Appraisal,
+        feasible: &NodeSet,
+        nodes: &[NodeId],
+    ) -> impl Iterator<Item = (Plugin, i64, Column)> {
+        let Self { profile, pod, .. } = *self;
+        let (cluster, rules) = (&self.world.cluster, &pod.node_rules);
+        let ignores_others = profile.ignore_preferred_terms_of_existing_pods && pod.pod_rules.preferred.is_empty();
+        let (spread, affinity) = (filters.spread.as_deref(), filters.affinity.as_deref());
+        profile.score.iter().filter_map(move |&(plugin, weight)| {
+            let column = match (plugin, spread, affinity) {
+                (Plugin::TaintToleration, ..) => taints::score(cluster, rules, nodes),
+                (Plugin::NodeAffinity, ..) => node_affinity::score(cluster, profile, rules, nodes),
+                (Plugin::NodeResourcesFit, ..) => appraisal.fit_scores(nodes),
+                (Plugin::NodeResourcesBalancedAllocation, ..) => appraisal.balanced_scores(nodes),
+                (Plugin::ImageLocality, ..) => images::score(cluster, rules, nodes),
+                (Plugin::PodTopologySpread, Some(spread), _) => spread.score(cluster, feasible, nodes),
+                (Plugin::InterPodAffinity, _, Some(affinity)) if !ignores_others => affinity.score(cluster, nodes),
+                (Plugin::PodTopologySpread | Plugin::InterPodAffinity, ..) => Column::SKIPPED,
+                _ => return None,
+            };
+            Some((plugin, weight.into(), column))
+        })
     }
 }

@@ -48,8 +48,11 @@ impl Sums {
         self.0.iter().find_map(|(other, domains)| (other == key).then_some(domains))
     }
 
-    fn reach(&self, node: &Node) -> bool {
-        self.0.iter().any(|(key, domains)| node.labels.get(key).is_some_and(|domain| domains.contains_key(domain)))
+    /// The node's domains that have a sum, each with its key.
+    fn reached<'a>(&'a self, node: &'a Node) -> impl Iterator<Item = (&'a Text, &'a Text)> {
+        self.0.iter().filter_map(|(key, domains)| {
+            node.labels.get(key).filter(|domain| domains.contains_key(*domain)).map(|domain| (key, domain))
+        })
     }
 }
 
@@ -116,18 +119,32 @@ impl Affinity {
         self.attracting.0.is_empty() && attracts(cluster, &self.subject.rules, &self.subject.namespace, labels)
     }
 
-    pub(crate) fn check(&self, cluster: &Cluster, labels: &Labels, node: &Node) -> Result<(), Rejection> {
-        let met = |term: &AffinityTerm| {
-            node.labels.get(&term.topology_key).is_some_and(|domain| {
+    /// The required affinity terms that the node does not meet.
+    pub(crate) fn unmet(&self, cluster: &Cluster, labels: &Labels, node: &Node) -> impl Iterator<Item = &AffinityTerm> {
+        self.subject.rules.affinity.iter().filter(|term| {
+            !node.labels.get(&term.topology_key).is_some_and(|domain| {
                 self.attracting.domains(&term.topology_key).is_some_and(|domains| domains.contains_key(domain))
                     || self.may_go_first(cluster, labels)
             })
-        };
-        if !self.subject.rules.affinity.iter().all(met) {
+        })
+    }
+
+    /// The node's domains that hold a pod which the subject avoids.
+    pub(crate) fn avoided<'a>(&'a self, node: &'a Node) -> impl Iterator<Item = (&'a Text, &'a Text)> {
+        self.avoided.reached(node)
+    }
+
+    /// The node's domains that hold a pod which avoids the subject.
+    pub(crate) fn repelling<'a>(&'a self, node: &'a Node) -> impl Iterator<Item = (&'a Text, &'a Text)> {
+        self.repelling.reached(node)
+    }
+
+    pub(crate) fn check(&self, cluster: &Cluster, labels: &Labels, node: &Node) -> Result<(), Rejection> {
+        if self.unmet(cluster, labels, node).next().is_some() {
             Err(Rejection::unresolvable(Plugin::InterPodAffinity, Reason::PodAffinity))
-        } else if self.avoided.reach(node) {
+        } else if self.avoided(node).next().is_some() {
             Err(Rejection::resolvable(Plugin::InterPodAffinity, Reason::PodAntiAffinity))
-        } else if self.repelling.reach(node) {
+        } else if self.repelling(node).next().is_some() {
             Err(Rejection::resolvable(Plugin::InterPodAffinity, Reason::ExistingAntiAffinity))
         } else {
             Ok(())

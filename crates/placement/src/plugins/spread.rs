@@ -198,16 +198,27 @@ impl Spread {
         }
     }
 
+    /// The constraints that the node breaks. Unless it lacks the label, each comes with the pods in the node's domain
+    /// and the most there may be.
+    pub(crate) fn broken(
+        &self,
+        labels: &Labels,
+        node: &Node,
+    ) -> impl Iterator<Item = (&SpreadConstraint, Option<(i64, i64)>)> {
+        self.required.iter().filter_map(|required| {
+            let Counter { constraint, by_domain, .. } = &required.counter;
+            let Some(domain) = node.labels.get(&constraint.topology_key) else { return Some((constraint, None)) };
+            let (pods, limit) = (*by_domain.get(domain).unwrap_or(&0), required.limit(labels));
+            (pods > limit).then_some((constraint, Some((pods, limit))))
+        })
+    }
+
     pub(crate) fn check(&self, labels: &Labels, node: &Node) -> Result<(), Rejection> {
-        for required in &self.required {
-            let Some(domain) = node.labels.get(required.counter.key()) else {
-                return Err(Rejection::unresolvable(Plugin::PodTopologySpread, Reason::SpreadLabel));
-            };
-            if *required.counter.by_domain.get(domain).unwrap_or(&0) > required.limit(labels) {
-                return Err(Rejection::resolvable(Plugin::PodTopologySpread, Reason::SpreadSkew));
-            }
+        match self.broken(labels, node).next() {
+            None => Ok(()),
+            Some((_, None)) => Err(Rejection::unresolvable(Plugin::PodTopologySpread, Reason::SpreadLabel)),
+            Some(_) => Err(Rejection::resolvable(Plugin::PodTopologySpread, Reason::SpreadSkew)),
         }
-        Ok(())
     }
 
     pub(crate) fn narrow(&self, cluster: &Cluster, labels: &Labels, set: &mut NodeSet) {

@@ -23,7 +23,7 @@ pub(crate) fn narrow_by_cordon(cluster: &Cluster, rules: &NodeRules, set: &mut N
     }
 }
 
-fn forbids(taint: &Taint, rules: &NodeRules) -> bool {
+pub(crate) fn forbids(taint: &Taint, rules: &NodeRules) -> bool {
     taint.effect != Effect::PreferNoSchedule && !rules.tolerates(taint)
 }
 
