@@ -4,6 +4,7 @@
 //! with every attempt. So a node, port, disk, device or budget that is promised twice shows as a disagreement.
 
 mod edits;
+mod explaining;
 mod storage;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -73,6 +74,9 @@ impl<'a> Simulation<'a> {
     }
 
     pub(super) fn step(&mut self) {
+        if chance(&mut self.random, 2) {
+            self.check_explanation();
+        }
         match self.random.u8(..20) {
             0..5 => self.edit(),
             5..11 => _ = self.deliver(),
