@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 #[derive(Default)]
 pub(crate) struct Demand {
-    catalog: Catalog,
+    pub(crate) catalog: Catalog,
     pods: HashMap<Uid, Tracked>,
     /// The pods that name each claim, whether or not it exists.
     users: HashMap<(Text, Name), HashSet<Uid>>,

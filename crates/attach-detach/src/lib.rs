@@ -13,6 +13,7 @@ mod demand;
 mod executor;
 mod guard;
 mod identity;
+mod inspect;
 mod options;
 mod planner;
 mod protocol;
@@ -27,4 +28,6 @@ mod watches;
 
 pub use controller::start;
 pub use guard::is_stopped_by_guard;
+pub use inspect::{Handling, Inspection, Outlook, Presence, inspect};
 pub use options::Options;
+pub use state::Object;

@@ -51,7 +51,7 @@ impl Catalog {
         bound.map_or(Resolution::Unresolved, |persistent| self.persistent(persistent, node))
     }
 
-    fn persistent(&self, volume: &PersistentVolume, node: &Text) -> Resolution {
+    pub(crate) fn persistent(&self, volume: &PersistentVolume, node: &Text) -> Resolution {
         let (label, exclusive) = (volume.meta.name.clone(), !volume.access_modes.allows_multi_attach());
         match &volume.source {
             VolumeSource::Csi(csi) => self.csi(csi, label, exclusive, None),

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 /// An object that a watch has shown.
-pub(crate) enum Object {
+pub enum Object {
     Node(Arc<Node>),
     Pod(Arc<Pod>),
     Claim(Arc<Claim>),
@@ -20,8 +20,8 @@ pub(crate) enum Object {
 }
 
 pub(crate) struct State {
-    demand: Demand,
-    planner: Planner,
+    pub(crate) demand: Demand,
+    pub(crate) planner: Planner,
 }
 
 impl State {

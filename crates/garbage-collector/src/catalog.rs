@@ -16,6 +16,11 @@ pub struct ResourceType {
 }
 
 impl ResourceType {
+    /// Events are never collected.
+    pub fn is_ignored(&self) -> bool {
+        self.plural == "events" && matches!(self.group.as_str(), "" | "events.k8s.io")
+    }
+
     pub fn api_version(&self) -> String {
         if self.group.is_empty() { self.version.to_string() } else { format!("{}/{}", self.group, self.version) }
     }

@@ -6,11 +6,11 @@ use std::fmt;
 const SUGGESTIONS: usize = 3;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Target {
-    pub(crate) group: String,
-    pub(crate) plural: String,
+pub struct Target {
+    pub group: String,
+    pub plural: String,
     /// A preference only: every served version reaches the same stored objects.
-    pub(crate) version: Option<String>,
+    pub version: Option<String>,
 }
 
 impl fmt::Display for Target {
@@ -22,13 +22,25 @@ impl fmt::Display for Target {
 
 /// A resource as one version of discovery lists it.
 #[derive(Clone, Debug)]
-pub(crate) struct Entry {
-    pub(crate) group: String,
-    pub(crate) version: String,
-    pub(crate) plural: String,
+pub struct Entry {
+    pub group: String,
+    pub version: String,
+    pub plural: String,
     /// The singular name and the kind.
-    pub(crate) singulars: [String; 2],
-    pub(crate) short_names: Vec<String>,
+    pub singulars: [String; 2],
+    pub short_names: Vec<String>,
+}
+
+impl From<&client::ApiResource> for Entry {
+    fn from(resource: &client::ApiResource) -> Self {
+        Self {
+            group: resource.group.to_string(),
+            version: resource.version.to_string(),
+            plural: resource.plural.to_string(),
+            singulars: [resource.singular.to_string(), resource.kind.to_string()],
+            short_names: resource.short_names.iter().map(|name| name.to_string()).collect(),
+        }
+    }
 }
 
 impl Entry {
@@ -58,7 +70,7 @@ impl Entry {
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum Unresolved {
+pub enum Unresolved {
     #[error("the server has no resource {typed:?}{}", suggestion(nearest))]
     Unknown { typed: String, nearest: Vec<String> },
     #[error("{typed:?} could mean {}; give the full name", candidates.join(" or "))]
@@ -69,7 +81,7 @@ pub(crate) enum Unresolved {
 ///
 /// The core group wins a tie, as in kubectl. Any other tie is refused, where kubectl would pick one: migrating the
 /// wrong resource would report a success that is false.
-pub(crate) fn resolve(typed: &str, entries: &[Entry]) -> Result<Target, Unresolved> {
+pub fn resolve(typed: &str, entries: &[Entry]) -> Result<Target, Unresolved> {
     let lower = typed.trim().to_ascii_lowercase();
     let (name, qualifier) = lower.split_once('.').unwrap_or((&lower, ""));
     let rank = |entry: &Entry| Some((entry.name_rank(name)?, entry.qualifier_rank(qualifier)?));
@@ -84,7 +96,7 @@ pub(crate) fn resolve(typed: &str, entries: &[Entry]) -> Result<Target, Unresolv
 }
 
 /// The first mention of each resource, whatever its version.
-pub(crate) fn distinct(targets: impl IntoIterator<Item = Target>) -> Vec<Target> {
+pub fn distinct(targets: impl IntoIterator<Item = Target>) -> Vec<Target> {
     let mut seen = HashSet::new();
     targets.into_iter().filter(|target| seen.insert(target.to_string())).collect()
 }
@@ -116,7 +128,7 @@ fn nearest(typed: &str, entries: &[Entry]) -> Vec<String> {
 }
 
 /// The tail of a sentence that offers `nearest`.
-pub(crate) fn suggestion(nearest: &[String]) -> String {
+pub fn suggestion(nearest: &[String]) -> String {
     if nearest.is_empty() { String::new() } else { format!("; did you mean {}?", nearest.join(" or ")) }
 }
 

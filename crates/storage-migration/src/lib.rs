@@ -11,6 +11,7 @@
 pub mod command;
 mod engine;
 pub mod migrator;
-mod names;
 mod plan;
 pub mod version_gc;
+
+use resource_names as names;

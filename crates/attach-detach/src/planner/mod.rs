@@ -14,6 +14,7 @@ mod attach;
 mod contest;
 mod detach;
 mod host;
+mod inspect;
 mod observe;
 mod slot;
 mod time;

@@ -30,7 +30,7 @@ pub(super) struct Slot {
     pub(super) abandoned: bool,
     pub(super) backoff: Backoff,
     pub(super) reported: Reported,
-    wanted: bool,
+    pub(super) wanted: bool,
 }
 
 /// How far the handshake that comes before a detach has got.

@@ -15,7 +15,7 @@ pub(super) const UNMOUNT_TIMEOUT: Duration = Duration::from_secs(360);
 /// The time of one decision, and the earliest moment at which that decision could come out differently.
 pub(super) struct Clock {
     pub(super) now: Instant,
-    wake: Option<Instant>,
+    pub(super) wake: Option<Instant>,
 }
 
 impl Clock {

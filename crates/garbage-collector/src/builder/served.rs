@@ -52,11 +52,11 @@ impl Served {
 impl From<&ApiResource> for Entry {
     fn from(api: &ApiResource) -> Self {
         let ApiResource { group, version, plural, kind, namespaced, .. } = api.clone();
-        let is_events = plural == "events" && matches!(group.as_str(), "" | "events.k8s.io");
+        let resource = ResourceType { group, version, plural, kind, namespaced };
         Self {
             readable: api.supports(&["get"]),
-            collectable: api.supports(&["delete", "list", "watch"]) && !is_events,
-            resource: ResourceType { group, version, plural, kind, namespaced }.into(),
+            collectable: api.supports(&["delete", "list", "watch"]) && !resource.is_ignored(),
+            resource: resource.into(),
         }
     }
 }

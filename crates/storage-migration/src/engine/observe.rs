@@ -105,15 +105,3 @@ impl Resource {
         find(client, &api.into(), &format!("{group}.{}", self.target.plural)).await
     }
 }
-
-impl From<&client::ApiResource> for Entry {
-    fn from(resource: &client::ApiResource) -> Self {
-        Self {
-            group: resource.group.to_string(),
-            version: resource.version.to_string(),
-            plural: resource.plural.to_string(),
-            singulars: [resource.singular.to_string(), resource.kind.to_string()],
-            short_names: resource.short_names.iter().map(|name| name.to_string()).collect(),
-        }
-    }
-}
