@@ -1,6 +1,6 @@
 //! The requests in flight, shared out so that a resource that hangs cannot take every worker.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::time::Duration;
 
 use client::Client;
@@ -57,7 +57,7 @@ impl Calls {
 pub(super) struct Slots {
     workers: usize,
     taken: Vec<(Uid, Shared<ResourceType>, Instant)>,
-    parked: HashMap<Shared<ResourceType>, Vec<Uid>>,
+    parked: HashMap<Shared<ResourceType>, VecDeque<Uid>>,
 }
 
 impl Slots {
@@ -67,10 +67,15 @@ impl Slots {
 
     /// The work that was turned away from this resource, once it has room to spare.
     pub(super) fn unpark(&mut self, resource: &Shared<ResourceType>) -> Vec<Uid> {
-        if self.in_flight(resource) > self.workers / 2 {
-            return Vec::new();
+        match self.in_flight(resource) {
+            0 => self.parked.remove(resource).unwrap_or_default().into(),
+            busy if busy > self.workers / 2 => Vec::new(),
+            // Another answer will come for the rest, which would only be turned away again now.
+            _ => {
+                let parked = self.parked.get_mut(resource).into_iter();
+                parked.flat_map(|parked| parked.drain(..self.workers.min(parked.len()))).collect()
+            }
         }
-        self.parked.remove(resource).unwrap_or_default()
     }
 
     fn take(&mut self, uid: &Uid, resource: &Shared<ResourceType>, now: Instant) -> bool {
@@ -78,7 +83,7 @@ impl Slots {
         if has_room {
             self.taken.push((uid.clone(), resource.clone(), now));
         } else {
-            self.parked.entry(resource.clone()).or_default().push(uid.clone());
+            self.parked.entry(resource.clone()).or_default().push_back(uid.clone());
         }
         has_room
     }
@@ -109,5 +114,16 @@ mod tests {
         assert_eq!(slots.unpark(&hung), []);
         slots.release(&a);
         assert_eq!(slots.unpark(&hung), [c]);
+    }
+
+    #[test]
+    fn a_backlog_comes_back_in_batches_until_no_answer_is_to_come() {
+        let (mut slots, slow, now) = (Slots { workers: 2, ..Slots::default() }, config_maps(), Instant::now());
+        let uids: Vec<_> = (0..10).map(|n| Uid::from(n.to_string().as_str())).collect();
+        assert_eq!(uids.iter().filter(|uid| slots.take(uid, &slow, now)).count(), 2);
+        slots.release(&uids[0]);
+        assert_eq!(slots.unpark(&slow), uids[2..4]);
+        slots.release(&uids[1]);
+        assert_eq!(slots.unpark(&slow), uids[4..]);
     }
 }
