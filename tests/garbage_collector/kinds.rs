@@ -5,9 +5,9 @@ use std::time::Duration;
 use garbage_collector::{Graph, GraphBuilder};
 use serde_json::json;
 use testbed::objects::{self, Edit, crd_version, owner, uid};
-use testbed::{PATIENCE, Process, When, holds_for, paths, until};
+use testbed::{Fault, PATIENCE, Process, When, holds_for, paths, until};
 
-use crate::rig::{Rig, owners, path};
+use crate::rig::{Rig, nobody, owners, path};
 
 /// Ends with kubernetes/kubernetes#79610.
 pub(crate) async fn watches_follow_a_crd(rig: &Rig) {
@@ -31,11 +31,23 @@ pub(crate) async fn watches_follow_a_crd(rig: &Rig) {
     ns.api.delete(&format!("{}/parent", paths::namespaced("example.test/v2", ns.name, "widgets"))).await;
     ns.until_gone(&child).await;
 
+    // This owner goes with its kind, before any read can confirm it.
+    let widget = |name| objects::object("example.test/v2", "Widget", name);
+    let last = ns.create(widget("last")).await;
+    let child = ns.map("child", [owner(&last)]).await;
+    ns.until_collecting().await;
+    let read = rig.proxy.inject(When::get(&path(&last)), Fault::Hold);
+    ns.delete(&last, "Background").await;
+    // Widgets arrive in order, so once this one has gone the deletion has been seen.
+    ns.until_gone(&ns.create(widget("probe").owners([nobody("v1", "ConfigMap")])).await).await;
+
     ns.api.delete(&crd).await;
     ns.api.until_gone(&crd).await;
     let requests = When::any("/apis/example.test/*");
     let listed = async || ns.api.get("/apis").await.to_string().contains("example.test");
     until("discovery has dropped the group", async || !listed().await).await;
+    read.release();
+    ns.until_gone(&child).await;
     // An orphan deletion ends only after a fresh discovery.
     let probe = ns.map("orphaner", []).await;
     ns.delete(&probe, "Orphan").await;

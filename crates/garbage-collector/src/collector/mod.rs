@@ -86,7 +86,7 @@ impl Collector {
         match change {
             Change::Observed(resource, object) => self.observed(&resource, object),
             Change::Removed(uid) => self.removed(&uid),
-            Change::Unwatched(resource) => self.graph.uids_of(&resource).iter().for_each(|uid| self.removed(uid)),
+            Change::Unwatched(resource) => self.graph.uids_of(&resource).iter().for_each(|uid| self.unwatched(uid)),
         }
     }
 
@@ -109,6 +109,12 @@ impl Collector {
     fn removed(&mut self, uid: &Uid) {
         self.leave_phase(uid, self.phase(uid));
         let touched = self.graph.remove(uid);
+        self.wake(touched);
+    }
+
+    fn unwatched(&mut self, uid: &Uid) {
+        self.leave_phase(uid, self.phase(uid));
+        let touched = self.graph.forget(uid);
         self.wake(touched);
     }
 

@@ -115,14 +115,16 @@ impl Collector {
     pub fn resume(&mut self, task: Task, reply: Reply) -> Step {
         match (*task.0, reply) {
             (Awaiting::VirtualOwner(mut search, places), reply) => {
-                if standing(&search.uid, &reply) == Standing::Dangling {
-                    for place in places {
-                        self.graph.mark_absent(&search.uid, place);
+                let standing = standing(&search.uid, &reply);
+                for place in places {
+                    match standing {
+                        Standing::Dangling => _ = self.graph.mark_absent(&search.uid, place),
+                        Standing::Unknown => {}
+                        _ => self.graph.refute_departure(&search.uid, place),
                     }
-                } else {
-                    // Until a watch shows this owner, nothing else would tell of its deletion.
-                    search.retry = true;
                 }
+                // Until a watch shows this owner, nothing else would tell of its deletion.
+                search.retry |= standing != Standing::Dangling;
                 self.search(search)
             }
             (Awaiting::Owner(mut hearing), reply) => {
@@ -157,6 +159,12 @@ impl Collector {
 
     fn search(&mut self, mut search: Search) -> Step {
         while let Some(place) = search.places.pop() {
+            // Deleting a CRD deletes its objects and then their kind, so no read can confirm what the watch reported.
+            if self.catalog.resolve(&place) == Err(Unresolvable::UnknownKind)
+                && self.graph.accept_departure(&search.uid, place.clone())
+            {
+                continue;
+            }
             if let Some(target) = self.resolve(&place) {
                 let same = |next: &mut Coordinates| self.catalog.resolve(next).is_ok_and(|next| next == target);
                 let places = std::iter::from_fn(|| search.places.pop_if(same)).chain([place]).collect();

@@ -113,6 +113,45 @@ fn an_unknown_kind_is_looked_for_once_it_is_served() {
 }
 
 #[test]
+fn an_owner_whose_kind_has_gone_is_absent_only_if_it_was_seen_deleted() {
+    let deleted = || Change::Removed("owner".into());
+    for (change, reply, collected) in [
+        (deleted(), Reply::Failed, true),
+        (deleted(), found(object("owner", &[]), "1"), false),
+        (Change::Unwatched(config_maps()), Reply::Failed, false),
+    ] {
+        let (secrets, child) = (resource("", "secrets", "Secret", true), object("child", &["owner"]));
+        let mut collector = collector([object("owner", &[])]);
+        collector.observed(&secrets, Arc::new(child.clone()));
+        collector.apply(change);
+        assert!(matches!(run(&mut collector, "owner", [(Verb::Get, "ConfigMap ns/owner", reply)]), Step::Retry));
+        due(&mut collector);
+
+        collector.set_catalog([secrets].into_iter().collect());
+        assert_eq!(due(&mut collector), ["owner"]);
+        run(&mut collector, "owner", []);
+        assert_eq!(due(&mut collector) == ["child"], collected);
+        if collected {
+            let delete = Verb::Delete(guard("child", "1"), Propagation::Background);
+            let script =
+                [(Verb::Get, "Secret ns/child", found(child, "1")), (delete, "Secret ns/child", Reply::Deleted)];
+            run(&mut collector, "child", script);
+        } else {
+            run(&mut collector, "child", []);
+        }
+    }
+}
+
+#[test]
+fn a_deletion_proves_nothing_about_a_reference_to_another_kind() {
+    let stray = with_references(object("stray", &["owner"]), |owner| OwnerRef { kind: "Thing".into(), ..owner });
+    let mut collector = collector([object("owner", &[]), stray]);
+    collector.removed(&"owner".into());
+    run(&mut collector, "owner", []);
+    run(&mut collector, "stray", []);
+}
+
+#[test]
 fn a_cluster_scoped_owner_is_read_once_for_all_namespaces() {
     let dependent = |name: &str| {
         let object = with_references(object(name, &["node"]), |owner| OwnerRef { kind: "Node".into(), ..owner });

@@ -34,6 +34,8 @@ pub enum Change {
 #[derive(Clone, Copy, PartialEq)]
 enum Claim {
     Unverified,
+    /// A watch reported the object's deletion from this place, and no live read has confirmed or refuted that.
+    Departed,
     /// A live read found no such object. UIDs are never reused, so this stays true.
     Absent,
 }
@@ -58,7 +60,7 @@ impl Graph {
         match change {
             Change::Observed(resource, object) => self.insert(&resource, object),
             Change::Removed(uid) => self.remove(&uid),
-            Change::Unwatched(resource) => self.uids_of(&resource).iter().flat_map(|uid| self.remove(uid)).collect(),
+            Change::Unwatched(resource) => self.uids_of(&resource).iter().flat_map(|uid| self.forget(uid)).collect(),
         }
     }
 
@@ -89,8 +91,23 @@ impl Graph {
         touched
     }
 
-    /// Forgets an object. If it has dependents it stays as a virtual vertex: leaving a watch is not proof of absence.
+    /// Forgets an object that its watch reports deleted, and notes that against the places that were right for it.
     pub(crate) fn remove(&mut self, uid: &Uid) -> Vec<Uid> {
+        let Some(owner) = self.get(uid) else { return Vec::new() };
+        let mut confirmed = BTreeSet::new();
+        for dependent in self.dependents(uid).map(Vertex::meta) {
+            let references = dependent.owners.iter().filter(|it| it.uid == *uid && owner.confirms(dependent, it));
+            confirmed.extend(references.map(|reference| Coordinates::claimed(dependent, reference)));
+        }
+        let touched = self.forget(uid);
+        for place in confirmed {
+            self.revise_claim(uid, place, Claim::Unverified, Claim::Departed);
+        }
+        touched
+    }
+
+    /// Forgets an object. If it has dependents it stays as a virtual vertex: leaving a watch is not proof of absence.
+    pub(crate) fn forget(&mut self, uid: &Uid) -> Vec<Uid> {
         let Some(slot) = self.slot(uid).filter(|&slot| self.at(slot).resource.is_some()) else { return Vec::new() };
         let previous = self.at(slot).object.clone();
         self.unlink(slot, previous.metadata());
@@ -138,7 +155,7 @@ impl Graph {
     /// The places where a virtual owner may still be.
     pub(crate) fn unverified(&self, owner: &Uid) -> impl Iterator<Item = &Coordinates> + use<'_> {
         let claims = self.slot(owner).into_iter().flat_map(|slot| self.claims_on(slot));
-        claims.filter(|(_, claim)| *claim == Claim::Unverified).map(|(coordinates, _)| coordinates)
+        claims.filter(|(_, claim)| *claim != Claim::Absent).map(|(coordinates, _)| coordinates)
     }
 
     pub(crate) fn is_absent(&self, owner: &Uid, coordinates: Coordinates) -> bool {
@@ -152,7 +169,22 @@ impl Graph {
     /// Remembers the result of a live read for as long as the vertex lasts. Says whether this ends a search.
     pub(crate) fn mark_absent(&mut self, owner: &Uid, coordinates: Coordinates) -> bool {
         let Some(slot) = self.slot(owner) else { return false };
-        self.claims.insert((slot, coordinates), Claim::Absent) == Some(Claim::Unverified)
+        self.claims.insert((slot, coordinates), Claim::Absent).is_some_and(|before| before != Claim::Absent)
+    }
+
+    /// Takes a watch's report of a deletion as final, if there was one at this place.
+    pub(crate) fn accept_departure(&mut self, owner: &Uid, place: Coordinates) -> bool {
+        self.revise_claim(owner, place, Claim::Departed, Claim::Absent)
+    }
+
+    /// A live read found the owner, whatever a watch reported.
+    pub(crate) fn refute_departure(&mut self, owner: &Uid, place: Coordinates) {
+        self.revise_claim(owner, place, Claim::Departed, Claim::Unverified);
+    }
+
+    fn revise_claim(&mut self, owner: &Uid, place: Coordinates, from: Claim, to: Claim) -> bool {
+        let claim = self.slot(owner).and_then(|slot| self.claims.get_mut(&(slot, place)));
+        claim.filter(|claim| **claim == from).map(|claim| *claim = to).is_some()
     }
 
     fn link(&mut self, slot: Slot, dependent: &Meta, touched: &mut Vec<Uid>) {
