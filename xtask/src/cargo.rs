@@ -5,8 +5,14 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use serde_json::{Deserializer, Value};
 
-/// Builds the sternpost binary, and returns its path wherever the target directory is.
-pub(crate) fn build_sternpost() -> Result<PathBuf> {
+#[derive(Clone, Copy)]
+pub(crate) enum Profile {
+    Debug,
+    Release,
+}
+
+/// Builds a package's one binary, and returns its path wherever the target directory is.
+pub(crate) fn build(package: &str, profile: Profile) -> Result<PathBuf> {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
     // `cargo run` describes xtask in these. ring's build script watches them, and would run again on every call.
     for (name, _) in env::vars_os() {
@@ -14,12 +20,17 @@ pub(crate) fn build_sternpost() -> Result<PathBuf> {
             cargo.env_remove(name);
         }
     }
+    let profile = match profile {
+        Profile::Debug => "dev",
+        Profile::Release => "release",
+    };
     let output = cargo
-        .args(["build", "--package=sternpost", "--message-format=json-render-diagnostics"])
+        .args(["build", "--locked", "--package", package, "--profile", profile])
+        .arg("--message-format=json-render-diagnostics")
         .stderr(Stdio::inherit())
         .output()
         .context("cannot run cargo")?;
-    ensure!(output.status.success(), "sternpost did not build");
+    ensure!(output.status.success(), "{package} did not build");
     let mut messages = Deserializer::from_slice(&output.stdout).into_iter::<Value>().map_while(Result::ok);
     messages.find_map(|message| message["executable"].as_str().map(PathBuf::from)).context("cargo built no binary")
 }

@@ -2,6 +2,7 @@
 
 mod cargo;
 mod demo;
+mod dist;
 
 use clap::Parser;
 
@@ -10,11 +11,14 @@ use clap::Parser;
 enum Task {
     /// Show sternpost at work on a throwaway control plane with simulated nodes
     Demo(demo::Options),
+    /// Build the release archive and its checksum
+    Dist(dist::Options),
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Demo(options) => demo::run(options).await,
+        Task::Dist(options) => dist::run(options),
     }
 }

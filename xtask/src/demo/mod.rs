@@ -9,6 +9,7 @@ use anyhow::{Result, bail, ensure};
 use testbed::objects::DRIVER;
 use testbed::{Attacher, ControlPlane, Nodes, Process, Tool};
 
+use crate::cargo::{self, Profile};
 use scenes::Stage;
 
 const CONTROLLERS: &str = "scheduler,garbagecollector,ttl,ttl-after-finished,attachdetach";
@@ -27,7 +28,7 @@ pub(crate) struct Options {
 }
 
 pub(crate) async fn run(options: Options) -> Result<()> {
-    let binary = options.binary.map_or_else(crate::cargo::build_sternpost, Ok)?;
+    let binary = options.binary.map_or_else(|| cargo::build("sternpost", Profile::Debug), Ok)?;
     ensure!(binary.is_file(), "{} is not a file", binary.display());
     for tool in Tool::ALL {
         tool.locate()?;
