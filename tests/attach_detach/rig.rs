@@ -42,7 +42,9 @@ impl Rig {
     }
 
     pub(crate) fn run_sternpost(&self) -> Process {
-        Process::run(env!("CARGO_BIN_EXE_sternpost"), ["--controllers=attachdetach", &self.proxy.kubeconfig_flag()])
+        let flags =
+            ["--controllers=attachdetach", &self.proxy.kubeconfig_flag(), "--leader-elect=false", "--secure-port=0"];
+        Process::run(env!("CARGO_BIN_EXE_sternpost"), flags)
     }
 
     /// How many writes sternpost has sent to attachments and nodes.

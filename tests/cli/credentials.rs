@@ -1,17 +1,19 @@
 //! The ways in which a kubeconfig says who we are, and how each is renewed.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use client::{Client, ErrorKind, Method, Path};
+use client::{Client, ErrorKind, Method, Path, WriteGate};
 use serde_json::{Value, json};
-use testbed::{ADMIN, ADMIN_TOKEN, Authority, ControlPlane, objects::text};
+use testbed::{ADMIN, ADMIN_TOKEN, Authority, ControlPlane, When, objects::text, until};
 
-use crate::support::{client_for, kubeconfig};
+use crate::support::{client_for, config_maps, kubeconfig, proxied};
 
 pub(crate) async fn run(plane: &ControlPlane) {
     tokio::join!(
         a_rotated_token_file_is_read_again(plane),
         an_exec_plugin_runs_again_when_its_token_is_refused(plane),
         certificates_and_impersonation(plane),
+        a_renewed_certificate_is_used_before_the_old_one_is_refused(plane),
+        a_shadow_client_sends_no_write(plane),
         refused_credentials_and_an_untrusted_server_are_named(plane),
     );
 }
@@ -60,6 +62,54 @@ async fn certificates_and_impersonation(plane: &ControlPlane) {
         let client = client_for(&kubeconfig(plane, "identity.conf", json!({}), user)).await;
         assert_eq!(whoami(&client).await.unwrap(), expected);
     }
+}
+
+async fn a_renewed_certificate_is_used_before_the_old_one_is_refused(plane: &ControlPlane) {
+    let issue = |user: &str| {
+        let identity = plane.authority().client(user, None);
+        plane.sandbox().write("renewed.crt", &identity.certificate);
+        plane.sandbox().write("renewed.key", &identity.key);
+        let [certificate, key] = [identity.certificate, identity.key].map(|pem| BASE64_STANDARD.encode(pem));
+        kubeconfig(
+            plane,
+            "embedded.conf",
+            json!({}),
+            json!({"client-certificate-data": certificate, "client-key-data": key}),
+        )
+    };
+    let files = json!({"client-certificate": "renewed.crt", "client-key": "renewed.key"});
+    let embedded = client_for(&issue("old")).await;
+    let clients =
+        [embedded.dedicated(), embedded, client_for(&kubeconfig(plane, "named.conf", json!({}), files)).await];
+    for client in &clients {
+        assert_eq!(whoami(client).await.unwrap(), "old");
+    }
+    issue("new");
+    for client in &clients {
+        until("the new certificate is used", async || whoami(client).await.unwrap() == "new").await;
+    }
+    let exposed = metrics::encode();
+    for file in ["embedded.conf", "renewed.crt"] {
+        let label = format!("{file}\"}} ");
+        let expiry: i64 = exposed.lines().find_map(|line| line.split_once(&label)?.1.parse().ok()).unwrap();
+        assert!(expiry > jiff::Timestamp::now().as_second());
+    }
+}
+
+async fn a_shadow_client_sends_no_write(plane: &ControlPlane) {
+    let (proxy, client) = proxied(plane).await;
+    let shadow = client.with_gate(WriteGate::shadow());
+    for client in [shadow.with_gate(WriteGate::open()), shadow.with_rate(None), shadow.dedicated(), shadow] {
+        for method in [Method::POST, Method::PUT, Method::PATCH, Method::DELETE] {
+            let refusal = client.request(method, &config_maps("default").name("kept")).discard().await.unwrap_err();
+            assert_eq!(refusal.kind(), ErrorKind::Shadow);
+        }
+        client.get(&config_maps("default")).discard().await.unwrap();
+    }
+    assert_eq!(proxy.count(&When::write("*")), 0);
+    let host = proxy.url().trim_start_matches("https://");
+    let counted = format!("rest_client_requests_total{{code=\"200\",host=\"{host}\",method=\"GET\"}} 4\n");
+    assert!(metrics::encode().contains(&counted));
 }
 
 async fn refused_credentials_and_an_untrusted_server_are_named(plane: &ControlPlane) {

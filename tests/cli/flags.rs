@@ -1,5 +1,7 @@
 //! What the binary says before it has a cluster.
 
+use std::process::Command;
+
 use serde_json::{Value, json};
 use testbed::{Port, Sandbox};
 
@@ -33,9 +35,7 @@ async fn what_cannot_work_is_refused_by_name() {
     fails_with(&home, &[], "sternpost --controllers=scheduler").await;
     for (flag, expected) in [
         ("--controllers=deployment", "garbage-collector-controller (garbagecollector)"),
-        ("--leader-elect", "--leader-elect=true is not supported"),
-        ("--secure-port=10259", "--secure-port must be 0"),
-        ("--use-service-account-credentials", "--use-service-account-credentials is not supported"),
+        ("--secure-port=65536", "--secure-port"),
         ("--emulated-version=1.33", "--emulated-version is not supported"),
         ("--feature-gates=DRADeviceTaints=true", "DRADeviceTaints=true is not supported"),
         ("--feature-gates=WatchListClients=false", "did you mean WatchListClient?"),
@@ -48,6 +48,32 @@ async fn what_cannot_work_is_refused_by_name() {
         ("-v=2", "no --kubeconfig was given"),
     ] {
         fails_with(&home, &["--controllers=scheduler", flag], expected).await;
+    }
+}
+
+#[tokio::test]
+async fn an_election_that_cannot_work_is_refused() {
+    let home = Sandbox::new().unwrap();
+    for (controller, flag, expected) in [
+        ("ttl", "lease-duration=10s", "lease duration (10s) must exceed the renew deadline (10s)"),
+        ("scheduler", "renew-deadline=2s", "renew deadline (2s) must be more than 1.2 times the retry period (2s)"),
+        ("ttl", "retry-period=0", "retry period must be more than zero"),
+        ("ttl", "retry-period=2", "--leader-elect-retry-period"),
+        ("ttl", "resource-lock=endpoints", "only \"leases\" is supported"),
+        ("ttl", "resource-namespace=Kube System", "cannot name a namespace"),
+        ("ttl", "resource-name=mine", "the scheduler is off"),
+        ("scheduler", "resource-name=kube-controller-manager", "belongs to other controllers"),
+    ] {
+        let args = [&format!("--controllers={controller}"), "--leader-elect", &format!("--leader-elect-{flag}")];
+        fails_with(&home, &args, expected).await;
+    }
+}
+
+#[test]
+fn completions_know_the_flags() {
+    for shell in ["bash", "zsh", "fish"] {
+        let output = Command::new(env!("CARGO_BIN_EXE_sternpost")).args(["completion", shell]).output().unwrap();
+        assert!(output.status.success() && String::from_utf8_lossy(&output.stdout).contains("kube-api-qps"), "{shell}");
     }
 }
 
@@ -89,16 +115,14 @@ async fn an_unreachable_server_is_named_in_json_and_sigterm_ends_the_wait() {
     let server = closed_server(&home, "closed.conf", &port);
     let saved_on_windows = format!("\u{feff}{}", std::fs::read_to_string(home.dir().join("closed.conf")).unwrap());
     home.write("closed.conf", saved_on_windows.replace('\n', "\r\n"));
-    let process = sternpost(
-        &home,
-        &["--controllers=*", "--kubeconfig=closed.conf", "--logging-format=json", "--bind-address=127.0.0.1"],
-    );
+    let process =
+        sternpost(&home, &["--controllers=*", "--kubeconfig=closed.conf", "--logging-format=json", "--profiling"]);
     let line = process.until_logged("waiting for the API server").await;
     assert!(line.contains(&server) && line.contains("Connection refused"), "{line}");
     assert_eq!(process.terminate().await.code(), Some(0));
 
     let entries: Vec<Value> = process.log().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-    for expected in ["--bind-address has no effect", "* leaves out persistentvolume-attach-detach-controller"] {
+    for expected in ["--profiling has no effect", "* leaves out persistentvolume-attach-detach-controller"] {
         let says_it = |entry: &&Value| entry["message"].as_str().unwrap().contains(expected);
         assert_eq!(entries.iter().filter(says_it).count(), 1, "{expected}");
     }

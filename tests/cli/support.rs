@@ -40,10 +40,16 @@ pub(crate) fn kubeconfig(plane: &ControlPlane, name: &str, cluster: Value, user:
     plane.sandbox().write(name, kubeconfig_text(cluster, user))
 }
 
-/// The binary with an empty environment and home, so that it can find no cluster but the test's.
+/// The binary with an empty environment and home, so that it can find no cluster but the test's. It takes no Lease
+/// and opens no port, unless `args` say otherwise.
 pub(crate) fn command(home: &Sandbox, args: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_sternpost"));
-    command.args(args).env_clear().env("HOME", home.dir()).current_dir(home.dir());
+    command
+        .args(["--leader-elect=false", "--secure-port=0"])
+        .args(args)
+        .env_clear()
+        .env("HOME", home.dir())
+        .current_dir(home.dir());
     command
 }
 

@@ -25,7 +25,12 @@ impl Rig {
     }
 
     pub(crate) async fn run_collector(&self, flags: &[&str]) -> Process {
-        let common = ["--controllers=garbagecollector", &self.proxy.kubeconfig_flag()];
+        let common = [
+            "--controllers=garbagecollector",
+            &self.proxy.kubeconfig_flag(),
+            "--leader-elect=false",
+            "--secure-port=0",
+        ];
         let collector = Process::run(env!("CARGO_BIN_EXE_sternpost"), common.iter().chain(flags));
         collector.until_logged("collecting garbage").await;
         collector

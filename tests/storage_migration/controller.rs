@@ -13,7 +13,10 @@ const PROGRESS: &str = "sternpost.io/migration-progress";
 const ACCOUNT: &str = "system:serviceaccount:kube-system:storage-version-migrator-controller";
 
 pub(crate) fn run(controller: &str, kubeconfig_flag: &str) -> Process {
-    Process::run(STERNPOST, [&format!("--controllers={controller}"), "--leader-elect=false", kubeconfig_flag])
+    Process::run(
+        STERNPOST,
+        [&format!("--controllers={controller}"), "--leader-elect=false", "--secure-port=0", kubeconfig_flag],
+    )
 }
 
 /// Asks for a migration, and returns its path.

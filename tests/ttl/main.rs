@@ -9,7 +9,9 @@ use testbed::{ControlPlane, Process, Proxy};
 const USER: &str = "ttl";
 
 fn run(proxy: &Proxy, controller: &str) -> Process {
-    Process::run(env!("CARGO_BIN_EXE_sternpost"), [format!("--controllers={controller}"), proxy.kubeconfig_flag()])
+    let flags =
+        [&format!("--controllers={controller}"), &proxy.kubeconfig_flag(), "--leader-elect=false", "--secure-port=0"];
+    Process::run(env!("CARGO_BIN_EXE_sternpost"), flags)
 }
 
 #[tokio::test]

@@ -63,6 +63,10 @@ impl Elector {
         }
     }
 
+    pub fn identity(&self) -> &str {
+        &self.candidate.identity
+    }
+
     /// Open while this replica leads.
     pub fn gate(&self) -> &WriteGate {
         &self.gate

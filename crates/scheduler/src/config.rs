@@ -110,8 +110,20 @@ impl Configuration {
 
     /// Writes the effective configuration as YAML that both sternpost and kube-scheduler can read.
     pub fn write_to(&self, path: &Path) -> Result<()> {
-        let yaml = serde_saphyr::to_string(&self.document)?;
+        let yaml = serde_saphyr::to_string(&self.effective())?;
         std::fs::write(path, yaml).with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    /// The effective configuration without its secrets, for `/configz`.
+    pub fn to_public_json(&self) -> serde_json::Value {
+        let mut document = self.effective();
+        document.extenders.iter_mut().for_each(ExtenderConfig::redact);
+        serde_json::json!(document)
+    }
+
+    /// The binary lays its flags over `election`.
+    fn effective(&self) -> Document {
+        Document { leader_election: self.election.clone(), ..self.document.clone() }
     }
 
     pub(crate) fn extenders(&self) -> &[ExtenderConfig] {
@@ -124,7 +136,7 @@ impl Document {
     fn check(mut self, leader_elect: Option<bool>) -> Result<Configuration> {
         let root = Field::root();
         self.client_connection.check(&root.child("clientConnection"));
-        self.leader_election.check(&root.child("leaderElection"), leader_elect)?;
+        self.leader_election.check(leader_elect);
         root.child("parallelism").at_least(self.parallelism, 1)?;
         let percentage = root.child("percentageOfNodesToScore").percentage(self.percentage_of_nodes_to_score)?;
         let initial_backoff = root.child("podInitialBackoffSeconds").seconds(self.pod_initial_backoff_seconds, 1)?;

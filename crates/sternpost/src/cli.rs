@@ -1,9 +1,11 @@
 //! The command line.
 
+use std::io::Write;
+
 use clap::{ArgAction, ArgMatches, CommandFactory, FromArgMatches, builder::BoolishValueParser};
 
 use crate::{
-    connect, logging,
+    connect, leases, logging,
     selection::{Choice, Controller, EXAMPLES},
     upstream::{self, Gate},
 };
@@ -24,16 +26,19 @@ pub(crate) struct Cli {
     #[arg(long, value_name = "NAME=BOOL,...", value_delimiter = ',')]
     pub(crate) feature_gates: Vec<Gate>,
 
-    /// Must be false: there is no leader election, so run one replica
+    /// Decide beside the real controllers and compare, taking no Lease and writing nothing. Alone, it runs everything
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
-    pub(crate) leader_elect: Option<bool>,
-
-    /// Must be 0: no health or metrics endpoint is served
-    #[arg(long, value_name = "PORT")]
-    pub(crate) secure_port: Option<u16>,
+    #[arg(action = ArgAction::Set, default_value_t = false, hide_default_value = true)]
+    pub(crate) shadow: bool,
 
     #[command(flatten, next_help_heading = "Connection")]
     pub(crate) connection: connect::Options,
+
+    #[command(flatten, next_help_heading = "Leader election")]
+    pub(crate) election: leases::Options,
+
+    #[command(flatten)]
+    pub(crate) serving: serving::Options,
 
     #[command(flatten, next_help_heading = "Logging")]
     pub(crate) logging: logging::Options,
@@ -63,6 +68,10 @@ pub(crate) struct Cli {
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
     Migrate(storage_migration::command::Args),
+    /// Print a script that completes the flags in a shell
+    Completion {
+        shell: clap_complete::Shell,
+    },
 }
 
 impl Cli {
@@ -71,6 +80,13 @@ impl Cli {
         let matches = command().get_matches();
         (Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()), matches)
     }
+}
+
+pub(crate) fn print_completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
+    // The generator panics if it cannot write.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut command(), "sternpost", &mut script);
+    Ok(std::io::stdout().write_all(&script)?)
 }
 
 fn command() -> clap::Command {
@@ -95,7 +111,7 @@ mod tests {
         let line = "sternpost --leader-elect --leader-elect=False -v=2 --v 3 -v4 --controllers -ttl,* --controllers=svm \
                     --kube-api-qps=1 --kube-api-qps -1 --profiling --profiling=0 --feature-gates=";
         let cli = Cli::from_arg_matches(&command().try_get_matches_from(line.split_whitespace()).unwrap()).unwrap();
-        assert_eq!(cli.leader_elect, Some(false));
+        assert_eq!(cli.election.leader_elect, Some(false));
         assert_eq!(
             cli.controllers,
             [Choice::Off(Controller::NodeTtl), Choice::Wildcard, Choice::On(Controller::Migrator)]

@@ -33,6 +33,10 @@ pub(crate) struct Options {
     /// Requests that may go at once under --kube-api-qps [default: two seconds' worth]
     #[arg(long, value_name = "N")]
     kube_api_burst: Option<u32>,
+
+    /// Have each controller but the scheduler act as its own service account in kube-system
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    use_service_account_credentials: Option<bool>,
 }
 
 fn parse_qps(text: &str) -> anyhow::Result<f64> {
@@ -44,6 +48,10 @@ fn parse_qps(text: &str) -> anyhow::Result<f64> {
 impl Options {
     pub(crate) fn kubeconfig(&self) -> Option<PathBuf> {
         self.kubeconfig.as_ref().filter(|path| !path.is_empty()).map(PathBuf::from)
+    }
+
+    pub(crate) fn uses_service_accounts(&self) -> bool {
+        self.use_service_account_credentials == Some(true)
     }
 
     pub(crate) fn rate(&self) -> Option<Rate> {
@@ -78,7 +86,7 @@ pub(crate) async fn connect(config: &Config, rate: Option<Rate>) -> anyhow::Resu
     }
 
     let client = Client::new(config, rate).await?;
-    let (mut pause, mut logged) = (FIRST_PAUSE, None::<(ErrorKind, Instant)>);
+    let mut patience = Patience::default();
     loop {
         match client.get(&client::Path::fixed("/version")).json().await {
             Ok(Version { minor, git_version }) => {
@@ -92,14 +100,37 @@ pub(crate) async fn connect(config: &Config, rate: Option<Rate>) -> anyhow::Resu
             }
             // The controllers do not need the version, and will report what they do need.
             Err(error) if error.kind() == ErrorKind::Forbidden => return Ok(client),
-            Err(error) => {
-                if logged.is_none_or(|(kind, at)| kind != error.kind() || at.elapsed() >= REMIND_EVERY) {
-                    tracing::error!("waiting for the API server: {error}");
-                    logged = Some((error.kind(), Instant::now()));
-                }
-            }
+            Err(error) => patience.wait("the API server", error.into()).await,
         }
-        sleep(pause).await;
-        pause = LONGEST_PAUSE.min(pause * 2);
+    }
+}
+
+/// Returns once `client` has obtained a token for the account.
+pub(crate) async fn connect_as(client: &Client, account: &'static str) -> Client {
+    let mut patience = Patience::default();
+    loop {
+        match client.as_service_account(account).await {
+            Ok(client) => return client,
+            Err(error) => patience.wait(&format!("a token for kube-system/{account}"), error).await,
+        }
+    }
+}
+
+/// Pauses between attempts, and says why whenever the cause changes or a minute has passed.
+#[derive(Default)]
+struct Patience {
+    pause: Duration,
+    logged: Option<(Option<ErrorKind>, Instant)>,
+}
+
+impl Patience {
+    async fn wait(&mut self, awaited: &str, error: anyhow::Error) {
+        let kind = error.downcast_ref().map(client::Error::kind);
+        if self.logged.is_none_or(|(logged, at)| logged != kind || at.elapsed() >= REMIND_EVERY) {
+            tracing::error!("waiting for {awaited}: {error:#}");
+            self.logged = Some((kind, Instant::now()));
+        }
+        self.pause = (self.pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+        sleep(self.pause).await;
     }
 }

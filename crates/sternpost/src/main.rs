@@ -2,10 +2,14 @@
 
 mod cli;
 mod connect;
+mod contexts;
+mod endpoints;
+mod leases;
 mod logging;
 mod manager;
 mod runtime;
 mod selection;
+mod team;
 mod upstream;
 
 use std::process::ExitCode;
@@ -17,6 +21,7 @@ fn main() -> ExitCode {
     let format = cli.logging.logging_format;
     let outcome = match cli.command.take() {
         Some(Command::Migrate(args)) => runtime::run(storage_migration::command::run(args)),
+        Some(Command::Completion { shell }) => cli::print_completions(shell).map(|()| ExitCode::SUCCESS),
         None => {
             logging::start(&cli.logging);
             runtime::run(manager::run(cli, &matches)).flatten().map(|()| ExitCode::SUCCESS)

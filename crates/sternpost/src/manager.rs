@@ -1,13 +1,20 @@
-//! The life of the process: check the flags, connect, start the controllers, and stop.
+//! The life of the process, in this order:
 //!
-//! Every controller subscribes before any task runs, so each shared watch knows all its users when it first lists.
+//! 1. Check every flag and file, so that a mistake costs no Lease.
+//! 2. Serve the probes, which must answer while the API server is away.
+//! 3. Connect, and let every controller subscribe before any task runs, so each shared watch knows all its users.
+//! 4. Each [`Team`] stands by until it leads.
+//! 5. On a signal, teams end their writes and release their Leases. Only then are the queued events written.
+//!
+//! A lost Lease or a failed controller skips the last step.
 
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, anyhow, ensure};
+use anyhow::{Context as _, Result};
 use clap::ArgMatches;
-use client::Rate;
-use informer::Context;
+use election::Elector;
+use futures::FutureExt;
+use metrics::Readiness;
 use tokio::{
     signal::unix::{Signal, SignalKind, signal},
     task::JoinSet,
@@ -15,8 +22,12 @@ use tokio::{
 
 use crate::{
     cli::Cli,
-    connect::{self, connect},
+    contexts::Contexts,
+    endpoints,
+    leases::Family,
+    runtime,
     selection::{self, Controller},
+    team::Team,
     upstream::{self, Gates},
 };
 
@@ -24,146 +35,116 @@ use crate::{
 const FLUSH_TIME: Duration = Duration::from_secs(2);
 
 pub(crate) async fn run(mut cli: Cli, matches: &ArgMatches) -> Result<()> {
-    exit_on_panic();
-    ensure!(
-        cli.leader_elect != Some(true),
-        "--leader-elect=true is not supported: run one replica, with --leader-elect=false"
-    );
-    ensure!(cli.secure_port.unwrap_or(0) == 0, "--secure-port must be 0: no health or metrics endpoint is served");
+    runtime::exit_on_panic();
     upstream::check_flags(matches)?;
     if let Some(path) = &cli.scheduler.write_config_to {
-        return cli.scheduler.load(cli.leader_elect)?.write_to(path);
+        return load_scheduling(&cli)?.write_to(path);
     }
 
-    let selected = selection::select(&cli.controllers)?;
+    let runs_everything = cli.shadow && cli.controllers.is_empty();
+    let selected = if runs_everything { Controller::ALL.into() } else { selection::select(&cli.controllers)? };
     let gates = Gates::resolve(&cli.feature_gates, &selected)?;
     cli.attach_detach.portworx_unregistered = gates.portworx_unregistered;
-    let scheduling =
-        selected.contains(&Controller::Scheduler).then(|| cli.scheduler.load(cli.leader_elect)).transpose()?;
-    if scheduling.is_none() && cli.scheduler.config.is_some() {
-        tracing::warn!("--config has no effect: the scheduler is off");
+    let scheduling = selected.contains(&Controller::Scheduler).then(|| load_scheduling(&cli)).transpose()?;
+    let mut families = cli.election.families(&selected, scheduling.as_ref().map(|file| &file.election))?;
+    for family in &mut families {
+        let is_off =
+            family.controllers == [Controller::GarbageCollector] && !cli.garbage_collector.enable_garbage_collector;
+        family.lease.take_if(|_| cli.shadow || is_off);
     }
-    cli.connection.warn_of_idle_flags();
-    if cli.leader_elect.is_none() {
-        tracing::warn!("there is no leader election, so run one replica; --leader-elect=false silences this");
-    }
+    warn_of_idle_flags(&cli, scheduling.is_some());
 
     let mut signals = Signals::listen()?;
-    let contexts = tokio::select! {
-        contexts = Contexts::connect(&cli.connection, scheduling.as_ref(), selected == [Controller::Scheduler]) => contexts?,
+    let running = Readiness::new("running");
+    let opening = async {
+        let server = serving::start(&cli.serving, endpoints::routes(&cli, &selected, scheduling.as_ref())).await?;
+        anyhow::Ok((server, Contexts::connect(&cli, &selected, scheduling.as_ref()).await?))
+    };
+    let (_server, contexts) = tokio::select! {
+        opened = opening => opened?,
         () = signals.next() => return Ok(()),
     };
     if !gates.streaming_lists {
         contexts.shared.disable_streaming_lists();
     }
-    let mut running = start(&cli, &selected, scheduling.as_ref(), &contexts)?;
+    let mut teams = start(&cli, families, scheduling.as_ref(), &contexts)?;
+    running.set(true);
     tokio::select! {
-        Some(failure) = running.join_next() => return Err(failure?),
+        Some(failure) = teams.join_next() => return failure?,
         () = signals.next() => {}
     }
 
     tracing::info!("stopping");
-    running.shutdown().await;
-    let flush = async { tokio::join!(contexts.shared.recorder().flush(), contexts.scheduler.recorder().flush()) };
-    tokio::select! {
-        _ = flush => {}
-        () = tokio::time::sleep(FLUSH_TIME) => tracing::warn!("some events were not written"),
-        () = signals.next() => {}
+    running.set(false);
+    let outcome = tokio::select! {
+        outcome = stop(teams, &contexts) => outcome,
+        () = signals.next() => Ok(()),
+    };
+    if cli.shadow {
+        shadow::log_summary();
     }
-    Ok(())
+    outcome
 }
 
-/// Returns the controllers' tasks, each of which ends only with an error.
+fn load_scheduling(cli: &Cli) -> Result<scheduler::Configuration> {
+    let mut configuration = cli.scheduler.load(cli.election.leader_elect)?;
+    cli.election.complete(&mut configuration);
+    Ok(configuration)
+}
+
+fn warn_of_idle_flags(cli: &Cli, is_scheduling: bool) {
+    if !is_scheduling && cli.scheduler.config.is_some() {
+        tracing::warn!("--config has no effect: the scheduler is off");
+    }
+    if cli.shadow && cli.election.leader_elect == Some(true) {
+        tracing::warn!("--leader-elect has no effect: a shadow takes no Lease");
+    }
+    if cli.shadow && cli.connection.uses_service_accounts() {
+        tracing::warn!("--use-service-account-credentials has no effect: a shadow asks for no tokens");
+    }
+    cli.connection.warn_of_idle_flags();
+}
+
+/// Returns the teams' tasks. Until the process is told to stop, each ends only with an error.
 fn start(
     cli: &Cli,
-    selected: &[Controller],
+    families: Vec<Family>,
     scheduling: Option<&scheduler::Configuration>,
     contexts: &Contexts,
-) -> Result<JoinSet<anyhow::Error>> {
-    let mut running = JoinSet::new();
-    for &controller in selected {
-        let context = &contexts.shared.with_rate(cli.connection.rate().map(|rate| scale_rate(controller, rate)));
-        let task = Task { controller, running: &mut running };
-        match controller {
-            Controller::Scheduler => {
-                task.spawn(scheduler::start(&contexts.scheduler, scheduling.context("it has no configuration")?))
-            }
-            Controller::GarbageCollector => task.spawn(garbage_collector::start(context, &cli.garbage_collector)),
-            Controller::AttachDetach => task.spawn(attach_detach::start(context, &cli.attach_detach)),
-            Controller::NodeTtl => task.spawn(ttl::node::start(context, &cli.node_ttl)),
-            Controller::TtlAfterFinished => task.spawn(ttl::finished::start(context, &cli.ttl_after_finished)),
-            Controller::Migrator => task.spawn(storage_migration::migrator::start(context, &cli.migrator)),
-            Controller::StorageVersionGc => {
-                task.spawn(storage_migration::version_gc::start(context, &cli.storage_version_gc))
-            }
-        }?;
-    }
-    Ok(running)
-}
+) -> Result<JoinSet<Result<()>>> {
+    use storage_migration::{migrator, version_gc};
 
-/// kube-controller-manager gives these two more than `--kube-api-qps`, so a value copied from it means the same here.
-fn scale_rate(controller: Controller, rate: Rate) -> Rate {
-    match controller {
-        Controller::GarbageCollector => rate.scaled(2, 1),
-        Controller::Migrator => rate.scaled(20, 100),
-        _ => rate,
-    }
-}
-
-struct Task<'a> {
-    controller: Controller,
-    running: &'a mut JoinSet<anyhow::Error>,
-}
-
-impl Task<'_> {
-    fn spawn(self, started: Result<impl Future<Output = Result<()>> + Send + 'static>) -> Result<()> {
-        let controller = self.controller;
-        let work = started.with_context(|| format!("cannot start {controller}"))?;
-        self.running.spawn(async move {
-            work.await.err().unwrap_or_else(|| anyhow!("it stopped")).context(format!("{controller} failed"))
-        });
-        tracing::info!(%controller, "started");
-        Ok(())
-    }
-}
-
-/// Both have the same watches. They differ if the scheduler's file gives it credentials or a rate of its own.
-struct Contexts {
-    shared: Context,
-    scheduler: Context,
-}
-
-impl Contexts {
-    async fn connect(
-        flags: &connect::Options,
-        scheduling: Option<&scheduler::Configuration>,
-        alone: bool,
-    ) -> Result<Self> {
-        let file = scheduling.map(|configuration| &configuration.connection);
-        let rate = file.and_then(|file| flags.rate_with(file.qps, file.burst));
-        let Some(kubeconfig) = file.and_then(|file| file.kubeconfig.as_deref()) else {
-            let config = flags.load(flags.kubeconfig().as_deref()).await?;
-            let shared = Context::new(connect(&config, if alone { rate } else { flags.rate() }).await?);
-            return Ok(Self { scheduler: shared.with_rate(rate), shared });
-        };
-
-        let own = flags.load(Some(kubeconfig)).await.context("the scheduler's clientConnection")?;
-        if !alone || flags.kubeconfig().is_some() {
-            let config = flags.load(flags.kubeconfig().as_deref()).await?;
-            ensure!(
-                config.server() == own.server(),
-                "one process serves one cluster, but the scheduler's clientConnection names {} and the flags {}",
-                own.server(),
-                config.server(),
-            );
-            if !alone {
-                let shared = Context::new(connect(&config, flags.rate()).await?);
-                return Ok(Self { scheduler: shared.with_client(connect(&own, rate).await?), shared });
-            }
+    let (identity, mut teams) = (election::identity(), JoinSet::new());
+    for Family { controllers, lease } in families {
+        let elect = |(name, timings)| Elector::new(contexts.lease_client(controllers[0]), name, &identity, timings);
+        let mut team = Team::new(lease.map(elect), cli.shadow);
+        for &controller in &controllers {
+            team.start(controller, contexts.of(controller), |context| {
+                Ok(match controller {
+                    Controller::Scheduler => {
+                        scheduler::start(context, scheduling.context("it has no configuration")?)?.boxed()
+                    }
+                    Controller::GarbageCollector => garbage_collector::start(context, &cli.garbage_collector)?.boxed(),
+                    Controller::AttachDetach => attach_detach::start(context, &cli.attach_detach)?.boxed(),
+                    Controller::NodeTtl => ttl::node::start(context, &cli.node_ttl)?.boxed(),
+                    Controller::TtlAfterFinished => ttl::finished::start(context, &cli.ttl_after_finished)?.boxed(),
+                    Controller::Migrator => migrator::start(context, &cli.migrator)?.boxed(),
+                    Controller::StorageVersionGc => version_gc::start(context, &cli.storage_version_gc)?.boxed(),
+                })
+            })?;
         }
-        let shared = Context::new(connect(&own, rate).await?);
-        Ok(Self { scheduler: shared.clone(), shared })
+        teams.spawn(team.run());
     }
+    Ok(teams)
+}
+
+async fn stop(teams: JoinSet<Result<()>>, contexts: &Contexts) -> Result<()> {
+    contexts.shared.stop();
+    let outcomes = teams.join_all().await;
+    if tokio::time::timeout(FLUSH_TIME, contexts.flush_events()).await.is_err() {
+        tracing::warn!("some events were not written");
+    }
+    outcomes.into_iter().collect()
 }
 
 struct Signals {
@@ -182,12 +163,4 @@ impl Signals {
             _ = self.interrupt.recv() => {}
         }
     }
-}
-
-/// tokio would let the other tasks carry on, on state that may be half changed.
-fn exit_on_panic() {
-    std::panic::set_hook(Box::new(|panic| {
-        tracing::error!(backtrace = %std::backtrace::Backtrace::capture(), "{panic}");
-        std::process::exit(1);
-    }));
 }

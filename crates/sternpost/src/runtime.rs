@@ -21,3 +21,32 @@ pub(crate) fn run<T>(main: impl Future<Output = T>) -> anyhow::Result<T> {
     runtime.shutdown_background();
     Ok(outcome)
 }
+
+/// tokio would let the other tasks carry on, on state that may be half changed.
+pub(crate) fn exit_on_panic() {
+    std::panic::set_hook(Box::new(|panic| {
+        tracing::error!(backtrace = %std::backtrace::Backtrace::capture(), "{panic}");
+        std::process::exit(1);
+    }));
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{env, process::Command};
+
+    const CHILD: &str = "STERNPOST_TEST_PANICS";
+
+    /// The test runs itself again as the process that is to end.
+    #[test]
+    fn a_panic_in_one_task_ends_the_process() {
+        if env::var_os(CHILD).is_some() {
+            tracing_subscriber::fmt().with_writer(std::io::stderr).init();
+            super::exit_on_panic();
+            return super::run(async { drop(tokio::spawn(async { panic!("half changed") }).await) }).unwrap();
+        }
+        let mut child = Command::new(env::current_exe().unwrap());
+        let ended = child.args(["a_panic_in_one_task", "--nocapture"]).env(CHILD, "1").output().unwrap();
+        let log = String::from_utf8_lossy(&ended.stderr);
+        assert!(ended.status.code() == Some(1) && log.contains("ERROR") && log.contains("half changed"), "{ended:?}");
+    }
+}

@@ -16,7 +16,7 @@ pub(crate) enum Controller {
 }
 
 impl Controller {
-    const ALL: [Self; 7] = [
+    pub(crate) const ALL: [Self; 7] = [
         Self::Scheduler,
         Self::GarbageCollector,
         Self::AttachDetach,
@@ -36,6 +36,19 @@ impl Controller {
             Self::TtlAfterFinished => ("ttl-after-finished-controller", Some("ttl-after-finished")),
             Self::Migrator => ("storage-version-migrator-controller", Some("svm")),
             Self::StorageVersionGc => ("storageversion-garbage-collector-controller", Some("storage-version-gc")),
+        }
+    }
+
+    /// The account in kube-system that Kubernetes has a role for.
+    pub(crate) fn service_account(self) -> Option<&'static str> {
+        match self {
+            Self::Scheduler => None,
+            Self::GarbageCollector => Some("generic-garbage-collector"),
+            Self::AttachDetach => Some("attachdetach-controller"),
+            Self::NodeTtl => Some("ttl-controller"),
+            Self::TtlAfterFinished => Some("ttl-after-finished-controller"),
+            Self::Migrator => Some("storage-version-migrator-controller"),
+            Self::StorageVersionGc => Some("storage-version-garbage-collector"),
         }
     }
 
@@ -87,7 +100,8 @@ impl FromStr for Choice {
     }
 }
 
-pub(crate) const EXAMPLES: &str = "  sternpost --controllers=scheduler --config=scheduler.yaml
+pub(crate) const EXAMPLES: &str = "  sternpost --shadow --secure-port=0
+  sternpost --controllers=scheduler --config=scheduler.yaml
   sternpost --controllers=garbagecollector,ttl,ttl-after-finished --kubeconfig=admin.conf
   sternpost '--controllers=*,attachdetach,-scheduler'";
 

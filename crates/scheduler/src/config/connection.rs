@@ -3,8 +3,6 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Result;
-
 use super::field::{Field, go_duration, is_default, section};
 
 section! {
@@ -26,7 +24,7 @@ section! {
 
     #[derive(Debug)]
     pub struct LeaderElection {
-        pub leader_elect: bool,
+        pub leader_elect: bool = true,
         #[serde(with = "go_duration")]
         pub lease_duration: Duration = Duration::from_secs(15),
         #[serde(with = "go_duration")]
@@ -56,7 +54,7 @@ impl ClientConnection {
 }
 
 impl LeaderElection {
-    pub(super) fn check(&mut self, field: &Field, flag: Option<bool>) -> Result<()> {
+    pub(super) fn check(&mut self, flag: Option<bool>) {
         let defaults = Self::default();
         for (value, default) in [
             (&mut self.lease_duration, defaults.lease_duration),
@@ -67,12 +65,6 @@ impl LeaderElection {
                 *value = default;
             }
         }
-        if self.leader_elect && flag.is_none() {
-            return Err(field.child("leaderElect").error(
-                "leader election is not implemented; run one replica, and set this to false or pass --leader-elect=false",
-            ));
-        }
         self.leader_elect = flag.unwrap_or(self.leader_elect);
-        Ok(())
     }
 }

@@ -88,6 +88,21 @@ pub(super) fn check_all(
 }
 
 impl ExtenderConfig {
+    /// Hides the private key, and the parts of the address where a password or token may be.
+    pub(super) fn redact(&mut self) {
+        const HIDDEN: &str = "REDACTED";
+        if !self.tls_config.key_data.is_empty() {
+            self.tls_config.key_data = HIDDEN.into();
+        }
+        if let Some((address, _)) = self.url_prefix.split_once('?') {
+            self.url_prefix = format!("{address}?{HIDDEN}");
+        }
+        if let Some(((scheme, _), (_, host))) = self.url_prefix.split_once("://").zip(self.url_prefix.rsplit_once('@'))
+        {
+            self.url_prefix = format!("{scheme}://{HIDDEN}@{host}");
+        }
+    }
+
     pub(crate) fn summary(&self) -> placement::Extender {
         placement::Extender {
             managed_resources: self.managed_resources.iter().map(|resource| Text::from(&resource.name)).collect(),

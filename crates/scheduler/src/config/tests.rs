@@ -242,10 +242,23 @@ fn wrong_plugin_arguments_are_refused() {
 }
 
 #[test]
-fn leader_election_needs_the_flag_to_turn_it_off() {
-    let file = format!("{HEADER}leaderElection: {{leaderElect: true}}");
-    assert_refused(Configuration::read(file.as_bytes(), None), "leaderElection.leaderElect: leader election is not");
-    assert!(!Configuration::read(file.as_bytes(), Some(false)).unwrap().election.leader_elect);
+fn leader_election_is_on_unless_the_file_or_the_flag_turns_it_off() {
+    let elects = |text: &str, flag| {
+        Configuration::read(format!("{HEADER}{text}").as_bytes(), flag).unwrap().election.leader_elect
+    };
+    let off = "leaderElection: {leaderElect: false}";
+    assert!(elects("", None) && elects(off, Some(true)));
+    assert!(!elects("", Some(false)) && !elects(off, None));
+}
+
+#[test]
+fn the_public_form_holds_no_secret() {
+    let mut configuration = read("").unwrap();
+    let extender = r#"{"urlPrefix": "https://me:s3cret@host/a?token=s3cret", "tlsConfig": {"keyData": "s3cret"}}"#;
+    configuration.document.extenders.push(serde_json::from_str(extender).unwrap());
+    let public = configuration.to_public_json();
+    assert_eq!(public["extenders"][0]["urlPrefix"], "https://REDACTED@host/a?REDACTED");
+    assert!(!public.to_string().contains("s3cret"));
 }
 
 #[test]

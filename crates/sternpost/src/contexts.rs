@@ -1,0 +1,100 @@
+//! Which credentials and which rate each controller uses.
+
+use anyhow::{Context as _, Result, ensure};
+use client::{Client, Config, Rate, WriteGate};
+use informer::Context;
+
+use crate::{
+    cli::Cli,
+    connect::{connect, connect_as},
+    selection::Controller,
+};
+
+/// All have the same watches.
+pub(crate) struct Contexts {
+    /// With the credentials of the process.
+    pub(crate) shared: Context,
+    own: Vec<(Controller, Context)>,
+    leases: Client,
+    schedulers_lease: Client,
+}
+
+impl Contexts {
+    pub(crate) async fn connect(
+        cli: &Cli,
+        selected: &[Controller],
+        scheduling: Option<&scheduler::Configuration>,
+    ) -> Result<Self> {
+        let (shared, scheduler) = shared_and_scheduler(cli, scheduling, selected == [Controller::Scheduler]).await?;
+        let (leases, schedulers_lease) = (shared.client().dedicated(), scheduler.client().dedicated());
+        let mut own = vec![(Controller::Scheduler, scheduler)];
+        for &controller in selected {
+            let Some(account) = controller.service_account() else { continue };
+            let mut context = shared.clone();
+            // Asking for a token is a write.
+            if cli.connection.uses_service_accounts() && !cli.shadow {
+                context = shared.with_client(connect_as(shared.client(), account).await);
+            }
+            own.push((controller, context.with_rate(cli.connection.rate().map(|rate| scale_rate(controller, rate)))));
+        }
+        Ok(Self { shared, own, leases, schedulers_lease })
+    }
+
+    pub(crate) fn of(&self, controller: Controller) -> &Context {
+        self.own.iter().find(|(owner, _)| *owner == controller).map_or(&self.shared, |(_, context)| context)
+    }
+
+    pub(crate) fn lease_client(&self, controller: Controller) -> Client {
+        if controller == Controller::Scheduler { &self.schedulers_lease } else { &self.leases }.clone()
+    }
+
+    pub(crate) async fn flush_events(&self) {
+        futures::future::join_all(self.own.iter().map(|(_, context)| context.recorder().flush())).await;
+    }
+}
+
+/// The two differ if the scheduler's file gives it credentials or a rate of its own.
+async fn shared_and_scheduler(
+    cli: &Cli,
+    scheduling: Option<&scheduler::Configuration>,
+    alone: bool,
+) -> Result<(Context, Context)> {
+    let flags = &cli.connection;
+    let connect = async |config: &Config, rate| {
+        let client = connect(config, rate).await?;
+        anyhow::Ok(if cli.shadow { client.with_gate(WriteGate::shadow()) } else { client })
+    };
+    let file = scheduling.map(|configuration| &configuration.connection);
+    let rate = file.and_then(|file| flags.rate_with(file.qps, file.burst));
+    let Some(kubeconfig) = file.and_then(|file| file.kubeconfig.as_deref()) else {
+        let config = flags.load(flags.kubeconfig().as_deref()).await?;
+        let shared = Context::new(connect(&config, if alone { rate } else { flags.rate() }).await?);
+        return Ok((shared.clone(), shared.with_rate(rate)));
+    };
+
+    let own = flags.load(Some(kubeconfig)).await.context("the scheduler's clientConnection")?;
+    if !alone || flags.kubeconfig().is_some() {
+        let config = flags.load(flags.kubeconfig().as_deref()).await?;
+        ensure!(
+            config.server() == own.server(),
+            "one process serves one cluster, but the scheduler's clientConnection names {} and the flags {}",
+            own.server(),
+            config.server(),
+        );
+        if !alone {
+            let shared = Context::new(connect(&config, flags.rate()).await?);
+            return Ok((shared.clone(), shared.with_client(connect(&own, rate).await?)));
+        }
+    }
+    let shared = Context::new(connect(&own, rate).await?);
+    Ok((shared.clone(), shared))
+}
+
+/// kube-controller-manager gives these two more than `--kube-api-qps`, so a value copied from it means the same here.
+fn scale_rate(controller: Controller, rate: Rate) -> Rate {
+    match controller {
+        Controller::GarbageCollector => rate.scaled(2, 1),
+        Controller::Migrator => rate.scaled(20, 100),
+        _ => rate,
+    }
+}

@@ -1,0 +1,171 @@
+//! The election's flags, and which Lease each controller needs.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use election::{LeaseName, Timings};
+use model::parse_go_duration;
+use scheduler::LeaderElection;
+
+use crate::selection::Controller;
+
+const DEFAULT_NAMESPACE: &str = "kube-system";
+const STOCK_PROFILE: &str = "default-scheduler";
+const STOCK_SCHEDULER: &str = "kube-scheduler";
+const STOCK_MANAGER: &str = "kube-controller-manager";
+const FAMILIES: [(&str, &[Controller]); 4] = [
+    ("sternpost-garbage-collector", &[Controller::GarbageCollector]),
+    ("sternpost-attach-detach", &[Controller::AttachDetach]),
+    ("sternpost-ttl", &[Controller::NodeTtl, Controller::TtlAfterFinished]),
+    ("sternpost-storage-migration", &[Controller::Migrator, Controller::StorageVersionGc]),
+];
+
+/// Each overrides the scheduler's file.
+#[derive(clap::Args, Debug, Default)]
+#[group(skip)]
+pub(crate) struct Options {
+    /// Act only while holding a Lease, so that replicas can stand by [default: true]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    pub(crate) leader_elect: Option<bool>,
+
+    /// How long standbys wait for a silent leader [default: 15s]
+    #[arg(long, value_name = "DURATION", value_parser = parse_go_duration)]
+    leader_elect_lease_duration: Option<Duration>,
+
+    /// How long a leader that cannot renew goes on before it exits [default: 10s]
+    #[arg(long, value_name = "DURATION", value_parser = parse_go_duration)]
+    leader_elect_renew_deadline: Option<Duration>,
+
+    /// How often a leader renews [default: 2s]
+    #[arg(long, value_name = "DURATION", value_parser = parse_go_duration)]
+    leader_elect_retry_period: Option<Duration>,
+
+    /// The name of the scheduler's Lease [default: kube-scheduler for the profile default-scheduler, else sternpost-PROFILE]
+    #[arg(long, value_name = "NAME")]
+    leader_elect_resource_name: Option<String>,
+
+    /// The namespace of the Leases [default: kube-system]
+    #[arg(long, value_name = "NAMESPACE")]
+    leader_elect_resource_namespace: Option<String>,
+
+    #[arg(long, hide = true)]
+    leader_elect_resource_lock: Option<String>,
+}
+
+/// Controllers that lead together.
+#[derive(Debug)]
+pub(crate) struct Family {
+    pub(crate) controllers: Vec<Controller>,
+    /// `None` without an election.
+    pub(crate) lease: Option<(LeaseName, Timings)>,
+}
+
+impl Options {
+    /// Lays the flags and the defaults over the scheduler's file.
+    pub(crate) fn complete(&self, configuration: &mut scheduler::Configuration) {
+        let profiles: Vec<&str> = configuration.engine.profiles.iter().map(|profile| &*profile.name).collect();
+        self.complete_for(&profiles, &mut configuration.election);
+    }
+
+    fn complete_for(&self, profiles: &[&str], settings: &mut LeaderElection) {
+        self.overlay(settings);
+        let replaces_stock = profiles.contains(&STOCK_PROFILE);
+        if settings.resource_name.is_empty() {
+            settings.resource_name = match profiles {
+                [first, ..] if !replaces_stock => format!("sternpost-{first}"),
+                _ => STOCK_SCHEDULER.into(),
+            };
+        }
+        let LeaderElection { leader_elect, resource_namespace: namespace, resource_name: name, .. } = settings;
+        if *leader_elect && replaces_stock && [&**namespace, name] != [DEFAULT_NAMESPACE, STOCK_SCHEDULER] {
+            tracing::warn!(
+                "the Lease {namespace}/{name} does not keep a stock kube-scheduler from placing the same pods"
+            );
+        }
+    }
+
+    fn overlay(&self, settings: &mut LeaderElection) {
+        fn set<T: Clone>(setting: &mut T, flag: &Option<T>) {
+            flag.iter().for_each(|value| setting.clone_from(value));
+        }
+        set(&mut settings.leader_elect, &self.leader_elect);
+        set(&mut settings.lease_duration, &self.leader_elect_lease_duration);
+        set(&mut settings.renew_deadline, &self.leader_elect_renew_deadline);
+        set(&mut settings.retry_period, &self.leader_elect_retry_period);
+        set(&mut settings.resource_lock, &self.leader_elect_resource_lock);
+        set(&mut settings.resource_name, &self.leader_elect_resource_name);
+        set(&mut settings.resource_namespace, &self.leader_elect_resource_namespace);
+        if settings.resource_namespace.is_empty() {
+            settings.resource_namespace = DEFAULT_NAMESPACE.into();
+        }
+    }
+
+    /// `scheduler` holds the [completed](Self::complete) settings of the scheduler, if it runs.
+    pub(crate) fn families(&self, selected: &[Controller], scheduler: Option<&LeaderElection>) -> Result<Vec<Family>> {
+        let mut settings = LeaderElection::default();
+        self.overlay(&mut settings);
+        let mut families = Vec::new();
+        if let Some(settings) = scheduler {
+            let name = &settings.resource_name;
+            let is_taken = name == STOCK_MANAGER || FAMILIES.iter().any(|(taken, _)| taken == name);
+            let lease = lease(settings, name).and_then(|lease| {
+                ensure!(lease.is_none() || !is_taken, "the Lease {name} belongs to other controllers");
+                Ok(lease)
+            });
+            let lease = lease.context("the scheduler's election (--leader-elect-* or leaderElection)")?;
+            families.push(Family { controllers: vec![Controller::Scheduler], lease });
+        } else {
+            ensure!(
+                !settings.leader_elect || settings.resource_name.is_empty(),
+                "--leader-elect-resource-name names only the scheduler's Lease, and the scheduler is off"
+            );
+        }
+        for (name, members) in FAMILIES {
+            let controllers: Vec<_> = members.iter().copied().filter(|member| selected.contains(member)).collect();
+            if !controllers.is_empty() {
+                families.push(Family { controllers, lease: lease(&settings, name).context("--leader-elect-*")? });
+            }
+        }
+        Ok(families)
+    }
+}
+
+fn lease(settings: &LeaderElection, name: &str) -> Result<Option<(LeaseName, Timings)>> {
+    if !settings.leader_elect {
+        return Ok(None);
+    }
+    let lock = &settings.resource_lock;
+    ensure!(lock.is_empty() || lock == "leases", "the resource lock is {lock:?}, but only \"leases\" is supported");
+    let timings = Timings::new(settings.lease_duration, settings.renew_deadline, settings.retry_period)?;
+    Ok(Some((LeaseName::new(&settings.resource_namespace, name)?, timings)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Controller::*, *};
+
+    fn leases(flags: &Options, profiles: &[&str], mut file: LeaderElection) -> Result<Vec<String>> {
+        flags.complete_for(profiles, &mut file);
+        let families = flags.families(&[Scheduler, NodeTtl, TtlAfterFinished], Some(&file))?;
+        Ok(families.into_iter().filter_map(|family| Some(family.lease?.0.to_string())).collect())
+    }
+
+    #[test]
+    fn the_scheduler_takes_the_stock_lease_only_for_the_stock_profile() {
+        let leases = |profiles| leases(&Options::default(), profiles, LeaderElection::default());
+        let [stock, ttl] = ["kube-system/kube-scheduler", "kube-system/sternpost-ttl"];
+        assert_eq!(leases(&["batch", STOCK_PROFILE]).unwrap(), [stock, ttl]);
+        assert_eq!(leases(&["batch", "web"]).unwrap(), ["kube-system/sternpost-batch", ttl]);
+        assert!(leases(&["ttl"]).is_err() && leases(&["Batch Jobs"]).is_err());
+    }
+
+    #[test]
+    fn the_file_governs_only_the_scheduler_and_flags_override_it() {
+        let file = || LeaderElection { leader_elect: false, resource_name: "filed".into(), ..Default::default() };
+        assert_eq!(leases(&Options::default(), &["batch"], file()).unwrap(), ["kube-system/sternpost-ttl"]);
+        let namespace = Some("ops".into());
+        let flags =
+            Options { leader_elect: Some(true), leader_elect_resource_namespace: namespace, ..Default::default() };
+        assert_eq!(leases(&flags, &["batch"], file()).unwrap(), ["ops/filed", "ops/sternpost-ttl"]);
+    }
+}

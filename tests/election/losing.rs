@@ -1,0 +1,69 @@
+//! Leaders that lose their Lease, and mishaps that must not cost it.
+
+use nix::sys::signal::Signal;
+use serde_json::json;
+use testbed::{ControlPlane, Fault, When};
+
+use crate::rig::{BRISK, EAGER, Replica, Scene, holder};
+
+pub(crate) async fn run(plane: &ControlPlane) {
+    tokio::join!(
+        a_leader_paused_past_its_lease_writes_nothing_more(plane),
+        a_leader_that_cannot_renew_exits(plane),
+        only_another_holder_ends_a_lease_early(plane),
+    );
+}
+
+async fn assert_lost(replica: &Replica, cause: &str) {
+    assert_eq!(replica.process.exited().await.code(), Some(1));
+    let line = replica.process.until_logged("lost the Lease").await;
+    assert!(line.contains(cause), "{line}");
+}
+
+async fn a_leader_paused_past_its_lease_writes_nothing_more(plane: &ControlPlane) {
+    let scene = Scene::new(plane, "pause").await;
+    let leader = scene.scheduler(BRISK).await.leading().await;
+    let standby = scene.scheduler(EAGER).await.standing_by().await;
+    scene.place("early").await;
+
+    // The leader wakes to find the pod still pending.
+    leader.process.signal(Signal::SIGSTOP);
+    let slow = standby.proxy.inject(When::post("*/binding"), Fault::Hold);
+    scene.add_pod("late").await;
+    slow.until_hit().await;
+    leader.process.signal(Signal::SIGCONT);
+    assert_lost(&leader, "not renewed within 7s").await;
+    assert_eq!(leader.bindings(), 1);
+    slow.release();
+    plane.api().until_bound(scene.name, "late").await;
+}
+
+async fn a_leader_that_cannot_renew_exits(plane: &ControlPlane) {
+    let scene = Scene::new(plane, "outage").await;
+    let leader = scene.scheduler(BRISK).await.leading().await;
+    leader.proxy.inject(When::any("*/leases/*"), Fault::Status(503));
+    assert_lost(&leader, "(503)").await;
+}
+
+async fn only_another_holder_ends_a_lease_early(plane: &ControlPlane) {
+    let (api, scene) = (plane.api(), Scene::new(plane, "meddling").await);
+    let leader = scene.scheduler(EAGER).await.leading().await;
+    let (path, first) = (scene.lease_path(), scene.lease().await);
+    let until_renewed = async || {
+        let seen = scene.lease().await;
+        api.until(&path, "is renewed", |lease| lease["spec"]["renewTime"] != seen["spec"]["renewTime"]).await
+    };
+
+    api.patch(&path, json!({"metadata": {"annotations": {"note": "kept"}}})).await;
+    assert_eq!(until_renewed().await["metadata"]["annotations"]["note"], "kept");
+    for fault in [Fault::LoseReply, Fault::Status(429)] {
+        leader.proxy.inject(When::put("*/leases/*").times(1), fault).until_hit().await;
+        until_renewed().await;
+    }
+    api.delete(&path).await;
+    assert_eq!(holder(&api.until_exists(&path).await), holder(&first));
+
+    api.patch(&path, json!({"spec": {"holderIdentity": "usurper"}})).await;
+    assert_lost(&leader, "\"usurper\" holds it now").await;
+    assert_eq!(holder(&scene.lease().await), "usurper");
+}
