@@ -213,6 +213,21 @@ impl Call {
         Ok(Items::new(reader, self.target))
     }
 
+    /// Reads one object out of a collection, which takes the right to `list` and not to `get`.
+    pub async fn find<R: Record>(self, name: &str) -> Result<Option<Decoded<R>>> {
+        let escaped = name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
+        let mut items = self.query("fieldSelector", format!("metadata.name={escaped}")).items(R::FORMAT).await?;
+        while let Some(object) = items.next().await? {
+            let decoded = R::decode(items.encoding(), &object);
+            let decoded = decoded.map_err(|error| items.target.error(ErrorKind::Undecodable, error))?;
+            // An aggregated API may ignore the selector.
+            if *decoded.record.meta().name == *name {
+                return Ok(Some(decoded));
+            }
+        }
+        Ok(None)
+    }
+
     /// Watches a collection until the server ends the stream or the [timeout](Call::timeout) passes.
     pub async fn watch(self, format: Format) -> Result<Watch> {
         let call = self.query("watch", true);

@@ -26,7 +26,7 @@ pub struct ListMeta {
 /// The objects of one page. Read it promptly: the server gives a list a minute.
 pub struct Items {
     page: Page,
-    target: Target,
+    pub(crate) target: Target,
 }
 
 impl Items {

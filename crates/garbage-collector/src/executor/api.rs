@@ -9,9 +9,14 @@ use crate::{Edit, Live, Preconditions, Propagation, Reply, Request, ResourceType
 /// An error is any answer that proves nothing.
 pub(super) async fn send(client: &Client, Request { target, verb }: &Request) -> client::Result<Reply> {
     let ResourceType { group, version, plural, .. } = &*target.resource;
-    let path = Path::new(group, version, plural).namespace(&target.namespace).name(&target.name);
+    let collection = || Path::new(group, version, plural).namespace(&target.namespace);
+    let path = collection().name(&target.name);
     let found = |Decoded::<Meta> { record, resource_version }| Reply::Found(Live { meta: record, resource_version });
     let answer = match verb {
+        // A right to get every resource would include pods/exec and nodes/proxy, which a shadow must not have.
+        Verb::Get if client.gate().is_shadow() => {
+            client.get(&collection()).find(&target.name).await.map(|listed| listed.map_or(Reply::NotFound, found))
+        }
         Verb::Get => client.get(&path).record().await.map(found),
         Verb::Patch(guard, edits) => client.patch(&path, Patch::Json, &patch(guard, edits)).record().await.map(found),
         Verb::Delete(guard, propagation) => {
