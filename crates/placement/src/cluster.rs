@@ -1,5 +1,6 @@
 //! Nodes and the pods on them, with the indexes that let a decision work on sets of nodes.
 
+mod columns;
 mod index;
 mod journal;
 mod load;
@@ -13,6 +14,8 @@ use fixedbitset::FixedBitSet;
 use hashbrown::HashMap;
 use model::{Labels, Node, Pod, Text, Uid};
 
+pub(crate) use self::columns::Amounts;
+use self::columns::Columns;
 pub(crate) use self::index::NodeIndex;
 use self::journal::Journal;
 pub(crate) use self::journal::{Cache, Entry, Follower};
@@ -46,6 +49,7 @@ pub(crate) struct Cluster {
     pub(crate) live: NodeSet,
     /// Nodes whose load is unknown, because one of their pods could not be decoded.
     pub(crate) unreadable: NodeSet,
+    pub(crate) columns: Columns,
     pub(crate) index: NodeIndex,
     pub(crate) peers: Peers,
     pub(crate) ports: Ports,
@@ -131,6 +135,7 @@ impl Cluster {
             self.node_count = self.node_count + usize::from(new.is_some()) - usize::from(old.is_some());
             self.live.set(id, new.is_some());
             self.loads[id].set_allocatable(new.as_deref());
+            self.columns.set(id, &self.loads[id]);
             self.journal.record(Entry::Node { node: id, layout });
         }
         self.vacate_if_unused(name, id);
@@ -179,6 +184,7 @@ impl Cluster {
     fn account(&mut self, id: NodeId, pod: &Pod, count: i64) {
         let peer = Peer::of(pod);
         self.loads[id].account(&pod.requests, count);
+        self.columns.set(id, &self.loads[id]);
         self.ports.account(id, &pod.pod_rules.ports, count);
         self.peers.account(id, &peer, count);
         self.journal.record(Entry::Pod { node: id, peer, count });

@@ -1,10 +1,13 @@
 //! NodeResourcesFit and NodeResourcesBalancedAllocation.
 
+mod appraisal;
+
 use model::{Requests, Resources, Text};
 use smallvec::SmallVec;
 
-use super::{Column, MAX_SCORE};
-use crate::cluster::{Cluster, Entry, Follower, Load, NodeId, NodeSet, Resource};
+pub(crate) use self::appraisal::Appraisal;
+use super::MAX_SCORE;
+use crate::cluster::{Load, Resource};
 use crate::rejection::{Reason, Rejection};
 use crate::{FitArgs, Plugin, Profile, ScoringStrategy};
 
@@ -180,49 +183,5 @@ impl Appraiser {
             }
         };
         ((1.0 - deviation) * MAX_SCORE as f64) as i64
-    }
-}
-
-/// Both plugins' verdicts on every node, shared by the pods that have the same requests.
-pub(crate) struct Appraisal {
-    appraiser: Appraiser,
-    pub(crate) fitting: NodeSet,
-    fit: Vec<u8>,
-    balanced: Vec<u8>,
-}
-
-impl Appraisal {
-    pub(crate) fn new(cluster: &Cluster, appraiser: Appraiser) -> Self {
-        let zeros = vec![0; cluster.width()];
-        let mut appraisal = Self { appraiser, fitting: cluster.empty_set(), fit: zeros.clone(), balanced: zeros };
-        (0..cluster.width()).for_each(|id| appraisal.appraise(cluster.load(id), id));
-        appraisal
-    }
-
-    #[inline]
-    fn appraise(&mut self, load: &Load, id: NodeId) {
-        self.fitting.set(id, self.appraiser.demand.fits(load));
-        self.fit[id] = self.appraiser.fit_score(load) as u8;
-        self.balanced[id] = self.appraiser.balanced_score(load) as u8;
-    }
-
-    pub(crate) fn fit_scores(&self, nodes: &[NodeId]) -> Column {
-        Column::Each(nodes.iter().map(|&id| self.fit[id].into()).collect())
-    }
-
-    pub(crate) fn balanced_scores(&self, nodes: &[NodeId]) -> Column {
-        Column::Each(nodes.iter().map(|&id| self.balanced[id].into()).collect())
-    }
-}
-
-impl Follower for Appraisal {
-    fn follow(&mut self, cluster: &Cluster, entry: &Entry) -> bool {
-        if let Entry::Pod { node, .. } | Entry::Node { node, .. } = *entry {
-            self.fitting.grow(cluster.width());
-            self.fit.resize(cluster.width(), 0);
-            self.balanced.resize(cluster.width(), 0);
-            self.appraise(cluster.load(node), node);
-        }
-        true
     }
 }

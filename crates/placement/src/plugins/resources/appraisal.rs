@@ -1,0 +1,190 @@
+//! Both resource plugins' verdicts on every node, shared by the pods that have the same requests.
+
+use super::{Appraiser, Scored};
+use crate::ScoringStrategy;
+use crate::cluster::{Amounts, Cluster, Entry, Follower, Load, NodeId, NodeSet, Resource};
+use crate::plugins::Column;
+
+/// Adding this rounds a small number to a whole one and leaves that in the lowest bits. Unlike `floor` and `as`, it
+/// vectorises on every processor.
+const WHOLE: f64 = (1u64 << 52) as f64;
+
+#[inline(always)]
+fn floor(number: f64) -> f64 {
+    let nearest = (number + WHOLE) - WHOLE;
+    nearest - if nearest > number { 1.0 } else { 0.0 }
+}
+
+#[inline(always)]
+fn to_score(number: f64) -> u8 {
+    (floor(number) + WHOLE).to_bits() as u8
+}
+
+/// For each node, what would be in use with the pod there, up to all there is, and how much there is.
+#[inline(always)]
+fn usage<'a>(amounts: &'a Amounts, held: &'a [f64], request: i64) -> impl Iterator<Item = (f64, f64)> {
+    let request = request as f64;
+    held.iter()
+        .zip(&amounts.allocatable)
+        .map(move |(&held, &all)| (if held + request < all { held + request } else { all }, all))
+}
+
+fn cpu_and_memory(scored: &[Scored]) -> Option<(&Scored, &Scored)> {
+    match scored {
+        [cpu, memory] | [memory, cpu] if (&cpu.resource, &memory.resource) == (&Resource::Cpu, &Resource::Memory) => {
+            Some((cpu, memory))
+        }
+        _ => None,
+    }
+}
+
+impl Appraiser {
+    fn fitting_nodes(&self, cluster: &Cluster) -> NodeSet {
+        let mut set = cluster.columns.with_pod_slot.clone();
+        for (resource, amount) in &self.demand.0 {
+            let amounts = match resource {
+                Resource::Pods => continue,
+                Resource::Cpu => &cluster.columns.cpu,
+                Resource::Memory => &cluster.columns.memory,
+                Resource::Other(_) => {
+                    let short = |id: &NodeId| cluster.load(*id).gauge(resource).free() < (*amount).into();
+                    (0..cluster.width()).filter(short).for_each(|id| set.remove(id));
+                    continue;
+                }
+            };
+            let bits = usize::BITS as usize;
+            let chunks = amounts.requested.chunks(bits).zip(amounts.allocatable.chunks(bits));
+            for (block, (held, all)) in set.as_mut_slice().iter_mut().zip(chunks) {
+                let fits = held.iter().zip(all).map(|(held, all)| held + *amount as f64 <= *all);
+                if !fits.clone().fold(true, |all, fits| all & fits) {
+                    *block &= fits.rev().fold(0, |block, fits| block << 1 | usize::from(fits));
+                }
+            }
+        }
+        set
+    }
+
+    /// `None` unless the profile scores in one of the two usual ways.
+    fn usual_fit_scores(&self, cluster: &Cluster) -> Option<Vec<u8>> {
+        let (columns, (cpu, memory)) = (&cluster.columns, cpu_and_memory(&self.fit)?);
+        let (base, sign) = match self.strategy {
+            ScoringStrategy::LeastAllocated => (100.0, -100.0),
+            ScoringStrategy::MostAllocated => (0.0, 100.0),
+            ScoringStrategy::RequestedToCapacityRatio(_) => return None,
+        };
+        let percent = |(used, all): (f64, f64)| floor((base * all + sign * used) / all);
+        let (cpu_weight, memory_weight) = (cpu.weight as f64, memory.weight as f64);
+        // The half keeps the product clear of a whole number that the inexact reciprocal could put it just under.
+        let reciprocal = 1.0 / (cpu_weight + memory_weight);
+        let mean =
+            |(cpu, memory)| to_score((percent(cpu) * cpu_weight + percent(memory) * memory_weight + 0.5) * reciprocal);
+        let cpu = usage(&columns.cpu, &columns.cpu.assumed, cpu.request);
+        Some(cpu.zip(usage(&columns.memory, &columns.memory.assumed, memory.request)).map(mean).collect())
+    }
+
+    fn usual_balanced_scores(&self, cluster: &Cluster) -> Option<Vec<u8>> {
+        let (columns, (cpu, memory)) = (&cluster.columns, cpu_and_memory(&self.balanced)?);
+        let balance = |((a, all_a), (b, all_b)): ((f64, f64), (f64, f64))| {
+            to_score((1.0 - ((a / all_a - b / all_b) / 2.0).abs()) * 100.0)
+        };
+        let cpu = usage(&columns.cpu, &columns.cpu.requested, cpu.request);
+        Some(cpu.zip(usage(&columns.memory, &columns.memory.requested, memory.request)).map(balance).collect())
+    }
+}
+
+pub(crate) struct Appraisal {
+    appraiser: Appraiser,
+    pub(crate) fitting: NodeSet,
+    fit: Vec<u8>,
+    balanced: Vec<u8>,
+}
+
+impl Appraisal {
+    pub(crate) fn new(cluster: &Cluster, appraiser: Appraiser) -> Self {
+        let one_by_one = |score: fn(&Appraiser, &Load) -> i64| {
+            (0..cluster.width()).map(|id| score(&appraiser, cluster.load(id)) as u8).collect()
+        };
+        let mut appraisal = Self {
+            fitting: appraiser.fitting_nodes(cluster),
+            fit: appraiser.usual_fit_scores(cluster).unwrap_or_else(|| one_by_one(Appraiser::fit_score)),
+            balanced: appraiser.usual_balanced_scores(cluster).unwrap_or_else(|| one_by_one(Appraiser::balanced_score)),
+            appraiser,
+        };
+        cluster.columns.irregular.ones().for_each(|id| appraisal.appraise(cluster.load(id), id));
+        appraisal
+    }
+
+    fn appraise(&mut self, load: &Load, id: NodeId) {
+        self.fitting.set(id, self.appraiser.demand.fits(load));
+        self.fit[id] = self.appraiser.fit_score(load) as u8;
+        self.balanced[id] = self.appraiser.balanced_score(load) as u8;
+    }
+
+    pub(crate) fn fit_scores(&self, nodes: &[NodeId]) -> Column {
+        Column::Each(nodes.iter().map(|&id| self.fit[id].into()).collect())
+    }
+
+    pub(crate) fn balanced_scores(&self, nodes: &[NodeId]) -> Column {
+        Column::Each(nodes.iter().map(|&id| self.balanced[id].into()).collect())
+    }
+}
+
+impl Follower for Appraisal {
+    fn follow(&mut self, cluster: &Cluster, entry: &Entry) -> bool {
+        if let Entry::Pod { node, .. } | Entry::Node { node, .. } = *entry {
+            self.fitting.grow(cluster.width());
+            self.fit.resize(cluster.width(), 0);
+            self.balanced.resize(cluster.width(), 0);
+            self.appraise(cluster.load(node), node);
+        }
+        true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use model::{Node, Pod, Requests, Resources, Text};
+
+    use super::*;
+    use crate::Profile;
+
+    /// Of any magnitude, and often round, since rounding goes wrong at exact percentages first.
+    fn amount(random: &mut fastrand::Rng, unit: i64) -> i64 {
+        if random.u8(..8) == 0 { random.i64(0..) >> random.u8(..63) } else { unit * random.i64(0..=100) }
+    }
+
+    #[test]
+    fn the_vector_loops_agree_with_integer_arithmetic() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..300 {
+            let units = [(); 2].map(|()| (random.i64(1..1 << 42) >> random.u8(..42)).max(1));
+            let requests = |random: &mut fastrand::Rng| {
+                let real = Resources {
+                    cpu: amount(random, units[0]) / 2,
+                    memory: amount(random, units[1]) / 2,
+                    other: vec![],
+                };
+                Requests { assumed_cpu: real.cpu, assumed_memory: real.memory, scored: real.clone(), real }
+            };
+            let mut cluster = Cluster::default();
+            for name in (0..70).map(|index| Text::from(index.to_string())) {
+                let [cpu, memory] =
+                    units.map(|unit| if random.bool() { unit * 100 } else { amount(&mut random, unit) });
+                let allocatable = Resources { cpu, memory, other: vec![("pods".into(), random.i64(1..9))] }.into();
+                cluster.set_node(&name, Some(Arc::new(Node { allocatable, ..Node::default() })));
+                cluster.add_pod(&name, Arc::new(Pod { requests: requests(&mut random).into(), ..Pod::default() }));
+            }
+            let mut profile = Profile::default();
+            profile.fit.resources.iter_mut().for_each(|(_, weight)| *weight = random.i64(1..=100));
+            if random.bool() {
+                profile.fit.strategy = ScoringStrategy::MostAllocated;
+            }
+            let mut appraisal = Appraisal::new(&cluster, Appraiser::new(&profile, &requests(&mut random)));
+            let in_bulk = (appraisal.fitting.clone(), appraisal.fit.clone(), appraisal.balanced.clone());
+            (0..cluster.width()).for_each(|id| appraisal.appraise(cluster.load(id), id));
+            assert_eq!(in_bulk, (appraisal.fitting, appraisal.fit, appraisal.balanced));
+        }
+    }
+}
