@@ -1,5 +1,6 @@
 //! Project automation, run as `cargo xtask`.
 
+mod bench;
 mod cargo;
 mod demo;
 mod dist;
@@ -9,6 +10,8 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask", about)]
 enum Task {
+    /// Measure sternpost beside Kubernetes, or its scheduling engine alone
+    Bench(bench::Options),
     /// Show sternpost at work on a throwaway control plane with simulated nodes
     Demo(demo::Options),
     /// Build the release archive and its checksum
@@ -18,6 +21,7 @@ enum Task {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
     match Task::parse() {
+        Task::Bench(options) => bench::run(options).await,
         Task::Demo(options) => demo::run(options).await,
         Task::Dist(options) => dist::run(options),
     }

@@ -1,0 +1,84 @@
+//! The nodes and pods that the workloads are made of.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use serde_json::{Value, json};
+use testbed::objects::{self, Edit};
+use testbed::{Api, paths};
+
+use super::report::Figures;
+use super::subject::Running;
+
+pub(super) const ZONE: &str = "topology.kubernetes.io/zone";
+pub(super) const ZONES: usize = 3;
+/// Pods that were there before go here, and those being measured in `default`.
+pub(super) const RESIDENTS: &str = "kube-public";
+const LONGEST_RUN: Duration = Duration::from_secs(1800);
+
+pub(super) fn node_name(index: usize) -> String {
+    format!("n{index}")
+}
+
+/// A pod with the settings of an ordinary service, since what is not read still has to be received.
+pub(super) fn pod(name: &str, millicores: usize, mib: usize) -> Value {
+    let probe = json!({"httpGet": {"path": "/ready", "port": "http"}});
+    let variables = (0..10).map(|index| json!({"name": format!("OPTION_{index}"), "value": "a typical setting"}));
+    let container = objects::container("app", json!({"cpu": format!("{millicores}m"), "memory": format!("{mib}Mi")}))
+        .with(json!({
+            "env": Value::from_iter(variables),
+            "ports": [{"name": "http", "containerPort": 8080}],
+            "readinessProbe": probe,
+            "livenessProbe": probe,
+            "volumeMounts": [{"name": "settings", "mountPath": "/settings"}],
+        }));
+    objects::pod(name)
+        .spec(json!({"containers": [container], "volumes": [{"name": "settings", "configMap": {"name": "web"}}]}))
+}
+
+/// Nodes of four CPUs, each running pods of the given sizes.
+pub(super) async fn populate(api: &Api, nodes: usize, residents: &[usize]) {
+    let node = |index| objects::node(&node_name(index)).label(ZONE, &format!("z{}", index % ZONES));
+    api.create_all(paths::NODES, (0..nodes).map(node)).await;
+    for (slot, millicores) in residents.iter().enumerate() {
+        let resident = |index| pod(&format!("r{slot}-{index}"), *millicores, 500).on_node(&node_name(index));
+        api.create_all(&paths::pods(RESIDENTS), (0..nodes).map(resident)).await;
+    }
+}
+
+/// Waits until a list is empty. Asking for one item keeps the asking cheap beside what is measured.
+pub(super) async fn until_none(api: &Api, running: &Running, list: &str) -> Result<()> {
+    let started = Instant::now();
+    while !api.list(&format!("{list}&limit=1")).await.is_empty() {
+        running.assert_running();
+        ensure!(started.elapsed() < LONGEST_RUN, "{list} never emptied");
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+    Ok(())
+}
+
+pub(super) async fn until_all_bound(api: &Api, running: &Running) -> Result<()> {
+    until_none(api, running, &format!("{}?fieldSelector=spec.nodeName%3D", paths::pods("default"))).await
+}
+
+/// Waits until the subject has finished whatever it was doing, such as writing events.
+pub(super) async fn until_resting(running: &Running) -> Result<()> {
+    let (started, mut before) = (Instant::now(), f64::NEG_INFINITY);
+    while running.cpu_seconds()? - before > 0.015 {
+        ensure!(started.elapsed() < LONGEST_RUN, "the subject never rests");
+        before = running.cpu_seconds()?;
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
+    Ok(())
+}
+
+/// The time until now, and all that the subject has used by the time it rests.
+pub(super) async fn figures(running: &Running, started: Instant) -> Result<Figures> {
+    let seconds = started.elapsed().as_secs_f64();
+    until_resting(running).await?;
+    Ok(Figures::from([
+        ("seconds", seconds),
+        ("cpu_seconds", running.cpu_seconds()?),
+        ("peak_mib", running.peak_mib()?),
+    ]))
+}

@@ -1,0 +1,124 @@
+//! Measures sternpost beside Kubernetes' own binaries, each on a fresh control plane, or the engine alone.
+
+mod backlog;
+mod chart;
+mod cluster;
+mod engine;
+mod largest;
+mod ongoing;
+mod report;
+mod subject;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+use indicatif::{ProgressBar, ProgressStyle};
+use testbed::ControlPlane;
+
+use self::backlog::Backlog;
+use self::report::{Figures, Report};
+use self::subject::Subject;
+use crate::cargo::{self, Profile};
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// What to measure; everything if none is named
+    #[arg(conflicts_with = "engine")]
+    workloads: Vec<Workload>,
+
+    /// Measure the scheduling engine alone, without an API server
+    #[arg(long)]
+    engine: bool,
+
+    /// The size of the cluster; the number of pods follows from it
+    #[arg(long, default_value_t = 5000, value_parser = clap::value_parser!(u32).range(10..), conflicts_with = "engine")]
+    nodes: u32,
+
+    /// How many times to run each measurement
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
+    repeats: u32,
+
+    /// Measure this binary instead of building one: sternpost, or engine-bench with --engine
+    #[arg(long, value_name = "PATH")]
+    binary: Option<PathBuf>,
+
+    /// Where the JSON and the chart go
+    #[arg(long, value_name = "DIR", default_value = "target/bench")]
+    out: PathBuf,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Workload {
+    /// A backlog of identical pods
+    Plain,
+    /// A backlog spread evenly over zones
+    Spread,
+    /// A backlog with one pod to a node
+    AntiAffinity,
+    /// A backlog in which no two pods have the same requests
+    AllDifferent,
+    /// A backlog of urgent pods on full nodes
+    Preemption,
+    /// The time from creation to binding at 100 pods a second
+    Steady,
+    /// The CPU used while nodes and pods only report their status
+    Idle,
+    /// The deletion of an owner with many dependents
+    Cascade,
+    /// Start-up and failover with 30 pods to a node
+    Largest,
+}
+
+impl Workload {
+    async fn measure(self, subject: &Subject, nodes: usize) -> Result<Figures> {
+        let plane = &ControlPlane::builder().try_start().await?;
+        match self {
+            Self::Plain => Backlog::Plain.measure(plane, subject, nodes).await,
+            Self::Spread => Backlog::Spread.measure(plane, subject, nodes).await,
+            Self::AntiAffinity => Backlog::AntiAffinity.measure(plane, subject, nodes).await,
+            Self::AllDifferent => Backlog::AllDifferent.measure(plane, subject, nodes).await,
+            Self::Preemption => Backlog::Preemption.measure(plane, subject, nodes).await,
+            Self::Steady => ongoing::steady(plane, subject, nodes).await,
+            Self::Idle => ongoing::idle(plane, subject, nodes).await,
+            Self::Cascade => backlog::cascade(plane, subject, nodes).await,
+            Self::Largest => largest::measure(plane, subject, nodes).await,
+        }
+    }
+}
+
+fn progress(runs: usize) -> Result<ProgressBar> {
+    let bar =
+        ProgressBar::new(runs as u64).with_style(ProgressStyle::with_template("{bar:30} {pos}/{len} {elapsed} {msg}")?);
+    bar.enable_steady_tick(Duration::from_secs(1));
+    Ok(bar)
+}
+
+pub(crate) async fn run(options: Options) -> Result<()> {
+    let package = if options.engine { "engine-bench" } else { "sternpost" };
+    let binary = std::path::absolute(options.binary.map_or_else(|| cargo::build(package, Profile::Release), Ok)?)?;
+    std::fs::create_dir_all(&options.out).with_context(|| format!("cannot create {}", options.out.display()))?;
+    let mut report = Report::default();
+    if options.engine {
+        engine::run(&binary, options.repeats, &mut report)?;
+        return report.publish(&options.out.join("engine.json"));
+    }
+
+    let workloads = if options.workloads.is_empty() { Workload::value_variants() } else { &options.workloads };
+    let subjects = [Subject::Kubernetes, Subject::Sternpost(binary)];
+    let bar = progress(workloads.len() * subjects.len() * options.repeats as usize)?;
+    for workload in workloads {
+        let name = workload.to_possible_value().context("a workload has no name")?.get_name().to_owned();
+        for subject in (0..options.repeats).flat_map(|_| &subjects) {
+            bar.set_message(format!("{name}, {subject}"));
+            let figures = workload.measure(subject, options.nodes as usize).await;
+            let line = report.add(&name, &subject.to_string(), figures.with_context(|| bar.message())?);
+            bar.suspend(|| eprintln!("{line}"));
+            bar.inc(1);
+        }
+    }
+    bar.finish_and_clear();
+    report.publish(&options.out.join("bench.json"))?;
+    chart::draw(&report, options.nodes, &options.out.join("bench.svg"))
+}

@@ -1,0 +1,80 @@
+//! Work that arrives at a steady rate, measured once the subject has read the cluster.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use futures::StreamExt;
+use serde_json::json;
+use testbed::{ControlPlane, objects, paths};
+
+use super::backlog::Backlog;
+use super::cluster::{self, RESIDENTS};
+use super::report::Figures;
+use super::subject::{Running, Subject};
+
+const INTERVAL: Duration = Duration::from_millis(10);
+const TICKS: usize = 1000;
+
+/// Starts `work` on a fixed schedule, whether or not earlier calls have ended. Returns when each was due.
+async fn at_a_steady_rate(count: usize, work: impl AsyncFn(usize)) -> Vec<Instant> {
+    let (started, work) = (Instant::now(), &work);
+    let tick = |index: usize| async move {
+        let due = started + INTERVAL * index as u32;
+        tokio::time::sleep_until(due.into()).await;
+        work(index).await;
+        due
+    };
+    futures::stream::iter(0..count).map(tick).buffered(count).collect().await
+}
+
+async fn warmed_up(plane: &ControlPlane, subject: &Subject, nodes: usize, controllers: &[&str]) -> Result<Running> {
+    cluster::populate(plane.api(), nodes, &[100]).await;
+    plane.api().create(&paths::pods("default"), cluster::pod("first", 100, 500)).await;
+    let running = subject.start(plane, controllers, &[]);
+    cluster::until_all_bound(plane.api(), &running).await?;
+    cluster::until_resting(&running).await?;
+    Ok(running)
+}
+
+/// The time from sending a pod to seeing it bound on a watch.
+pub(super) async fn steady(plane: &ControlPlane, subject: &Subject, nodes: usize) -> Result<Figures> {
+    let (api, pods, count) = (plane.api(), paths::pods("default"), TICKS.min(nodes * 10));
+    let _running = warmed_up(plane, subject, nodes, &["scheduler"]).await?;
+    let mut watch = api.watch(&format!("{pods}?fieldSelector=spec.nodeName!%3D")).await?;
+    let create = async |index: usize| drop(api.create(&pods, cluster::pod(&index.to_string(), 100, 500)).await);
+    let observe = async {
+        let mut bound_at = HashMap::new();
+        while bound_at.len() < count {
+            let event = watch.next().await?.context("the watch ended")?;
+            if let Ok(index) = objects::name(&event["object"]).parse::<usize>() {
+                bound_at.entry(index).or_insert_with(Instant::now);
+            }
+        }
+        anyhow::Ok(bound_at)
+    };
+    let (sent_at, bound_at) =
+        tokio::join!(at_a_steady_rate(count, create), tokio::time::timeout(testbed::PATIENCE * 5, observe));
+    let bound_at = bound_at.context("not every pod was bound")??;
+    let mut millis: Vec<_> = bound_at.iter().map(|(index, at)| (*at - sent_at[*index]).as_secs_f64() * 1e3).collect();
+    millis.sort_by(f64::total_cmp);
+    Backlog::Plain.verify(&api.list(paths::ALL_PODS).await, nodes, count + 1)?;
+    Ok(Figures::from([("median_ms", millis[count / 2]), ("p99_ms", millis[count * 99 / 100])]))
+}
+
+/// A hundred nodes and a hundred pods report each second, and nothing needs doing.
+pub(super) async fn idle(plane: &ControlPlane, subject: &Subject, nodes: usize) -> Result<Figures> {
+    let api = plane.api();
+    let controllers = ["scheduler", "garbagecollector", "attachdetach", "ttl-after-finished"];
+    let running = warmed_up(plane, subject, nodes, &controllers).await?;
+    let (started, before) = (Instant::now(), running.cpu_seconds()?);
+    at_a_steady_rate(TICKS, async |tick| {
+        let status = json!({"conditions": [{"type": "Ready", "status": "True", "message": format!("report {tick}")}]});
+        let (node, pod) =
+            (paths::node(&cluster::node_name(tick % nodes)), paths::pod(RESIDENTS, &format!("r0-{}", tick % nodes)));
+        tokio::join!(api.patch_status(&node, &status), api.patch_status(&pod, &status));
+    })
+    .await;
+    let millicores = (running.cpu_seconds()? - before) / started.elapsed().as_secs_f64() * 1e3;
+    Ok(Figures::from([("millicores", millicores), ("peak_mib", running.peak_mib()?)]))
+}
