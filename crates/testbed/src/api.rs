@@ -154,8 +154,13 @@ impl Api {
     /// Opens a watch on a collection. Without a `resourceVersion` in the query it first adds what exists.
     pub async fn watch(&self, collection: &str) -> Result<Watch> {
         let path = format!("{collection}{}watch=true", if collection.contains('?') { '&' } else { '?' });
-        let response = self.open(&Method::GET, &path, JSON, None).await?;
-        ensure!(response.status().is_success(), "GET {path}: {}", response.status());
+        self.stream(Method::GET, &path, None).await
+    }
+
+    /// Sends a request whose answer is a JSON value on each line.
+    pub(crate) async fn stream(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Watch> {
+        let response = self.open(&method, path, JSON, body).await?;
+        ensure!(response.status().is_success(), "{method} {path}: {}", response.status());
         let bytes = StreamReader::new(response.into_body().into_data_stream().map_err(std::io::Error::other));
         Ok(Watch(FramedRead::new(bytes, LinesCodec::new()).map(|line| Ok(serde_json::from_str(&line?)?)).boxed()))
     }

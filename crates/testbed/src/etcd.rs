@@ -2,13 +2,14 @@ use std::collections::BTreeMap;
 use std::process::Command;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use http::Method;
 use serde_json::{Value, json};
 
 use crate::objects::{items, text};
 use crate::server::until_serving;
-use crate::{Api, Authority, Port, Process, Sandbox, Tool};
+use crate::{Api, Authority, Port, Process, Sandbox, Tool, Watch};
 
 /// The control plane's etcd, reached through its JSON gateway.
 pub struct Etcd {
@@ -63,7 +64,6 @@ impl Etcd {
         let end = [prefix.as_bytes(), &[0xff]].concat();
         let range = json!({"key": BASE64_STANDARD.encode(prefix), "range_end": BASE64_STANDARD.encode(end)});
         let reply = self.api.create("/v3/kv/range", range).await;
-        let bytes = |field: &Value| BASE64_STANDARD.decode(text(field)).expect("etcd sends base64");
         let entry = |pair: &Value| (String::from_utf8_lossy(&bytes(&pair["key"])).into_owned(), bytes(&pair["value"]));
         items(&reply["kvs"]).iter().map(entry).collect()
     }
@@ -73,6 +73,61 @@ impl Etcd {
         let pair = json!({"key": BASE64_STANDARD.encode(key), "value": BASE64_STANDARD.encode(value)});
         self.api.create("/v3/kv/put", pair).await;
     }
+
+    /// The revision of the latest write.
+    pub async fn revision(&self) -> u64 {
+        let reply = self.api.create("/v3/kv/range", json!({"key": BASE64_STANDARD.encode("/")})).await;
+        number(&reply["header"]["revision"])
+    }
+
+    /// Discards the history before `revision`.
+    pub async fn compact(&self, revision: u64) {
+        self.api.create("/v3/kv/compaction", json!({"revision": revision})).await;
+    }
+
+    /// Follows every write from now on, in order and whether or not an API server runs.
+    pub async fn journal(&self) -> Result<Journal> {
+        let everything = BASE64_STANDARD.encode([0]);
+        let request = json!({"create_request": {"key": everything, "range_end": everything}});
+        let mut journal = Journal(self.api.stream(Method::POST, "/v3/watch", Some(&request)).await?);
+        // The first answer only confirms the watch.
+        journal.next().await?;
+        Ok(journal)
+    }
+}
+
+/// An open watch of all of etcd.
+pub struct Journal(Watch);
+
+/// One write to etcd.
+pub struct Entry {
+    pub revision: u64,
+    pub key: String,
+    /// `None` if the key was deleted.
+    pub value: Option<Vec<u8>>,
+}
+
+impl Journal {
+    /// The next writes. It fails rather than skip any.
+    pub async fn next(&mut self) -> Result<Vec<Entry>> {
+        let reply = self.0.next().await?.context("etcd ended its watch")?;
+        let result = &reply["result"];
+        ensure!(result.is_object() && result["canceled"] != true, "etcd's watch failed: {reply}");
+        let entry = |event: &Value| Entry {
+            revision: number(&event["kv"]["mod_revision"]),
+            key: String::from_utf8_lossy(&bytes(&event["kv"]["key"])).into_owned(),
+            value: (event["type"] != "DELETE").then(|| bytes(&event["kv"]["value"])),
+        };
+        Ok(items(&result["events"]).iter().map(entry).collect())
+    }
+}
+
+fn bytes(field: &Value) -> Vec<u8> {
+    BASE64_STANDARD.decode(text(field)).expect("etcd sends base64")
+}
+
+fn number(field: &Value) -> u64 {
+    text(field).parse().expect("etcd sends a 64-bit number as a string")
 }
 
 fn reports_watch_progress(version: &str) -> bool {

@@ -38,7 +38,7 @@ mod wait;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use api::{Api, Reply, Watch};
-pub use etcd::Etcd;
+pub use etcd::{Entry, Etcd, Journal};
 pub use http::Method;
 pub use nix::sys::signal::Signal;
 pub use pki::{Authority, Identity};

@@ -99,6 +99,9 @@ fn for_upstream(request: &Seen) -> Result<Request<Full<Bytes>>> {
     for header in [ACCEPT_ENCODING, AUTHORIZATION, HOST, TRANSFER_ENCODING] {
         upstream.headers_mut().remove(header);
     }
+    // The server's audit log then shows when the request left its client, however long a rule held it.
+    let arrived = jiff::Timestamp::now() - request.at.elapsed();
+    upstream.headers_mut().insert("audit-id", arrived.to_string().try_into()?);
     Ok(upstream)
 }
 
