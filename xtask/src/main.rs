@@ -2,6 +2,7 @@
 
 mod bench;
 mod cargo;
+mod chaos;
 mod demo;
 mod dist;
 
@@ -12,6 +13,8 @@ use clap::Parser;
 enum Task {
     /// Measure sternpost beside Kubernetes, or its scheduling engine alone
     Bench(bench::Options),
+    /// Run two replicas through faults, and check the cluster's history against the promises
+    Chaos(chaos::Options),
     /// Show sternpost at work on a throwaway control plane with simulated nodes
     Demo(demo::Options),
     /// Build the release archive and its checksum
@@ -22,6 +25,7 @@ enum Task {
 async fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Bench(options) => bench::run(options).await,
+        Task::Chaos(options) => chaos::run(options),
         Task::Demo(options) => demo::run(options).await,
         Task::Dist(options) => dist::run(options),
     }

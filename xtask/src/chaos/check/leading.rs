@@ -1,0 +1,148 @@
+//! One leader at a time, writes only from the leader, and a report of any write that outlived its Lease.
+
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
+use serde_json::Value;
+use testbed::objects::{name, text, uid};
+
+use super::time;
+use crate::chaos::evidence::{Evidence, StaleWrite, Write};
+use crate::chaos::world::*;
+
+pub(in crate::chaos) mod leases {
+    pub(in crate::chaos) const SCHEDULER: &str = "kube-scheduler";
+    pub(in crate::chaos) const COLLECTOR: &str = "sternpost-garbage-collector";
+    pub(in crate::chaos) const ATTACH_DETACH: &str = "sternpost-attach-detach";
+    pub(in crate::chaos) const TTL: &str = "sternpost-ttl";
+    pub(in crate::chaos) const MIGRATION: &str = "sternpost-storage-migration";
+    pub(in crate::chaos) const ALL: [&str; 5] = [SCHEDULER, COLLECTOR, ATTACH_DETACH, TTL, MIGRATION];
+}
+
+/// How long after a stall a request that it interrupted may take to arrive.
+const RESUMPTION: SignedDuration = SignedDuration::from_secs(2);
+
+/// The time for which one process held one Lease.
+pub(super) struct Tenure<'a> {
+    lease: &'a str,
+    holder: &'a str,
+    start: Timestamp,
+    /// The release, or when the last renewal runs out.
+    end: Timestamp,
+}
+
+/// The writes that were started in good time, and may have landed after the Lease had ended. The promises
+/// make an exception for those, as long as the cluster ends in the wanted state.
+#[derive(Default)]
+pub(super) struct LateWrites<'a>(Vec<&'a Write>);
+
+impl LateWrites<'_> {
+    pub(super) fn touched(&self, resource: &str, object: &Value) -> bool {
+        self.to(resource, name(object)).any(|write| write.uid.as_deref().is_none_or(|it| it == uid(object)))
+    }
+
+    fn include(&self, write: &StaleWrite) -> bool {
+        self.to(write.resource, &write.name).next().is_some()
+    }
+
+    fn to(&self, resource: &str, name: &str) -> impl Iterator<Item = &Write> {
+        self.0.iter().copied().filter(move |write| write.resource == resource && write.name == name)
+    }
+}
+
+pub(super) fn judge(evidence: &Evidence) -> (LateWrites<'_>, Vec<String>) {
+    let tenures = tenures(&evidence.changes);
+    let mut found = overlaps(&tenures);
+    let replicas: BTreeMap<_, _> =
+        evidence.writes.iter().filter_map(|write| Some((write.holder.as_deref()?, write.replica))).collect();
+
+    let mut late = LateWrites::default();
+    for write in evidence.writes.iter().filter(|write| write.resource != LEASES) {
+        let is_behind_it = |tenure: &&Tenure| {
+            replicas.get(tenure.holder) == Some(&write.replica)
+                && leases_for(write).contains(&tenure.lease)
+                && tenure.start <= write.sent
+        };
+        let end = tenures.iter().filter(is_behind_it).map(|tenure| tenure.end).max();
+        let mut fault = |what: &str| {
+            let Write { replica, verb, resource, name, subresource, sent, .. } = write;
+            found.push(format!("{sent}, replica {replica}: {verb} {resource}/{name}/{subresource} {what}"));
+        };
+        match end.filter(|&end| write.sent <= end || was_interrupted(write, end, evidence)) {
+            None => fault("was sent without the Lease"),
+            Some(end) if write.ended > end && !(400..500).contains(&write.status) => late.0.push(write),
+            Some(_) => {}
+        }
+        if write.timeout.is_none_or(|timeout| timeout > evidence.margin) {
+            fault("has no timeout inside the Lease's margin");
+        }
+        // The audit log lacks the body of a request that failed early.
+        let is_final = write.verb.starts_with("delete") || write.subresource == "binding";
+        if is_final && write.succeeded() && write.uid.is_none() {
+            fault("does not name a UID");
+        }
+    }
+
+    let describe = |write: &StaleWrite, what| format!("the write to {}/{} {what}", write.resource, write.name);
+    for write in &evidence.staged {
+        if !late.include(write) {
+            found.push(describe(write, "was held past the Lease, but did not land"));
+        } else if !evidence.reported.contains(write) {
+            found.push(describe(write, "landed after the Lease had ended, and was not reported"));
+        }
+    }
+    let false_alarms = evidence.reported.iter().filter(|write| !late.include(write));
+    found.extend(false_alarms.map(|write| describe(write, "was reported as stale, but was in time")));
+    (late, found)
+}
+
+pub(super) fn tenures(changes: &[Change]) -> Vec<Tenure<'_>> {
+    let mut tenures = Vec::<Tenure>::new();
+    for change in changes.iter().filter(|change| change.resource == LEASES && leases::ALL.contains(&&*change.name)) {
+        let Some(spec) = change.object.as_ref().map(|lease| &lease["spec"]) else { continue };
+        let Some(renewed) = time(&spec["renewTime"]) else { continue };
+        let end = renewed + SignedDuration::from_secs(spec["leaseDurationSeconds"].as_i64().unwrap_or_default());
+        match (tenures.iter_mut().rfind(|tenure| tenure.lease == change.name), text(&spec["holderIdentity"])) {
+            (Some(last), "") => last.end = last.end.min(renewed),
+            (Some(last), holder) if last.holder == holder => last.end = end,
+            (_, holder) => tenures.push(Tenure { lease: &change.name, holder, start: renewed, end }),
+        }
+    }
+    tenures
+}
+
+fn overlaps(tenures: &[Tenure]) -> Vec<String> {
+    let overlap = |(position, next): (usize, &Tenure)| {
+        let last = tenures[..position].iter().rfind(|last| last.lease == next.lease)?;
+        (next.start < last.end)
+            .then(|| format!("{}: {} was taken while held until {}", next.start, next.lease, last.end))
+    };
+    tenures.iter().enumerate().filter_map(overlap).collect()
+}
+
+/// The Leases of the controllers that make such a write. The audit log does not tell them apart.
+fn leases_for(write: &Write) -> &'static [&'static str] {
+    use leases::*;
+    match (&*write.resource, &*write.subresource) {
+        (PODS | DEVICE_CLAIMS | CLAIMS, "") => &[SCHEDULER, COLLECTOR],
+        (PODS | DEVICE_CLAIMS | VOLUMES, _) => &[SCHEDULER],
+        (ATTACHMENTS, _) | (NODES, "status") => &[ATTACH_DETACH],
+        (NODES, _) => &[TTL],
+        (JOBS, _) if write.verb == "delete" => &[TTL],
+        (WIDGETS | CRDS | MIGRATIONS | STORAGE_VERSIONS, _) => &[MIGRATION],
+        _ => &[COLLECTOR],
+    }
+}
+
+/// Whether a stall can have come between the check of a Lease that ended at `end` and the sending.
+fn was_interrupted(write: &Write, end: Timestamp, evidence: &Evidence) -> bool {
+    let mut objects = evidence.changes.iter().filter_map(|change| change.object.as_deref());
+    let target = objects.find(|object| Some(uid(object)) == write.uid.as_deref());
+    let created = target.and_then(|object| time(&object["metadata"]["creationTimestamp"]));
+    evidence.stalls.iter().any(|stall| {
+        stall.replica == write.replica
+            && stall.from <= end
+            && (stall.from..=stall.to + RESUMPTION).contains(&write.sent)
+            && created.is_none_or(|created| created <= stall.from)
+    })
+}

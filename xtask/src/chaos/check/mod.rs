@@ -1,0 +1,82 @@
+//! The promises, as functions of the evidence. Nothing here does I/O, reads a clock or shares code with the product.
+//!
+//! Each area has a `step`, which judges one write against the state before it, and an `unsettled`, which lists how a
+//! state differs from the wanted one.
+
+mod attaching;
+mod collecting;
+mod expiring;
+mod leading;
+mod migrating;
+mod placing;
+mod tally;
+#[cfg(test)]
+mod tests;
+
+use jiff::Timestamp;
+use serde_json::Value;
+use testbed::objects::{is_deleting, text, uid};
+
+pub(super) use attaching::OUT_OF_SERVICE;
+pub(super) use expiring::NODE_TTL;
+pub(super) use leading::leases;
+pub(super) use migrating::{EDITS, storage_version};
+pub(super) use tally::Tally;
+
+use super::evidence::Evidence;
+use super::world::World;
+use leading::LateWrites;
+
+/// One stored write, with what is needed to judge it.
+struct Step<'a> {
+    before: &'a World,
+    resource: &'static str,
+    name: &'a str,
+    old: Option<&'a Value>,
+    new: Option<&'a Value>,
+    evidence: &'a Evidence,
+    late: &'a LateWrites<'a>,
+}
+
+impl Step<'_> {
+    /// The object, if this write began its deletion and the workload had not asked for that.
+    fn deleted_by_sternpost(&self) -> Option<&Value> {
+        let old = self.old.filter(|old| !is_deleting(old) && self.new.is_none_or(is_deleting))?;
+        (!self.evidence.deleted_by_workload.contains(uid(old))).then_some(old)
+    }
+}
+
+/// The promises that were broken at some point.
+pub(super) fn violations(evidence: &Evidence) -> Vec<String> {
+    let (late, mut found) = leading::judge(evidence);
+    let (mut world, mut budget, mut deaths) =
+        (World::default(), placing::Spending::default(), collecting::Deaths::default());
+    for change in &evidence.changes {
+        let (resource, name) = (change.resource, &*change.name);
+        let (old, new) = (world.get(resource, name), change.object.as_deref());
+        let step = Step { before: &world, resource, name, old, new, evidence, late: &late };
+        let verdicts = [
+            placing::step(&step),
+            budget.step(&step),
+            deaths.step(&step),
+            attaching::step(&step),
+            expiring::step(&step),
+            migrating::step(&step),
+        ];
+        let at = |fault| format!("revision {}, {resource}/{name}: {fault}", change.revision);
+        found.extend(verdicts.into_iter().filter_map(Result::err).map(at));
+        world.apply(change);
+    }
+    found
+}
+
+/// How a state differs from the one that a quiet cluster must reach.
+pub(super) fn unsettled(world: &World) -> Vec<String> {
+    let areas =
+        [placing::unsettled, collecting::unsettled, attaching::unsettled, expiring::unsettled, migrating::unsettled];
+    areas.iter().flat_map(|area| area(world)).map(|fault| format!("at the end, {fault}")).collect()
+}
+
+fn time(field: &Value) -> Option<Timestamp> {
+    text(field).parse().ok()
+}
