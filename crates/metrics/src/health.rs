@@ -32,11 +32,19 @@ pub struct Verdict {
 }
 
 impl Probe {
-    /// Runs the checks, in the order they were registered. None of them waits.
+    /// Runs the checks, in the order they were registered. None of them waits. Those that share a name share a verdict.
     pub fn run(self, now: Instant) -> Vec<Verdict> {
         let checks: Vec<_> = lock(&CHECKS).iter().filter_map(Weak::upgrade).collect();
-        let relevant = checks.iter().filter(|check| self == Self::Ready || check.probe == Self::Live);
-        relevant.map(|check| Verdict { name: check.name.clone(), outcome: (check.test)(now) }).collect()
+        let mut verdicts = Vec::<Verdict>::new();
+        for check in checks.iter().filter(|check| self == Self::Ready || check.probe == Self::Live) {
+            let outcome = (check.test)(now);
+            match verdicts.iter_mut().find(|verdict| verdict.name == check.name) {
+                Some(verdict) if verdict.outcome.is_ok() => verdict.outcome = outcome,
+                Some(_) => {}
+                None => verdicts.push(Verdict { name: check.name.clone(), outcome }),
+            }
+        }
+        verdicts
     }
 }
 
@@ -148,7 +156,10 @@ mod tests {
         readiness.set(true);
         assert_eq!(passes(Probe::Ready, "caches", start), Some(true));
 
-        drop((heartbeat, readiness));
+        let namesake = Readiness::new("loop");
+        assert_eq!((passes(Probe::Ready, "loop", start), Probe::Ready.run(start).len()), (Some(false), 2));
+
+        drop((heartbeat, readiness, namesake));
         assert_eq!(Probe::Ready.run(start), []);
     }
 }
