@@ -130,17 +130,19 @@ impl<K: Hash + Eq + Clone, V: PartialEq> Comparison<K, V> {
         }
     }
 
-    /// Waits until a comparison has run out of patience. Cancel-safe. The caller settles the key, expects something
-    /// else of it, or calls [`Self::lapse`].
+    /// Waits until a comparison has run out of patience. Cancel-safe. The caller takes another look at the object,
+    /// and then calls [`Self::lapse`].
     pub async fn due(&self) -> K {
         let Some(((at, _), key)) = self.deadlines.first_key_value() else { return std::future::pending().await };
         sleep_until(*at).await;
         key.clone()
     }
 
-    /// Reports that the other side has not followed. A decision of ours stays open, since the cluster may yet act.
+    /// Reports that the other side has not followed, if the key is still due. A decision of ours stays open, since the
+    /// cluster may yet act.
     pub fn lapse(&mut self, key: &K) {
-        let Some(entry) = self.open.get_mut(key) else { return };
+        let is_due = |entry: &&mut Entry<V>| entry.due.is_some_and(|(at, _)| at <= Instant::now());
+        let Some(entry) = self.open.get_mut(key).filter(is_due) else { return };
         let (controller, Deed { action, object }) = (self.score.controller, &entry.deed);
         if entry.first == First::Theirs {
             tracing::warn!(%controller, %object, "disagreed: would not {action}, but the cluster did");
