@@ -20,6 +20,7 @@ mod graph;
 mod ledger;
 mod request;
 mod verdict;
+mod viewer;
 
 use std::num::NonZeroUsize;
 use std::time::Duration;
@@ -33,6 +34,9 @@ pub use graph::{Change, Graph, Phase, Vertex};
 pub use ledger::{Ledger, Scope, Unrecordable};
 pub use request::{Edit, Live, Preconditions, Propagation, Reply, Request, Verb};
 pub use verdict::{Dependents, Standing, Verdict};
+pub use viewer::Viewer;
+
+const CONTROLLER: &str = "garbage-collector";
 
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "garbage-collector")]
@@ -51,6 +55,10 @@ pub struct Options {
         num_args = 0..=1, require_equals = true, default_value = "true", default_missing_value = "true",
     )]
     pub enable_garbage_collector: bool,
+
+    /// Shows the graph of the collector that is started with these options.
+    #[arg(skip)]
+    pub viewer: Viewer,
 }
 
 fn parse_patience(text: &str) -> anyhow::Result<Duration> {

@@ -40,8 +40,15 @@ impl GraphBuilder {
         self.catch_up = CatchUp { token: self.catch_up.token + 1, cluster_wide };
         self.schedule.expect_change(Instant::now());
         for (&id, watched) in &mut self.watched {
+            watched.failing = false;
             self.catch_up.ask(&self.watches, id, watched);
         }
+    }
+
+    /// Whether everything that can be read has caught up.
+    pub(crate) fn has_caught_up(&self) -> bool {
+        let is_behind = |watched: &Watched| self.catch_up.awaits(watched) && watched.synced && !watched.failing;
+        self.discovered == Some(self.catch_up.token) && !self.watched.values().any(is_behind)
     }
 
     /// What has yet to catch up. That is unknown until discovery has.

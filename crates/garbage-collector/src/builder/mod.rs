@@ -7,6 +7,7 @@ mod served;
 
 use std::collections::{HashMap, HashSet};
 use std::pin::Pin;
+use std::sync::LazyLock;
 
 use client::{Discovery, ErrorKind};
 use futures::StreamExt;
@@ -25,6 +26,11 @@ use crate::{Catalog, Change, ResourceType, Scope};
 
 const BATCH: usize = 1024;
 
+static SYNC_ERRORS: LazyLock<metrics::Counter> = LazyLock::new(|| {
+    let help = "Failed attempts to discover the resources, or to list one for the first time";
+    metrics::counter("garbagecollector_controller_resources_sync_error_total", help)
+});
+
 struct Watched {
     resource: Shared<ResourceType>,
     /// Versions watched before this one. Their objects stay in the graph until this one has listed them again.
@@ -32,6 +38,8 @@ struct Watched {
     synced: bool,
     /// The server has refused to list it.
     refused: bool,
+    /// A read has failed since the last demand to catch up.
+    failing: bool,
     /// A `catch_up` call is unanswered.
     asked: bool,
     /// The token of the last one that was answered.
@@ -69,6 +77,7 @@ pub struct GraphBuilder {
 impl GraphBuilder {
     pub fn new(context: &Context) -> Self {
         let now = Instant::now();
+        LazyLock::force(&SYNC_ERRORS);
         Self {
             context: context.clone(),
             watches: context.metadata_watches(),
@@ -153,6 +162,8 @@ impl GraphBuilder {
                 self.catch_up.ask(&self.watches, id, watched);
             }
             Event::Failed(error) => {
+                watched.failing = true;
+                SYNC_ERRORS.inc_by((!watched.synced).into());
                 watched.refused |= error.code().is_some() && error.kind() != ErrorKind::Throttled;
                 if error.kind() == ErrorKind::UnknownPath {
                     self.doubt_discovery();
@@ -181,7 +192,15 @@ impl GraphBuilder {
             let older =
                 |old: &mut Shared<ResourceType>| *old != resource && old.group == *group && old.plural == *plural;
             let replaces = retired.extract_if(.., older).collect();
-            let mut watched = Watched { resource, replaces, synced: false, refused: false, asked: false, caught_up: 0 };
+            let mut watched = Watched {
+                resource,
+                replaces,
+                synced: false,
+                refused: false,
+                failing: false,
+                asked: false,
+                caught_up: 0,
+            };
             self.catch_up.ask(&self.watches, id, &mut watched);
             self.watched.insert(id, watched);
         }
@@ -190,6 +209,7 @@ impl GraphBuilder {
 
     fn discovery_failed(&mut self, error: Option<client::Error>) {
         self.doubt_discovery();
+        SYNC_ERRORS.inc();
         if self.complaints.is_new(error.as_ref().map(client::Error::kind)) {
             let cause = error.map_or("the server lists no resources".to_owned(), |error| error.to_string());
             tracing::warn!("discovery failed: {cause}");

@@ -3,6 +3,7 @@
 //! The graph only says where to look. Whether to delete is settled by the live reads of a [`Task`].
 
 mod cycles;
+mod forecast;
 mod orphans;
 mod task;
 #[cfg(test)]
@@ -14,6 +15,7 @@ use std::sync::Arc;
 use informer::HasMeta;
 use model::{Meta, OwnerRef, Shared, Uid};
 
+pub(crate) use self::forecast::Intent;
 pub use self::orphans::Round;
 pub use self::task::{Step, Task};
 use crate::catalog::{Catalog, Coordinates, ResourceType, Target, Unresolvable};

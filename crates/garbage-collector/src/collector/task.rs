@@ -225,7 +225,7 @@ impl Collector {
     }
 
     /// The edits that let a deletion already under way complete.
-    fn last_edits(&self, object: &Meta) -> Vec<Edit> {
+    pub(super) fn last_edits(&self, object: &Meta) -> Vec<Edit> {
         let phase = Phase::of(object);
         if self.graph.get(&object.uid).is_some_and(|vertex| vertex.phase() == phase && self.may_finish(vertex)) {
             let ours = if phase == Phase::Orphaning { ORPHAN_FINALIZER } else { FOREGROUND_FINALIZER };
@@ -241,7 +241,7 @@ impl Collector {
         self.graph.get(&live.uid).is_some_and(|vertex| vertex.meta().owners != live.owners)
     }
 
-    fn dependents_of(&self, uid: &Uid) -> Dependents {
+    pub(super) fn dependents_of(&self, uid: &Uid) -> Dependents {
         if self.graph.dependents(uid).any(|dependent| dependent.phase() == Phase::Waiting) {
             Dependents::SomeWaiting
         } else if self.graph.has_dependents(uid) {

@@ -129,7 +129,10 @@ fn an_owner_whose_kind_has_gone_is_absent_only_if_it_was_seen_deleted() {
 
         collector.set_catalog([secrets].into_iter().collect());
         assert_eq!(due(&mut collector), ["owner"]);
+        let foreseen = collected.then_some(Intent::Delete);
+        assert_eq!(collector.forecast(&"child".into()), foreseen);
         run(&mut collector, "owner", []);
+        assert_eq!(collector.forecast(&"child".into()), foreseen);
         assert_eq!(due(&mut collector) == ["child"], collected);
         if collected {
             let delete = Verb::Delete(guard("child", "1"), Propagation::Background);

@@ -4,22 +4,29 @@ mod api;
 mod calls;
 mod record;
 mod report;
+mod shadowing;
 mod sweeper;
 
 use std::pin::pin;
 use std::time::Duration;
 
 use client::ErrorKind;
+use futures::FutureExt;
 use informer::{Context, WorkQueue};
+use metrics::{Heartbeat, Readiness};
 use model::Uid;
+use tokio::sync::mpsc;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
 
 use self::calls::{Answer, Calls};
 use self::report::Reporter;
+use self::shadowing::Shadow;
 use self::sweeper::Sweeper;
-use crate::{Collector, Effects, GraphBuilder, Options, Reply, Step, Update};
+use crate::collector::Intent;
+use crate::viewer::Viewing;
+use crate::{CONTROLLER, Collector, Effects, GraphBuilder, Options, Reply, Step, Update};
 
-/// How long work waits for watches that neither sync nor fail.
+/// How long work waits for watches that neither catch up nor fail.
 const SYNC_TIMEOUT: Duration = Duration::from_secs(30);
 const RECHECK_AFTER: Duration = Duration::from_secs(10);
 /// The resolution of the sweeper's deadlines and of noticing a stalled request.
@@ -33,6 +40,12 @@ pub(crate) struct Executor {
     calls: Calls,
     sweeper: Sweeper,
     reporter: Reporter,
+    shadow: Option<Shadow>,
+    viewings: mpsc::Receiver<Viewing>,
+    heartbeat: Heartbeat,
+    readiness: Readiness,
+    /// Then the first lists are newer than the election.
+    leads_from_the_start: bool,
 }
 
 impl Executor {
@@ -41,16 +54,26 @@ impl Executor {
             context: context.clone(),
             builder: GraphBuilder::new(context),
             collector: Collector::default(),
-            queue: WorkQueue::new(),
+            queue: WorkQueue::named("garbage_collector_attempt_to_delete"),
             calls: Calls::new(context.client().clone(), options.concurrent_gc_syncs.get()),
             sweeper: Sweeper::new(context.clone(), options.gc_orphan_wait),
             reporter: Reporter::new(context.recorder().clone()),
+            shadow: context.is_shadow().then(Shadow::new),
+            viewings: options.viewer.connect(),
+            heartbeat: Heartbeat::new(CONTROLLER),
+            readiness: Readiness::new(CONTROLLER),
+            leads_from_the_start: context.leading().now_or_never().is_some(),
         }
     }
 
     pub(crate) async fn run(mut self) -> ! {
         self.watch_until(sleep(SYNC_TIMEOUT), GraphBuilder::is_settled).await;
-        self.watch_until(self.context.leading(), |_| false).await;
+        self.readiness.set(true);
+        if !self.leads_from_the_start {
+            self.watch_until(self.context.leading(), |_| false).await;
+            self.builder.catch_up(true);
+            self.watch_until(sleep(SYNC_TIMEOUT), GraphBuilder::has_caught_up).await;
+        }
         let unsynced: Vec<_> = self.builder.unsynced().map(ToString::to_string).collect();
         tracing::info!(objects = self.collector.graph().vertices().count(), ?unsynced, "collecting garbage");
         self.collector.review();
@@ -69,6 +92,11 @@ impl Executor {
                 }
                 saved = self.sweeper.saved() => self.sweeper.finish(saved, &mut self.collector, &mut self.reporter),
                 _ = tick.tick() => progress = true,
+                uid = Shadow::due(self.shadow.as_ref()) => {
+                    self.shadow.iter_mut().for_each(|shadow| shadow.lapse(&self.collector, &uid));
+                }
+                Some(viewing) = self.viewings.recv() => viewing.show(self.collector.graph()),
+                () = self.heartbeat.probed() => {}
             }
             if progress || self.sweeper.has_news(&self.collector) {
                 self.sweeper.advance(&mut self.collector, &mut self.builder, Instant::now());
@@ -82,9 +110,13 @@ impl Executor {
         let mut end = pin!(end);
         while !enough(&self.builder) {
             tokio::select! {
-                update = self.builder.next() => self.absorb(update),
-                () = &mut end => return,
-            };
+                            update = self.builder.next() => {
+             self.absorb(update);
+            }
+                            Some(viewing) = self.viewings.recv() => viewing.show(self.collector.graph()),
+                            () = self.heartbeat.probed() => {}
+                            () = &mut end => return,
+                        }
             self.collector.take_effects();
         }
     }
@@ -93,7 +125,10 @@ impl Executor {
         if let Some(catalog) = catalog {
             self.collector.set_catalog(catalog);
         }
-        changes.into_iter().for_each(|change| self.collector.apply(change));
+        for change in changes {
+            self.shadow.iter_mut().for_each(|shadow| shadow.observe(&self.collector, &change));
+            self.collector.apply(change);
+        }
         progress
     }
 
@@ -112,7 +147,10 @@ impl Executor {
     fn follow(&mut self, uid: Uid, step: Step) {
         match step {
             Step::Send(request, task) => {
-                if !self.calls.send(&uid, request, task) {
+                if let Some((shadow, intent)) = self.shadow.as_mut().zip(Intent::of(&request.verb)) {
+                    shadow.would(&self.collector, &uid, intent);
+                    self.queue.succeeded(&uid);
+                } else if !self.calls.send(&uid, request, task) {
                     self.queue.succeeded(&uid);
                 }
             }

@@ -1,6 +1,7 @@
 //! Logs and events.
 
 use std::mem::{Discriminant, discriminant};
+use std::sync::LazyLock;
 
 use client::{ErrorKind, Event, ObjectRef, Recorder};
 use model::{OwnerRef, Shared, Text, Uid};
@@ -9,6 +10,10 @@ use crate::complaints::Complaints;
 use crate::{Coordinates, Notice, Reply, Request, ResourceType, Scope, Target, Unresolvable, Verb};
 
 const COMPONENT: &str = "garbage-collector-controller";
+
+static WRITES: LazyLock<metrics::Counters<1>> = LazyLock::new(|| {
+    metrics::counters("sternpost_garbage_collector_writes_total", "Objects that were deleted or patched", ["verb"])
+});
 
 #[derive(PartialEq, Eq, Hash)]
 enum Cause {
@@ -25,11 +30,14 @@ enum Cause {
 pub(super) struct Reporter {
     recorder: Recorder,
     complaints: Complaints<Cause>,
+    deleted: metrics::Counter,
+    patched: metrics::Counter,
 }
 
 impl Reporter {
     pub(super) fn new(recorder: Recorder) -> Self {
-        Self { recorder, complaints: Complaints::default() }
+        let [deleted, patched] = ["delete", "patch"].map(|verb| WRITES.with([verb]));
+        Self { recorder, complaints: Complaints::default(), deleted, patched }
     }
 
     pub(super) fn notice(&mut self, notice: Notice) {
@@ -55,8 +63,14 @@ impl Reporter {
 
     pub(super) fn answered(&mut self, Request { target, verb }: &Request, result: &client::Result<Reply>) {
         match (verb, result) {
-            (Verb::Delete(_, propagation), Ok(Reply::Deleted)) => tracing::debug!(?propagation, "deleted {target}"),
-            (Verb::Patch(_, edits), Ok(Reply::Found(_))) => tracing::debug!(?edits, "patched {target}"),
+            (Verb::Delete(_, propagation), Ok(Reply::Deleted)) => {
+                self.deleted.inc();
+                tracing::debug!(?propagation, "deleted {target}");
+            }
+            (Verb::Patch(_, edits), Ok(Reply::Found(_))) => {
+                self.patched.inc();
+                tracing::debug!(?edits, "patched {target}");
+            }
             (_, Ok(_)) => {}
             (_, Err(error)) => {
                 if self.complaints.is_new(Cause::Request(target.resource.clone(), discriminant(verb), error.kind())) {

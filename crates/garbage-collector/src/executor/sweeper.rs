@@ -72,7 +72,9 @@ impl Sweeper {
         let held_up = round.as_ref().filter(|_| !unread.is_empty()).map_or(&[][..], Round::owners);
         match saved {
             Ok(ledger) => {
-                reporter.recorded(held_up, &unread);
+                if !self.context.is_shadow() {
+                    reporter.recorded(held_up, &unread);
+                }
                 collector.set_ledger(ledger);
             }
             Err(error) => reporter.record_failed(held_up, &unread, &error),
@@ -97,7 +99,7 @@ impl Sweeper {
         }
         self.next_chore = now + PAUSE;
         if collector.ledger().is_none() {
-            let client = self.context.client().clone();
+            let client = self.context.process_client().clone();
             let saved = Box::pin(async move { record::read(&client).await });
             State::Saving { round: None, unread: Vec::new(), saved }
         } else if settled(collector, |scope| builder.can_read(scope)).is_empty() {
@@ -121,7 +123,11 @@ impl Sweeper {
             round.into_iter().for_each(|round| collector.finish_round(round, &unread));
             return State::Idle;
         }
-        let client = self.context.client().clone();
+        if self.context.is_shadow() {
+            let imagined = collector.ledger().cloned().unwrap_or_default().without(&dropped).with(&added);
+            return State::Saving { round, unread, saved: Box::pin(async move { Ok(imagined?) }) };
+        }
+        let client = self.context.process_client().clone();
         let saved = async move { record::edit(&client, |stored| stored.without(&dropped).with(&added)).await };
         State::Saving { round, unread, saved: Box::pin(saved) }
     }

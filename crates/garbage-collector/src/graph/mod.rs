@@ -43,7 +43,7 @@ enum Claim {
 /// Objects by UID, with an edge from each dependent to each of its owners.
 ///
 /// The methods that change it return the UIDs of the vertices whose situation changed.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Graph {
     vertices: Vec<Option<Vertex>>,
     free: Vec<Slot>,
@@ -160,6 +160,12 @@ impl Graph {
 
     pub(crate) fn is_absent(&self, owner: &Uid, coordinates: Coordinates) -> bool {
         self.slot(owner).is_some_and(|slot| self.claims.get(&(slot, coordinates)) == Some(&Claim::Absent))
+    }
+
+    /// Whether a watch or a read has shown the owner gone from this place.
+    pub(crate) fn was_seen_gone(&self, owner: &Uid, coordinates: Coordinates) -> bool {
+        let claim = self.slot(owner).and_then(|slot| self.claims.get(&(slot, coordinates)));
+        claim.is_some_and(|claim| *claim != Claim::Unverified)
     }
 
     pub(crate) fn is_absent_somewhere(&self, owner: &Uid) -> bool {

@@ -37,6 +37,7 @@ impl Phase {
 }
 
 /// An object that a watch has shown, or a *virtual* one that is known only because a dependent names its UID.
+#[derive(Clone)]
 pub struct Vertex {
     /// The informer's own record: nothing is copied out of it.
     pub(super) object: Arc<dyn HasMeta>,

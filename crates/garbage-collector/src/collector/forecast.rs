@@ -1,0 +1,63 @@
+//! The next write for an object, going by the graph alone. It lacks the proof of live reads, so nothing acts on it.
+
+use model::{Meta, OwnerRef, Uid};
+
+use super::Collector;
+use crate::catalog::Coordinates;
+use crate::request::{Edit, Verb};
+use crate::verdict::{Standing, Verdict};
+
+/// A write, by the effect that a watch would show.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Intent {
+    Delete,
+    Disown,
+    Unblock,
+    Finish,
+}
+
+impl Intent {
+    pub(crate) fn of(verb: &Verb) -> Option<Self> {
+        match verb {
+            Verb::Get => None,
+            Verb::Delete(..) => Some(Self::Delete),
+            Verb::Patch(_, edits) => Self::of_edits(edits),
+        }
+    }
+
+    fn of_edits(edits: &[Edit]) -> Option<Self> {
+        edits.first().map(|edit| match edit {
+            Edit::RemoveOwner(_) => Self::Disown,
+            Edit::UnblockOwner(_) => Self::Unblock,
+            Edit::RemoveFinalizer(_) => Self::Finish,
+        })
+    }
+}
+
+impl Collector {
+    pub(crate) fn forecast(&self, uid: &Uid) -> Option<Intent> {
+        let vertex = self.graph.get(uid).filter(|vertex| vertex.resource().is_some())?;
+        let object = vertex.meta();
+        let standings: Vec<_> = object.owners.iter().map(|reference| self.presume(object, reference)).collect();
+        match Verdict::reach(object, &standings, || self.dependents_of(uid)) {
+            // The real collector waits for no round.
+            Verdict::Keep if self.is_released(uid) && !self.graph.has_dependents(uid) => Some(Intent::Finish),
+            Verdict::Keep => Intent::of_edits(&self.last_edits(object)),
+            Verdict::Edit(edits) => Intent::of_edits(&edits),
+            Verdict::Delete { first, .. } => Intent::of_edits(&first).or(Some(Intent::Delete)),
+        }
+    }
+
+    fn presume(&self, dependent: &Meta, reference: &OwnerRef) -> Standing {
+        let place = Coordinates::claimed(dependent, reference);
+        match self.graph.get(&reference.uid).filter(|owner| owner.confirms(dependent, reference)) {
+            _ if self.is_released(&reference.uid) => Standing::Released,
+            _ if dependent.deleting => Standing::Unknown,
+            Some(owner) => Standing::of(owner.meta()),
+            None if self.catalog.resolve(&place).is_ok() => Standing::Dangling,
+            // It went with its CRD.
+            None if self.graph.was_seen_gone(&reference.uid, place.clone()) => Standing::Dangling,
+            None => Standing::Unknown,
+        }
+    }
+}
