@@ -31,12 +31,19 @@ pub(super) enum Expiry {
 
 impl Job {
     pub(super) fn expiry(&self, now: Timestamp) -> Expiry {
-        let (Some(ttl), Some(finish), false) = (self.ttl_seconds, &self.finish, self.meta.deleting) else {
+        if self.ttl_seconds.is_none() || self.finish.is_none() || self.meta.deleting {
             return Expiry::None;
-        };
-        let Some(finished) = finish.time else { return Expiry::Undated };
-        let remaining = finished.duration_since(now) + SignedDuration::from_secs(ttl.into());
-        if remaining.is_positive() { Expiry::In(remaining.unsigned_abs()) } else { Expiry::Reached }
+        }
+        match self.remaining(now) {
+            None => Expiry::Undated,
+            Some(remaining) if remaining.is_positive() => Expiry::In(remaining.unsigned_abs()),
+            Some(_) => Expiry::Reached,
+        }
+    }
+
+    /// Negative once the Job has expired.
+    pub(super) fn remaining(&self, now: Timestamp) -> Option<SignedDuration> {
+        Some(self.finish.as_ref()?.time?.duration_since(now) + SignedDuration::from_secs(self.ttl_seconds?.into()))
     }
 }
 

@@ -1,11 +1,12 @@
 //! Deletes a finished Job once its `ttlSecondsAfterFinished` have passed.
 
 mod job;
+mod shadowing;
 
 use std::collections::HashMap;
 use std::num::NonZeroUsize;
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use client::{Client, DeleteOptions, Path, Propagation};
@@ -13,12 +14,19 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use informer::{Context, Event, Subscription, WorkQueue};
 use jiff::Timestamp;
+use metrics::{Heartbeat, Histogram, Readiness};
 use model::{Decoded, Uid};
 
 use self::job::{Expiry, Job};
 
+const CONTROLLER: &str = "ttl-after-finished";
 /// Timers do not follow the wall clock, so a long wait is taken in parts in case the clock is set meanwhile.
 const LONGEST_WAIT: Duration = Duration::from_secs(600);
+
+static LATENESS: LazyLock<Histogram> = LazyLock::new(|| {
+    let name = "ttl_after_finished_controller_job_deletion_duration_seconds";
+    metrics::histogram(name, "Time from a Job's expiry to its deletion", metrics::exponential_buckets(0.1, 2.0, 14))
+});
 
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "ttl-after-finished")]
@@ -32,17 +40,28 @@ pub fn start(
     context: &Context,
     options: &Options,
 ) -> anyhow::Result<impl Future<Output = anyhow::Result<()>> + Send + use<>> {
-    Ok(run(context.clone(), context.subscribe(), options.concurrent_ttl_after_finished_syncs.get()))
+    let (own, jobs, readiness) = (context.clone(), context.subscribe(), Readiness::new(CONTROLLER));
+    let workers = options.concurrent_ttl_after_finished_syncs.get();
+    Ok(async move {
+        if own.is_shadow() { shadowing::run(jobs, readiness).await } else { run(own, jobs, readiness, workers).await }
+    })
 }
 
-async fn run(context: Context, mut events: Subscription<Job>, workers: usize) -> anyhow::Result<()> {
-    let (mut jobs, mut queue, mut work) = (HashMap::<Uid, Arc<Job>>::new(), WorkQueue::new(), FuturesUnordered::new());
-    let (mut leading, mut leads) = (pin!(context.leading()), false);
+async fn run(
+    context: Context,
+    mut events: Subscription<Job>,
+    readiness: Readiness,
+    workers: usize,
+) -> anyhow::Result<()> {
+    let (mut jobs, mut work) = (HashMap::<Uid, Arc<Job>>::new(), FuturesUnordered::new());
+    let (mut leading, mut leads, mut caught_up) = (pin!(context.leading()), false, false);
+    let (mut queue, heartbeat) = (WorkQueue::named("ttl_jobs_to_delete"), Heartbeat::new(CONTROLLER));
+    LazyLock::force(&LATENESS);
     loop {
         tokio::select! {
             event = events.recv() => match event {
                 Event::Added(job) | Event::Updated { new: job, .. } => {
-                    if leads {
+                    if caught_up {
                         queue.add(job.meta.uid.clone());
                     }
                     jobs.insert(job.meta.uid.clone(), job);
@@ -51,11 +70,16 @@ async fn run(context: Context, mut events: Subscription<Job>, workers: usize) ->
                     queue.forget(&job.meta.uid);
                     jobs.remove(&job.meta.uid);
                 }
-                Event::Synced | Event::CaughtUp(_) | Event::Failed(_) => {}
+                Event::Synced => readiness.set(true),
+                Event::CaughtUp(_) => {
+                    caught_up = true;
+                    jobs.keys().for_each(|uid| queue.add(uid.clone()));
+                }
+                Event::Failed(_) => {}
             },
             () = &mut leading, if !leads => {
                 leads = true;
-                jobs.keys().for_each(|uid| queue.add(uid.clone()));
+                events.catch_up(0);
             }
             uid = queue.next(), if queue.held() < workers => {
                 match jobs.get(&uid).map(|job| (job, job.expiry(Timestamp::now()))) {
@@ -77,6 +101,7 @@ async fn run(context: Context, mut events: Subscription<Job>, workers: usize) ->
                 Ok(()) => crate::recheck(&mut queue, uid),
                 Err(error) => crate::retry(&mut queue, &uid, &error),
             },
+            () = heartbeat.probed() => {}
         }
     }
 }
@@ -88,6 +113,7 @@ async fn delete_if_expired(client: &Client, seen: &Job) -> client::Result<()> {
     if live.meta.uid == seen.meta.uid && live.expiry(Timestamp::now()) == Expiry::Reached {
         let guarded = DeleteOptions::default().uid(&live.meta.uid).resource_version(resource_version);
         client.delete(&path, &guarded.propagation(Propagation::Foreground)).discard().await?;
+        LATENESS.observe(live.remaining(Timestamp::now()).map_or(0.0, |left| -left.as_secs_f64()));
         tracing::debug!(job = %live.meta, "deleted an expired Job");
     }
     Ok(())

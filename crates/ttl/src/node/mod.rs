@@ -1,5 +1,6 @@
 //! Keeps each Node's `node.alpha.kubernetes.io/ttl` annotation at the value that the cluster's size calls for.
 
+mod shadowing;
 mod tiers;
 
 use std::pin::pin;
@@ -8,11 +9,14 @@ use client::{Client, Patch, Path};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use informer::{Context, Event, Subscription, WorkQueue};
+use metrics::{Heartbeat, Readiness};
 use model::{Node, Text};
 use serde_json::json;
 
 use self::tiers::Tiers;
 
+const CONTROLLER: &str = "ttl";
+const FOREIGN_TTL: &str = "node_ttl";
 const WORKERS: usize = 5;
 
 /// This controller has no flags.
@@ -24,23 +28,38 @@ pub fn start(
     context: &Context,
     _: &Options,
 ) -> anyhow::Result<impl Future<Output = anyhow::Result<()>> + Send + use<>> {
-    Ok(run(context.clone(), context.subscribe()))
+    let (own, nodes, readiness) = (context.clone(), context.subscribe(), Readiness::new(CONTROLLER));
+    Ok(async move {
+        if own.is_shadow() { shadowing::run(nodes, readiness).await } else { run(own, nodes, readiness).await }
+    })
 }
 
-async fn run(context: Context, mut nodes: Subscription<Node>) -> anyhow::Result<()> {
-    let (mut tiers, mut queue, mut writes) = (Tiers::default(), WorkQueue::new(), FuturesUnordered::new());
-    let (mut leading, mut synced, mut resumed) = (pin!(context.leading()), false, false);
+async fn run(context: Context, mut nodes: Subscription<Node>, readiness: Readiness) -> anyhow::Result<()> {
+    let (mut tiers, mut queue) = (Tiers::default(), WorkQueue::named("ttlcontroller"));
+    let (mut leading, mut leads, mut writes) = (pin!(context.leading()), false, FuturesUnordered::new());
+    let heartbeat = Heartbeat::new(CONTROLLER);
+    shadow::watch_for_foreign_writes(CONTROLLER, &[FOREIGN_TTL]);
     loop {
         let mut due = Vec::new();
         tokio::select! {
             event = nodes.recv() => match event {
                 Event::Added(node) => due = tiers.node_added(&node.name, node.ttl),
-                Event::Updated { new, .. } => due = tiers.node_updated(&new.name, new.ttl),
+                Event::Updated { old, new } => {
+                    if let Some(seconds) = tiers.seconds().filter(|&ttl| old.ttl == Some(ttl) && new.ttl != old.ttl) {
+                        let detail = format_args!("setting the TTL back to {seconds}");
+                        shadow::foreign_write(CONTROLLER, FOREIGN_TTL, &new.name, detail);
+                    }
+                    due = tiers.node_updated(&new.name, new.ttl);
+                }
                 Event::Deleted(node) => due = tiers.node_deleted(&node.name),
-                Event::Synced => synced = true,
-                Event::CaughtUp(_) | Event::Failed(_) => {}
+                Event::Synced => readiness.set(true),
+                Event::CaughtUp(_) => due = tiers.resume(),
+                Event::Failed(_) => {}
             },
-            () = &mut leading, if synced && !resumed => (resumed, due) = (true, tiers.resume()),
+            () = &mut leading, if !leads => {
+                leads = true;
+                nodes.catch_up(0);
+            }
             name = queue.next(), if queue.held() < WORKERS => match tiers.wanted(&name) {
                 Some(seconds) => writes.push(annotate(context.client(), name, seconds)),
                 None => queue.succeeded(&name),
@@ -50,6 +69,7 @@ async fn run(context: Context, mut nodes: Subscription<Node>) -> anyhow::Result<
                 Ok(()) => crate::recheck(&mut queue, name),
                 Err(error) => crate::retry(&mut queue, &name, &error),
             },
+            () = heartbeat.probed() => {}
         }
         due.into_iter().for_each(|name| queue.add(name));
     }

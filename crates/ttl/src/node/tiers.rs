@@ -51,10 +51,20 @@ impl Tiers {
         self.outdated()
     }
 
+    /// What every node should carry, from [`Tiers::resume`] on.
+    pub(super) fn seconds(&self) -> Option<i64> {
+        Some(TIERS[self.current?].seconds)
+    }
+
+    /// What a node carries, unless it is gone.
+    pub(super) fn carried(&self, name: &Text) -> Option<Option<i64>> {
+        self.carried.get(name).copied()
+    }
+
     /// The seconds to write on a node, unless it has them or is gone.
     pub(super) fn wanted(&self, name: &Text) -> Option<i64> {
-        let seconds = TIERS[self.current?].seconds;
-        (*self.carried.get(name)? != Some(seconds)).then_some(seconds)
+        let seconds = self.seconds()?;
+        (self.carried(name)? != Some(seconds)).then_some(seconds)
     }
 
     /// The count moves by one at a time, so one step is enough.
@@ -83,7 +93,7 @@ mod tests {
     }
 
     fn seconds(tiers: &Tiers) -> i64 {
-        TIERS[tiers.current.unwrap()].seconds
+        tiers.seconds().unwrap()
     }
 
     fn resumed(carried: &[(usize, Option<i64>)]) -> (Tiers, Vec<Text>) {
