@@ -8,7 +8,7 @@ use crate::kinds::{GROUP, Kind, contents};
 use crate::{STERNPOST, version_gc};
 
 const MIGRATIONS: &str = "/apis/storagemigration.k8s.io/v1alpha1/storageversionmigrations";
-const PROGRESS: &str = "sternpost.io/migration-progress";
+const PROGRESS: &str = "sternpost/migration-progress";
 /// Kubernetes binds this account to its own role for the migrator.
 const ACCOUNT: &str = "system:serviceaccount:kube-system:storage-version-migrator-controller";
 
@@ -55,6 +55,7 @@ pub(crate) async fn scenarios(plane: &ControlPlane) {
         concurrent_edits_and_deletes_stand(plane, &proxy),
         a_new_storage_version_starts_it_over(plane, &proxy),
         a_change_just_before_the_trim_is_not_missed(plane, &proxy),
+        a_slow_report_holds_up_no_rewrite(plane, &proxy),
         refused_objects_are_named(plane),
         unfit_resources_fail(plane),
         deleting_a_migration_lets_the_next_one_run(plane, &proxy),
@@ -142,6 +143,17 @@ async fn a_change_just_before_the_trim_is_not_missed(plane: &ControlPlane, proxy
     until_ended(plane.api(), &migration, "Succeeded").await;
     assert_eq!(proxy.seen(&trim)[0].status, Some(409));
     kind.assert_migrated("v2", 3).await;
+}
+
+async fn a_slow_report_holds_up_no_rewrite(plane: &ControlPlane, proxy: &Proxy) {
+    let (api, kind) = (plane.api(), Kind::stale(plane, "Mute", 3).await);
+    let held = proxy.inject(When::patch("*/storageversionmigrations/mute*"), Fault::Hold);
+    let spec = json!({"resource": {"group": GROUP, "version": "v1", "resource": kind.plural}});
+    api.create(MIGRATIONS, json!({"metadata": {"name": "mute"}, "spec": spec})).await;
+    until("the work is done", async || kind.stored_versions().await == json!(["v2"])).await;
+    assert_eq!(held.hits(), 1, "the work waited for a report to time out");
+    held.release();
+    until_ended(api, &format!("{MIGRATIONS}/mute"), "Succeeded").await;
 }
 
 async fn refused_objects_are_named(plane: &ControlPlane) {

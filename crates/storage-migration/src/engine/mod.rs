@@ -17,7 +17,7 @@ use tokio::sync::Semaphore;
 
 use self::crd::Sightings;
 use crate::names::Target;
-use crate::plan::{Action, Fault, Migration, Progress, Reply, Settings, Ticket};
+use crate::plan::{Action, Fault, Migration, Observation, Progress, Reply, Settings, Ticket};
 
 /// The default number of rewrites in flight. It keeps a small API server busy, and leaves a large one room.
 pub(crate) const CONCURRENCY: u16 = 32;
@@ -47,9 +47,18 @@ impl Engine {
     pub(crate) fn start(&self, target: Target, saved: Option<Progress>, age: Duration) -> Run {
         Run {
             migration: Migration::new(self.settings.clone(), saved, age, Instant::now()),
-            resource: Arc::new(Resource { engine: self.clone(), version: Mutex::new(target.version.clone()), target }),
+            resource: Arc::new(self.resource(target)),
             in_flight: FuturesUnordered::new(),
         }
+    }
+
+    /// The read with which a migration begins.
+    pub(crate) async fn observe(&self, target: Target) -> Result<Observation, Fault> {
+        self.resource(target).observe().await
+    }
+
+    fn resource(&self, target: Target) -> Resource {
+        Resource { engine: self.clone(), version: Mutex::new(target.version.clone()), target }
     }
 }
 

@@ -41,9 +41,15 @@ pub(super) enum State {
     Failed(Failure),
 }
 
-pub(super) fn is_finished(conditions: &[Value]) -> bool {
+/// Whether a migration succeeded, once it has finished.
+pub(super) fn result(conditions: &[Value]) -> Option<bool> {
     let is_final = |condition: &Value| condition["type"] == SUCCEEDED.0 || condition["type"] == FAILED.0;
-    conditions.iter().any(|condition| is_final(condition) && condition["status"] == "True")
+    let last_word = conditions.iter().find(|condition| is_final(condition) && condition["status"] == "True")?;
+    Some(last_word["type"] == SUCCEEDED.0)
+}
+
+pub(super) fn is_finished(conditions: &[Value]) -> bool {
+    result(conditions).is_some()
 }
 
 /// `conditions` brought to `state`. Other parties' conditions stay.

@@ -46,7 +46,8 @@ pub(super) struct Request {
     pub(super) meta: Meta,
     pub(super) target: Target,
     pub(super) created: jiff::Timestamp,
-    finished: bool,
+    /// Whether it succeeded, once it has finished.
+    pub(super) result: Option<bool>,
 }
 
 impl Record for Request {
@@ -63,7 +64,7 @@ impl Record for Request {
             meta: Meta::from(&metadata),
             target: Target { group, plural: resource, version },
             created: metadata.creation_timestamp.map(|time| time.0).unwrap_or_default(),
-            finished: conditions::is_finished(&status.conditions),
+            result: conditions::result(&status.conditions),
         };
         Ok(Decoded { record, resource_version: metadata.resource_version.unwrap_or_default().into() })
     }
@@ -74,7 +75,7 @@ pub(super) fn in_turn<'a>(
     requests: impl Iterator<Item = &'a Request>,
     is_running: impl Fn(&Uid) -> bool,
 ) -> Vec<&'a Request> {
-    let mut waiting: Vec<_> = requests.filter(|request| !request.finished && !request.meta.deleting).collect();
+    let mut waiting: Vec<_> = requests.filter(|request| request.result.is_none() && !request.meta.deleting).collect();
     waiting.sort_by_key(|request| (!is_running(&request.meta.uid), request.created, &request.meta.name));
     let mut taken = HashSet::new();
     waiting.retain(|request| taken.insert((&request.target.group, &request.target.plural)));

@@ -4,14 +4,16 @@ use std::time::Duration;
 
 use client::{Client, Patch, Path};
 use serde_json::{Value, json};
+use tokio::sync::watch;
 
 use super::conditions::{self, ApiVersion, State};
+use super::meters::Meter;
 use super::records::{Document, Request};
-use crate::engine::{Engine, find};
+use crate::engine::{Engine, Run, find};
 use crate::plan::{Migration, Progress, retry_delay};
 
 /// Status has no room for progress in any API version, and `spec.continueToken` exists only in one.
-const PROGRESS: &str = "sternpost.io/migration-progress";
+const PROGRESS: &str = "sternpost/migration-progress";
 const REPORT_EVERY: Duration = Duration::from_secs(1);
 
 pub(super) async fn run(engine: Engine, collection: Path, version: ApiVersion, request: Request) {
@@ -32,29 +34,50 @@ pub(super) async fn run(engine: Engine, collection: Path, version: ApiVersion, r
     tracing::info!(migration = %name, %resource, resumed = saved.is_some(), "migrating");
 
     let age = jiff::Timestamp::now().duration_since(reporter.request.created).try_into().unwrap_or_default();
-    let mut run = engine.start(reporter.request.target.clone(), saved, age);
-    while run.migration.verdict().is_none() {
-        let report = reporter.describe(&run.migration);
-        if let ((), Err(error)) = tokio::join!(run.work_for(REPORT_EVERY), reporter.write(&report)) {
-            reporter.note(&error);
-        }
-    }
+    let run = engine.start(reporter.request.target.clone(), saved, age);
+    let request = reporter.request.clone();
+    let (reports, latest) = watch::channel(Report::of(&run.migration, &request));
+    // A run that waited for a slow report would keep its share of the rewrites from every other migration.
+    tokio::join!(work(run, &request, reports), reporter.record(latest));
+}
 
-    let report = reporter.describe(&run.migration);
-    match &report.state {
-        State::Failed(failure) => tracing::error!(migration = %name, %resource, "migration failed: {failure}"),
-        _ => tracing::info!(migration = %name, %resource, "migration succeeded: {}", run.migration.tally()),
-    }
-    while let Err(error) = reporter.write(&report).await {
-        reporter.pause_after(&error).await;
+async fn work(mut run: Run, request: &Request, reports: watch::Sender<Report>) {
+    let mut meter = Meter::start(run.migration.tally());
+    let verdict = loop {
+        run.work_for(REPORT_EVERY).await;
+        meter.progress(run.migration.tally());
+        reports.send_replace(Report::of(&run.migration, request));
+        if let Some(verdict) = run.migration.verdict() {
+            break verdict;
+        }
+    };
+    meter.finish(verdict.is_ok());
+    let (migration, resource) = (&request.meta.name, &request.target);
+    match verdict {
+        Ok(()) => tracing::info!(%migration, %resource, "migration succeeded: {}", run.migration.tally()),
+        Err(failure) => tracing::error!(%migration, %resource, "migration failed: {failure}"),
     }
 }
 
 /// What the migration object should say.
+#[derive(Clone)]
 struct Report {
     state: State,
     progress: Option<String>,
     listed: Option<u64>,
+}
+
+impl Report {
+    fn of(migration: &Migration, request: &Request) -> Self {
+        let state = match migration.verdict() {
+            None => State::Running(migration.summary()),
+            Some(Ok(())) => State::Succeeded(migration.tally()),
+            Some(Err(failure)) => State::Failed(failure.clone()),
+        };
+        let resumable = migration.progress().filter(|_| migration.verdict().is_none());
+        let progress = resumable.map(|progress| progress.save(&request.meta.uid.to_string()));
+        Self { state, progress, listed: migration.progress().and_then(Progress::listed) }
+    }
 }
 
 struct Reporter {
@@ -68,15 +91,16 @@ struct Reporter {
 }
 
 impl Reporter {
-    fn describe(&self, migration: &Migration) -> Report {
-        let state = match migration.verdict() {
-            None => State::Running(migration.summary()),
-            Some(Ok(())) => State::Succeeded(migration.tally()),
-            Some(Err(failure)) => State::Failed(failure.clone()),
-        };
-        let resumable = migration.progress().filter(|_| migration.verdict().is_none());
-        let progress = resumable.map(|progress| progress.save(&self.request.meta.uid.to_string()));
-        Report { state, progress, listed: migration.progress().and_then(Progress::listed) }
+    /// Writes the latest report, again and again, until the final one is written.
+    async fn record(&mut self, mut latest: watch::Receiver<Report>) {
+        loop {
+            let report = latest.borrow_and_update().clone();
+            match self.write(&report).await {
+                Ok(()) if latest.changed().await.is_err() => return,
+                Ok(()) => {}
+                Err(error) => self.pause_after(&error).await,
+            }
+        }
     }
 
     /// `None` once the migration is gone or finished, when the watch is about to stop this task.
@@ -119,15 +143,11 @@ impl Reporter {
     }
 
     /// Logs ever more rarely while failures last.
-    fn note(&mut self, error: &client::Error) {
+    async fn pause_after(&mut self, error: &client::Error) {
         self.failures = self.failures.saturating_add(1);
         if self.failures.is_power_of_two() && !error.is_conflict() && !error.is_not_found() {
             tracing::warn!(migration = %self.request.meta.name, "cannot record the migration's state: {error}");
         }
-    }
-
-    async fn pause_after(&mut self, error: &client::Error) {
-        self.note(error);
         tokio::time::sleep(retry_delay(self.failures)).await;
     }
 }

@@ -16,6 +16,8 @@ pub(super) const SETTLING: Duration = Duration::from_secs(5);
 const OBSERVE_EVERY: Duration = Duration::from_secs(2);
 /// How long a resource may be absent from discovery.
 const ABSENCE: Duration = Duration::from_secs(60);
+/// How many continue tokens the server may reject in a row, and how often it may send a migration back to the start.
+const MOST_REJECTIONS: u32 = 10;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
@@ -75,6 +77,10 @@ pub(crate) struct Migration {
     observe: Slot,
     list: Slot,
     trim: Slot,
+    /// Continue tokens that were rejected since the last page.
+    rejections: u32,
+    /// Passes that began again because the server offered no token to go on with.
+    restarts: u32,
     expected: Option<u64>,
     missing_until: Option<Instant>,
     advanced: Instant,
@@ -94,6 +100,8 @@ impl Migration {
             observe: Slot::at(now),
             list: Slot::at(now),
             trim: Slot::at(now),
+            rejections: 0,
+            restarts: 0,
             expected: None,
             advanced: now,
             trouble: None,
@@ -248,12 +256,18 @@ impl Migration {
             page.objects.retain(|object| !progress.revisions.covers(object.revision));
         }
         sweep.add_page(page.objects, page.next, progress);
-        self.list = Slot::at(now);
+        (self.list, self.rejections) = (Slot::at(now), 0);
         self.swept_some(now);
     }
 
     fn expired(&mut self, token: Option<String>, now: Instant) {
         let (Stage::Sweeping(sweep), Some(progress)) = (&mut self.stage, &mut self.progress) else { return };
+        self.rejections += 1;
+        self.restarts += u32::from(token.is_none());
+        if self.rejections.max(self.restarts) >= MOST_REJECTIONS {
+            let cause = format!("the server rejected its own continue tokens {MOST_REJECTIONS} times");
+            return self.finish(Err(Failure::Stalled(cause)), now);
+        }
         match token {
             // The rest comes from a later revision. What differs there was written after the wait.
             Some(token) => {

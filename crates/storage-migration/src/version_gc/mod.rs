@@ -1,6 +1,7 @@
 //! The storage version garbage collector: removes API servers from StorageVersions once their Leases are gone.
 
 mod prune;
+mod shadowing;
 
 use std::collections::HashSet;
 
@@ -10,6 +11,7 @@ use futures::stream::FuturesUnordered;
 use informer::{Context, Event, Query, Store, Subscription, WorkQueue};
 use k8s_openapi::api::apiserverinternal::v1alpha1::StorageVersion;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use metrics::{Heartbeat, Readiness};
 use model::{DecodeError, Decoded, Encoding, Format, Header, Kind, Meta, Name, Record, Resource, Text};
 use serde_json::json;
 
@@ -21,6 +23,7 @@ pub(crate) const STORAGE_VERSIONS: Resource =
 const LEASES: Resource = Resource { group: "coordination.k8s.io", version: "v1", plural: "leases" };
 const LEASE_NAMESPACE: &str = "kube-system";
 const IDENTITY: &str = "apiserver.kubernetes.io/identity=kube-apiserver";
+const CONTROLLER: &str = "storage-version-gc";
 const WORKERS: usize = 4;
 
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -60,37 +63,57 @@ pub fn start(
 ) -> anyhow::Result<impl Future<Output = anyhow::Result<()>> + Send + use<>> {
     let rosters = context.subscribe_to(Query::of::<Roster>().optional());
     let leases = Query::new(LEASES.group, LEASES.version, LEASES.plural).namespace(LEASE_NAMESPACE).labels(IDENTITY);
-    Ok(control(context.clone(), rosters, context.subscribe_to(leases)))
+    let (own, leases, readiness) = (context.clone(), context.subscribe_to(leases), Readiness::new(CONTROLLER));
+    Ok(async move {
+        if own.is_shadow() {
+            shadowing::run(rosters, leases, readiness).await
+        } else {
+            control(own, rosters, leases, readiness).await
+        }
+    })
 }
 
 async fn control(
     context: Context,
     mut rosters: Subscription<Roster>,
     mut leases: Subscription<Meta>,
+    readiness: Readiness,
 ) -> anyhow::Result<()> {
     let by_server = rosters.store().index(|roster| roster.servers.clone());
-    let mut queue = WorkQueue::<Name>::new();
+    let mut queue = WorkQueue::<Name>::named("storage_version_garbage_collector_storageversions");
     let mut cleaning = FuturesUnordered::new();
     let mut leading = std::pin::pin!(context.leading());
-    let (mut leads, mut leases_synced) = (false, false);
+    // Both count the two watches.
+    let (mut leads, mut synced, mut caught_up) = (false, 0, 0);
+    let heartbeat = Heartbeat::new(CONTROLLER);
     loop {
         tokio::select! {
-            () = &mut leading, if !leads => leads = true,
+            () = &mut leading, if !leads => {
+                leads = true;
+                rosters.store().all().iter().for_each(|roster| queue.add(roster.meta.name.clone()));
+                rosters.catch_up(0);
+                leases.catch_up(0);
+            }
             event = rosters.recv() => match event {
-                Event::Added(roster) | Event::Updated { new: roster, .. } => queue.add(roster.meta.name.clone()),
+                Event::Added(roster) | Event::Updated { new: roster, .. } if leads => {
+                    queue.add(roster.meta.name.clone());
+                }
                 Event::Deleted(roster) => queue.forget(&roster.meta.name),
+                Event::Synced => synced += 1,
+                Event::CaughtUp(_) => caught_up += 1,
                 _ => {}
             },
             event = leases.recv() => match event {
-                Event::Deleted(lease) => {
+                Event::Deleted(lease) if leads => {
                     for roster in by_server.get(&Text::from(&*lease.name)) {
                         queue.add(roster.meta.name.clone());
                     }
                 }
-                Event::Synced => leases_synced = true,
+                Event::Synced => synced += 1,
+                Event::CaughtUp(_) => caught_up += 1,
                 _ => {}
             },
-            name = queue.next(), if leads && leases_synced && queue.held() < WORKERS => {
+            name = queue.next(), if caught_up == 2 && queue.held() < WORKERS => {
                 if lists_a_stranger(&name, rosters.store(), leases.store()) {
                     let client = context.client();
                     cleaning.push(async move { (clean(client, &name).await, name) });
@@ -105,7 +128,9 @@ async fn control(
                 // Only the watches settle a key. A Lease that was read live could go without our watch ever seeing it.
                 queue.failed(&name);
             }
+            () = heartbeat.probed() => {}
         }
+        readiness.set(synced == 2);
     }
 }
 

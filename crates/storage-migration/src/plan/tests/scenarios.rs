@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use super::cluster::{Cluster, failed};
-use crate::plan::{Action, Failure, Fault, Migration, Observation, Progress, Reply, Settings};
+use crate::plan::{Action, Failure, Fault, Listing, Migration, Observation, Progress, Reply, Settings};
 
 const CONTROLLER: Settings = Settings { concurrency: 8, patience: None, dry_run: false };
 const COMMAND: Settings = Settings { patience: Some(Duration::from_secs(90)), ..CONTROLLER };
@@ -164,6 +164,25 @@ fn a_missing_resource_fails_once_the_migration_is_a_minute_old() {
     let message = migration.verdict().unwrap().as_ref().unwrap_err().to_string();
     assert_eq!(message, "resource does not exist in discovery; did you mean secrets?");
     assert_eq!(cluster.now - began, Duration::from_secs(10));
+}
+
+#[test]
+fn a_server_that_rejects_every_continue_token_fails_the_migration() {
+    for offers_another in [false, true] {
+        let mut cluster = Cluster::new(false, 600);
+        let mut migration = start(CONTROLLER, &cluster);
+        let mut rejected = 0;
+        drive(&mut migration, &mut cluster, 600, |cluster, action| match action {
+            Action::List(Some(token)) => {
+                rejected += 1;
+                assert!(rejected <= 10);
+                Reply::Listed(Ok(Listing::Expired(offers_another.then_some(token))))
+            }
+            action => cluster.serve(action),
+        });
+        let message = migration.verdict().unwrap().as_ref().unwrap_err().to_string();
+        assert_eq!(message, "gave up: the server rejected its own continue tokens 10 times");
+    }
 }
 
 #[test]

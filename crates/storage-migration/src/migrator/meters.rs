@@ -1,0 +1,54 @@
+//! The migrator's metrics.
+
+use std::sync::LazyLock;
+
+use metrics::{Counters, Gauge};
+
+use crate::plan::Tally;
+
+static RUNNING: LazyLock<Gauge> =
+    LazyLock::new(|| metrics::gauge("sternpost_storage_migrations_running", "Migrations under way"));
+static FINISHED: LazyLock<Counters<1>> =
+    LazyLock::new(|| metrics::counters("sternpost_storage_migrations_total", "Finished migrations", ["result"]));
+static OBJECTS: LazyLock<Counters<1>> = LazyLock::new(|| {
+    metrics::counters("sternpost_storage_migration_objects_total", "Objects that migrations dealt with", ["result"])
+});
+
+const RESULTS: [&str; 2] = ["failed", "succeeded"];
+
+pub(super) fn register() {
+    LazyLock::force(&RUNNING);
+    RESULTS.iter().for_each(|result| drop(FINISHED.with([result])));
+}
+
+/// One migration, which counts as running until this is dropped.
+pub(super) struct Meter {
+    counted: Tally,
+}
+
+impl Meter {
+    /// `resumed` is the work of earlier leaders.
+    pub(super) fn start(resumed: Tally) -> Self {
+        RUNNING.inc();
+        Self { counted: resumed }
+    }
+
+    pub(super) fn progress(&mut self, tally: Tally) {
+        let counts = |tally: &Tally| [tally.rewritten, tally.unchanged, tally.deleted, tally.refused];
+        let steps = counts(&tally).into_iter().zip(counts(&self.counted));
+        for (result, (now, before)) in ["rewritten", "unchanged", "deleted", "refused"].into_iter().zip(steps) {
+            OBJECTS.with([result]).inc_by(now.saturating_sub(before));
+        }
+        self.counted = tally;
+    }
+
+    pub(super) fn finish(self, succeeded: bool) {
+        FINISHED.with([RESULTS[usize::from(succeeded)]]).inc();
+    }
+}
+
+impl Drop for Meter {
+    fn drop(&mut self) {
+        RUNNING.dec();
+    }
+}
