@@ -1,23 +1,27 @@
 //! The task that owns the state: it feeds in events and replies, and hands out the actions that result.
 
-use crate::executor::execute;
-use crate::protocol::{Action, Failure, Notice, Reply, Request};
+use crate::executor::{LONGEST_WRITE, execute};
+use crate::meters::{self, Census};
+use crate::protocol::{Action, Failure, Notice, Remark, Reply, Request};
 use crate::state::State;
 use crate::view::PodRef;
 use crate::watches::Watches;
-use crate::{Options, guard};
+use crate::{CONTROLLER, Options, guard, shadowing};
 use client::{Client, Event, ObjectRef};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use informer::Context;
+use metrics::{Heartbeat, Readiness};
 use model::Name;
 use std::collections::VecDeque;
 use std::pin::pin;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use tokio_util::sync::CancellationToken;
 
 /// Half of what the client allows, so that a burst of attaches leaves room for other controllers.
 const MOST_IN_FLIGHT: usize = 32;
+/// How long after a change the volumes are counted.
+const CENSUS_DELAY: Duration = Duration::from_secs(10);
 /// Why the requests that are out when the guard trips fail.
 const STOP: &str = "the controller stopped";
 
@@ -33,7 +37,9 @@ pub fn start(
     let controller = Controller {
         context: context.clone(),
         watches: Watches::subscribe(context),
-        state: State::new(options.policy(), options.portworx_unregistered),
+        state: State::new(options.policy(context.write_timeout().min(LONGEST_WRITE)), options.portworx_unregistered),
+        heartbeat: Heartbeat::new(CONTROLLER),
+        readiness: Readiness::new(CONTROLLER),
     };
     Ok(controller.run(leads_from_the_start))
 }
@@ -42,11 +48,17 @@ struct Controller {
     context: Context,
     watches: Watches,
     state: State,
+    heartbeat: Heartbeat,
+    readiness: Readiness,
 }
 
 impl Controller {
     async fn run(mut self, leads_from_the_start: bool) -> anyhow::Result<()> {
-        let (client, leading) = (self.context.client().clone(), self.context.leading());
+        if self.context.is_shadow() {
+            return self.shadow().await;
+        }
+        meters::register();
+        let (client, leading) = (self.context.process_client().clone(), self.context.leading());
         self.stand_by(leading).await;
         let mut lists_are_new = leads_from_the_start;
         loop {
@@ -77,8 +89,41 @@ impl Controller {
     }
 
     async fn follow(&mut self) {
-        self.watches.deliver(&mut self.state).await;
+        tokio::select! {
+            () = self.watches.deliver(&mut self.state) => {}
+            () = self.heartbeat.probed() => {}
+        }
         self.state.plan(Instant::now());
+        if self.watches.are_current() {
+            self.readiness.set(true);
+        }
+    }
+
+    async fn shadow(&mut self) -> anyhow::Result<()> {
+        let mut records = shadowing::records();
+        while !self.watches.are_current() {
+            self.follow().await;
+        }
+        self.state.shadow(Instant::now());
+        // What is there at the start is nobody's recent doing.
+        let mut first = true;
+        loop {
+            self.state.plan(Instant::now());
+            for remark in self.state.take_remarks() {
+                if let Remark::Forecast(mut forecast) = remark {
+                    forecast.was = if first { forecast.is } else { forecast.was };
+                    shadowing::compare(&mut records, &forecast);
+                }
+            }
+            first = false;
+            let deadline = self.state.next_deadline();
+            tokio::select! {
+                () = self.watches.deliver(&mut self.state) => {}
+                key = records.due() => records.lapse(&key),
+                () = sleep_until(deadline) => {}
+                () = self.heartbeat.probed() => {}
+            }
+        }
     }
 
     /// Acts until the stock controller is seen, and returns the attachment that it created.
@@ -86,6 +131,7 @@ impl Controller {
         let mut queued = VecDeque::<Request>::new();
         let mut in_flight = FuturesUnordered::new();
         let stop = CancellationToken::new();
+        let (mut census, mut census_due) = (Census::default(), Some(Instant::now()));
         let attachment = 'work: loop {
             for action in self.state.plan(Instant::now()) {
                 match action {
@@ -94,19 +140,27 @@ impl Controller {
                     Action::Yield(attachment) => break 'work attachment,
                 }
             }
+            self.state.take_remarks().into_iter().for_each(meters::record);
+            if census_due.take_if(|due| *due <= Instant::now()).is_some() {
+                census.take(self.state.census());
+            }
             while in_flight.len() < MOST_IN_FLIGHT
                 && let Some(request) = queued.pop_front()
             {
                 in_flight.push(execute_unless_stopped(self.context.client().clone(), request, stop.clone()));
             }
-            let deadline = self.state.next_deadline();
+            let deadline = self.state.next_deadline().into_iter().chain(census_due).min();
             tokio::select! {
-                () = self.watches.deliver(&mut self.state) => {}
+                () = self.watches.deliver(&mut self.state) => {
+                    census_due.get_or_insert_with(|| Instant::now() + CENSUS_DELAY);
+                }
                 Some(reply) = in_flight.next() => self.state.replied(reply, Instant::now()),
                 () = sleep_until(deadline) => {}
+                () = self.heartbeat.probed() => {}
             }
         };
 
+        census.take(std::iter::empty());
         stop.cancel();
         let unsent = queued.into_iter().map(|request| request.failed(Failure::Refused(STOP.into())));
         for reply in in_flight.collect::<Vec<_>>().await.into_iter().chain(unsent) {

@@ -1,7 +1,6 @@
 //! Sends the planner's requests to the API server. It makes no choices.
 
 use crate::identity::{SlotId, csi_parts};
-use crate::planner::WRITE_TIMEOUT;
 use crate::protocol::{Failure, Found, LiveNode, Reply, Request, StatusWrite};
 use crate::view::Volume;
 use client::{Call, Client, DeleteOptions, ErrorKind, Patch, Path};
@@ -10,6 +9,10 @@ use k8s_openapi::api::storage::v1 as api;
 use model::storage::VolumeAttachment;
 use model::{Meta, Node, Text, Uid};
 use serde_json::json;
+use std::time::Duration;
+
+/// A volume waits this long after a write that lost its reply, or less if an election bounds writes more tightly.
+pub(crate) const LONGEST_WRITE: Duration = Duration::from_secs(10);
 
 pub(crate) async fn execute(client: Client, request: Request) -> Reply {
     match request {
@@ -71,9 +74,8 @@ fn attachment_path(id: &SlotId) -> Path {
     Path::of::<VolumeAttachment>().name(&id.attachment_name().to_string())
 }
 
-/// Tells the server to give up on a write in the time after which the planner takes it to be settled.
 fn bounded(write: Call) -> Call {
-    write.query("timeout", format_args!("{}s", WRITE_TIMEOUT.as_secs())).timeout(2 * WRITE_TIMEOUT)
+    write.server_timeout(LONGEST_WRITE).timeout(2 * LONGEST_WRITE)
 }
 
 fn optional<T>(result: client::Result<T>) -> Result<Option<T>, Failure> {

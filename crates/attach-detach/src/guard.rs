@@ -6,7 +6,7 @@
 use client::{Client, Patch, Path};
 use k8s_openapi::api::coordination::v1::Lease;
 use serde_json::json;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 const NAMESPACE: &str = "kube-system";
@@ -14,19 +14,17 @@ const LEASE: &str = "sternpost-attach-detach";
 const ANNOTATION: &str = "sternpost/second-controller";
 const RETRY: Duration = Duration::from_secs(2);
 
-static STOPPED: AtomicBool = AtomicBool::new(false);
-
-/// Whether this process has stopped attaching and detaching because kube-controller-manager does so too.
-pub fn is_stopped_by_guard() -> bool {
-    STOPPED.load(Ordering::Relaxed)
-}
+static STOPPED: LazyLock<metrics::Gauge> = LazyLock::new(|| {
+    let help = "1 while attach-detach is stopped because kube-controller-manager attaches too";
+    metrics::gauge("sternpost_attach_detach_stopped_by_guard", help)
+});
 
 fn leases() -> Path {
     Path::new("coordination.k8s.io", "v1", "leases").namespace(NAMESPACE)
 }
 
 fn stop(evidence: &str) {
-    if !STOPPED.swap(true, Ordering::Relaxed) {
+    if STOPPED.set(1) == 0 {
         tracing::error!(
             "Attach-detach is stopped because a second controller was seen: {evidence}. Turn off one of the two, then \
              run: kubectl -n {NAMESPACE} annotate lease {LEASE} {ANNOTATION}-"
@@ -66,5 +64,5 @@ pub(crate) async fn until_clear(client: &Client) -> bool {
         }
         tokio::time::sleep(RETRY).await;
     }
-    STOPPED.swap(false, Ordering::Relaxed)
+    STOPPED.set(0) == 1
 }

@@ -10,7 +10,7 @@ pub(crate) fn csi_parts(volume: &str) -> Option<(&str, &str)> {
 }
 
 /// What stands for a volume on a node, apart from its entry in the node's status.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) enum Backing {
     /// A VolumeAttachment named `csi-` and a hash.
     Csi,
@@ -24,7 +24,7 @@ pub(crate) enum Backing {
 ///
 /// The volume is identified by the hash that names its VolumeAttachment. Pods, node status and attachments all lead
 /// to that hash, so they meet in one slot even when the PersistentVolume is gone.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct SlotId {
     pub(crate) node: Text,
     pub(crate) backing: Backing,

@@ -63,7 +63,7 @@ pub fn inspect(
     options: &Options,
     now: Instant,
 ) -> Inspection {
-    let mut state = State::new(options.policy(), options.portworx_unregistered);
+    let mut state = State::new(options.policy(Duration::ZERO), options.portworx_unregistered);
     cluster.into_iter().for_each(|object| state.changed(object));
     state.lead(now);
     state.plan(now);

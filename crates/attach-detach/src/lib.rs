@@ -14,10 +14,12 @@ mod executor;
 mod guard;
 mod identity;
 mod inspect;
+mod meters;
 mod options;
 mod planner;
 mod protocol;
 mod resolve;
+mod shadowing;
 #[cfg(test)]
 mod simulation;
 mod state;
@@ -27,7 +29,8 @@ mod view;
 mod watches;
 
 pub use controller::start;
-pub use guard::is_stopped_by_guard;
 pub use inspect::{Handling, Inspection, Outlook, Presence, inspect};
 pub use options::Options;
 pub use state::Object;
+
+const CONTROLLER: &str = "attach-detach";

@@ -33,10 +33,11 @@ fn parse_sync_period(text: &str) -> anyhow::Result<Duration> {
 }
 
 impl Options {
-    pub(crate) fn policy(&self) -> Policy {
+    pub(crate) fn policy(&self, write_timeout: Duration) -> Policy {
         Policy {
             force_detach: !self.disable_force_detach_on_timeout,
             verify: !self.disable_attach_detach_reconcile_sync,
+            write_timeout,
         }
     }
 }
@@ -58,7 +59,7 @@ mod tests {
             ("--disable-force-detach-on-timeout=false", true, true),
             ("--disable-attach-detach-reconcile-sync=true", true, false),
         ] {
-            let policy = parse(flag).unwrap().policy();
+            let policy = parse(flag).unwrap().policy(Duration::ZERO);
             assert_eq!((policy.force_detach, policy.verify), (force_detach, verify), "{flag}");
         }
     }

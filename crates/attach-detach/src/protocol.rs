@@ -5,6 +5,7 @@ use crate::view::{Listing, NodeView, PodRef, Volume};
 use model::storage::VolumeAttachment;
 use model::{Name, Text, Uid};
 use std::sync::Arc;
+use std::time::Duration;
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Action {
@@ -12,6 +13,54 @@ pub(crate) enum Action {
     Notify(PodRef, Notice),
     /// kube-controller-manager created the named VolumeAttachment. The planner has stopped leading.
     Yield(Name),
+}
+
+/// Something to count or to log. It needs no reply.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Remark {
+    /// With the name of the VolumeAttachment or node.
+    Foreign(Foreign, Name),
+    Forced {
+        out_of_service: bool,
+    },
+    Took {
+        operation: Operation,
+        volume: Text,
+        time: Duration,
+    },
+    Forecast(Box<Forecast>),
+}
+
+/// A write that the leader neither made nor wanted.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Foreign {
+    Attachment,
+    Detachment,
+    NodeStatus,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Operation {
+    Attach,
+    Detach,
+}
+
+/// The two records of a volume on a node: its VolumeAttachment, and its entry in `status.volumesAttached`.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Traces<T> {
+    pub(crate) attachment: T,
+    pub(crate) listing: T,
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct Forecast {
+    pub(crate) id: SlotId,
+    pub(crate) volume: Option<Text>,
+    pub(crate) pod: Option<PodRef>,
+    pub(crate) was: Traces<bool>,
+    pub(crate) is: Traces<bool>,
+    /// `None` leaves a record as it is.
+    pub(crate) would: Traces<Option<bool>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -1,8 +1,8 @@
 //! The controller's whole state, behind one synchronous interface.
 
 use crate::demand::Demand;
-use crate::planner::{Planner, Policy};
-use crate::protocol::{Action, Reply};
+use crate::planner::{Planner, Policy, Tally};
+use crate::protocol::{Action, Remark, Reply};
 use model::storage::{Claim, CsiDriver, CsiNode, PersistentVolume, VolumeAttachment};
 use model::{Node, Pod};
 use std::sync::Arc;
@@ -62,9 +62,22 @@ impl State {
         self.planner.lead(now);
     }
 
+    /// See [`Planner::shadow`].
+    pub(crate) fn shadow(&mut self, now: Instant) {
+        self.planner.shadow(now);
+    }
+
+    pub(crate) fn take_remarks(&mut self) -> Vec<Remark> {
+        self.planner.take_remarks()
+    }
+
+    pub(crate) fn census(&self) -> impl Iterator<Item = Tally<'_>> {
+        self.planner.census()
+    }
+
     pub(crate) fn plan(&mut self, now: Instant) -> Vec<Action> {
         // Until the watches have caught up, a pod could be resolved against claims and drivers yet to come.
-        if self.planner.is_leading() {
+        if !self.planner.is_standing_by() {
             self.demand.update(&mut self.planner);
         }
         self.planner.plan(now)

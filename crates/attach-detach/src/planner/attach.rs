@@ -5,7 +5,7 @@ use super::contest::Grip;
 use super::slot::{Release, Slot};
 use super::time::{Backoff, Clock, DRIVER_TIMEOUT};
 use crate::identity::{Backing, SlotId, csi_parts};
-use crate::protocol::{Action, Notice, Request};
+use crate::protocol::{Action, Notice, Operation, Request};
 use crate::view::{Volume, Want};
 use model::Text;
 use model::storage::AttachmentSource;
@@ -17,20 +17,20 @@ impl Planner {
             slot.unwanted_since = None;
             return;
         }
-        // Two PersistentVolumes can name one disk. The stricter one decides.
-        let Some(want) = slot.wants.iter().max_by_key(|want| (!want.lapsed, want.volume.exclusive)) else { return };
+        slot.awaited_since.get_or_insert(clock.now);
+        let Some(want) = slot.deciding_want() else { return };
         let (volume, lapsed) = (want.volume.clone(), want.lapsed);
 
         if id.backing == Backing::StatusOnly {
             // Two lingering slots must not wait for each other.
             slot.lingering = false;
             if self.has_turn(id, slot, &volume, Grip::Unpublished) {
-                self.publish(id, slot);
+                self.publish(id, slot, clock);
             }
         } else if slot.tracker.is_attached() {
             // A second attachment is not of our making, but the volume can still be kept from a second mount.
             if self.has_turn(id, slot, &volume, Grip::Published) {
-                self.publish(id, slot);
+                self.publish(id, slot, clock);
             }
         } else if slot.tracker.exists() {
             self.await_driver(slot, &volume, clock);
@@ -45,8 +45,10 @@ impl Planner {
         }
     }
 
-    fn publish(&mut self, id: &SlotId, slot: &mut Slot) {
+    fn publish(&mut self, id: &SlotId, slot: &mut Slot, clock: &Clock) {
         tracing::info!(volume = slot.volume.as_deref(), node = &*id.node, "Attached");
+        let since = slot.awaited_since.take();
+        self.remark_on_duration(slot, Operation::Attach, since, clock.now);
         slot.published = Some(Text::default());
         slot.unwanted_since = None;
         slot.backoff = Backoff::default();
@@ -56,7 +58,7 @@ impl Planner {
     }
 
     /// Whether no other node's hold stands in the way. If one does, the slot waits for it.
-    fn has_turn(&mut self, id: &SlotId, slot: &mut Slot, volume: &Volume, least: Grip) -> bool {
+    pub(super) fn has_turn(&mut self, id: &SlotId, slot: &mut Slot, volume: &Volume, least: Grip) -> bool {
         if !volume.exclusive {
             return true;
         }

@@ -4,7 +4,7 @@ use super::slot::{Release, Slot};
 use super::time::{Clock, DRIVER_TIMEOUT, UNMOUNT_TIMEOUT};
 use super::{Planner, Policy};
 use crate::identity::SlotId;
-use crate::protocol::Request;
+use crate::protocol::{Operation, Request};
 use crate::view::NodeView;
 use std::time::Instant;
 
@@ -39,8 +39,8 @@ impl Planner {
     pub(super) fn detach(&mut self, id: &SlotId, slot: &mut Slot, clock: &mut Clock) {
         let cleared = std::mem::take(&mut slot.release) == Release::Cleared;
         if !slot.may_hold() {
-            slot.unwanted_since = None;
-            return;
+            let since = slot.unwanted_since.take();
+            return self.remark_on_duration(slot, Operation::Detach, since, clock.now);
         }
         slot.unwanted_since.get_or_insert(clock.now);
         let host = self.hosts.entry(id.node.clone()).or_default();

@@ -4,15 +4,18 @@
 //! volume that is in neither list at one instant stays unmounted. To reach such an instant, the node is read live and
 //! the volume is withdrawn on condition that the node has not changed since.
 
-use super::Planner;
 use super::detach::{Consent, consent, is_dead};
 use super::slot::Release;
-use super::time::{Backoff, Clock, ECHO_TIMEOUT, WRITE_TIMEOUT};
+use super::time::{Backoff, Clock, ECHO_TIMEOUT};
+use super::{Planner, Role};
 use crate::identity::SlotId;
-use crate::protocol::{Failure, LiveNode, Request, StatusWrite};
+use crate::protocol::{Failure, LiveNode, Remark, Request, StatusWrite};
 use crate::view::{Listing, NodeView};
 use model::Text;
 use std::time::Instant;
+
+/// How many unseen writes are remembered for each node. Repeats of one list count once.
+const REMEMBERED_WRITES: usize = 16;
 
 #[derive(Default)]
 pub(super) struct Host {
@@ -21,6 +24,8 @@ pub(super) struct Host {
     deleted: bool,
     /// A list that was written and that the watch has not shown yet, and how long to wait for that.
     unechoed: Option<(Vec<Listing>, Instant)>,
+    /// The lists that were sent and that the watch may yet show, oldest first. Any other is not ours.
+    sent: Vec<Vec<Listing>>,
     phase: Phase,
     backoff: Backoff,
 }
@@ -53,6 +58,16 @@ impl Host {
         self.last_seen.as_ref()
     }
 
+    /// Whether someone else has changed the list since the watch last showed the node.
+    pub(super) fn was_overwritten(&mut self, node: &NodeView) -> bool {
+        if self.node().is_none_or(|last| last.uid != node.uid || last.attached == node.attached) {
+            return false;
+        }
+        let ours = self.sent.iter().position(|sent| *sent == node.attached);
+        self.sent = self.sent.split_off(ours.map_or(0, |position| position + 1));
+        ours.is_none()
+    }
+
     pub(super) fn watch_showed(&mut self, node: NodeView) {
         if self.last_seen.as_ref().is_some_and(|last| last.uid != node.uid) {
             self.unechoed = None;
@@ -78,12 +93,18 @@ impl Planner {
     pub(super) fn plan_host(&mut self, name: &Text, now: Instant) {
         let Some(mut host) = self.hosts.remove(name) else { return };
         let mut clock = Clock::new(now);
+        let was_writing = matches!(host.phase, Phase::Writing { .. });
         host.phase = match std::mem::take(&mut host.phase) {
-            Phase::Idle | Phase::Read { .. } if !self.leading => Phase::Idle,
+            Phase::Idle | Phase::Read { .. } if self.role != Role::Leader => Phase::Idle,
             Phase::Idle => self.sync_status(name, &mut host, &mut clock),
             Phase::Read { leaving, live } => self.release(name, leaving, live.as_deref(), &mut clock),
             busy => busy,
         };
+        if let (Phase::Writing { attached, .. }, false) = (&host.phase, was_writing) {
+            host.sent.push(attached.clone());
+            host.sent.dedup();
+            host.sent.drain(..host.sent.len().saturating_sub(REMEMBERED_WRITES));
+        }
         let has_slots = self.slots.range(SlotId::all_on(name)).next().is_some();
         if host.node().is_some() || has_slots || !matches!(host.phase, Phase::Idle) {
             self.host_agenda.revisit(name, clock);
@@ -129,6 +150,7 @@ impl Planner {
                 Consent::Given => tracing::info!(volume = slot.volume.as_deref(), node = &**name, "Detaching"),
                 Consent::Overruled => {
                     tracing::warn!(volume = slot.volume.as_deref(), node = &**name, "Detaching a volume in use");
+                    self.remarks.push(Remark::Forced { out_of_service: slot.found_dead });
                 }
             }
             verdict != Consent::Withheld
@@ -147,7 +169,7 @@ impl Planner {
     }
 
     /// What `volumesAttached` should hold, in the order of [`NodeView::attached`]. `except` is sorted.
-    fn listings(&self, name: &Text, except: &[SlotId]) -> Vec<Listing> {
+    pub(super) fn listings(&self, name: &Text, except: &[SlotId]) -> Vec<Listing> {
         let slots = self.slots.range(SlotId::all_on(name)).filter(|(id, _)| except.binary_search(id).is_err());
         let mut listings: Vec<_> = slots
             .filter_map(|(_, slot)| Some(Listing { name: slot.volume.clone()?, device_path: slot.published.clone()? }))
@@ -212,7 +234,7 @@ impl Planner {
                 for listing in attached.iter().filter(|_| matches!(error, Failure::Lost(_))) {
                     let id = SlotId::of_volume(&listing.name, name);
                     if let Some(slot) = self.slots.get_mut(&id) {
-                        slot.listing_lands_by = Some(now + WRITE_TIMEOUT);
+                        slot.listing_lands_by = Some(now + self.policy.write_timeout);
                         self.slot_agenda.add(&id);
                     }
                 }

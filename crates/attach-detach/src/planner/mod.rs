@@ -11,8 +11,10 @@
 //! for those alone: slots first, so that a host writes everything that is ready in one patch.
 
 mod attach;
+mod census;
 mod contest;
 mod detach;
+mod forecast;
 mod host;
 mod inspect;
 mod observe;
@@ -20,17 +22,17 @@ mod slot;
 mod time;
 mod tracker;
 
-pub(crate) use time::WRITE_TIMEOUT;
+pub(crate) use census::Tally;
 
 use crate::identity::{Backing, SlotId};
-use crate::protocol::{Action, Notice, Request};
+use crate::protocol::{Action, Notice, Operation, Remark, Request};
 use crate::view::PodRef;
 use contest::Contests;
 use host::Host;
 use model::Text;
 use slot::Slot;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use time::{Agenda, Clock};
 
 #[derive(Clone, Copy, Debug)]
@@ -39,11 +41,21 @@ pub(crate) struct Policy {
     pub(crate) force_detach: bool,
     /// Withdraw a published volume whose VolumeAttachment no longer says that it is attached.
     pub(crate) verify: bool,
+    /// How long a write whose reply was lost can still land.
+    pub(crate) write_timeout: Duration,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    Standby,
+    Leader,
+    /// Takes the cluster as it is at every turn, and only says what it would do.
+    Shadow,
 }
 
 pub(crate) struct Planner {
     policy: Policy,
-    leading: bool,
+    role: Role,
     slots: BTreeMap<SlotId, Box<Slot>>,
     /// Slots known only from a VolumeAttachment, so that their volume has no name yet.
     nameless: BTreeSet<SlotId>,
@@ -52,13 +64,14 @@ pub(crate) struct Planner {
     slot_agenda: Agenda<SlotId>,
     host_agenda: Agenda<Text>,
     actions: Vec<Action>,
+    remarks: Vec<Remark>,
 }
 
 impl Planner {
     pub(crate) fn new(policy: Policy) -> Self {
         Self {
             policy,
-            leading: false,
+            role: Role::Standby,
             slots: BTreeMap::new(),
             nameless: BTreeSet::new(),
             contests: Contests::default(),
@@ -66,11 +79,16 @@ impl Planner {
             slot_agenda: Agenda::new(),
             host_agenda: Agenda::new(),
             actions: Vec::new(),
+            remarks: Vec::new(),
         }
     }
 
-    pub(crate) fn is_leading(&self) -> bool {
-        self.leading
+    pub(crate) fn is_standing_by(&self) -> bool {
+        self.role == Role::Standby
+    }
+
+    pub(crate) fn take_remarks(&mut self) -> Vec<Remark> {
+        std::mem::take(&mut self.remarks)
     }
 
     /// Decides on everything that changed or came due. A planner that is not leading only tidies up.
@@ -100,10 +118,10 @@ impl Planner {
     fn plan_slot(&mut self, id: &SlotId, now: Instant) {
         let Some(mut slot) = self.slots.remove(id) else { return };
         let mut clock = Clock::new(now);
-        if self.leading {
-            self.decide(id, &mut slot, &mut clock);
-        } else {
-            slot.tracker.trust_watch(now);
+        match self.role {
+            Role::Standby => slot.tracker.trust_watch(now),
+            Role::Leader => self.decide(id, &mut slot, &mut clock),
+            Role::Shadow => self.foresee(id, &mut slot, &mut clock),
         }
         if let Some(volume) = &slot.volume {
             for waiter in self.contests.update(volume, id, slot.grip(), slot.waiting) {
@@ -128,8 +146,7 @@ impl Planner {
         let host = self.hosts.entry(id.node.clone()).or_default();
         let in_use = host.last_seen().is_some_and(|node| slot.is_in_use(id, node));
         let managed = host.node().map(|node| node.managed);
-        // A pod whose claim has vanished keeps only what it is using.
-        let wanted = managed == Some(true) && slot.wants.iter().any(|want| in_use || !want.lapsed);
+        let wanted = managed == Some(true) && slot.is_needed(in_use);
         slot.set_wanted(wanted);
 
         if slot.tracker.begin_read(&slot.backoff, clock) {
@@ -144,6 +161,12 @@ impl Planner {
             self.attach(id, slot, clock);
         } else {
             self.detach(id, slot, clock);
+        }
+    }
+
+    fn remark_on_duration(&mut self, slot: &Slot, operation: Operation, since: Option<Instant>, now: Instant) {
+        if let Some((volume, since)) = slot.volume.clone().zip(since) {
+            self.remarks.push(Remark::Took { operation, volume, time: now.saturating_duration_since(since) });
         }
     }
 

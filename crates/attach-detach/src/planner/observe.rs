@@ -1,13 +1,13 @@
 //! Everything that the planner is told. Nothing here decides; it records, and puts what it touched on the agenda.
 
-use super::Planner;
 use super::attach::report_failure;
 use super::slot::{Release, Slot};
+use super::{Planner, Role};
 use crate::identity::{Backing, SlotId};
-use crate::protocol::{Action, Failure, Reply};
+use crate::protocol::{Action, Failure, Foreign, Remark, Reply};
 use crate::view::{NodeView, Want};
 use model::storage::VolumeAttachment;
-use model::{Text, Uid};
+use model::{Meta, Text, Uid};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -19,8 +19,16 @@ impl Planner {
     pub(crate) fn node_changed(&mut self, name: &Text, node: NodeView) {
         let host = self.hosts.entry(name.clone()).or_default();
         if host.node() != Some(&node) {
-            host.watch_showed(node);
+            let overwritten = host.was_overwritten(&node);
+            host.watch_showed(node.clone());
             self.revisit_node(name);
+            match self.role {
+                Role::Leader if overwritten && node.managed && node.attached != self.listings(name, &[]) => {
+                    self.remarks.push(Remark::Foreign(Foreign::NodeStatus, name.as_str().into()));
+                }
+                Role::Shadow => self.name_listed(name, &node),
+                Role::Leader | Role::Standby => {}
+            }
         }
     }
 
@@ -42,9 +50,13 @@ impl Planner {
         let id = SlotId::of_attachment(&attachment.meta.name, &attachment.node_name);
         let slot = self.slots.entry(id.clone()).or_default();
         let is_new = slot.tracker.watched().is_none_or(|watched| watched.meta.uid != attachment.meta.uid);
-        if self.leading && is_new && attachment.created_by_stock_controller.is_some() {
-            self.leading = false;
-            self.actions = vec![Action::Yield(attachment.meta.name.clone())];
+        let Meta { name, uid, deleting, .. } = &attachment.meta;
+        if self.role == Role::Leader && is_new && attachment.created_by_stock_controller.is_some() {
+            self.role = Role::Standby;
+            self.actions = vec![Action::Yield(name.clone())];
+        } else if self.role == Role::Leader && *deleting && slot.loses(uid) {
+            let is_news = slot.tracker.current().is_none_or(|current| !current.meta.deleting);
+            self.remarks.extend(is_news.then(|| Remark::Foreign(Foreign::Detachment, name.clone())));
         }
         slot.tracker.watch_showed(attachment);
         match (&slot.volume, slot.grip()) {
@@ -58,6 +70,9 @@ impl Planner {
     pub(crate) fn attachment_removed(&mut self, attachment: &VolumeAttachment) {
         let id = SlotId::of_attachment(&attachment.meta.name, &attachment.node_name);
         if let Some(slot) = self.slots.get_mut(&id) {
+            if self.role == Role::Leader && !attachment.meta.deleting && slot.loses(&attachment.meta.uid) {
+                self.remarks.push(Remark::Foreign(Foreign::Detachment, attachment.meta.name.clone()));
+            }
             slot.tracker.watch_removed(&attachment.meta.uid);
             self.slot_agenda.add(&id);
         }
@@ -100,7 +115,7 @@ impl Planner {
 
     /// Takes over the cluster as it is. Every watch must have caught up, and no request may be out.
     pub(crate) fn lead(&mut self, now: Instant) {
-        self.leading = true;
+        self.role = Role::Leader;
         for slot in self.slots.values_mut() {
             slot.tracker.trust_watch(now);
             slot.published = None;
@@ -141,7 +156,7 @@ impl Planner {
             Reply::StatusWritten(name, result) => self.status_written(&name, result, now),
             Reply::Created(id, result) => {
                 let Some(slot) = self.slots.get_mut(&id) else { return };
-                slot.tracker.finish_create(&result, now);
+                slot.tracker.finish_create(&result, now, self.policy.write_timeout);
                 match result {
                     Ok(_) => {}
                     Err(Failure::Conflict(_)) => slot.backoff.fail(now),
@@ -164,12 +179,21 @@ impl Planner {
                     tracing::warn!(attachment = %id.attachment_name(), %error, "Cannot read the attachment");
                     slot.backoff.fail(now);
                 }
+                // Only a read can tell: a lagging watch also shows attachments that we made and have since removed.
+                if let Ok(Some(found)) = &result
+                    && self.role == Role::Leader
+                    && (!slot.wanted || slot.reported.rival)
+                    && slot.tracker.is_stranger(&found.uid)
+                    && self.hosts.get(&id.node).and_then(|host| host.node()).is_none_or(|node| node.managed)
+                {
+                    self.remarks.push(Remark::Foreign(Foreign::Attachment, id.attachment_name().to_string().into()));
+                }
                 slot.tracker.finish_read(result.as_ref().map(Option::as_ref).map_err(drop), now);
                 self.slot_agenda.add(&id);
             }
             Reply::Deleted(id, result) => {
                 let Some(slot) = self.slots.get_mut(&id) else { return };
-                slot.tracker.finish_delete(&result, now);
+                slot.tracker.finish_delete(&result, now, self.policy.write_timeout);
                 if let Err(error) = result {
                     tracing::warn!(attachment = %id.attachment_name(), %error, "Cannot delete the attachment");
                     slot.backoff.fail(now);

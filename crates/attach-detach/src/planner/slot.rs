@@ -4,8 +4,9 @@ use super::contest::Grip;
 use super::time::Backoff;
 use super::tracker::Tracker;
 use crate::identity::{Backing, SlotId};
+use crate::protocol::Traces;
 use crate::view::{NodeView, Want};
-use model::Text;
+use model::{Text, Uid};
 use std::time::Instant;
 
 #[derive(Default)]
@@ -20,6 +21,8 @@ pub(super) struct Slot {
     pub(super) listing_lands_by: Option<Instant>,
     /// A volume without a VolumeAttachment that is not published, yet may be mounted.
     pub(super) lingering: bool,
+    /// Since when the volume has been wanted and not published.
+    pub(super) awaited_since: Option<Instant>,
     pub(super) unwanted_since: Option<Instant>,
     pub(super) release: Release,
     /// Another node holds the volume, and this one is next in line.
@@ -30,6 +33,8 @@ pub(super) struct Slot {
     pub(super) abandoned: bool,
     pub(super) backoff: Backoff,
     pub(super) reported: Reported,
+    /// In shadow, what the cluster had at the last look.
+    pub(super) seen: Traces<bool>,
     pub(super) wanted: bool,
 }
 
@@ -56,15 +61,31 @@ pub(super) struct Reported {
 impl Slot {
     pub(super) fn set_wanted(&mut self, wanted: bool) {
         if std::mem::replace(&mut self.wanted, wanted) != wanted {
+            self.awaited_since = None;
             self.found_dead = false;
             self.backoff = Backoff::default();
             self.reported = Reported::default();
         }
     }
 
+    /// A pod whose claim has vanished keeps only what it is using.
+    pub(super) fn is_needed(&self, in_use: bool) -> bool {
+        self.wants.iter().any(|want| in_use || !want.lapsed)
+    }
+
+    /// Two PersistentVolumes can name one disk. The stricter one decides.
+    pub(super) fn deciding_want(&self) -> Option<&Want> {
+        self.wants.iter().max_by_key(|want| (!want.lapsed, want.volume.exclusive))
+    }
+
     /// Whether the volume is attached to the node, or could be, or could become so without another decision.
     pub(super) fn may_hold(&self) -> bool {
         self.published.is_some() || self.lingering || self.tracker.may_exist()
+    }
+
+    /// Whether the deletion of this attachment is not ours, and takes it from a pod.
+    pub(super) fn loses(&self, attachment: &Uid) -> bool {
+        !self.wants.is_empty() && self.tracker.is_meant_to_stay(attachment)
     }
 
     pub(super) fn grip(&self) -> Option<Grip> {

@@ -3,8 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-/// How long the API server may work on a write. One whose reply was lost can still land for this long.
-pub(crate) const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long to wait for a watch to show what a reply said. A relist can skip the change for good.
 pub(super) const ECHO_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a driver may take before its silence counts as a failure.

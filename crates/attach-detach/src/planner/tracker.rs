@@ -4,12 +4,12 @@
 //! says what *state* that object is in, and is believed only while both agree on the UID. When they disagree, or a
 //! write may have landed unseen, the object is read again.
 
-use super::time::{Backoff, Clock, ECHO_TIMEOUT, WRITE_TIMEOUT};
+use super::time::{Backoff, Clock, ECHO_TIMEOUT};
 use crate::protocol::{Failure, Found};
 use model::Uid;
 use model::storage::VolumeAttachment;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 #[derive(Default)]
 pub(super) struct Tracker {
@@ -93,6 +93,19 @@ impl Tracker {
         self.request.is_none() && !self.stale
     }
 
+    /// Whether an object that a read has found is in the watch too, and cannot be of our making.
+    pub(super) fn is_stranger(&self, uid: &Uid) -> bool {
+        self.watched().is_some_and(|watched| watched.meta.uid == *uid)
+            && !self.is_known(uid)
+            && self.create_lands_by.is_none()
+    }
+
+    /// Whether this object is the one that exists, and no delete of ours has been sent for it.
+    pub(super) fn is_meant_to_stay(&self, uid: &Uid) -> bool {
+        self.request != Some(Request::Delete)
+            && self.known.as_ref().is_some_and(|known| known.uid == *uid && known.deletion == Deletion::No)
+    }
+
     fn is_known(&self, uid: &Uid) -> bool {
         self.known.as_ref().is_some_and(|known| known.uid == *uid)
     }
@@ -161,7 +174,7 @@ impl Tracker {
         self.request = Some(Request::Create);
     }
 
-    pub(super) fn finish_create(&mut self, result: &Result<Uid, Failure>, now: Instant) {
+    pub(super) fn finish_create(&mut self, result: &Result<Uid, Failure>, now: Instant, write_timeout: Duration) {
         self.request = None;
         match result {
             Ok(uid) => {
@@ -173,7 +186,7 @@ impl Tracker {
             Err(Failure::Refused(_)) => {}
             Err(Failure::Lost(_)) => {
                 self.stale = true;
-                self.create_lands_by = Some(now + WRITE_TIMEOUT);
+                self.create_lands_by = Some(now + write_timeout);
             }
         }
     }
@@ -185,13 +198,13 @@ impl Tracker {
         Some(uid)
     }
 
-    pub(super) fn finish_delete(&mut self, result: &Result<(), Failure>, now: Instant) {
+    pub(super) fn finish_delete(&mut self, result: &Result<(), Failure>, now: Instant, write_timeout: Duration) {
         self.request = None;
         match (result, &mut self.known) {
             (Err(Failure::Conflict(_)), _) => self.stale = true,
             (Ok(()), Some(known)) => known.deleting(now),
             (Err(Failure::Lost(_)), Some(known)) if !matches!(known.deletion, Deletion::Since(_)) => {
-                known.deletion = Deletion::LandsBy(now + WRITE_TIMEOUT);
+                known.deletion = Deletion::LandsBy(now + write_timeout);
             }
             _ => {}
         }

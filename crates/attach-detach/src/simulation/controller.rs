@@ -1,12 +1,14 @@
 //! The planner behind unreliable watches and an unreliable network.
 
 use super::cluster::{Cluster, Objects};
-use crate::planner::{Planner, Policy, WRITE_TIMEOUT};
-use crate::protocol::{Action, Failure, Reply, Request};
+use crate::planner::{Planner, Policy};
+use crate::protocol::{Action, Failure, Foreign, Remark, Reply, Request};
 use fastrand::Rng;
 use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
+
+const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The states of the cluster that a watch has yet to show, after the one it showed last.
 #[derive(Default)]
@@ -24,6 +26,8 @@ pub(super) struct Controller {
     replies: Vec<Reply>,
     /// Requests that were reported lost, and the time by which the server gives up on each.
     stragglers: Vec<(Request, Instant)>,
+    /// Such a status can undo a later one, and is then rightly reported as stale.
+    has_landed_late_status: bool,
 }
 
 fn take_any<T>(items: &mut Vec<T>, rng: &mut Rng) -> Option<T> {
@@ -33,12 +37,13 @@ fn take_any<T>(items: &mut Vec<T>, rng: &mut Rng) -> Option<T> {
 impl Controller {
     pub(super) fn start(cluster: &Cluster) -> Self {
         let mut controller = Self {
-            planner: Planner::new(Policy { force_detach: true, verify: true }),
+            planner: Planner::new(Policy { force_detach: true, verify: true, write_timeout: WRITE_TIMEOUT }),
             watches: Default::default(),
             watched_version: 0,
             requests: Vec::new(),
             replies: Vec::new(),
             stragglers: Vec::new(),
+            has_landed_late_status: false,
         };
         controller.watch(cluster);
         (0..3).for_each(|watch| _ = controller.deliver(watch, usize::MAX));
@@ -97,6 +102,13 @@ impl Controller {
         }
     }
 
+    pub(super) fn has_reported_a_foreign_write(&mut self) -> bool {
+        self.planner.take_remarks().iter().any(|remark| match remark {
+            Remark::Foreign(kind, _) => *kind != Foreign::NodeStatus || !self.has_landed_late_status,
+            _ => false,
+        })
+    }
+
     /// Lets the server get to one request.
     pub(super) fn serve(&mut self, cluster: &mut Cluster, rng: &mut Rng, faulty: bool) -> bool {
         let Some(request) = take_any(&mut self.requests, rng) else { return false };
@@ -122,6 +134,7 @@ impl Controller {
 
     pub(super) fn land_late(&mut self, cluster: &mut Cluster, rng: &mut Rng) {
         if let Some((request, _)) = take_any(&mut self.stragglers, rng) {
+            self.has_landed_late_status |= matches!(request, Request::WriteStatus(_));
             land(cluster, &request);
         }
     }
@@ -131,6 +144,7 @@ impl Controller {
         let then = cluster.now + time;
         for (request, _) in self.stragglers.extract_if(.., |(_, deadline)| *deadline <= then) {
             if rng.bool() {
+                self.has_landed_late_status |= matches!(request, Request::WriteStatus(_));
                 land(cluster, &request);
             }
         }

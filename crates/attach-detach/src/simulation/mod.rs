@@ -58,6 +58,9 @@ impl Simulation {
             if crash_after_write.take_if(|write| cluster.writes >= *write).is_some() {
                 controller.crash(cluster, rng);
             }
+            if controller.has_reported_a_foreign_write() && !meddling {
+                cluster.fail("the planner takes its own write for someone else's");
+            }
             controller.watch(cluster);
             // Skipping a turn lets several changes be decided on together.
             if rng.u8(..4) != 0 {

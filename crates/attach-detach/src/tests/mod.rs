@@ -2,6 +2,7 @@
 
 mod attach;
 mod detach;
+mod other_writers;
 mod recovery;
 mod resolve;
 
@@ -16,7 +17,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-const DEFAULTS: Policy = Policy { force_detach: true, verify: true };
+const DEFAULTS: Policy = Policy { force_detach: true, verify: true, write_timeout: Duration::from_secs(10) };
 const NOTHING: [&str; 0] = [];
 
 fn record<R: Record>(object: &Value) -> Arc<R> {

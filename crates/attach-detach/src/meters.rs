@@ -1,0 +1,96 @@
+//! The controller's metrics, and its reports of other writers.
+
+use crate::CONTROLLER;
+use crate::identity::csi_parts;
+use crate::planner::Tally;
+use crate::protocol::{Foreign, Operation, Remark};
+use metrics::{Gauges, Histograms};
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+/// A count, but upstream's name lacks the `_total` that every counter here is given.
+static FORCED: LazyLock<Gauges<1>> = LazyLock::new(|| {
+    let name = "attach_detach_controller_attachdetach_controller_forced_detaches";
+    metrics::gauges(name, "Volumes that were detached while in use", ["reason"])
+});
+static DURATIONS: LazyLock<Histograms<2>> = LazyLock::new(|| {
+    let help = "Time from when a volume is wanted until it is attached, or unwanted until it is detached";
+    let buckets = [0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 15.0, 25.0, 50.0, 120.0, 300.0, 600.0];
+    metrics::histograms("volume_operation_total_seconds", help, ["plugin_name", "operation_name"], buckets)
+});
+static TOTALS: LazyLock<Gauges<2>> = LazyLock::new(|| {
+    let help = "Volumes that are wanted on a node, and that are attached to one";
+    metrics::gauges("attachdetach_controller_total_volumes", help, ["plugin_name", "state"])
+});
+static IN_USE: LazyLock<Gauges<2>> = LazyLock::new(|| {
+    let help = "Uses of attachable volumes by each node's pods";
+    metrics::gauges("storage_count_attachable_volumes_in_use", help, ["node", "volume_plugin"])
+});
+
+const FORCE_REASONS: [&str; 2] = ["timeout", "out-of-service"];
+/// By [`Foreign`].
+const FOREIGN_KINDS: [&str; 3] = ["attachment", "detachment", "node_status"];
+
+pub(crate) fn register() {
+    FORCE_REASONS.iter().for_each(|reason| drop(FORCED.with([reason])));
+    shadow::watch_for_foreign_writes(CONTROLLER, &FOREIGN_KINDS);
+}
+
+pub(crate) fn record(remark: Remark) {
+    match remark {
+        Remark::Foreign(kind, object) => {
+            let detail = match kind {
+                Foreign::Attachment => "it is detached if no pod wants it, and not published while another node has it",
+                Foreign::Detachment => "a pod wants this deleted VolumeAttachment, so it will be made again",
+                Foreign::NodeStatus => "the node's volumesAttached is wrong, so it will be written again",
+            };
+            shadow::foreign_write(CONTROLLER, FOREIGN_KINDS[kind as usize], object, detail);
+        }
+        Remark::Forced { out_of_service } => _ = FORCED.with([FORCE_REASONS[usize::from(out_of_service)]]).inc(),
+        Remark::Took { operation, volume, time } => {
+            let operation = if operation == Operation::Attach { "volume_attach" } else { "volume_detach" };
+            DURATIONS.with([&plugin(&volume), operation]).observe(time.as_secs_f64());
+        }
+        Remark::Forecast(_) => {}
+    }
+}
+
+/// The gauges, which are counted afresh from time to time.
+#[derive(Default)]
+pub(crate) struct Census {
+    totals: Counts,
+    in_use: Counts,
+}
+
+type Counts = HashMap<[String; 2], i64>;
+
+impl Census {
+    pub(crate) fn take<'a>(&mut self, tallies: impl Iterator<Item = Tally<'a>>) {
+        let (mut totals, mut in_use) = (Counts::new(), Counts::new());
+        for Tally { volume, node, pods, attached } in tallies {
+            let plugin = plugin(volume);
+            for (state, counts) in [("desired_state_of_world", pods > 0), ("actual_state_of_world", attached)] {
+                *totals.entry([plugin.clone(), state.to_owned()]).or_default() += i64::from(counts);
+            }
+            if pods > 0 {
+                *in_use.entry([node.to_string(), plugin]).or_default() += pods as i64;
+            }
+        }
+        publish(&TOTALS, &mut self.totals, totals);
+        publish(&IN_USE, &mut self.in_use, in_use);
+    }
+}
+
+fn publish(gauges: &Gauges<2>, shown: &mut Counts, counts: Counts) {
+    shown.keys().filter(|labels| !counts.contains_key(*labels)).for_each(|[a, b]| gauges.remove([a, b]));
+    counts.iter().for_each(|([a, b], count)| _ = gauges.with([a, b]).set(*count));
+    *shown = counts;
+}
+
+/// A unique name starts with its plugin's, such as `kubernetes.io/iscsi`.
+fn plugin(volume: &str) -> String {
+    match csi_parts(volume) {
+        Some((driver, _)) => format!("kubernetes.io/csi:{driver}"),
+        None => volume.split('/').take(2).collect::<Vec<_>>().join("/"),
+    }
+}
