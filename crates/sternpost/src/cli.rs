@@ -67,6 +67,8 @@ pub(crate) struct Cli {
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
+    #[command(flatten)]
+    Ask(explain::Command),
     Migrate(storage_migration::command::Args),
     /// Print a script that completes the flags in a shell
     Completion {
@@ -77,7 +79,7 @@ pub(crate) enum Command {
 impl Cli {
     /// Exits on a usage error. The matches also hold the upstream flags that have no field here.
     pub(crate) fn parse_with_matches() -> (Self, ArgMatches) {
-        let matches = command().get_matches();
+        let matches = as_invoked(command()).get_matches();
         (Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()), matches)
     }
 }
@@ -87,6 +89,16 @@ pub(crate) fn print_completions(shell: clap_complete::Shell) -> anyhow::Result<(
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut command(), "sternpost", &mut script);
     Ok(std::io::stdout().write_all(&script)?)
+}
+
+/// As a kubectl plugin it offers only its subcommands, so that a bare `kubectl sternpost` never starts controllers.
+fn as_invoked(command: clap::Command) -> clap::Command {
+    let program = std::path::PathBuf::from(std::env::args_os().next().unwrap_or_default());
+    if program.file_stem().is_none_or(|name| name != "kubectl-sternpost") {
+        return command;
+    }
+    let plugin = command.bin_name("kubectl sternpost").subcommand_required(true).arg_required_else_help(true);
+    plugin.mut_args(|arg| arg.hide(true)).override_usage("kubectl sternpost <COMMAND>").after_help(None::<&str>)
 }
 
 fn command() -> clap::Command {

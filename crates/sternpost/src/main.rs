@@ -20,6 +20,7 @@ fn main() -> ExitCode {
     let (mut cli, matches) = Cli::parse_with_matches();
     let format = cli.logging.logging_format;
     let outcome = match cli.command.take() {
+        Some(Command::Ask(command)) => runtime::run(explain::run(command)),
         Some(Command::Migrate(args)) => runtime::run(storage_migration::command::run(args)),
         Some(Command::Completion { shell }) => cli::print_completions(shell).map(|()| ExitCode::SUCCESS),
         None => {

@@ -1,0 +1,60 @@
+//! `explain delete`.
+
+mod rehearsal;
+mod tree;
+
+use anyhow::{Result, bail, ensure};
+use garbage_collector::Propagation;
+
+use self::rehearsal::Rehearsal;
+use crate::cluster::{Inventory, Source};
+use crate::output::{Answer, Format, Warnings, some_of};
+
+#[derive(Debug, clap::Args)]
+#[group(skip)]
+pub struct Args {
+    /// The object, named as for kubectl: deploy/web, or deploy web
+    #[arg(value_name = "KIND/NAME")]
+    object: String,
+    #[arg(hide = true)]
+    name: Option<String>,
+
+    /// What becomes of its dependents
+    #[arg(long, value_name = "POLICY", default_value = "background")]
+    cascade: Cascade,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum Cascade {
+    #[value(alias = "true")]
+    Background,
+    Foreground,
+    #[value(alias = "false")]
+    Orphan,
+}
+
+pub(crate) async fn explain(args: &Args, source: &Source, format: Format, warnings: &mut Warnings) -> Result<Answer> {
+    let (kind, name) = match (args.object.split_once('/'), &args.name) {
+        (Some(parts), None) => parts,
+        (None, Some(name)) => (args.object.as_str(), name.as_str()),
+        _ => bail!("expected one KIND/NAME, such as deployment/web"),
+    };
+    let inventory = Inventory::read(source, kind).await?;
+    let candidates = inventory.objects.get(&inventory.named).into_iter().flatten();
+    let target = source.find(&inventory.named.kind.to_lowercase(), name, candidates, |meta| meta)?;
+    ensure!(!target.uid.is_empty(), "{} {target} has no UID, so nothing can depend on it", inventory.named.kind);
+    if source.is_dump() {
+        let mut kinds: Vec<_> = inventory.objects.keys().map(|resource| &resource.plural).collect();
+        kinds.sort();
+        warnings.add(format!("the answer is incomplete unless the dump has every kind; it has {}", some_of(kinds)));
+    } else if !inventory.unread.is_empty() {
+        warnings.add(format!("the answer is incomplete: cannot read {}", some_of(&inventory.unread)));
+    }
+    let propagation = match args.cascade {
+        Cascade::Background => Propagation::Background,
+        Cascade::Foreground => Propagation::Foreground,
+        Cascade::Orphan => Propagation::Orphan,
+    };
+    let is_complete = !source.is_dump() && inventory.unread.is_empty();
+    Ok(tree::answer(&Rehearsal::run(&inventory, &target.uid, propagation), is_complete, &inventory.unread, format))
+}

@@ -1,0 +1,106 @@
+//! `what-if`: the manifests become pods, the changes a scenario, and the scheduler's engine plays it out.
+
+mod admission;
+mod claims;
+mod drain;
+mod manifests;
+mod report;
+mod simulation;
+mod workload;
+
+use std::path::PathBuf;
+
+use anyhow::{Result, anyhow, ensure};
+
+use self::simulation::{Outcome, Scenario};
+use crate::cluster::{Purpose, Snapshot, Source, progress};
+use crate::output::{Answer, Format, Warnings};
+use crate::scheduling;
+
+/// The most that Kubernetes supports in a cluster.
+const MOST_PODS: usize = 150_000;
+const MOST_NODES: usize = 5_000;
+
+#[derive(Debug, clap::Args)]
+#[group(skip)]
+pub struct Args {
+    /// Manifests to apply: a file, a directory, or - for standard input
+    #[arg(long, short = 'f', visible_alias = "filename", value_name = "FILE|DIR|-")]
+    apply: Vec<PathBuf>,
+
+    /// Nodes to drain: a name, or a label selector such as topology.kubernetes.io/zone=a
+    #[arg(long, value_name = "NODE|SELECTOR")]
+    drain: Vec<String>,
+
+    /// How many nodes to add, or auto for the fewest that fit everything
+    #[arg(long, value_name = "N|auto", requires = "like", value_parser = parse_addition)]
+    add_nodes: Option<Addition>,
+
+    /// The node that the added ones copy
+    #[arg(long, value_name = "NODE", requires = "add_nodes")]
+    like: Option<String>,
+
+    #[command(flatten)]
+    scheduler: scheduling::Options,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Addition {
+    Exactly(usize),
+    Auto,
+}
+
+fn parse_addition(text: &str) -> Result<Addition> {
+    let number = || text.parse().ok().filter(|number| *number <= MOST_NODES).map(Addition::Exactly);
+    let addition = (text == "auto").then_some(Addition::Auto).or_else(number);
+    addition.ok_or_else(|| anyhow!("expected auto, or a number up to the limit of {MOST_NODES}"))
+}
+
+pub(crate) async fn predict(args: &Args, source: &Source, format: Format, warnings: &mut Warnings) -> Result<Answer> {
+    let from_input = args.apply.iter().any(|path| path == "-");
+    ensure!(!(from_input && source.reads_standard_input()), "--apply and --cluster cannot both read standard input");
+    let mut config = args.scheduler.load(warnings)?;
+    let manifests = manifests::read(&args.apply, &source.namespace, warnings)?;
+    let mut snapshot = Snapshot::read(source, Purpose::Admission, warnings).await?;
+    snapshot.pods.retain(|pod| !pod.finished);
+    scheduling::adopt_other_schedulers(&mut config, &snapshot, warnings);
+    let workloads = manifests.apply(&mut snapshot, warnings)?;
+    let like = args
+        .like
+        .as_deref()
+        .map(|name| source.find("node", name.trim_start_matches("node/"), &snapshot.nodes, |node| &node.meta));
+    let drained = drain::select(&args.drain, &snapshot.nodes)?;
+    if source.is_dump() && !drained.is_empty() && snapshot.budgets.is_empty() {
+        warnings.add("the dump has no PodDisruptionBudgets, so none can block the drain");
+    }
+    let scenario = Scenario { config, snapshot: &snapshot, workloads, drained, like: like.transpose()?.cloned() };
+
+    let progress = progress("{spinner} placing pods");
+    let outcome = match args.add_nodes {
+        None => scenario.play(0),
+        Some(Addition::Exactly(nodes)) => scenario.play(nodes),
+        Some(Addition::Auto) => with_fewest_nodes(&scenario),
+    };
+    drop(progress);
+    Ok(report::answer(&scenario, outcome, args.apply.is_empty() && args.drain.is_empty(), format))
+}
+
+/// Finds how few pods any number of nodes would leave out, and bisects for the fewest nodes that do as well.
+fn with_fewest_nodes(scenario: &Scenario<'_>) -> Outcome {
+    let without = scenario.play(0);
+    let left_out = without.left_out();
+    if left_out == 0 {
+        return without;
+    }
+    drop(without);
+    let (mut too_few, mut enough) = (0, left_out.min(MOST_NODES));
+    let least = scenario.play(enough).left_out();
+    if least >= left_out {
+        return scenario.play(0);
+    }
+    while too_few + 1 < enough {
+        let middle = too_few.midpoint(enough);
+        if scenario.play(middle).left_out() <= least { enough = middle } else { too_few = middle }
+    }
+    scenario.play(enough)
+}

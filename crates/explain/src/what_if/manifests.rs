@@ -1,0 +1,199 @@
+//! Reads manifests, checks them as the API server would, and adds what they define to a snapshot.
+
+use std::collections::{BTreeMap, HashSet};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use indicatif::ProgressBar;
+use k8s_openapi::api::{apps::v1 as apps, batch::v1 as batch, core::v1 as core};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::Value;
+
+use super::workload::{Kind, Manifest, Workload};
+use super::{MOST_PODS, claims};
+use crate::cluster::{Purpose, Snapshot};
+use crate::documents::{self, kind_of};
+use crate::output::Warnings;
+
+/// The names to offer for a field that does not exist.
+const PLACEMENT_FIELDS: &str = "affinity containers cpu effect hostNetwork hostPort initContainers key labelSelector \
+    labels limits matchExpressions matchLabels maxSkew minDomains namespace nodeAffinity nodeName nodeSelector \
+    nodeSelectorTerms operator parallelism podAffinity podAffinityTerm podAntiAffinity ports \
+    preferredDuringSchedulingIgnoredDuringExecution priorityClassName replicas requests \
+    requiredDuringSchedulingIgnoredDuringExecution resources runtimeClassName schedulerName tolerations topologyKey \
+    topologySpreadConstraints value values volumeClaimTemplates volumes weight whenUnsatisfiable";
+
+#[derive(Default)]
+pub(super) struct Manifests {
+    /// By kind, namespace and name. As with kubectl, the last of a name wins.
+    workloads: BTreeMap<(Kind, String, String), (usize, Manifest)>,
+    read: usize,
+    /// Objects that shape the workloads' pods, each with its file and line.
+    others: Vec<(Value, String)>,
+}
+
+pub(super) fn read(paths: &[PathBuf], namespace: &str, warnings: &mut Warnings) -> Result<Manifests> {
+    let mut manifests = Manifests::default();
+    for path in paths {
+        for file in files(path).with_context(|| path.display().to_string())? {
+            documents::read(&file, &ProgressBar::hidden(), &mut |object, line| {
+                manifests.add(object, format!("{}: line {line}", documents::display_name(&file)), namespace, warnings)
+            })?;
+        }
+    }
+    if !paths.is_empty() && manifests.workloads.is_empty() {
+        warnings.add("the manifests have no Pod, Deployment, ReplicaSet, StatefulSet, DaemonSet or Job");
+    }
+    Ok(manifests)
+}
+
+/// A directory gives its YAML and JSON files at any depth, in order of name. Links to directories are not followed.
+fn files(path: &Path) -> Result<Vec<PathBuf>> {
+    if !path.is_dir() {
+        return Ok(vec![path.to_owned()]);
+    }
+    let mut found = Vec::new();
+    for entry in path.read_dir()? {
+        let (entry, is_manifest) = (entry?, |end: &std::ffi::OsStr| {
+            ["yaml", "yml", "json"].iter().any(|known| end.eq_ignore_ascii_case(known))
+        });
+        if entry.file_name().as_encoded_bytes().starts_with(b".") {
+            continue;
+        } else if entry.file_type()?.is_dir() {
+            found.extend(files(&entry.path())?);
+        } else if entry.path().extension().is_some_and(is_manifest) {
+            found.push(entry.path());
+        }
+    }
+    found.sort();
+    Ok(found)
+}
+
+impl Manifests {
+    fn add(&mut self, mut object: Value, place: String, namespace: &str, warnings: &mut Warnings) -> Result<()> {
+        documents::normalise(&mut object);
+        let kind = kind_of(&object).1.to_owned();
+        let is_global =
+            matches!(&*kind, "PriorityClass" | "RuntimeClass" | "StorageClass" | "Namespace" | "PersistentVolume");
+        if !is_global && object["metadata"]["namespace"].as_str().is_none_or(str::is_empty) {
+            object["metadata"]["namespace"] = namespace.into();
+        }
+        if let Some(fields) = object.as_object_mut() {
+            fields.remove("status");
+        }
+        let metadata = &object["metadata"];
+        let generated = || Some(format!("{}{}", metadata["generateName"].as_str()?, self.read));
+        let name = metadata["name"].as_str().map(str::to_owned).or_else(generated);
+        let title = format!("{kind} {}", name.as_deref().unwrap_or("without a name"));
+        let warn = &mut |problem: String| warnings.add(format!("{place}: {title}: {problem}"));
+        let checked = match kind_of(&object) {
+            ("", "Pod") => check::<core::Pod>(&object, warn).map(|()| Kind::Pod),
+            ("apps" | "extensions" | "", "Deployment") => {
+                check::<apps::Deployment>(&object, warn).map(|()| Kind::Deployment)
+            }
+            ("apps" | "extensions" | "", "ReplicaSet") => {
+                check::<apps::ReplicaSet>(&object, warn).map(|()| Kind::ReplicaSet)
+            }
+            ("apps" | "", "StatefulSet") => check::<apps::StatefulSet>(&object, warn).map(|()| Kind::StatefulSet),
+            ("apps" | "extensions" | "", "DaemonSet") => {
+                check::<apps::DaemonSet>(&object, warn).map(|()| Kind::DaemonSet)
+            }
+            ("batch" | "", "Job") => check::<batch::Job>(&object, warn).map(|()| Kind::Job),
+            (_, "LimitRange" | "Service" | "PersistentVolumeClaim" | "ResourceClaim") => {
+                self.others.push((object, place));
+                return Ok(());
+            }
+            _ if is_global => {
+                self.others.push((object, place));
+                return Ok(());
+            }
+            _ => {
+                let has_pods = |pod: &Value| pod["spec"]["containers"].is_array();
+                if has_pods(&object) || has_pods(&object["spec"]["template"]) || kind == "CronJob" {
+                    warn("this kind's pods are not simulated".into());
+                }
+                return Ok(());
+            }
+        };
+        let kind = checked.with_context(|| title.clone())?;
+        let name = name.ok_or_else(|| anyhow!("the {kind:?} has no name"))?;
+        let manifest = Manifest::new(kind, name, &object, format!("{place}: {title}")).context(title)?;
+        self.read += 1;
+        self.workloads.insert((kind, manifest.namespace.clone(), manifest.name.clone()), (self.read, manifest));
+        Ok(())
+    }
+
+    pub(super) fn apply(self, snapshot: &mut Snapshot, warnings: &mut Warnings) -> Result<Vec<Workload>> {
+        let claims_before = snapshot.claims.len();
+        let mut bound = HashSet::new();
+        bound.extend(snapshot.claims.iter().map(|claim| format!("PersistentVolumeClaim {}", claim.meta)));
+        bound.extend(snapshot.device_claims.iter().map(|claim| format!("ResourceClaim {}", claim.meta)));
+        bound.extend(snapshot.volumes.iter().map(|volume| format!("PersistentVolume /{}", volume.name)));
+        for (mut object, place) in self.others {
+            let (metadata, kind) = (object["metadata"].clone(), kind_of(&object).1);
+            let [namespace, name] = ["namespace", "name"].map(|field| metadata[field].as_str().unwrap_or_default());
+            let title = format!("{kind} {namespace}/{name}");
+            match kind {
+                // What is bound stays bound.
+                _ if bound.contains(&title) => continue,
+                "PersistentVolume" => object["status"]["phase"] = "Available".into(),
+                "Namespace" if object["metadata"]["labels"].is_null() || object["metadata"]["labels"].is_object() => {
+                    object["metadata"]["labels"]["kubernetes.io/metadata.name"] = metadata["name"].clone();
+                }
+                "LimitRange" => snapshot.limit_ranges.retain(|range| {
+                    range.metadata.name.as_deref() != Some(name)
+                        || range.metadata.namespace.as_deref() != Some(namespace)
+                }),
+                _ => {}
+            }
+            object["metadata"]["uid"] = format!("applied/{title}").into();
+            snapshot.add(&object, Purpose::Admission).context(place)?;
+        }
+        let mut manifests: Vec<_> = self.workloads.into_values().collect();
+        manifests.sort_by_key(|(position, _)| *position);
+        let (mut workloads, mut pods) = (Vec::new(), 0);
+        let (owned, known) = (super::workload::pods_by_workload(snapshot), claims::known(snapshot));
+        for (_, manifest) in manifests {
+            let place = manifest.place.clone();
+            let workload = manifest.admit(snapshot, &owned, &known, warnings).context(place)?;
+            pods += workload.size(snapshot);
+            ensure!(pods <= MOST_PODS, "the manifests ask for more than the limit of {MOST_PODS} pods");
+            workloads.push(workload);
+        }
+        claims::provision(snapshot, claims_before, warnings);
+        Ok(workloads)
+    }
+}
+
+/// Fails on a field of the wrong type, and warns of those that Kubernetes does not have.
+fn check<K: DeserializeOwned + Serialize>(object: &Value, warn: &mut dyn FnMut(String)) -> Result<()> {
+    let typed: K = serde_path_to_error::deserialize(object).map_err(|error| anyhow!("{error}"))?;
+    unknown_fields(object, &serde_json::to_value(typed)?, "", warn);
+    Ok(())
+}
+
+fn unknown_fields(given: &Value, understood: &Value, path: &str, warn: &mut dyn FnMut(String)) {
+    for (at, item) in given.as_array().into_iter().flatten().enumerate() {
+        unknown_fields(item, &understood[at], &format!("{path}[{at}]"), warn);
+    }
+    for (key, field) in given.as_object().into_iter().flatten() {
+        let here = if path.is_empty() { key.clone() } else { format!("{path}.{key}") };
+        let is_resource = matches!(&**key, "cpu" | "memory" | "ephemeral-storage" | "storage")
+            || key.contains('/')
+            || key.starts_with("hugepages-");
+        if understood.get(key).is_none() {
+            let distance = |known: &&str| strsim::osa_distance(&known.to_lowercase(), &key.to_lowercase());
+            let near =
+                PLACEMENT_FIELDS.split(' ').filter(|known| key.len() < 64 && distance(known) <= 1 + key.len() / 5);
+            warn(match near.min_by_key(distance) {
+                Some(known) if known == key => format!("{here} is ignored: {key} does not belong there"),
+                Some(known) => format!("{here} is ignored; did you mean {known}?"),
+                None => format!("{here} is ignored: there is no such field"),
+            });
+        } else if (path.ends_with(".requests") || path.ends_with(".limits")) && !is_resource {
+            warn(format!("{here} is not a resource that Kubernetes knows"));
+        } else {
+            unknown_fields(field, &understood[key], &here, warn);
+        }
+    }
+}

@@ -1,0 +1,230 @@
+//! Plays the rest of the cluster for the scheduler's engine: binds land, victims go, and controllers replace them.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+
+use model::storage::Claim;
+use model::{Meta, Node, Pod, Text, Uid};
+use placement::{Action, Change, Config, Engine, Reply};
+use volumes::{Change as Storage, Update, Write};
+
+use super::workload::{Kind, Workload};
+use super::{claims, drain};
+use crate::cluster::Snapshot;
+use crate::scheduling::{self, HOSTNAME, added};
+
+pub(super) struct Scenario<'a> {
+    pub(super) config: Config,
+    pub(super) snapshot: &'a Snapshot,
+    pub(super) workloads: Vec<Workload>,
+    pub(super) drained: BTreeSet<Text>,
+    pub(super) like: Option<Arc<Node>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) enum Origin {
+    Applied,
+    Drained,
+    Preempted,
+    AlreadyPending,
+}
+
+/// A pod that needs a node.
+pub(super) struct Seeker {
+    pub(super) pod: Arc<Pod>,
+    pub(super) origin: Origin,
+    pub(super) workload: Text,
+    pub(super) message: Option<Text>,
+}
+
+pub(super) struct Preemption {
+    pub(super) victim: Arc<Pod>,
+    pub(super) by: Arc<Pod>,
+    pub(super) node: Text,
+}
+
+pub(super) struct Outcome {
+    pub(super) engine: Engine,
+    pub(super) nodes: Vec<Arc<Node>>,
+    /// The pods that stay where they are, or that come with an added node.
+    pub(super) residents: Vec<Arc<Pod>>,
+    pub(super) seekers: Vec<Seeker>,
+    pub(super) evicted: Vec<Arc<Pod>>,
+    pub(super) preemptions: Vec<Preemption>,
+    positions: HashMap<Uid, usize>,
+}
+
+impl Scenario<'_> {
+    pub(super) fn play(&self, added_nodes: usize) -> Outcome {
+        let cordon = |node: &Arc<Node>| match self.drained.contains(&node.name) {
+            true => Arc::new(Node { unschedulable: true, ..Node::clone(node) }),
+            false => node.clone(),
+        };
+        let copies: Vec<_> =
+            self.like.iter().flat_map(|like| (1..=added_nodes).map(|number| copy(like, number))).collect();
+        let nodes = self.snapshot.nodes.iter().map(cordon).chain(copies.iter().cloned()).collect();
+        let (residents, seekers, evicted, preemptions, positions) = Default::default();
+        let engine = scheduling::engine(&self.config, self.snapshot);
+        let mut outcome = Outcome { engine, nodes, residents, seekers, evicted, preemptions, positions };
+        outcome.nodes.iter().for_each(|node| outcome.engine.node_changed(added(node)));
+        let like = self.like.as_ref().map(|like| &like.name);
+        if let Some(drivers) =
+            self.snapshot.csi_nodes.iter().find(|csi| like.is_some_and(|like| **like == *csi.meta.name))
+        {
+            for node in &copies {
+                let mut drivers = drivers.clone();
+                Arc::make_mut(&mut drivers).meta = node.meta.clone();
+                outcome.engine.storage_changed(Storage::CsiNode(Update::Applied(drivers)));
+            }
+        }
+
+        let replaced: HashSet<_> = self.workloads.iter().flat_map(|w| &w.replaces).map(|pod| &pod.meta.uid).collect();
+        let mut waiting = Vec::new();
+        for pod in self.snapshot.pods.iter().filter(|pod| !replaced.contains(&pod.meta.uid)) {
+            match &pod.node_name {
+                None => waiting.extend((!pod.meta.deleting).then_some(pod)),
+                Some(node) if self.drained.contains(node) && !drain::belongs_to_node(pod) => {
+                    outcome.evicted.extend((!pod.meta.deleting).then(|| pod.clone()));
+                }
+                Some(node) => {
+                    outcome.residents.push(pod.clone());
+                    if Some(node) == like && !pod.meta.deleting && drain::belongs_to_node(pod) {
+                        outcome.residents.extend(copies.iter().map(|node| daemon_on(pod, &node.name)));
+                    }
+                }
+            }
+        }
+        outcome.residents.iter().for_each(|pod| outcome.engine.pod_changed(added(pod)));
+        // A DaemonSet's pods are the first to reach a node.
+        let (daemons, others): (Vec<_>, Vec<_>) = self.workloads.iter().partition(|w| w.kind == Kind::DaemonSet);
+        daemons.into_iter().for_each(|workload| outcome.apply(workload));
+        waiting.into_iter().for_each(|pod| outcome.seek(pod.clone(), Origin::AlreadyPending, workload_of(pod), None));
+        outcome.evicted.clone().iter().for_each(|pod| outcome.recreate(pod, Origin::Drained));
+        others.into_iter().for_each(|workload| outcome.apply(workload));
+        outcome.settle();
+        outcome
+    }
+}
+
+impl Outcome {
+    /// The pods without a node that more nodes might help.
+    pub(super) fn left_out(&self) -> usize {
+        let pending = self.seekers.iter().filter(|s| s.pod.node_name.is_none() && !drain::belongs_to_node(&s.pod));
+        let lost = self.preemptions.iter().filter(|p| !self.positions.contains_key(&p.victim.meta.uid));
+        pending.count() + lost.count()
+    }
+
+    fn apply(&mut self, workload: &Workload) {
+        let refusal = workload.refusal.as_ref().map(|why| Text::from(format!("the API server would refuse it: {why}")));
+        let title = Text::from(workload.title());
+        for pod in workload.pods(&self.nodes) {
+            self.seek(pod.into(), Origin::Applied, title.clone(), refusal.clone());
+        }
+    }
+
+    fn seek(&mut self, pod: Arc<Pod>, origin: Origin, workload: Text, refusal: Option<Text>) {
+        if refusal.is_none() {
+            self.engine.pod_changed(added(&pod));
+        }
+        self.positions.insert(pod.meta.uid.clone(), self.seekers.len());
+        self.seekers.push(Seeker { pod, origin, workload, message: refusal });
+    }
+
+    /// The replacement keeps the name and UID, so that it can be told which pod it stands for.
+    fn recreate(&mut self, pod: &Pod, origin: Origin) {
+        let unbound = Arc::new(Pod { node_name: None, start_time: None, pending: Some(Box::default()), ..pod.clone() });
+        if let Some(&position) = self.positions.get(&pod.meta.uid) {
+            self.engine.pod_changed(added(&unbound));
+            self.seekers[position].pod = unbound;
+        } else if pod.meta.controller().is_some() && !pod.meta.deleting {
+            self.seek(unbound, origin, workload_of(pod), None);
+        }
+    }
+
+    /// Time stands still, so the only pods that are tried again are those that some event may have helped.
+    fn settle(&mut self) {
+        loop {
+            let actions: Vec<_> = self.engine.take_actions().collect();
+            if actions.is_empty() && !self.engine.schedule_next() {
+                break;
+            }
+            actions.into_iter().for_each(|action| self.perform(action));
+        }
+        let victims: HashSet<_> = self.preemptions.iter().map(|preemption| &preemption.victim.meta.uid).collect();
+        self.residents.retain(|pod| !victims.contains(&pod.meta.uid));
+    }
+
+    fn perform(&mut self, action: Action) {
+        match action {
+            Action::Bind { ticket, pod, node, claims } => {
+                // Writes that have begun keep their devices.
+                claims.iter().for_each(|writes| _ = writes.begin());
+                let bound = Arc::new(Pod { node_name: Some(node), pending: None, ..Pod::clone(&pod) });
+                self.engine.reply(ticket, Reply::Written(Ok(())));
+                self.engine.pod_changed(Change { old: Some(pod), new: Some(bound.clone()) });
+                if let Some(&position) = self.positions.get(&bound.meta.uid) {
+                    self.seekers[position].pod = bound;
+                }
+            }
+            Action::WriteVolumes { ticket, writes } => {
+                self.engine.reply(ticket, Reply::Written(Ok(())));
+                writes.iter().for_each(|write| self.write_volume(write));
+            }
+            Action::SearchDevices { ticket, search, timeout } => {
+                self.engine.reply(ticket, Reply::Devices(search.run(timeout, &scheduling::clock)));
+            }
+            Action::Evict { ticket, preemptor, node, victims } => {
+                for victim in victims {
+                    self.engine.pod_changed(Change { old: Some(victim.clone()), new: None });
+                    self.recreate(&victim, Origin::Preempted);
+                    self.preemptions.push(Preemption { victim, by: preemptor.clone(), node: node.clone() });
+                }
+                self.engine.reply(ticket, Reply::Evicted { failed: Vec::new() });
+            }
+            Action::Report(report) => {
+                if let Some(&position) = self.positions.get(&report.pod.meta.uid) {
+                    self.seekers[position].message = Some(report.message);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn write_volume(&mut self, write: &Write) {
+        let (claim, volume, node) = match write {
+            Write::BindVolume { volume, claim } => (claim, Some(&**volume), None),
+            Write::SelectNode { claim, node } => (claim, None, Some(node.clone())),
+        };
+        let mut claim = Claim { selected_node: node, ..Claim::clone(claim) };
+        let volume = claims::bind(&mut claim, volume);
+        self.engine.storage_changed(Storage::Volume(Update::Applied(volume.into())));
+        self.engine.storage_changed(Storage::Claim(Update::Applied(claim.into())));
+    }
+}
+
+fn workload_of(pod: &Pod) -> Text {
+    let owner = pod.meta.controller().map(|owner| format!("{} {}/{}", owner.kind, pod.meta.namespace, owner.name));
+    owner.unwrap_or_else(|| format!("Pod {}", pod.meta)).into()
+}
+
+/// A fresh and healthy node of the same pool.
+fn copy(like: &Node, number: usize) -> Arc<Node> {
+    let name = Text::from(format!("{}-new-{number}", like.name));
+    let labels =
+        like.labels.iter().map(|(key, value)| (key.clone(), if key == HOSTNAME { &name } else { value }.clone()));
+    Arc::new(Node {
+        meta: Meta { name: name.as_str().into(), uid: name.as_str().into(), ..Meta::default() },
+        labels: labels.collect(),
+        taints: like.taints.iter().filter(|taint| !taint.key.starts_with("node.kubernetes.io/")).cloned().collect(),
+        allocatable: like.allocatable.clone(),
+        name,
+        ..Node::default()
+    })
+}
+
+fn daemon_on(pod: &Pod, node: &Text) -> Arc<Pod> {
+    let name = format!("{}-{node}", pod.meta.name);
+    let meta = Meta { uid: format!("{}/{node}", pod.meta.uid).as_str().into(), name: name.into(), ..pod.meta.clone() };
+    Arc::new(Pod { meta, node_name: Some(node.clone()), ..pod.clone() })
+}

@@ -1,0 +1,65 @@
+//! Mistakes get a clear error, and text from a cluster stays text.
+
+use serde_json::json;
+use testbed::objects::{Edit, node};
+
+use crate::dumps::{cpu, files, shop};
+use crate::run;
+
+const WEB: &str =
+    "---\n# Source: web.yaml\napiVersion: apps/v1\nkind: Deployment\nmetadata:\n  name: api\n  annotations:\nspec:
+  replicas: 1\n  selector: {matchLabels: {app: api}}\n  template:\n    metadata: {labels: {app: api}}\n    spec:
+      nodeSelector: {}\n      containers: [{name: app, resources: {requests: {cpu: 0.5}}}]\n";
+
+#[test]
+fn a_bad_manifest_gives_its_file_line_and_cause() {
+    let here = files(&[("shop", shop(5))]);
+    std::fs::create_dir(here.path().join("chart")).unwrap();
+    std::fs::write(here.path().join("chart/NOTES.txt"), "not: [yaml").unwrap();
+    for (from, to, code, expected) in [
+        ("nodeSelector", "nodeSelecter", 0, "nodeSelecter is ignored; did you mean nodeSelector?"),
+        ("cpu", "cpus", 1, "requests.cpus is not a resource"),
+        ("replicas: 1", "replicas: many", 2, "line 3: Deployment api: spec.replicas: invalid type"),
+        ("replicas: 1", "replicas: 2000000000", 2, "limit of 150000"),
+        ("0.5", "1core", 2, "1core"),
+        ("name: api", "name: {{ .Name }}", 2, "line 6: a key must be text"),
+        ("  replicas", "\treplicas", 2, "line 9"),
+    ] {
+        std::fs::write(here.path().join("chart/web.yaml"), WEB.replace(from, to)).unwrap();
+        let done = run(here.path(), "what-if --cluster shop --apply chart --add-nodes 3 --like node-0");
+        assert!(done.err.contains("chart/web.yaml: line ") && done.err.contains(expected), "{to}: {}", done.err);
+        assert_eq!(done.code, code, "{to}: {}", done.out);
+    }
+}
+
+#[test]
+fn a_bad_command_exits_with_2() {
+    let here = files(&[("shop", shop(5))]);
+    for (line, expected) in [
+        ("explain pod report -n other --cluster shop", "there is one in default"),
+        ("explain pod report --cluster nothing", "nothing: No such file"),
+        ("explain pod report --cluster shop -o dot", "only `explain delete`"),
+        ("explain delete deploymnt/web --cluster shop", "did you mean deployments.apps"),
+        ("explain delete web --cluster shop", "KIND/NAME"),
+        ("what-if --cluster shop --drain node-9", "no node has that name"),
+        ("what-if --cluster shop --add-nodes 5001 --like node-0", "limit of 5000"),
+        ("what-if --cluster shop --add-nodes 1", "--like"),
+        ("what-if --cluster - --apply -", "both"),
+    ] {
+        let done = run(here.path(), line);
+        assert!(done.code == 2 && done.err.contains(expected), "{line}: {}", done.err);
+    }
+}
+
+#[test]
+fn control_characters_never_reach_the_terminal() {
+    let nasty = "\u{1b}[2J\u{9b}\r\u{202e}\"";
+    let tainted = node("a").spec(json!({"taints": [{"key": nasty, "effect": "NoSchedule"}]}));
+    let here = files(&[("dump", vec![tainted, cpu("p", "1").finalizers(&[nasty])])]);
+    for line in
+        ["explain pod p", "explain pod p -o json", "explain delete pod/p", "explain delete pod/p -o dot", "what-if"]
+    {
+        let out = run(here.path(), &format!("{line} --cluster dump")).out;
+        assert!(out.contains("[2J") && !out.contains(['\u{1b}', '\u{9b}', '\r', '\u{202e}']), "{line}: {out:?}");
+    }
+}

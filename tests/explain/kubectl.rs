@@ -1,0 +1,33 @@
+//! The commands as a plugin of the real kubectl, and on the dumps that it writes.
+
+use std::process::Command;
+
+use testbed::objects::{Edit, pod};
+use testbed::{ControlPlane, Tool, paths};
+
+use crate::finish;
+
+/// Needs a cluster with nodes and pods, in which nothing changes.
+pub(crate) async fn habits(plane: &ControlPlane) {
+    let (api, here) = (plane.api(), plane.sandbox().dir());
+    let gated = pod("web").spec(serde_json::json!({"schedulingGates": [{"name": "example.test/wait"}]}));
+    api.create(&paths::pods(api.create_namespace("shop").await), gated).await;
+    std::os::unix::fs::symlink(env!("CARGO_BIN_EXE_sternpost"), here.join("kubectl-sternpost")).unwrap();
+    let kubeconfig = plane.sandbox().write("copy", std::fs::read(plane.kubeconfig()).unwrap());
+    let kubectl = |line: &str| {
+        let mut command = Command::new(Tool::Kubectl.path());
+        finish(command.current_dir(here).env("PATH", here).env("HOME", here).env("KUBECONFIG", &kubeconfig), line)
+    };
+
+    let bare = kubectl("sternpost");
+    assert!(bare.code == 2 && bare.err.contains("kubectl sternpost <COMMAND>"), "{}", bare.err);
+    assert!(kubectl("sternpost explain po web").err.contains("there is one in shop"));
+    assert!(kubectl("sternpost explain po web --context missing").err.contains("missing"));
+    assert_eq!(kubectl("config set-context --current --namespace=shop").code, 0);
+    let live = kubectl("sternpost explain po web");
+    assert!(live.code == 1 && live.out.contains("example.test/wait"), "{}{}", live.out, live.err);
+    for format in ["yaml", "json"] {
+        plane.sandbox().write("dump", kubectl(&format!("get nodes,pods -A -o {format}")).out);
+        assert_eq!(kubectl("sternpost explain po web -n shop --cluster dump").out, live.out);
+    }
+}

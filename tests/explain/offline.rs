@@ -1,0 +1,184 @@
+//! Answers from dumps. `UPDATE_SNAPSHOTS=1` rewrites the snapshots.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+use testbed::objects::{self, Edit, node, object};
+
+use crate::dumps::{ZONE, asking, calm_shop, cpu, files, shop, stored, stranded_disk, workload};
+use crate::{column, run};
+
+fn snapshot(name: &str, directory: &Path, lines: &[&str]) {
+    let mut transcript = String::new();
+    for line in lines {
+        let done = run(directory, line);
+        assert!(done.out.lines().all(|row| row.chars().count() <= 80 || line.ends_with("dot")), "{}", done.out);
+        transcript += &format!("$ sternpost {line}\n{}{}[exit {}]\n\n", done.err, done.out, done.code);
+    }
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../../tests/explain/snapshots/{name}.txt"));
+    if std::env::var_os("UPDATE_SNAPSHOTS").is_some() {
+        std::fs::write(&path, &transcript).unwrap();
+    }
+    assert!(std::fs::read_to_string(&path).unwrap() == transcript, "{name} now reads:\n{transcript}");
+}
+
+fn api(replicas: u32) -> Vec<Value> {
+    vec![workload("Deployment", "api", replicas, asking(json!({"limits": {"cpu": 1.5}})))]
+}
+
+#[test]
+fn five_nodes() {
+    let here = files(&[("shop", shop(5)), ("calm", calm_shop(5)), ("api", api(5)), ("disk", stranded_disk())]);
+    let lines = [
+        "explain pod report --cluster shop",
+        "explain po small --cluster shop",
+        "explain pod urgent --cluster shop",
+        "explain pod web-7d4b9-0 --cluster shop",
+        "explain delete deploy/web --cascade=foreground --cluster shop",
+        "explain delete deployment web --cascade=orphan --cluster shop -o dot",
+        "explain volume pvc/data --cluster disk",
+        "what-if --cluster shop",
+        "what-if --cluster calm --apply api",
+        "what-if --cluster calm --apply api --add-nodes auto --like node-0",
+        &format!("what-if --cluster calm --drain {ZONE}=b"),
+    ];
+    snapshot("five_nodes", here.path(), &lines);
+}
+
+#[test]
+fn five_thousand_nodes() {
+    let here = files(&[("shop", shop(5000)), ("api", api(2100))]);
+    let lines = [
+        "explain pod report --cluster shop",
+        "explain delete deploy/web --cluster shop",
+        "what-if --cluster shop --apply api",
+    ];
+    snapshot("five_thousand_nodes", here.path(), &lines);
+}
+
+fn what_if(cluster: Vec<Value>, manifests: Vec<Value>, more: &str) -> Value {
+    let here = files(&[("cluster", cluster), ("manifests", manifests)]);
+    run(here.path(), format!("what-if --cluster cluster --apply manifests -o json {more}").trim()).json()
+}
+
+#[test]
+fn manifests_get_the_api_servers_defaults() {
+    let range = stored(object("v1", "LimitRange", "sizes"))
+        .spec(json!({"limits": [{"type": "Container", "default": {"cpu": 1}, "max": {"cpu": 3}}]}));
+    let runtime = object("node.k8s.io/v1", "RuntimeClass", "vm")
+        .with(json!({"handler": "vm", "overhead": {"podFixed": {"cpu": 1}}}));
+    let high = object("scheduling.k8s.io/v1", "PriorityClass", "high").with(json!({"value": 5}));
+    let placed = |spec: Value| {
+        let cluster = vec![node("a"), cpu("old", "2").on_node("a"), range.clone(), runtime.clone()];
+        let manifests = vec![workload("Deployment", "new", 9, asking(json!({})).with(spec)), high.clone()];
+        what_if(cluster, manifests, "")["placed"].as_array().unwrap().len()
+    };
+    assert_eq!(placed(json!({})), 2);
+    assert_eq!(placed(asking(json!({"limits": {"cpu": 0.5}}))), 4);
+    assert_eq!(placed(json!({"runtimeClassName": "vm"})), 1);
+    assert_eq!(placed(json!({"priorityClassName": "high"})), 4);
+    assert_eq!(placed(json!({"priorityClassName": "missing"})), 0);
+    assert_eq!(placed(asking(json!({"requests": {"cpu": 1}, "limits": {"cpu": 4}}))), 0);
+    assert_eq!(
+        placed(json!({"hostNetwork": true, "containers": [{"name": "a", "ports": [{"containerPort": 80}]}]})),
+        1
+    );
+}
+
+#[test]
+fn each_kind_makes_its_pods_and_replaces_those_it_has() {
+    let small = || asking(json!({"requests": {"cpu": "10m"}}));
+    let late = object("storage.k8s.io/v1", "StorageClass", "late").with(json!({
+        "provisioner": objects::DRIVER,
+        "volumeBindingMode": "WaitForFirstConsumer",
+        "allowedTopologies": [{"matchLabelExpressions": [{"key": ZONE, "values": ["b"]}]}],
+    }));
+    let claim = objects::claim("data").spec(json!({"storageClassName": "late"}));
+    let manifests = vec![
+        workload("Deployment", "web", 3, asking(json!({"requests": {"cpu": 2.5}}))),
+        workload("DaemonSet", "agent", 1, small()),
+        workload("StatefulSet", "db", 2, small()).spec(json!({"volumeClaimTemplates": [claim]})),
+        objects::job("once").spec(json!({"parallelism": 5, "completions": 2})),
+        objects::pod("pinned").on_node("node-2"),
+        late,
+    ];
+    let answer = what_if(calm_shop(5), manifests, "");
+    assert_eq!(answer["pending"], json!([]));
+    let nodes = |workload: &str| {
+        let its = objects::items(&answer["placed"]).iter().filter(|pod| pod["workload"] == workload);
+        column(&its.cloned().collect(), "node")
+    };
+    assert_eq!(nodes("Deployment default/web"), ["node-0", "node-1", "node-4"]);
+    assert_eq!(nodes("DaemonSet default/agent"), ["node-0", "node-1", "node-3", "node-4"]);
+    assert_eq!(nodes("StatefulSet default/db"), ["node-1", "node-1"]);
+    assert_eq!((nodes("Job default/once").len(), nodes("Pod default/pinned")), (2, vec!["node-2".into()]));
+}
+
+#[test]
+fn a_claim_that_nothing_would_serve_keeps_its_pod_pending() {
+    let class = object("storage.k8s.io/v1", "StorageClass", "fast").with(json!({"provisioner": objects::DRIVER}));
+    for (name, pending) in [("fast", 0), ("fsat", 2)] {
+        let claim = objects::claim("data").spec(json!({"storageClassName": name}));
+        let set = workload("StatefulSet", "db", 2, asking(json!({}))).spec(json!({"volumeClaimTemplates": [claim]}));
+        assert_eq!(objects::items(&what_if(vec![node("a"), class.clone()], vec![set], "")["pending"]).len(), pending);
+    }
+}
+
+#[test]
+fn the_smallest_change_is_one_that_an_operator_could_make() {
+    let tainted = |name, key| node(name).spec(json!({"taints": [{"key": key, "effect": "NoSchedule"}]}));
+    let gpu = json!({"example.test/gpu": "1"});
+    let cordoned = tainted("b", "node.kubernetes.io/unschedulable").spec(json!({"unschedulable": true}));
+    let sick = tainted("a", "node.kubernetes.io/unreachable");
+    for (nodes, requests, expected) in [
+        (vec![node("a"), tainted("b", "gpu").capacity(gpu.clone())], gpu, "To fit on b: tolerate gpu:NoSchedule."),
+        (vec![sick, cordoned], json!({}), "To fit on b: uncordon the node."),
+    ] {
+        let here = files(&[("dump", [nodes, vec![stored(objects::pod("p")).requests(requests)]].concat())]);
+        assert_eq!(run(here.path(), "explain pod p --cluster dump -o json").json()["smallestChange"], expected);
+    }
+}
+
+#[test]
+fn the_configuration_decides() {
+    let fit = json!({"name": "NodeResourcesFit", "args": {"scoringStrategy": {"type": "MostAllocated"}}});
+    let config = json!({
+        "apiVersion": "kubescheduler.config.k8s.io/v1",
+        "kind": "KubeSchedulerConfiguration",
+        "profiles": [{"pluginConfig": [fit]}],
+    });
+    let here = files(&[("dump", vec![node("busy"), node("idle"), cpu("old", "2").on_node("busy"), cpu("new", "1")])]);
+    std::fs::write(here.path().join("packing"), config.to_string()).unwrap();
+    for (flag, node) in [("", "idle"), (" --config packing", "busy")] {
+        assert_eq!(
+            run(here.path(), &format!("what-if --cluster dump -o json{flag}")).json()["placed"][0]["node"],
+            node
+        );
+    }
+}
+
+#[test]
+fn auto_counts_daemons_and_gives_up_on_pods_that_no_node_would_take() {
+    let daemons = stored(object("apps/v1", "DaemonSet", "agent"));
+    let cluster = vec![node("a"), cpu("agent-a", "2").owners([objects::controller(&daemons)]).on_node("a")];
+    let huge = workload("Deployment", "huge", 3, asking(json!({"requests": {"cpu": 99}})));
+    let answer = what_if(cluster, [api(4), vec![huge]].concat(), "--add-nodes auto --like a");
+    assert_eq!((&answer["addedNodes"], column(&answer["pending"], "pod").len()), (&json!(3), 3));
+}
+
+#[test]
+fn a_stuck_deletion_names_what_it_waits_for_and_a_namespace_takes_its_contents() {
+    let deleting = json!({"metadata": {"deletionTimestamp": "2025-01-01T00:00:00Z"}});
+    let owner = stored(objects::config_map("owner")).finalizers(&["foregroundDeletion"]).with(deleting.clone());
+    let child =
+        stored(objects::config_map("child")).owners([objects::controller(&owner)]).finalizers(&["a/b"]).with(deleting);
+    let here = files(&[("dump", vec![owner, child, object("v1", "Namespace", "default"), node("a")])]);
+    let stuck = run(here.path(), "explain delete cm/owner --cluster dump");
+    assert!(
+        stuck.code == 1 && stuck.out.contains("Waiting for\n  finalizer a/b on ConfigMap default/child"),
+        "{}",
+        stuck.out
+    );
+    let answer = run(here.path(), "explain delete ns/default --cluster dump -o json").json();
+    assert_eq!(column(&answer["deleted"], "name"), ["child", "default", "owner"]);
+}
