@@ -18,6 +18,8 @@ pub(super) fn policy() -> Value {
         "omitManagedFields": true,
         "rules": [
             {"level": "None", "resources": events},
+            // The testbed asks these in a replica's name.
+            {"level": "None", "resources": [{"group": "authorization.k8s.io"}]},
             {"level": "Request", "users": USERS, "verbs": verbs},
         ],
     })
