@@ -1,6 +1,7 @@
 //! The search over nodes, which runs away from the task that owns the state, and its findings.
 
 use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -66,6 +67,13 @@ impl Search {
         let error = oversized(prepared).filter(|_| !nodes.is_empty());
         let findings = Findings { demand: prepared.demand.clone(), nodes: HashMap::new(), error };
         Self { prepared: prepared.clone(), snapshot, revision, nodes, findings }
+    }
+
+    /// A number that is the same for searches that ask for the same, while any of them exists.
+    pub fn fingerprint(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        self.prepared.demand.specs.hash(&mut hasher);
+        hasher.finish()
     }
 
     /// Searches every node, each for at most `timeout` (without limit if that is zero). `clock` gives the time since
@@ -170,8 +178,15 @@ impl Findings {
         self.nodes.get(&node.name).filter(|finding| finding.node.labels == node.labels)
     }
 
-    /// The nodes that have devices for the unallocated claims.
-    pub(crate) fn nodes_with_devices(&self) -> impl Iterator<Item = &Node> {
-        self.nodes.values().filter(|finding| finding.picks.is_ok()).map(|finding| &*finding.node)
+    /// Whether the node has devices for the unallocated claims.
+    pub(crate) fn has_devices_on(&self, node: &Node) -> bool {
+        self.on(node).is_some_and(|finding| finding.picks.is_ok())
+    }
+}
+
+impl Finding {
+    /// Whether the search ran to its end and found nothing.
+    pub(crate) fn is_refusal(&self) -> bool {
+        self.picks.as_ref().is_err_and(|reason| reason != TIMED_OUT)
     }
 }

@@ -155,11 +155,12 @@ impl Devices {
     }
 
     /// Whether searching `node` again would find the same, be it devices or a rejection. A pod that the findings
-    /// [serve](Findings::serves) needs a search of only the nodes where this is false.
+    /// [serve](Findings::serves) needs a search of only the nodes where this is false. A search that ran out of time
+    /// may not do so again.
     pub fn is_current(&self, findings: &Findings, node: &Node) -> bool {
         findings.on(node).is_some_and(|finding| {
             self.inventory.only_taken_since(finding.revision, &node.name)
-                && (finding.picks.is_err() || self.is_free(findings, node))
+                && (finding.is_refusal() || self.is_free(findings, node))
         })
     }
 
@@ -212,8 +213,9 @@ impl Devices {
     }
 
     /// For a pod that fits no node: picks an allocated claim that kept it from some node and that no other pod uses.
-    pub fn post_filter(&mut self, prepared: &Prepared, findings: Option<&Findings>) -> PostFilter {
-        let nodes = || findings.into_iter().flat_map(Findings::nodes_with_devices);
+    /// `nodes` are those that passed the other filters. The findings may cover more, for another pod or for preemption.
+    pub fn post_filter(&mut self, prepared: &Prepared, findings: Option<&Findings>, nodes: &[Arc<Node>]) -> PostFilter {
+        let nodes = || nodes.iter().filter(|node| findings.is_some_and(|findings| findings.has_devices_on(node)));
         for claim in &prepared.allocated {
             let Some(known) = self.known_mut(&claim.meta).filter(|known| known.claim == *claim) else { continue };
             let unused = known.reserving.is_empty() && claim.reserved_for.iter().all(|user| *user == prepared.pod);

@@ -9,9 +9,10 @@ mod ranking;
 mod scoring;
 
 use std::ops::ControlFlow;
+use std::sync::Arc;
 use std::time::Duration;
 
-use model::Pod;
+use model::{Node, Pod};
 
 pub(crate) use self::answers::{Answers, Question};
 pub(crate) use self::caches::Caches;
@@ -46,7 +47,8 @@ pub(crate) enum Claims {
     /// An earlier PreFilter rejected the pod.
     NotReached,
     None,
-    Prepared(devices::Prepared),
+    /// With the nodes that it alone refused.
+    Prepared(devices::Prepared, Vec<Arc<Node>>),
 }
 
 pub(crate) struct Attempt<'a> {
@@ -162,11 +164,15 @@ impl<'a> Attempt<'a> {
         if unnamed > 0 {
             blockers.add(Plugin::NodeAffinity);
         }
+        let mut without_devices = Vec::new();
         for (id, node) in cluster.nodes(&candidates) {
             let rejection = (filters.check_node(id).err())
                 .or_else(|| self.answers.device_rejection(filters.claims.as_ref(), node))
                 .or_else(|| self.answers.extender_rejection(node));
             if let Some(rejection) = rejection {
+                if rejection.by.has(Plugin::DynamicResources) {
+                    without_devices.push(node.clone());
+                }
                 blockers.add(rejection.by);
                 resolvable.set(id, !rejection.unresolvable);
                 histogram.add_node(rejection);
@@ -176,7 +182,7 @@ impl<'a> Attempt<'a> {
             Ok(preemption) => preemption,
             Err(question) => return Decision::Ask(question),
         };
-        let claims = filters.claims.take().map_or(Claims::None, Claims::Prepared);
+        let claims = filters.claims.take().map_or(Claims::None, |claims| Claims::Prepared(claims, without_devices));
         Decision::Fail(Box::new(Failure {
             blockers,
             summary: histogram.message(cluster.node_count()),

@@ -61,6 +61,8 @@ struct Parked {
     sample: Arc<Pod>,
     blockers: Blockers,
     message: Text,
+    /// Some of the pods were told something other than `message`.
+    outdated: bool,
     by_turn: BTreeMap<u64, Uid>,
     scout: Option<Uid>,
 }
@@ -204,14 +206,16 @@ impl Queue {
             sample: entry.pod.clone(),
             blockers,
             message: message.clone(),
+            outdated: false,
             by_turn: BTreeMap::new(),
             scout: None,
         });
         parked.scout.take_if(|scout| scout == uid);
         parked.blockers = blockers;
         // If the scout brings news, the others get an attempt too, to bring their messages up to date.
-        let outdated = std::mem::replace(&mut parked.message, message.clone()) != *message;
-        let others: Vec<Uid> = parked.by_turn.values().take_while(|_| returning && outdated).cloned().collect();
+        parked.outdated |= std::mem::replace(&mut parked.message, message.clone()) != *message;
+        let outdated = returning && std::mem::take(&mut parked.outdated);
+        let others: Vec<Uid> = parked.by_turn.values().take_while(|_| outdated).cloned().collect();
         parked.by_turn.insert(entry.turn, uid.clone());
         others.iter().for_each(|other| self.requeue(other));
     }

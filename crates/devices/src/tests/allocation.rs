@@ -226,3 +226,15 @@ fn a_pod_with_very_many_claims_needs_no_deep_stack() {
     let pod = pod("p", &names.iter().map(String::as_str).collect::<Vec<_>>());
     assert_eq!(granted(&cluster.reserve(&pod, 0)).len(), 400 * 32);
 }
+
+#[test]
+fn a_search_that_timed_out_is_not_reused() {
+    let cluster = Cluster::new([slice("a", numbered(0..1))], [claim("c", vec![exactly("r", json!({}))])]);
+    let prepared = cluster.devices.prepare(&pod("p", &["c"])).unwrap().unwrap();
+    let now = Cell::new(Duration::ZERO);
+    let stalling = || now.replace(now.get() + Duration::from_secs(60));
+    let findings = cluster.devices.search(&prepared, cluster.nodes.clone()).run(Duration::from_secs(10), &stalling);
+    let timed_out = Verdict::Rejected("timed out trying to allocate devices".into());
+    assert_eq!(findings.verdict(&prepared, &cluster.nodes[0]), timed_out);
+    assert!(!cluster.devices.is_current(&findings, &cluster.nodes[0]));
+}

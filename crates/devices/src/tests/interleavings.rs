@@ -117,8 +117,9 @@ impl World {
             Stage::Waiting => {
                 if self.cluster.devices.prepare(&pod).is_ok() {
                     let (prepared, findings) = self.cluster.search(&pod);
-                    self.deallocations
-                        .extend(self.cluster.devices.post_filter(&prepared, Some(&findings)).deallocation);
+                    self.deallocations.extend(
+                        self.cluster.devices.post_filter(&prepared, Some(&findings), &self.cluster.nodes).deallocation,
+                    );
                 }
                 Stage::Parked
             }

@@ -195,7 +195,7 @@ fn a_claim_in_the_way_is_deallocated_only_if_no_other_pod_uses_it() {
         let unavailable = Verdict::Rejected("resourceclaim not available on the node".into());
         assert_eq!(findings.verdict(&prepared, &nodes[node]), [Verdict::Fits, unavailable][node]);
         cluster.nodes = nodes;
-        cluster.devices.post_filter(&prepared, Some(&findings))
+        cluster.devices.post_filter(&prepared, Some(&findings), &cluster.nodes)
     };
     let mut reserving = allocated([]);
     reserving.reserve(&pod("q", &["c"]), 0);

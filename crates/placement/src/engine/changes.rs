@@ -35,6 +35,10 @@ impl Engine {
             self.consultations.cancel(uid);
             self.end_assumption(&latest);
             self.nominate(&latest, None);
+            // In a cluster where nothing else happens, the classes of deleted pods would pile up.
+            if !self.known_failures.is_empty() {
+                self.known_failures.remove(&self.class_of(&latest));
+            }
         }
     }
 

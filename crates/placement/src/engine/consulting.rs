@@ -1,6 +1,7 @@
 //! Attempts that wait for an extender or a device search.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,10 +15,22 @@ use crate::{Action, Plugin, Profile, Reply, Ticket};
 
 /// Other pods wait this long for an answer, so that a prompt one keeps the queue's order and a slow one stalls nothing.
 const PATIENCE: Duration = Duration::from_millis(100);
-const MAX_OUTSTANDING: usize = 64;
+const MAX_IN_LANE: usize = 64;
+const MAX_OUTSTANDING: usize = 1024;
+
+/// Questions that are about as slow as each other. Each lane has a limit of its own, so that a workload with a hard
+/// search, or with an extender that hangs, does not keep the others from asking.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Lane {
+    /// By the search's fingerprint.
+    Devices(u64),
+    /// Whether each extender is interested in the pod.
+    Extenders(Vec<bool>),
+}
 
 struct Consultation {
     pod: Arc<Pod>,
+    lane: Lane,
     asked_at: Duration,
     answers: Answers,
     /// Whose answers, given or awaited, an event could outdate.
@@ -28,8 +41,8 @@ struct Consultation {
 #[derive(Default)]
 pub(super) struct Consultations {
     by_serial: BTreeMap<u64, Consultation>,
-    /// Pods that had a question while too many were outstanding.
-    deferred: VecDeque<Uid>,
+    /// Pods that had a question while too many were outstanding, by priority and then in order of asking.
+    deferred: BTreeMap<Lane, BTreeMap<(Reverse<i32>, u64), Uid>>,
     latest_findings: Option<Findings>,
 }
 
@@ -64,6 +77,24 @@ impl Consultations {
         self.by_serial.len() < before
     }
 
+    /// Takes the first deferred pod of a lane that has room.
+    fn next_deferred(&mut self) -> Option<Uid> {
+        if self.by_serial.len() >= MAX_OUTSTANDING {
+            return None;
+        }
+        let lane = self.deferred.keys().find(|lane| self.has_room_in(lane))?.clone();
+        let waiting = self.deferred.get_mut(&lane)?;
+        let (_, uid) = waiting.pop_first()?;
+        if waiting.is_empty() {
+            self.deferred.remove(&lane);
+        }
+        Some(uid)
+    }
+
+    fn has_room_in(&self, lane: &Lane) -> bool {
+        self.by_serial.values().filter(|consultation| consultation.lane == *lane).count() < MAX_IN_LANE
+    }
+
     fn of(&mut self, pod: &Uid) -> Option<&mut Consultation> {
         self.by_serial.values_mut().find(|consultation| consultation.pod.meta.uid == *pod)
     }
@@ -71,14 +102,20 @@ impl Consultations {
 
 impl Engine {
     pub(super) fn ask(&mut self, profile: &Profile, pod: &Arc<Pod>, question: Question, answers: Answers) {
-        if self.consultations.by_serial.len() >= MAX_OUTSTANDING {
-            self.consultations.deferred.push_back(pod.meta.uid.clone());
+        let (lane, asked) = match &question {
+            Question::Devices(search) => (Lane::Devices(search.fingerprint()), Plugin::DynamicResources.into()),
+            Question::Extenders(_) | Question::Victims(_) => {
+                let interested = self.config.extenders.iter().map(|extender| extender.is_interested_in(pod));
+                (Lane::Extenders(interested.collect()), Blockers::EXTENDER)
+            }
+        };
+        let ticket = self.ticket(pod);
+        if self.consultations.by_serial.len() >= MAX_OUTSTANDING || !self.consultations.has_room_in(&lane) {
+            let waiting = self.consultations.deferred.entry(lane).or_default();
+            waiting.insert((Reverse(pod.priority), ticket.serial), ticket.pod);
             return self.queue.hold(&pod.meta.uid);
         }
-        let ticket = self.ticket(pod);
-        let asked =
-            if matches!(question, Question::Devices(_)) { Plugin::DynamicResources.into() } else { Blockers::EXTENDER };
-        let consultation = Consultation { pod: pod.clone(), asked_at: self.now, answers, asked, outdated: false };
+        let consultation = Consultation { pod: pod.clone(), lane, asked_at: self.now, answers, asked, outdated: false };
         self.consultations.by_serial.insert(ticket.serial, consultation);
         self.actions.push(match question {
             Question::Devices(search) => {
@@ -90,9 +127,7 @@ impl Engine {
     }
 
     pub(super) fn admit_deferred(&mut self) {
-        while self.consultations.by_serial.len() < MAX_OUTSTANDING
-            && let Some(uid) = self.consultations.deferred.pop_front()
-        {
+        while let Some(uid) = self.consultations.next_deferred() {
             if self.queue.is_held(&uid) {
                 return self.queue.activate(&uid);
             }

@@ -32,8 +32,8 @@ impl Engine {
                     "not found".to_owned()
                 }
                 Claims::None => NOTHING_TO_DEALLOCATE.to_owned(),
-                Claims::Prepared(claims) => {
-                    let outcome = self.world.devices.post_filter(claims, findings);
+                Claims::Prepared(claims, nodes) => {
+                    let outcome = self.world.devices.post_filter(claims, findings, nodes);
                     self.actions.extend(outcome.deallocation.map(Action::Deallocate));
                     // A claim may become free to deallocate, whichever filters refused the pod.
                     blockers.add(Plugin::DynamicResources);

@@ -1,5 +1,6 @@
 //! Tests of the whole engine. `properties` runs `simulation` against `reference`; the rest are single stories.
 
+mod claims;
 mod consulting;
 mod generate;
 mod objects;

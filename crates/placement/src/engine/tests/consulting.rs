@@ -97,3 +97,29 @@ fn an_extender_chooses_among_the_candidates_or_vetoes_them_all() {
         assert_eq!(story.last_message.ends_with("no candidate node for preemption"), expected.len() == 1);
     }
 }
+
+#[test]
+fn a_hanging_extender_holds_up_only_its_own_pods_and_those_in_order_of_priority() {
+    let managing = |resource: &str| Extender {
+        managed_resources: vec![resource.into()],
+        filters_or_scores: true,
+        preempts: false,
+    };
+    let mut config = Config { extenders: vec![managing("x.test/slow"), managing("x.test/fast")], ..Config::default() };
+    config.profiles[0].fit.ignored_resource_groups = vec!["x.test".into()];
+    let wanting = |name: &str, resource: &str, priority: i32| {
+        pod(name, "", json!({"priority": priority, "containers": [{"resources": {"requests": {resource: "1"}}}]}))
+    };
+    let mut story = Story::new(config, &[node("a", "1")], &[]);
+    (0..70).for_each(|n| story.add(&wanting(&format!("p{n}"), "x.test/slow", 0)));
+    story.run();
+    story.wait(100);
+    assert_eq!(story.run().len(), 63);
+
+    story.add(&wanting("urgent", "x.test/slow", 9));
+    story.add(&wanting("other", "x.test/fast", 0));
+    assert_eq!(story.run(), ["ask about other on 1"]);
+    story.wait(100);
+    story.reply("p0", Reply::Extenders(Err("timed out".into())));
+    assert_eq!(story.run(), ["refuse p0", "ask about urgent on 1"]);
+}

@@ -149,3 +149,25 @@ fn pods_that_must_not_be_placed_say_why() {
         assert_eq!(story.last_message, message);
     }
 }
+
+#[test]
+fn a_class_hears_of_a_new_reason_that_a_newcomer_met_before_its_scout() {
+    let [p, q, newcomer] = ["p", "q", "newcomer"].map(|name| pod(name, "1", json!({})));
+    let mut story = Story::new(Config::default(), &[], &[&p, &q]);
+    assert_eq!(story.run(), ["refuse p", "refuse q"]);
+    story.add_node(node("a", "500m"));
+    story.add(&newcomer);
+    assert_eq!(story.run()[..3], ["refuse newcomer", "refuse p", "refuse q"]);
+}
+
+#[test]
+fn nothing_is_kept_of_refused_pods_once_they_are_deleted() {
+    let mut story = Story::new(Config::default(), &[node("a", "1")], &[]);
+    for cpu in ["2", "3", "4"] {
+        let p = pod("p", cpu, json!({}));
+        story.add(&p);
+        assert_eq!(story.run(), ["refuse p"]);
+        story.delete(&p);
+    }
+    assert!(story.engine.known_failures.is_empty());
+}

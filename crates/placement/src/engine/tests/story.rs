@@ -70,6 +70,8 @@ impl Story {
             Action::AskAboutVictims { ticket, candidates, .. } => {
                 (ticket, format!("ask about victims on {}", candidates.len()))
             }
+            Action::SearchDevices { ticket, .. } => return format!("search for {}", ticket.pod),
+            Action::Deallocate(deallocation) => return format!("deallocate {}", deallocation.claim.meta.name),
             Action::ClearNomination(pod) => return format!("displace {}", pod.meta.name),
             Action::Report(report) => {
                 self.last_message = report.message;

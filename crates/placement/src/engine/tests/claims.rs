@@ -1,0 +1,59 @@
+use std::sync::Arc;
+
+use model::Pod;
+use serde_json::{Value, json};
+
+use super::objects::{bound, metadata, node, pod, record};
+use super::story::Story;
+use crate::Config;
+
+/// Adds a claim with the given `spec` and `status`, and gives a pod of the same name that uses it.
+fn claimant(story: &mut Story, name: &str, priority: i32, mut claim: Value) -> Arc<Pod> {
+    claim["metadata"] = metadata("default", name);
+    story.engine.devices_changed(devices::Change::Claim(record(&claim)));
+    pod(name, "1", json!({"priority": priority, "resourceClaims": [{"name": "gpu", "resourceClaimName": name}]}))
+}
+
+fn allocated_on(node: &str) -> Value {
+    let here = json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]});
+    json!({"status": {"allocation": {"nodeSelector": {"nodeSelectorTerms": [here]}}}})
+}
+
+#[test]
+fn a_claim_is_deallocated_only_for_a_node_that_passed_the_other_filters() {
+    let [x, y] = [("x", "a"), ("y", "b")].map(|(name, node)| bound(&pod(name, "1", json!({})), node));
+    for (residents, priority, expected) in [
+        (&[&x][..], 0, &["deallocate p", "refuse p"][..]),
+        (&[&x, &y], 0, &["refuse p"]),
+        (&[&x, &y], 9, &["refuse p", "evict x"]),
+    ] {
+        let mut story = Story::new(Config::default(), &[node("a", "1"), node("b", "1")], &[]);
+        // This leaves findings about both nodes behind.
+        let earlier = claimant(&mut story, "earlier", 0, allocated_on("a"));
+        story.add(&earlier);
+        assert_eq!(story.run(), ["bind earlier to a"]);
+        story.delete(&earlier);
+
+        residents.iter().for_each(|resident| story.add(resident));
+        let p = claimant(&mut story, "p", priority, allocated_on("a"));
+        story.add(&p);
+        assert_eq!(story.run(), expected);
+    }
+}
+
+#[test]
+fn a_workload_with_slow_searches_does_not_keep_another_from_searching() {
+    let mut story = Story::new(Config::default(), &[node("a", "1")], &[]);
+    story.engine.devices_changed(devices::Change::Class(record(&json!({"metadata": metadata("", "gpu"), "spec": {}}))));
+    let add = |story: &mut Story, name: &str, count: u8| {
+        let request = json!({"name": "gpu", "exactly": {"deviceClassName": "gpu", "count": count}});
+        let pod = claimant(story, name, 0, json!({"spec": {"devices": {"requests": [request]}}}));
+        story.add(&pod);
+    };
+    (0..70).for_each(|n| add(&mut story, &format!("hard{n}"), 16));
+    story.run();
+    story.wait(100);
+    assert_eq!(story.run().len(), 63);
+    add(&mut story, "easy", 1);
+    assert_eq!(story.run(), ["search for easy"]);
+}
