@@ -67,6 +67,11 @@ impl Text {
     pub fn as_str(&self) -> &str {
         &self.0
     }
+
+    /// How many handles share this text, for tests that look for leaks.
+    pub fn holders(&self) -> usize {
+        self.0.0.refcount()
+    }
 }
 
 impl Deref for Text {

@@ -5,6 +5,8 @@ mod changes;
 mod consulting;
 mod explaining;
 mod failure;
+mod foreign;
+mod rehearsing;
 #[cfg(test)]
 mod tests;
 
@@ -23,7 +25,7 @@ use crate::hints::{Event, Waiter};
 use crate::queue::{Class, Queue};
 use crate::rejection::Blockers;
 use crate::world::World;
-use crate::{Action, Config, Plugin, Profile, Reply, Report, Ticket};
+use crate::{Action, AttemptResult, Config, Note, Plugin, Profile, Reply, Report, Stage, Ticket, Trigger};
 
 pub struct Engine {
     config: Arc<Config>,
@@ -43,6 +45,8 @@ pub struct Engine {
     known_failures: HashMap<Shared<Class>, (Blockers, Text)>,
     last_serial: u64,
     actions: Vec<Action>,
+    notes: Vec<Note>,
+    is_rehearsal: bool,
 }
 
 impl Engine {
@@ -62,6 +66,8 @@ impl Engine {
             known_failures: HashMap::new(),
             last_serial: 0,
             actions: Vec::new(),
+            notes: Vec::new(),
+            is_rehearsal: false,
         }
     }
 
@@ -80,6 +86,15 @@ impl Engine {
 
     pub fn take_actions(&mut self) -> impl Iterator<Item = Action> + use<'_> {
         self.actions.drain(..)
+    }
+
+    /// Notes pile up until they are taken.
+    pub fn take_notes(&mut self) -> impl Iterator<Item = Note> + use<'_> {
+        self.queue.arrivals.drain(..).map(|(stage, trigger)| Note::Queued(stage, trigger)).chain(self.notes.drain(..))
+    }
+
+    pub fn pending_pods(&self, stage: Stage) -> usize {
+        self.queue.waiting(stage)
     }
 
     /// Makes one attempt. Returns false if no pod is ready for one.
@@ -114,6 +129,7 @@ impl Engine {
         let gated = gates(Plugin::SchedulingGates) && pending.is_some_and(|pending| !pending.gates.is_empty());
         if gated || self.evictions.values().any(|eviction| eviction.preemptor == *uid) {
             self.queue.hold(uid);
+            self.queue.count_in(uid, Stage::Gated, Trigger::POD_ADDED);
         } else if pod.meta.deleting {
             self.nominate(pod, None);
             self.queue.hold(uid);
@@ -125,6 +141,7 @@ impl Engine {
             self.decline(pod, format!("sternpost does not support {field}"));
         } else if gates(Plugin::DynamicResources) && self.world.devices.gate(pod).is_some() {
             self.queue.park(uid, Class::of(pod, true), Plugin::DynamicResources.into(), &Text::default());
+            self.queue.count_in(uid, Stage::Gated, Trigger::POD_ADDED);
         } else {
             return true;
         }
@@ -137,12 +154,22 @@ impl Engine {
         if !self.known_failures.is_empty()
             && let Some((blockers, message)) = self.known_failures.get(&self.class_of(pod)).cloned()
         {
+            self.note_decision(profile, pod, AttemptResult::Unschedulable);
             return self.reject(pod, blockers, message);
         }
         let Self { world, random, now, .. } = self;
         let attempt = Attempt { world, config: &config, profile, pod, now: *now, answers: &mut answers, random };
-        match attempt.decide(&mut self.caches) {
+        let decision = attempt.decide(&mut self.caches);
+        match decision {
+            Decision::Ask(_) => {}
+            Decision::Place(..) => self.note_decision(profile, pod, AttemptResult::Scheduled),
+            Decision::Fail(_) | Decision::NoNodes => self.note_decision(profile, pod, AttemptResult::Unschedulable),
+            Decision::Error(_) => self.note_decision(profile, pod, AttemptResult::Error),
+        }
+        match decision {
             Decision::Ask(question) => return self.ask(profile, pod, question, answers),
+            Decision::Place(node, _) if self.is_rehearsal => self.rehearse_binding(pod, node),
+            Decision::Fail(failure) if self.is_rehearsal => self.rehearse_failure(pod, *failure),
             Decision::Place(node, with_devices) => {
                 self.assume(profile, pod, node, answers.findings.as_ref().filter(|_| with_devices));
             }
@@ -154,6 +181,11 @@ impl Engine {
             Decision::Error(message) => self.retry_after_error(pod, message),
         }
         self.consultations.keep_findings(answers);
+    }
+
+    fn note_decision(&mut self, profile: &Profile, pod: &Pod, result: AttemptResult) {
+        let waited = self.queue.get(&pod.meta.uid).map(|entry| self.now.saturating_sub(entry.attempted_at));
+        self.notes.push(Note::Decided { profile: profile.name.clone(), result, waited: waited.unwrap_or_default() });
     }
 
     fn class_of(&self, pod: &Pod) -> Shared<Class> {
@@ -175,7 +207,7 @@ impl Engine {
                 .profile_of(pod)
                 .is_some_and(|profile| Waiter { world, profile, pod, blockers }.may_be_helped_by(event))
         };
-        self.queue.wake(helps);
+        self.queue.wake(event.trigger(), helps);
         self.consultations.note_event(helps);
     }
 

@@ -10,7 +10,7 @@ use crate::plugins::resources::Demand;
 use crate::plugins::{node_affinity, pod_affinity, taints};
 use crate::rejection::Blockers;
 use crate::world::World;
-use crate::{DefaultSpread, Plugin, Profile};
+use crate::{DefaultSpread, Plugin, Profile, Trigger};
 
 /// Something that has just happened to the world.
 #[derive(Clone, Copy)]
@@ -29,6 +29,22 @@ pub(crate) enum Event<'a> {
     Workload,
     Volumes(&'a volumes::Hint),
     Devices(&'a devices::Wake),
+}
+
+impl Event<'_> {
+    pub(crate) fn trigger(self) -> Trigger {
+        Trigger(match self {
+            Self::Node { old: None, .. } => "NodeAdd",
+            Self::Node { new: None, .. } => "NodeDelete",
+            Self::Node { .. } => "NodeUpdate",
+            Self::PodPlaced(_) => "AssignedPodAdd",
+            Self::PodLeft { .. } => "AssignedPodDelete",
+            Self::Namespace => "NamespaceChange",
+            Self::Workload => "WorkloadChange",
+            Self::Volumes(_) => "StorageChange",
+            Self::Devices(_) => "DeviceChange",
+        })
+    }
 }
 
 pub(crate) struct Waiter<'a> {

@@ -16,7 +16,7 @@ use model::{Pod, Shared, Text, Uid};
 
 pub(crate) use self::class::{Class, schedules_alike};
 use crate::rejection::Blockers;
-use crate::{Config, Status};
+use crate::{Config, Stage, Status, Trigger};
 
 const FLUSH_PERIOD: Duration = Duration::from_secs(30);
 
@@ -40,12 +40,17 @@ pub(crate) struct Entry {
     /// What we last asked to be written to the pod, which the watch may not show yet.
     pub(crate) reported: Option<Box<(Text, Status)>>,
     state: State,
+    /// Where it is counted as waiting.
+    stage: Option<Stage>,
     queued: u64,
     /// Its place among the parked pods of its class.
     turn: u64,
     rejections: u32,
     /// Since the last rejection.
     errors: u32,
+    pub(crate) failures: u32,
+    pub(crate) first_attempted_at: Duration,
+    pub(crate) attempted_at: Duration,
     failed_at: Duration,
     backoff_ends: Duration,
     scouts_for: Option<Shared<Class>>,
@@ -65,6 +70,7 @@ struct Parked {
     outdated: bool,
     by_turn: BTreeMap<u64, Uid>,
     scout: Option<Uid>,
+    woken_by: Trigger,
 }
 
 #[derive(Default)]
@@ -76,6 +82,9 @@ pub(crate) struct Queue {
     /// Pods whose attempt ended in an error. They always serve their time.
     errored: BTreeMap<(Duration, Rank), Uid>,
     parked: HashMap<Shared<Class>, Parked>,
+    /// By [`Stage`].
+    waiting: [usize; Stage::ALL.len()],
+    pub(crate) arrivals: Vec<(Stage, Trigger)>,
     sequence: u64,
     now: Duration,
     next_flush: Duration,
@@ -90,6 +99,10 @@ impl Queue {
         self.entries.get_mut(uid)
     }
 
+    pub(crate) fn waiting(&self, stage: Stage) -> usize {
+        self.waiting[stage as usize]
+    }
+
     pub(crate) fn add(&mut self, pod: Arc<Pod>) {
         self.sequence += 1;
         let uid = pod.meta.uid.clone();
@@ -97,26 +110,30 @@ impl Queue {
             pod,
             reported: None,
             state: State::Out,
+            stage: None,
             queued: self.sequence,
             turn: self.sequence,
             rejections: 0,
             errors: 0,
+            failures: 0,
+            first_attempted_at: Duration::ZERO,
+            attempted_at: Duration::ZERO,
             failed_at: Duration::ZERO,
             backoff_ends: Duration::ZERO,
             scouts_for: None,
         };
         self.entries.insert(uid.clone(), entry);
-        self.activate(&uid);
+        self.activate(&uid, Trigger::POD_ADDED);
     }
 
-    pub(crate) fn remove(&mut self, uid: &Uid) -> Option<Arc<Pod>> {
+    pub(crate) fn remove(&mut self, uid: &Uid) -> Option<Entry> {
         self.take_out(uid);
         self.relieve_scout(uid);
         let entry = self.entries.remove(uid)?;
         if self.entries.len() * 8 < self.entries.capacity() && self.entries.capacity() > 1024 {
             self.entries.shrink_to(self.entries.len() * 2);
         }
-        Some(entry.pod)
+        Some(entry)
     }
 
     /// Takes a pod that would now be treated differently, and queues it unless it is out.
@@ -128,39 +145,57 @@ impl Queue {
             entry.pod = pod;
         }
         if !out {
-            self.requeue(&uid);
+            self.requeue(&uid, Trigger::POD_UPDATED);
         }
     }
 
     pub(crate) fn pop(&mut self) -> Option<Arc<Pod>> {
         let uid = self.active.values().next().or_else(|| self.backoff.values().next())?.clone();
-        self.take_out(&uid).map(|entry| entry.pod.clone())
+        let now = self.now;
+        let entry = self.take_out(&uid)?;
+        entry.attempted_at = now;
+        if entry.failures == 0 {
+            entry.first_attempted_at = now;
+        }
+        Some(entry.pod.clone())
     }
 
     /// Skips any backoff.
-    pub(crate) fn activate(&mut self, uid: &Uid) {
+    pub(crate) fn activate(&mut self, uid: &Uid, trigger: Trigger) {
         let Some(entry) = self.take_out(uid) else { return };
         entry.state = State::Active;
         let rank = entry.rank();
         self.active.insert(rank, uid.clone());
+        self.count_in(uid, Stage::Active, trigger);
     }
 
     /// Queues the pod for another attempt once its backoff has ended.
-    pub(crate) fn requeue(&mut self, uid: &Uid) {
+    pub(crate) fn requeue(&mut self, uid: &Uid, trigger: Trigger) {
         let now = self.now;
         let Some(entry) = self.take_out(uid) else { return };
         if entry.backoff_ends <= now {
-            return self.activate(uid);
+            return self.activate(uid, trigger);
         }
         entry.state = State::Backoff;
         let (key, errored) = ((entry.backoff_ends, entry.rank()), entry.errors > 0);
         if errored { &mut self.errored } else { &mut self.backoff }.insert(key, uid.clone());
+        self.count_in(uid, Stage::Backoff, trigger);
     }
 
     pub(crate) fn hold(&mut self, uid: &Uid) {
         if let Some(entry) = self.take_out(uid) {
             entry.state = State::Held;
         }
+    }
+
+    /// Counts a pod that has just been put somewhere as waiting there, until it is taken out.
+    pub(crate) fn count_in(&mut self, uid: &Uid, stage: Stage, trigger: Trigger) {
+        let Some(entry) = self.entries.get_mut(uid) else { return };
+        if let Some(earlier) = entry.stage.replace(stage) {
+            self.waiting[earlier as usize] -= 1;
+        }
+        self.waiting[stage as usize] += 1;
+        self.arrivals.push((stage, trigger));
     }
 
     /// Whether the pod waits for something other than its turn.
@@ -178,12 +213,13 @@ impl Queue {
     }
 
     pub(crate) fn has_failed(&self, uid: &Uid) -> bool {
-        self.entries.get(uid).is_some_and(|entry| entry.rejections > 0 || entry.errors > 0)
+        self.entries.get(uid).is_some_and(|entry| entry.failures > 0)
     }
 
     /// Starts the backoff of a pod that is out.
     pub(crate) fn count_failure(&mut self, config: &Config, uid: &Uid, is_error: bool) {
         let Some(entry) = self.entries.get_mut(uid) else { return };
+        entry.failures = entry.failures.saturating_add(1);
         entry.errors = if is_error { entry.errors.saturating_add(1) } else { 0 };
         entry.rejections = entry.rejections.saturating_add((!is_error).into());
         let failures = if is_error { entry.errors } else { entry.rejections };
@@ -209,6 +245,7 @@ impl Queue {
             outdated: false,
             by_turn: BTreeMap::new(),
             scout: None,
+            woken_by: Trigger::FORCED,
         });
         parked.scout.take_if(|scout| scout == uid);
         parked.blockers = blockers;
@@ -217,14 +254,19 @@ impl Queue {
         let outdated = returning && std::mem::take(&mut parked.outdated);
         let others: Vec<Uid> = parked.by_turn.values().take_while(|_| outdated).cloned().collect();
         parked.by_turn.insert(entry.turn, uid.clone());
-        others.iter().for_each(|other| self.requeue(other));
+        let trigger = parked.woken_by;
+        others.iter().for_each(|other| self.requeue(other, trigger));
     }
 
     /// Sends out a scout from each class that `helps` picks, given one of its pods and its blockers.
-    pub(crate) fn wake(&mut self, helps: impl Fn(&Pod, Blockers) -> bool) {
-        let asleep = self.parked.iter().filter(|(_, parked)| parked.scout.is_none());
+    pub(crate) fn wake(&mut self, trigger: Trigger, helps: impl Fn(&Pod, Blockers) -> bool) {
+        let asleep = self.parked.iter_mut().filter(|(_, parked)| parked.scout.is_none());
         let helped = asleep.filter(|(_, parked)| helps(&parked.sample, parked.blockers));
-        let classes: Vec<_> = helped.map(|(class, _)| class.clone()).collect();
+        let mut classes = Vec::new();
+        for (class, parked) in helped {
+            parked.woken_by = trigger;
+            classes.push(class.clone());
+        }
         classes.into_iter().for_each(|class| self.send_scout(class));
     }
 
@@ -240,7 +282,8 @@ impl Queue {
         let Some(parked) = self.parked.get_mut(&class) else { return };
         parked.scout = parked.by_turn.values().next().cloned();
         let Some(scout) = parked.scout.clone() else { return };
-        self.requeue(&scout);
+        let trigger = parked.woken_by;
+        self.requeue(&scout, trigger);
         if let Some(entry) = self.entries.get_mut(&scout) {
             entry.scouts_for = Some(class);
         }
@@ -250,14 +293,15 @@ impl Queue {
         self.now = now;
         let ended = |((ends, _), _): &(&(Duration, Rank), &Uid)| *ends <= now;
         let due = self.backoff.iter().take_while(ended).chain(self.errored.iter().take_while(ended));
-        let mut due: Vec<Uid> = due.map(|(_, uid)| uid.clone()).collect();
+        let mut due: Vec<_> = due.map(|(_, uid)| (uid.clone(), Trigger::BACKOFF_ENDED)).collect();
         if now >= self.next_flush {
             self.next_flush = now + FLUSH_PERIOD;
             let overdue = |entry: &Entry| now.saturating_sub(entry.failed_at) > config.max_parked;
             let parked = self.parked.values().flat_map(|parked| parked.by_turn.values());
-            due.extend(parked.filter(|uid| self.entries.get(*uid).is_some_and(overdue)).cloned());
+            let overdue = parked.filter(|uid| self.entries.get(*uid).is_some_and(overdue));
+            due.extend(overdue.map(|uid| (uid.clone(), Trigger::PARKED_TOO_LONG)));
         }
-        due.iter().for_each(|uid| self.activate(uid));
+        due.iter().for_each(|(uid, trigger)| self.activate(uid, *trigger));
     }
 
     pub(crate) fn next_deadline(&self) -> Option<Duration> {
@@ -267,6 +311,9 @@ impl Queue {
 
     fn take_out(&mut self, uid: &Uid) -> Option<&mut Entry> {
         let entry = self.entries.get_mut(uid)?;
+        if let Some(stage) = entry.stage.take() {
+            self.waiting[stage as usize] -= 1;
+        }
         match std::mem::take(&mut entry.state) {
             State::Out | State::Held => {}
             State::Active => drop(self.active.remove(&entry.rank())),

@@ -8,7 +8,7 @@ use volumes::Progress;
 
 use super::Engine;
 use crate::cluster::NodeId;
-use crate::{Action, Plugin, Profile, Ticket};
+use crate::{Action, Plugin, Profile, Ticket, Trigger};
 
 pub(super) struct Assumed {
     node: Text,
@@ -28,7 +28,7 @@ impl Engine {
         devices: Option<&devices::Findings>,
     ) {
         let uid = &pod.meta.uid;
-        let Some(node) = self.world.cluster.node(id).cloned() else { return self.queue.activate(uid) };
+        let Some(node) = self.world.cluster.node(id).cloned() else { return self.queue.activate(uid, Trigger::FORCED) };
         let claims = match devices.map(|findings| self.world.devices.reserve(pod, &node, findings)).transpose() {
             Ok(claims) => claims.map(Box::new),
             Err(stale) => {
@@ -93,9 +93,13 @@ impl Engine {
     }
 
     pub(super) fn check_volumes_on(&mut self, node: &Text) {
+        self.awaiting_volumes_on(node).iter().for_each(|uid| self.check_volumes(uid));
+    }
+
+    pub(super) fn awaiting_volumes_on(&self, node: &Text) -> Vec<Uid> {
         let waiting = self.volume_waits.iter().map(|(_, uid)| uid);
         let here = waiting.filter(|uid| self.assumed.get(*uid).is_some_and(|assumed| assumed.node == *node));
-        here.cloned().collect::<Vec<_>>().iter().for_each(|uid| self.check_volumes(uid));
+        here.cloned().collect()
     }
 
     pub(super) fn expire_volume_waits(&mut self) {
@@ -113,7 +117,7 @@ impl Engine {
     }
 
     /// Frees everything that an assumed pod held, and queues it again.
-    fn abandon(&mut self, uid: &Uid, message: String) {
+    pub(super) fn abandon(&mut self, uid: &Uid, message: String) {
         let Some(pod) = self.queue.get(uid).map(|entry| entry.pod.clone()) else { return };
         let node = self.end_assumption(&pod);
         self.reseat(&pod, node.as_ref(), None);

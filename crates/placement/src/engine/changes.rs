@@ -8,10 +8,10 @@ use model::{
 };
 
 use super::Engine;
-use crate::Change;
 use crate::hints::Event;
 use crate::queue::schedules_alike;
 use crate::workloads::Workload;
+use crate::{Change, Note, Trigger};
 
 /// A pod's record and the node that it occupies.
 pub(super) type Seat<'a> = (&'a Arc<Pod>, &'a Text);
@@ -29,11 +29,18 @@ impl Engine {
             self.pending_pod_changed(pod);
             return self.reseat(pod, was_on.as_ref(), was_on.as_ref().map(|node| (pod, node)));
         }
-        let was_queued = self.queue.remove(uid).is_some();
+        let queued = self.queue.remove(uid);
         self.reseat(&latest, was_on.as_ref(), new.as_ref().and_then(|pod| Some((pod, pod.node_name.as_ref()?))));
-        if was_queued {
+        if let Some(entry) = queued {
             self.consultations.cancel(uid);
-            self.end_assumption(&latest);
+            if self.end_assumption(&latest).is_some_and(|node| latest.node_name == Some(node)) {
+                self.notes.push(Note::Bound {
+                    profile: latest.scheduler_name().clone(),
+                    waited: self.now.saturating_sub(entry.attempted_at),
+                    attempts: entry.failures.saturating_add(1),
+                    since_first_attempt: self.now.saturating_sub(entry.first_attempted_at),
+                });
+            }
             self.nominate(&latest, None);
             // In a cluster where nothing else happens, the classes of deleted pods would pile up.
             if !self.known_failures.is_empty() {
@@ -46,7 +53,7 @@ impl Engine {
         let uid = &pod.meta.uid;
         let mut nominated = self.world.nominations.node_of(uid).cloned();
         // Once we have tried a pod, we know its nomination better than a watch that lags behind our writes.
-        if !self.queue.has_failed(uid) && !self.assumed.contains_key(uid) {
+        if self.is_rehearsal || (!self.queue.has_failed(uid) && !self.assumed.contains_key(uid)) {
             nominated = pod.nominated_node().cloned();
         }
         match self.queue.get_mut(uid) {
@@ -57,7 +64,7 @@ impl Engine {
                 self.known_failures.clear();
                 self.queue.reconsider(pod.clone());
                 if self.consultations.cancel(uid) {
-                    self.queue.activate(uid);
+                    self.queue.activate(uid, Trigger::POD_UPDATED);
                 }
             }
         }

@@ -11,7 +11,7 @@ use model::{Pod, Uid};
 use super::Engine;
 use crate::attempt::{Answers, Question, filter_error};
 use crate::rejection::Blockers;
-use crate::{Action, Plugin, Profile, Reply, Ticket};
+use crate::{Action, Plugin, Profile, Reply, Ticket, Trigger};
 
 /// Other pods wait this long for an answer, so that a prompt one keeps the queue's order and a slow one stalls nothing.
 const PATIENCE: Duration = Duration::from_millis(100);
@@ -129,7 +129,7 @@ impl Engine {
     pub(super) fn admit_deferred(&mut self) {
         while let Some(uid) = self.consultations.next_deferred() {
             if self.queue.is_held(&uid) {
-                return self.queue.activate(&uid);
+                return self.queue.activate(&uid, Trigger::FORCED);
             }
         }
     }
@@ -160,7 +160,7 @@ impl Engine {
             next.asked.add(asked);
             next.outdated = outdated;
         } else if outdated && self.queue.is_blocked_by(&ticket.pod, asked) {
-            self.queue.requeue(&ticket.pod);
+            self.queue.requeue(&ticket.pod, Trigger::FAILED);
         }
     }
 }

@@ -10,10 +10,7 @@ use crate::attempt::{Claims, Failure, Preemption};
 use crate::hints::Event;
 use crate::queue::Class;
 use crate::rejection::Blockers;
-use crate::{Action, Candidate, Plugin, Profile, Report, Status, Ticket};
-
-const UNSCHEDULABLE: &str = "Unschedulable";
-const SCHEDULER_ERROR: &str = "SchedulerError";
+use crate::{Action, AttemptResult, Candidate, Note, Plugin, Profile, Report, Stage, Status, Ticket, Trigger};
 
 pub(super) struct Eviction {
     pub(super) preemptor: Uid,
@@ -41,7 +38,7 @@ impl Engine {
                 }
             });
         }
-        let mut victims = None;
+        let (mut victims, considered) = (None, !matches!(preemption, Preemption::Disabled));
         match preemption {
             Preemption::Disabled => {}
             Preemption::Declined(why) => notes.push(format!("preemption: {why}")),
@@ -55,6 +52,9 @@ impl Engine {
                 self.displace_nominations(pod, &candidate.node);
                 victims = Some(candidate);
             }
+        }
+        if considered {
+            self.notes.push(Note::Preemption { victims: victims.as_ref().map_or(0, |chosen| chosen.victims.len()) });
         }
         let message = if notes.is_empty() { summary } else { format!("{summary} {}", notes.join(", ")) };
         self.reject(pod, blockers, message.into());
@@ -70,14 +70,15 @@ impl Engine {
         }
         self.queue.count_failure(&self.config, &pod.meta.uid, false);
         self.queue.park(&pod.meta.uid, class, blockers, &message);
-        self.report(pod, UNSCHEDULABLE, message);
+        self.queue.count_in(&pod.meta.uid, Stage::Unschedulable, Trigger::FAILED);
+        self.report(pod, AttemptResult::Unschedulable, message);
     }
 
     pub(super) fn retry_after_error(&mut self, pod: &Arc<Pod>, message: String) {
         self.nominate(pod, None);
         self.queue.count_failure(&self.config, &pod.meta.uid, true);
-        self.queue.requeue(&pod.meta.uid);
-        self.report(pod, SCHEDULER_ERROR, message.into());
+        self.queue.requeue(&pod.meta.uid, Trigger::FAILED);
+        self.report(pod, AttemptResult::Error, message.into());
     }
 
     /// For a pod that no change to the cluster could help.
@@ -85,11 +86,15 @@ impl Engine {
         self.nominate(pod, None);
         self.queue.count_failure(&self.config, &pod.meta.uid, false);
         self.queue.hold(&pod.meta.uid);
-        self.report(pod, UNSCHEDULABLE, message.into());
+        self.queue.count_in(&pod.meta.uid, Stage::Unschedulable, Trigger::FAILED);
+        self.report(pod, AttemptResult::Unschedulable, message.into());
     }
 
-    fn report(&mut self, pod: &Arc<Pod>, reason: &'static str, message: Text) {
+    fn report(&mut self, pod: &Arc<Pod>, result: AttemptResult, message: Text) {
         let (Some(pending), Some(entry)) = (&pod.pending, self.queue.get_mut(&pod.meta.uid)) else { return };
+        let (profile, waited) = (pod.scheduler_name().clone(), self.now.saturating_sub(entry.attempted_at));
+        self.notes.push(Note::Failed { profile, result, waited });
+        let reason = if result == AttemptResult::Error { "SchedulerError" } else { "Unschedulable" };
         let nominated_node = self.world.nominations.node_of(&pod.meta.uid).cloned();
         let shown = pending.nominated_node == nominated_node
             && pending.condition.as_ref().is_some_and(|condition| {
@@ -128,7 +133,7 @@ impl Engine {
                 self.actions.push(Action::ClearNomination(entry.pod.clone()));
             }
             if self.queue.is_waiting(&pod.meta.uid) {
-                self.queue.requeue(&pod.meta.uid);
+                self.queue.requeue(&pod.meta.uid, Trigger::FORCED);
             }
         }
     }
@@ -158,9 +163,9 @@ impl Engine {
             // With backoff, so that a victim which cannot be deleted is not tried in a tight loop.
             self.queue.hold(&preemptor);
             self.queue.count_failure(&self.config, &preemptor, true);
-            self.queue.requeue(&preemptor);
+            self.queue.requeue(&preemptor, Trigger::FAILED);
         } else if self.queue.is_held(&preemptor) {
-            self.queue.activate(&preemptor);
+            self.queue.activate(&preemptor, Trigger::FORCED);
         }
         // Other pods nominated to that node may have been waiting for the same victims.
         for victim in spared {

@@ -5,6 +5,7 @@ mod consulting;
 mod generate;
 mod objects;
 mod preemption;
+mod production;
 mod properties;
 mod queueing;
 mod reference;

@@ -51,6 +51,13 @@ impl Story {
         self.engine.reply(self.tickets.remove(position), reply);
     }
 
+    /// Ends every binding and eviction that is under way.
+    pub(super) fn end_writes(&mut self) {
+        for ticket in self.tickets.drain(..) {
+            self.engine.reply(ticket, Reply::Evicted { failed: Vec::new() });
+        }
+    }
+
     pub(super) fn run(&mut self) -> Vec<String> {
         while self.engine.schedule_next() {}
         let actions: Vec<_> = self.engine.take_actions().collect();
@@ -71,6 +78,7 @@ impl Story {
                 (ticket, format!("ask about victims on {}", candidates.len()))
             }
             Action::SearchDevices { ticket, .. } => return format!("search for {}", ticket.pod),
+            Action::WriteVolumes { ticket, .. } => return format!("write volumes of {}", ticket.pod),
             Action::Deallocate(deallocation) => return format!("deallocate {}", deallocation.claim.meta.name),
             Action::ClearNomination(pod) => return format!("displace {}", pod.meta.name),
             Action::Report(report) => {
@@ -81,7 +89,6 @@ impl Story {
                     report.pod.meta.name
                 );
             }
-            other => panic!("no story has {other:?}"),
         };
         self.tickets.push(ticket);
         words

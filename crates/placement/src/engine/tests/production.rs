@@ -1,0 +1,169 @@
+//! What the engine notes, how it lives beside other writers, and what it keeps.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use model::{Pod, Text};
+use serde_json::json;
+use volumes::Update::Applied;
+
+use super::objects::{HOST, REQUIRED, bound, metadata, node, pod, record};
+use super::story::{NOTHING, Story};
+use crate::{Change, Config, Engine, Note, Rating, Reply, Stage};
+
+fn pending(story: &Story) -> [usize; 4] {
+    Stage::ALL.map(|stage| story.engine.pending_pods(stage))
+}
+
+fn binding(pod: &Arc<Pod>, node: &str) -> Change<Pod> {
+    Change { old: Some(pod.clone()), new: Some(bound(pod, node)) }
+}
+
+#[test]
+fn pods_are_counted_where_they_wait() {
+    let gated = pod("gated", "1", json!({"schedulingGates": [{"name": "g"}]}));
+    let [large, small] = [("large", "2"), ("small", "1")].map(|(name, cpu)| pod(name, cpu, json!({})));
+    let mut story = Story::new(Config::default(), &[node("a", "1")], &[&gated, &large, &small]);
+    assert_eq!(pending(&story), [3, 0, 0, 0]);
+    assert_eq!(story.run(), ["refuse large", "bind small to a"]);
+    assert_eq!(pending(&story), [0, 0, 1, 1]);
+    story.reply("small", Reply::Written(Err("refused".into())));
+    assert_eq!(pending(&story), [0, 1, 1, 1]);
+    story.wait(2000);
+    assert_eq!(pending(&story), [1, 0, 1, 1]);
+    [&gated, &large, &small].into_iter().for_each(|pod| story.delete(pod));
+    assert_eq!(pending(&story), [0; 4]);
+}
+
+#[test]
+fn a_bound_pod_is_noted_with_its_attempts_and_their_times() {
+    let p = pod("p", "1", json!({}));
+    let mut story = Story::new(Config::default(), &[], &[&p]);
+    story.wait(500);
+    assert_eq!(story.run(), ["refuse p"]);
+    story.wait(3000);
+    story.add_node(node("a", "1"));
+    assert_eq!(story.run(), ["bind p to a"]);
+    story.wait(20);
+    story.engine.pod_changed(binding(&p, "a"));
+    let mut moves = Vec::new();
+    let mut bindings = Vec::new();
+    for note in story.engine.take_notes() {
+        match note {
+            Note::Queued(stage, trigger) => moves.push(format!("{stage:?} by {}", trigger.0)),
+            Note::Bound { attempts, waited, since_first_attempt, .. } => {
+                bindings.push((attempts, waited, since_first_attempt));
+            }
+            _ => {}
+        }
+    }
+    assert_eq!(
+        moves,
+        ["Active by UnschedulablePodAdd", "Unschedulable by ScheduleAttemptFailure", "Active by NodeAdd"]
+    );
+    assert_eq!(bindings, [(2, Duration::from_millis(20), Duration::from_millis(3020))]);
+}
+
+#[test]
+fn only_a_binding_of_our_pod_that_we_did_not_choose_is_foreign() {
+    let [chosen, parked] = ["chosen", "parked"].map(|name| pod(name, "1", json!({})));
+    let other = pod("other", "1", json!({"schedulerName": "other"}));
+    let mut story = Story::new(Config::default(), &[node("a", "1")], &[&chosen, &parked, &other]);
+    assert_eq!(story.run(), ["bind chosen to a", "refuse parked"]);
+    let born_bound = Change { old: None, new: Some(bound(&parked, "a")) };
+    let changes =
+        [binding(&chosen, "a"), binding(&other, "a"), born_bound, binding(&chosen, "b"), binding(&parked, "a")];
+    let foreign = changes.map(|change| story.engine.bound_by_another(&change).is_some());
+    assert_eq!(foreign, [false, false, false, true, true]);
+}
+
+#[test]
+fn a_pod_that_waits_for_volumes_gives_way_only_if_its_room_was_taken() {
+    for (cpu, expected) in [("1", &[][..]), ("2", &["refuse waiter"])] {
+        let mut story = Story::new(Config::default(), &[node("a", "2")], &[]);
+        let class = json!({"metadata": metadata("", "late"), "provisioner": "x.test", "volumeBindingMode": "WaitForFirstConsumer"});
+        story.engine.storage_changed(volumes::Change::Class(Applied(record(&class))));
+        let claim = json!({"metadata": metadata("default", "disk"), "spec": {"storageClassName": "late"}});
+        story.engine.storage_changed(volumes::Change::Claim(Applied(record(&claim))));
+        story.add(&pod(
+            "waiter",
+            "1",
+            json!({"volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": "disk"}}]}),
+        ));
+        assert_eq!(story.run(), ["write volumes of waiter"]);
+
+        story.add(&bound(&pod("intruder", cpu, json!({})), "a"));
+        story.engine.relieve(&"a".into());
+        assert_eq!(story.run(), expected);
+    }
+}
+
+#[test]
+fn a_rehearsal_reserves_nothing_and_changes_its_mind_when_the_room_is_taken() {
+    let [p, q] = ["p", "q"].map(|name| pod(name, "2", json!({})));
+    let urgent = pod("urgent", "2", json!({"priority": 9}));
+    let mut story = Story::new(Config::default(), &[], &[]);
+    story.engine = Engine::rehearsing(Config::default(), 1);
+    let forecasts = |story: &mut Story| -> Vec<String> {
+        let words = |note| match note {
+            Note::WouldBind { pod, node } => Some(format!("{} to {node}", pod.meta.name)),
+            Note::WouldPreempt { candidate, .. } => Some(format!("evict {}", candidate.victims[0].meta.name)),
+            _ => None,
+        };
+        story.engine.take_notes().filter_map(words).collect()
+    };
+    story.add_node(node("a", "2"));
+    [&p, &q].into_iter().for_each(|pod| story.add(pod));
+    assert_eq!(story.run(), NOTHING);
+    assert_eq!(forecasts(&mut story), ["p to a", "q to a"]);
+
+    story.engine.pod_changed(binding(&q, "a"));
+    assert!(matches!(story.engine.rate_seat(&bound(&q, "a")), Some(Rating { score: Some(_), .. })));
+    story.add(&urgent);
+    story.wait(2000);
+    assert_eq!(story.run(), ["refuse p"]);
+    assert_eq!(forecasts(&mut story), ["evict q"]);
+    assert!(story.engine.world.doomed.is_empty() && story.engine.world.nominations.is_empty());
+}
+
+/// The journal and the caches hold on to a fixed number of values, which is less than one round's.
+#[test]
+fn rounds_of_pods_with_fresh_labels_leave_nothing_behind() {
+    let nodes: Vec<_> = (0..8).map(|n| node(&format!("n{n}"), "10")).collect();
+    let mut story = Story::new(Config::default(), &nodes, &[]);
+    let mut last_round: Vec<Text> = Vec::new();
+    for round in 0..3 {
+        // A pod's name, UID, label and selectors are all this one interned value.
+        let names: Vec<Text> = (0..100).map(|n| format!("fresh-{round}-{n}").into()).collect();
+        let mut pods = Vec::new();
+        for (n, name) in names.iter().enumerate() {
+            let rule = json!({"topologyKey": HOST, "labelSelector": {"matchLabels": {"fresh": name}}});
+            let mut spec = [
+                json!({}),
+                json!({"nodeSelector": {"fresh": name}}),
+                json!({"schedulingGates": [{"name": name}]}),
+                json!({"affinity": {"podAntiAffinity": {REQUIRED: [rule]}}}),
+                json!({"topologySpreadConstraints": [{"maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule",
+                    "topologyKey": HOST, "labelSelector": rule["labelSelector"]}]}),
+            ][n % 5]
+                .clone();
+            spec["priority"] = n.into();
+            spec["containers"] = json!([{"name": "app", "resources": {"requests": {"cpu": "2"}}}]);
+            let mut meta = metadata("default", name);
+            meta["labels"] = json!({"fresh": name});
+            let pod: Arc<Pod> = record(&json!({"metadata": meta, "spec": spec}));
+            story.add(&pod);
+            story.run();
+            pods.push(pod);
+        }
+        assert!(!story.engine.world.nominations.is_empty(), "the later pods preempt");
+        pods.iter().for_each(|pod| story.delete(pod));
+        story.end_writes();
+        story.engine.take_notes().for_each(drop);
+
+        assert!(pods.iter().all(|pod| Arc::strong_count(pod) == 1));
+        let kept: Vec<_> = last_round.iter().filter(|name| name.holders() > 1).collect();
+        assert!(kept.is_empty(), "{kept:?}");
+        last_round = names;
+    }
+}
