@@ -79,6 +79,10 @@ impl<'a> Scene<'a> {
 
     /// Like [`Scene::scheduler`], with `config` merged into the configuration file.
     pub(crate) fn scheduler_with(&self, config: Value) -> Process {
+        self.scheduler_with_flags(config, &[])
+    }
+
+    pub(crate) fn scheduler_with_flags(&self, config: Value, flags: &[&str]) -> Process {
         static STARTED: AtomicUsize = AtomicUsize::new(0);
         let base = json!({
             "apiVersion": "kubescheduler.config.k8s.io/v1",
@@ -88,10 +92,11 @@ impl<'a> Scene<'a> {
         });
         let name = format!("scheduler-{}.json", STARTED.fetch_add(1, Ordering::Relaxed));
         let file = format!("--config={}", self.plane.sandbox().write(&name, base.with(config).to_string()).display());
+        let flags = [&[&file, "--secure-port=0"], flags].concat();
         if is_upstream() {
-            Process::run(Tool::Scheduler.path(), [&file, "--secure-port=0"])
+            Process::run(Tool::Scheduler.path(), flags)
         } else {
-            Process::run(env!("CARGO_BIN_EXE_sternpost"), [&file, "--secure-port=0", "--controllers=scheduler"])
+            Process::run(env!("CARGO_BIN_EXE_sternpost"), flags.into_iter().chain(["--controllers=scheduler"]))
         }
     }
 

@@ -8,4 +8,5 @@ mod harness;
 mod mock_extender;
 mod placing;
 mod preemption;
+mod production;
 mod volumes;

@@ -10,6 +10,7 @@ use model::Pod;
 use tokio::time::{Instant, sleep};
 
 use crate::extenders::{BindError, Extender};
+use crate::meters::METERS;
 use crate::pods::{self, LivePod};
 
 /// The API server abandons a request after a minute.
@@ -56,9 +57,10 @@ impl Bind<'_> {
             target: Target { name: self.node.to_owned() },
         };
         let call = self.client.request(Method::POST, &pods::path(self.pod).subresource("binding"));
-        call.protobuf_body("v1", "Binding", &binding).discard().await?;
-        self.announce();
-        Ok(())
+        let began = Instant::now();
+        let result = call.protobuf_body("v1", "Binding", &binding).discard().await;
+        METERS.time_binding(self.pod.scheduler_name(), result.is_ok(), began.elapsed());
+        result.inspect(|()| self.announce())
     }
 
     /// Takes as long as it must to learn whether the pod is bound to the node, despite `error`.
@@ -100,7 +102,10 @@ impl Bind<'_> {
 
     /// Has an extender bind the pod. Its request cannot be repeated safely, and nothing bounds when it may act.
     pub(crate) async fn delegate(&self, extender: &Extender) -> Result<(), String> {
-        if let Err(BindError { message, grace }) = extender.bind(self.pod, self.node).await {
+        let began = Instant::now();
+        let result = extender.bind(self.pod, self.node, self.client.gate()).await;
+        METERS.time_binding(self.pod.scheduler_name(), result.is_ok(), began.elapsed());
+        if let Err(BindError { message, grace }) = result {
             sleep(grace).await;
             if self.read_patiently().await.is_none_or(|live| live.spec.node_name.as_deref() != Some(self.node)) {
                 return Err(message);

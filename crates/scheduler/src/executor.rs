@@ -4,21 +4,30 @@ use std::pin::pin;
 use std::time::Duration;
 
 use futures::FutureExt;
-use placement::Engine;
+use informer::Context;
+use metrics::{Heartbeat, Readiness};
+use placement::{Action, Engine};
 use tokio::task::yield_now;
 use tokio::time::{Instant, sleep_until};
 
 use crate::inputs::{Input, Inputs};
 use crate::jobs::Jobs;
+use crate::meters::METERS;
+use crate::shadowing::{Due, Shadow};
+use crate::{CONTROLLER, foreign};
 
 /// How much is done before other tasks get the thread: the watches, the writes and any other controller.
 const MOST_INPUTS_AT_ONCE: usize = 1024;
 const LONGEST_TURN: Duration = Duration::from_millis(2);
 
 pub(crate) struct Executor {
+    context: Context,
     engine: Engine,
     inputs: Inputs,
     jobs: Jobs,
+    shadow: Option<Shadow>,
+    heartbeat: Heartbeat,
+    readiness: Readiness,
     started: Instant,
 }
 
@@ -30,23 +39,24 @@ enum Next {
 }
 
 impl Executor {
-    pub(crate) fn new(engine: Engine, inputs: Inputs, jobs: Jobs) -> Self {
-        Self { engine, inputs, jobs, started: Instant::now() }
+    pub(crate) fn new(context: &Context, engine: Engine, inputs: Inputs, jobs: Jobs) -> Self {
+        foreign::watch_for_bindings();
+        Self {
+            context: context.clone(),
+            engine,
+            inputs,
+            jobs,
+            shadow: context.is_shadow().then(Shadow::new),
+            heartbeat: Heartbeat::new(CONTROLLER),
+            readiness: Readiness::new(CONTROLLER),
+            started: Instant::now(),
+        }
     }
 
-    pub(crate) async fn run(mut self, leading: impl Future<Output = ()>) -> anyhow::Result<()> {
-        let mut leading = pin!(leading);
-        let mut is_leading = false;
-        while !(is_leading && self.inputs.are_synced()) {
-            tokio::select! {
-                input = self.inputs.next() => {
-                    self.tell_time();
-                    self.feed(input);
-                }
-                () = &mut leading, if !is_leading => is_leading = true,
-            }
-        }
-        tracing::info!("the scheduler has read the cluster and is placing pods");
+    pub(crate) async fn run(mut self) -> anyhow::Result<()> {
+        self.stand_by().await;
+        let work = if self.shadow.is_some() { "comparing decisions" } else { "placing pods" };
+        tracing::info!("the scheduler has read the cluster and is {work}");
 
         let mut alarm = pin!(sleep_until(self.started));
         loop {
@@ -70,12 +80,42 @@ impl Executor {
                     self.feed(input);
                 }
                 () = &mut alarm, if matches!(next, Next::Deadline(_)) => {}
+                due = due(self.shadow.as_ref()) => {
+                    if let Some(shadow) = &mut self.shadow {
+                        shadow.attend(due, &mut self.engine);
+                    }
+                }
+                () = self.heartbeat.probed() => {}
+            }
+        }
+    }
+
+    /// Keeps the engine up to date and decides nothing, until we lead and have seen all that the last leader wrote.
+    async fn stand_by(&mut self) {
+        // Without an election, the first lists are new enough.
+        let mut is_leading = self.context.leading().now_or_never().is_some();
+        let mut leading = pin!(self.context.leading());
+        while !(is_leading && self.inputs.are_caught_up()) {
+            tokio::select! {
+                biased;
+                () = self.heartbeat.probed() => {}
+                () = &mut leading, if !is_leading => {
+                    is_leading = true;
+                    self.inputs.catch_up();
+                }
+                input = self.inputs.next() => {
+                    self.tell_time();
+                    input.apply(&mut self.engine);
+                    self.engine.take_notes().for_each(drop);
+                    self.readiness.set(self.inputs.are_synced());
+                }
             }
         }
     }
 
     /// Takes in what has happened, and only then decides, so that decisions rest on the newest state.
     fn turn(&mut self) -> anyhow::Result<Next> {
+        self.heartbeat.beat();
         let began = self.tell_time();
         while let Some(outcome) = self.jobs.try_next() {
             self.jobs.conclude(outcome?, &mut self.engine);
@@ -87,23 +127,27 @@ impl Executor {
             self.feed(input);
             fed += 1;
         }
-        self.dispatch();
+        self.dispatch(Duration::ZERO);
 
         let next = loop {
-            if fed == MOST_INPUTS_AT_ONCE || self.tell_time() - began > LONGEST_TURN {
+            let now = self.tell_time();
+            if fed == MOST_INPUTS_AT_ONCE || now - began > LONGEST_TURN {
                 break Next::MoreWork;
             }
             if self.jobs.is_saturated() {
                 break Next::Nothing;
             }
             let attempted = self.engine.schedule_next();
-            self.dispatch();
+            self.dispatch(if attempted { now.elapsed() } else { Duration::ZERO });
             if !attempted {
                 let deadline = self.engine.next_deadline().and_then(|deadline| self.started.checked_add(deadline));
                 break deadline.map_or(Next::Nothing, Next::Deadline);
             }
         };
         self.jobs.write_statuses();
+        if self.shadow.is_none() {
+            METERS.count_pending(&self.engine);
+        }
         Ok(next)
     }
 
@@ -117,12 +161,39 @@ impl Executor {
         if let Some(uid) = input.pod_no_longer_pending() {
             self.jobs.forget(uid);
         }
-        input.apply(&mut self.engine);
+        let Input::Pod(change) = input else { return input.apply(&mut self.engine) };
+        if let Some(shadow) = &mut self.shadow {
+            shadow.pod_changed(&change);
+        }
+        let bound_by_another = self.engine.bound_by_another(&change);
+        self.engine.pod_changed(change);
+        match (bound_by_another, &mut self.shadow) {
+            (Some(pod), Some(shadow)) => shadow.pod_bound(pod, &mut self.engine),
+            (Some(pod), None) => foreign::answer_binding(&pod, &mut self.engine, self.context.recorder()),
+            (None, _) => {}
+        }
     }
 
-    fn dispatch(&mut self) {
+    /// `unseen` is the time that has passed since the engine was last told it.
+    fn dispatch(&mut self, unseen: Duration) {
+        let Some(shadow) = &mut self.shadow else {
+            self.engine.take_actions().for_each(|action| self.jobs.start(action));
+            return self.engine.take_notes().for_each(|note| METERS.record(&note, unseen));
+        };
+        self.engine.take_notes().for_each(|note| shadow.note(note));
         for action in self.engine.take_actions() {
-            self.jobs.start(action);
+            match action {
+                Action::Report(report) => shadow.refusal(&report),
+                Action::SearchDevices { .. } => self.jobs.start(action),
+                _ => tracing::error!("a shadow was asked to act: {action:?}"),
+            }
         }
+    }
+}
+
+async fn due(shadow: Option<&Shadow>) -> Due {
+    match shadow {
+        Some(shadow) => shadow.due().await,
+        None => std::future::pending().await,
     }
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use client::Client;
+use client::{Client, WriteGate};
 use futures::future::join_all;
 use informer::Store;
 use model::{Node, Pod, Text, Uid};
@@ -227,12 +227,19 @@ impl Extenders {
 }
 
 impl Extender {
-    pub(crate) async fn bind(&self, pod: &Pod, node: &str) -> Result<(), BindError> {
+    pub(crate) async fn bind(&self, pod: &Pod, node: &str, gate: &WriteGate) -> Result<(), BindError> {
         let (verb, meta) = (&self.config.bind_verb, &pod.meta);
         let args =
             BindingArgs { pod_name: &meta.name, pod_namespace: &meta.namespace, pod_uid: meta.uid.to_string(), node };
         let answered = |message| BindError { message, grace: Duration::ZERO };
-        let reply = self.endpoint.turn().await.post(verb, &args).await.map_err(|failure| BindError {
+        let turn = self.endpoint.turn().await;
+        let unleased = |_| answered(self.endpoint.failure(verb, "this replica does not hold the Lease"));
+        let mut permit = gate.admit().await.map_err(unleased)?;
+        let reply = turn.post(verb, &args).await;
+        if !reply.as_ref().is_err_and(|failure| failure.unanswered) {
+            permit.settle();
+        }
+        let reply = reply.map_err(|failure| BindError {
             grace: if failure.unanswered { self.config.http_timeout } else { Duration::ZERO },
             message: failure.message,
         })?;

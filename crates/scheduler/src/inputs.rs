@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use devices::Change as Devices;
-use futures::StreamExt;
-use futures::stream::{BoxStream, SelectAll};
-use informer::{Context, Event, Query, Store};
+use futures::stream::{Map, SelectAll};
+use futures::{Stream, StreamExt};
+use informer::{Context, Event, Query, Store, Subscription};
 use model::{Kind, Pod, Record, Uid};
 use placement::{Change, Engine};
 use volumes::{Change as Storage, Update};
@@ -19,13 +19,26 @@ pub(crate) enum Input {
     Other(Box<dyn FnOnce(&mut Engine) + Send>),
     /// One more watch has delivered everything that existed at the start.
     Synced,
+    /// One more watch has delivered everything that was written before [`Inputs::catch_up`].
+    CaughtUp,
     Nothing,
 }
 
 pub(crate) struct Inputs {
     context: Context,
-    watches: SelectAll<BoxStream<'static, Input>>,
+    watches: SelectAll<Box<dyn Watch>>,
     unsynced: usize,
+    behind: usize,
+}
+
+trait Watch: Stream<Item = Input> + Send + Unpin {
+    fn catch_up(&self);
+}
+
+impl<R: Record, F: FnMut(Event<R>) -> Input + Send> Watch for Map<Subscription<R>, F> {
+    fn catch_up(&self) {
+        self.get_ref().catch_up(0);
+    }
 }
 
 impl Input {
@@ -37,7 +50,7 @@ impl Input {
         match self {
             Self::Pod(change) => engine.pod_changed(change),
             Self::Other(apply) => apply(engine),
-            Self::Synced | Self::Nothing => {}
+            Self::Synced | Self::CaughtUp | Self::Nothing => {}
         }
     }
 
@@ -50,7 +63,7 @@ impl Input {
 impl Inputs {
     /// Starts every watch that the engine needs. Also gives the store of pods.
     pub(crate) fn start(context: &Context) -> (Self, Store<Pod>) {
-        let mut inputs = Self { context: context.clone(), watches: SelectAll::new(), unsynced: 0 };
+        let mut inputs = Self { context: context.clone(), watches: SelectAll::new(), unsynced: 0, behind: 0 };
         let pods = inputs.watch(Query::of::<Pod>().fields_if_unshared(UNFINISHED_PODS), Input::Pod);
         inputs.feed(Engine::node_changed);
         inputs.feed(Engine::namespace_changed);
@@ -80,10 +93,20 @@ impl Inputs {
         self.unsynced == 0
     }
 
+    pub(crate) fn catch_up(&mut self) {
+        self.behind += self.watches.len();
+        self.watches.iter().for_each(|watch| watch.catch_up());
+    }
+
+    pub(crate) fn are_caught_up(&self) -> bool {
+        self.are_synced() && self.behind == 0
+    }
+
     /// Cancel-safe.
     pub(crate) async fn next(&mut self) -> Input {
         let input = self.watches.next().await.expect("subscriptions never end");
         self.unsynced -= usize::from(matches!(input, Input::Synced));
+        self.behind -= usize::from(matches!(input, Input::CaughtUp));
         input
     }
 
@@ -110,12 +133,13 @@ impl Inputs {
         let subscription = self.context.subscribe_to::<R>(query);
         let store = subscription.store().clone();
         self.unsynced += 1;
-        self.watches.push(Box::pin(subscription.map(move |event| match event {
+        self.watches.push(Box::new(subscription.map(move |event| match event {
             Event::Added(new) => input(Change { old: None, new: Some(new) }),
             Event::Updated { old, new } => input(Change { old: Some(old), new: Some(new) }),
             Event::Deleted(old) => input(Change { old: Some(old), new: None }),
             Event::Synced => Input::Synced,
-            Event::CaughtUp(_) | Event::Failed(_) => Input::Nothing,
+            Event::CaughtUp(_) => Input::CaughtUp,
+            Event::Failed(_) => Input::Nothing,
         })));
         store
     }

@@ -14,9 +14,12 @@ mod devices;
 mod evict;
 mod executor;
 mod extenders;
+mod foreign;
 mod inputs;
 mod jobs;
+mod meters;
 mod pods;
+mod shadowing;
 mod status;
 mod version;
 mod volumes;
@@ -29,6 +32,9 @@ use crate::executor::Executor;
 use crate::extenders::Extenders;
 use crate::inputs::Inputs;
 use crate::jobs::Jobs;
+use crate::meters::METERS;
+
+const CONTROLLER: &str = "scheduler";
 
 /// Opens the scheduler's watches. The future places pods, and ends only if it fails.
 pub fn start(
@@ -36,9 +42,14 @@ pub fn start(
     configuration: &Configuration,
 ) -> anyhow::Result<impl Future<Output = anyhow::Result<()>> + Send + use<>> {
     let (mut inputs, pods) = Inputs::start(context);
-    let whole_nodes = extenders::need_whole_nodes(configuration.extenders()).then(|| inputs.watch_whole_nodes());
-    let extenders = Extenders::new(configuration.extenders(), context.client().clone(), pods, whole_nodes)?;
-    let engine = Engine::new(configuration.engine.clone(), fastrand::u64(..));
+    let (config, seed, mut extenders) = (configuration.engine.clone(), fastrand::u64(..), configuration.extenders());
+    METERS.start_at_zero(&config);
+    let engine = if context.is_shadow() { Engine::rehearsing(config, seed) } else { Engine::new(config, seed) };
+    if context.is_shadow() && !std::mem::take(&mut extenders).is_empty() {
+        tracing::warn!("a shadow calls no extender, so it may disagree about the pods that they judge");
+    }
+    let whole_nodes = extenders::need_whole_nodes(extenders).then(|| inputs.watch_whole_nodes());
+    let extenders = Extenders::new(extenders, context.client().clone(), pods, whole_nodes)?;
     tokio::spawn(version::warn_if_untested(context.client().clone()));
-    Ok(Executor::new(engine, inputs, Jobs::new(context, extenders)).run(context.leading()))
+    Ok(Executor::new(context, engine, inputs, Jobs::new(context, extenders)).run())
 }

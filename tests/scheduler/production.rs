@@ -1,0 +1,173 @@
+//! The scheduler beside other replicas and other schedulers, and what it says about itself.
+
+use http::Request;
+use http_body_util::{BodyExt, Full};
+use serde_json::{Value, json};
+use testbed::objects::{Edit, node};
+use testbed::{Api, Fault, Port, Process, Proxy, When, paths, until};
+
+use crate::harness::{Scene, pod, scenarios};
+use crate::mock_extender::{Answer, MockExtender};
+use crate::preemption::ranked;
+
+scenarios!(production:
+    a_new_leader_first_catches_up => "decides on whatever it has seen",
+    attempts_are_counted_and_foreign_bindings_reported => "reports no foreign binding",
+    a_shadow_compares_and_writes_nothing => "has no shadow mode",
+);
+
+/// A scheduler whose metrics anyone may read.
+struct Served {
+    process: Process,
+    endpoint: Api,
+    _port: Port,
+}
+
+impl Served {
+    fn start(scene: &Scene<'_>, config: Value, flags: &[&str]) -> Self {
+        let (port, authority) = (Port::reserve(), scene.plane.authority());
+        let (identity, files) = (authority.server(), scene.plane.sandbox());
+        let serving = [
+            format!("--secure-port={port}"),
+            format!("--tls-cert-file={}", files.write("metrics.crt", identity.certificate).display()),
+            format!("--tls-private-key-file={}", files.write("metrics.key", identity.key).display()),
+        ];
+        let open = ["--bind-address=127.0.0.1", "--authorization-always-allow-paths=/metrics,/livez"];
+        let process =
+            scene.scheduler_with_flags(config, &[&serving.each_ref().map(String::as_str), &open[..], flags].concat());
+        let endpoint = Api::new(&format!("https://127.0.0.1:{port}"), authority.client_config(None));
+        Self { process, endpoint, _port: port }
+    }
+
+    async fn page(&self, path: &str) -> Option<String> {
+        let response = self.endpoint.send(Request::get(path).body(Full::default()).unwrap()).await.ok()?;
+        String::from_utf8(response.collect().await.ok()?.to_bytes().into()).ok()
+    }
+
+    async fn until_shown(&self, path: &str, line: &str) {
+        let is_shown = async || self.page(path).await.is_some_and(|page| page.lines().any(|shown| shown == line));
+        until(&format!("{path} shows {line}"), is_shown).await;
+    }
+
+    async fn until_compared(&self, result: &str, count: usize) {
+        let line =
+            format!("sternpost_shadow_comparisons_total{{controller=\"scheduler\",result=\"{result}\"}} {count}");
+        self.until_shown("/metrics", &line).await;
+    }
+}
+
+async fn bind(scene: &Scene<'_>, pod: &str, node: &str) {
+    let binding = json!({"metadata": {"name": pod}, "target": {"name": node}});
+    scene.api.create(&format!("{}/binding", scene.pod_path(pod)), binding).await;
+}
+
+async fn a_new_leader_first_catches_up(scene: &Scene<'_>) {
+    let replica = |proxy: &Proxy| {
+        let election = json!({"leaderElect": true, "leaseDuration": "10m", "renewDeadline": "9m"});
+        scene
+            .scheduler_with(json!({"leaderElection": election, "clientConnection": {"kubeconfig": proxy.kubeconfig()}}))
+    };
+    scene.add_node(node("a")).await;
+    scene.add_pod(pod("large", "5")).await;
+    let (first, second) = (scene.proxy().await, scene.proxy().await);
+    let leader = replica(&first);
+    scene.refused("large", "Insufficient cpu").await;
+    let standby = replica(&second);
+    second.until_watching(&When::watch("*/leases")).await;
+    scene.add_pod(pod("early", "1")).await;
+    scene.bound("early").await;
+    assert_eq!(second.count(&When::write("*/pods/*")), 0);
+
+    // The standby sees the next pod, but not that its only node is closed.
+    let lag = second.inject(When::any("*/nodes"), Fault::HoldReply);
+    scene.api.patch(&paths::node("a"), json!({"spec": {"unschedulable": true}})).await;
+    assert!(leader.terminate().await.success());
+    scene.add_pod(pod("late", "1")).await;
+    standby.until_logged("leading").await;
+    scene.stays_pending("late").await;
+    lag.release();
+    scene.refused("late", "1 node(s) were unschedulable").await;
+    scene.api.patch(&paths::node("a"), json!({"spec": {"unschedulable": false}})).await;
+    assert_eq!(scene.bound("late").await, "a");
+    assert!(!standby.log().contains("foreign write"), "the last leader's bindings were in time");
+}
+
+async fn attempts_are_counted_and_foreign_bindings_reported(scene: &Scene<'_>) {
+    scene.add_node(node("a")).await;
+    scene.add_pod(pod("victim", "3").on_node("a")).await;
+    scene.add_pod(ranked(scene, "urgent", 10).await).await;
+    scene.add_pod(pod("gated", "1").spec(json!({"schedulingGates": [{"name": "example.test/wait"}]}))).await;
+    let scheduler = Served::start(scene, json!({}), &[]);
+    scene.event("victim", "Preempted").await;
+    scene.bound("urgent").await;
+    scene.add_pod(pod("large", "3")).await;
+    scene.refused("large", "Insufficient cpu").await;
+    for line in [
+        r#"schedule_attempts_total{profile="default-scheduler",result="scheduled"} 1"#,
+        r#"schedule_attempts_total{profile="default-scheduler",result="error"} 0"#,
+        r#"scheduling_attempt_duration_seconds_count{profile="default-scheduler",result="scheduled"} 1"#,
+        r#"framework_extension_point_duration_seconds_count{extension_point="Bind",profile="default-scheduler",status="Success"} 1"#,
+        r#"pending_pods{queue="active"} 0"#,
+        r#"pending_pods{queue="gated"} 1"#,
+        r#"pending_pods{queue="unschedulable"} 1"#,
+        r#"queue_incoming_pods_total{event="UnschedulablePodAdd",queue="active"} 1"#,
+        r#"pod_scheduling_attempts_bucket{le="1"} 0"#,
+        "pod_scheduling_attempts_count 1",
+        r#"preemption_victims_bucket{le="1"} 1"#,
+    ] {
+        scheduler.until_shown("/metrics", &format!("scheduler_{line}")).await;
+    }
+    scheduler.until_shown("/livez?verbose", "[+]scheduler ok").await;
+
+    bind(scene, "large", "a").await;
+    let report = scheduler.process.until_logged("a stale or foreign write landed").await;
+    assert!(report.contains("unfit_binding") && report.contains(&format!("{}/large", scene.namespace)), "{report}");
+    scene.event("large", "UnfitBinding").await;
+    scene.add_pod(pod("small", "1")).await;
+    scene.refused("small", "Insufficient cpu").await;
+    for (kind, count) in [("unfit_binding", 1), ("binding", 0)] {
+        let line = format!("sternpost_foreign_writes_total{{controller=\"scheduler\",kind=\"{kind}\"}} {count}");
+        scheduler.until_shown("/metrics", &line).await;
+    }
+}
+
+/// The test plays the cluster's scheduler.
+async fn a_shadow_compares_and_writes_nothing(scene: &Scene<'_>) {
+    scene.add_node(node("idle")).await;
+    scene.add_node(node("busy")).await;
+    scene.add_pod(pod("load", "3").on_node("busy")).await;
+    let (proxy, extender) = (scene.proxy().await, MockExtender::start(None, |_, _| Answer::Json(json!({}))).await);
+    let config = json!({
+        "clientConnection": {"kubeconfig": proxy.kubeconfig()},
+        "extenders": [{"urlPrefix": extender.url, "filterVerb": "filter", "bindVerb": "bind"}],
+    });
+    let shadow = Served::start(scene, config, &["--shadow"]);
+    for (name, cpu, node, foreseen, result) in [
+        ("best", "500m", "idle", "would bind the pod to idle", "agreed"),
+        ("worse", "500m", "busy", "would bind the pod to idle", "compatible"),
+        ("unfit", "2", "busy", "would bind the pod to idle", "disagreed"),
+    ] {
+        scene.add_pod(pod(name, cpu)).await;
+        let line = shadow.process.until_logged(&format!("{}/{name}", scene.namespace)).await;
+        assert!(line.contains(foreseen), "{line}");
+        bind(scene, name, node).await;
+        shadow.until_compared(result, 1).await;
+    }
+
+    scene.add_pod(pod("huge", "5")).await;
+    shadow.process.until_logged("would leave the pod pending with \"0/2 nodes are available").await;
+    let refused = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable"});
+    scene.api.patch_status(&scene.pod_path("huge"), json!({"conditions": [refused]})).await;
+    shadow.until_compared("agreed", 2).await;
+
+    scene.add_pod(ranked(scene, "urgent", 10).await.requests(json!({"cpu": "4"}))).await;
+    shadow.process.until_logged(&format!("would preempt {}/best on idle", scene.namespace)).await;
+    scene.api.patch_status(&scene.pod_path("urgent"), json!({"nominatedNodeName": "idle"})).await;
+    shadow.until_compared("agreed", 3).await;
+
+    assert!(shadow.process.terminate().await.success());
+    let summary = shadow.process.until_logged("shadow summary").await;
+    assert!(summary.contains("agreed=3 compatible=1 disagreed=1"), "{summary}");
+    assert_eq!(proxy.count(&When::write("*")), 0);
+    assert!(extender.asked("filter").is_empty() && extender.asked("bind").is_empty());
+}
