@@ -1,0 +1,94 @@
+//! A replica from standing by to leading, and what it then reports.
+
+use serde_json::json;
+use testbed::objects::{self, DRIVER, Edit};
+use testbed::{ControlPlane, Fault, When, holds, paths};
+
+use crate::CONTROLLERS;
+use crate::chores::{self, NODE_TTL};
+use crate::replica::Replica;
+
+const LEASES: [&str; 4] =
+    ["sternpost-garbage-collector", "sternpost-attach-detach", "sternpost-ttl", "sternpost-storage-migration"];
+
+pub(crate) async fn a_standby_writes_nothing_and_catches_up_before_it_leads(plane: &ControlPlane) {
+    let api = plane.api();
+    let held = json!({"holderIdentity": "another", "leaseDurationSeconds": 3600});
+    let leases = LEASES.map(|name| objects::object("coordination.k8s.io/v1", "Lease", name).spec(held.clone()));
+    api.create_all(&paths::leases("kube-system"), leases).await;
+    chores::add(api, "second").await;
+    chores::add_node_with_pod(api, "outdated").await;
+    let replica = Replica::start(plane, &[&format!("--controllers={CONTROLLERS}")]).await;
+    let proxy = &replica.proxy;
+    holds("a standby writes nothing", async || proxy.count(&When::write("*")) == 0).await;
+
+    // The standby goes on seeing two reasons to write that are gone before its election.
+    let lags = ["*/nodes", "*/pods"].map(|path| proxy.inject(When::watch(path), Fault::HoldReply));
+    api.patch(&paths::node("outdated"), json!({"metadata": {"annotations": {NODE_TTL: "0"}}})).await;
+    chores::delete_pod(api, "outdated").await;
+    for name in LEASES {
+        let lease = paths::lease("kube-system", name);
+        api.patch(&lease, json!({"spec": {"holderIdentity": ""}})).await;
+        api.until(&lease, "is taken", |lease| !objects::text(&lease["spec"]["holderIdentity"]).is_empty()).await;
+    }
+    let outdated = [When::write("*/nodes/outdated*"), When::post(paths::ATTACHMENTS).body("outdated")];
+    let is_restrained = async || outdated.iter().all(|write| proxy.count(write) == 0);
+    holds("nothing is written on old news", is_restrained).await;
+    lags.iter().for_each(|lag| lag.release());
+    chores::until_done(api, "second").await;
+    assert!(is_restrained().await);
+
+    stale_writes_are_reported_and_undone(plane, &replica).await;
+    every_controller_has_its_probe_and_metrics(&replica).await;
+    assert!(replica.process.terminate().await.success());
+}
+
+async fn stale_writes_are_reported_and_undone(plane: &ControlPlane, replica: &Replica) {
+    const REPORT: &str = "a stale or foreign write landed";
+    let (api, name) = (plane.api(), objects::attachment_name(DRIVER, "outdated", "outdated"));
+    let spec = json!({"attacher": DRIVER, "nodeName": "outdated", "source": {"persistentVolumeName": "outdated"}});
+    api.create(paths::ATTACHMENTS, objects::object("storage.k8s.io/v1", "VolumeAttachment", &name).spec(spec)).await;
+    replica.until_said("attach-detach", name, REPORT).await;
+    api.until_gone(&paths::attachment(DRIVER, "outdated", "outdated")).await;
+
+    let node = paths::node("outdated");
+    api.patch(&node, json!({"metadata": {"annotations": {NODE_TTL: "15"}}})).await;
+    replica.until_said("ttl", "outdated", REPORT).await;
+    api.until(&node, "has its TTL back", |node| node["metadata"]["annotations"][NODE_TTL] == "0").await;
+}
+
+async fn every_controller_has_its_probe_and_metrics(replica: &Replica) {
+    let live = replica.page("/livez?verbose").await;
+    for check in [
+        "garbage-collector",
+        "attach-detach",
+        "ttl",
+        "ttl-after-finished",
+        "storage-version-migrator",
+        "storage-version-gc",
+    ] {
+        assert!(live.contains(&format!("[+]{check} ok")), "{live}");
+    }
+
+    let plugin = format!("kubernetes.io/csi:{DRIVER}");
+    let samples = [
+        r#"sternpost_garbage_collector_writes_total{verb="delete"} 1"#,
+        r#"workqueue_depth{name="garbage_collector_attempt_to_delete"} 0"#,
+        r#"workqueue_depth{name="ttlcontroller"} 0"#,
+        r#"workqueue_depth{name="ttl_jobs_to_delete"} 0"#,
+        r#"workqueue_depth{name="storage_version_garbage_collector_storageversions"} 0"#,
+        "ttl_after_finished_controller_job_deletion_duration_seconds_count 1",
+        r#"sternpost_storage_migrations_total{result="succeeded"} 1"#,
+        "sternpost_storage_migrations_running 0",
+        "sternpost_attach_detach_stopped_by_guard 0",
+        r#"attach_detach_controller_attachdetach_controller_forced_detaches{reason="timeout"} 0"#,
+        &format!(r#"attachdetach_controller_total_volumes{{plugin_name="{plugin}",state="desired_state_of_world"}} 1"#),
+        &format!(r#"storage_count_attachable_volumes_in_use{{node="second",volume_plugin="{plugin}"}} 1"#),
+        &format!(r#"volume_operation_total_seconds_count{{plugin_name="{plugin}",operation_name="volume_attach"}} 1"#),
+        r#"sternpost_foreign_writes_total{controller="attach-detach",kind="attachment"} 1"#,
+        r#"sternpost_foreign_writes_total{controller="attach-detach",kind="node_status"} 0"#,
+        r#"sternpost_foreign_writes_total{controller="ttl",kind="node_ttl"} 1"#,
+    ];
+    replica.until_exposed(&samples).await;
+    assert!(replica.page("/metrics").await.contains("\ngarbagecollector_controller_resources_sync_error_total "));
+}
