@@ -86,7 +86,7 @@ pub(crate) async fn reviews_are_cached_and_a_failed_one_denies(cluster: &Cluster
     let quoting = json!({"kind": "Status", "code": 400, "message": format!("cannot parse {nobody_token}")});
     proxy.inject(tokens(), Fault::Answer(400, quoting));
     assert_eq!(caller.get_with("/metrics", nobody_token).await.status, 401);
-    server.process.until_logged("cannot parse [token]").await;
+    server.process.until_logged("cannot parse [secret]").await;
     proxy.heal();
 
     // No failure was remembered, and each answer is for as long as its flag says.

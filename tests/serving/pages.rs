@@ -42,6 +42,7 @@ pub(crate) async fn kubeadms_command_line_serves_every_page(Cluster { plane, rea
     assert!(metrics.body.contains("\nprocess_resident_memory_bytes "));
     let configz: Value = serde_json::from_str(&caller.get_with("/configz", ADMIN_TOKEN).await.body).unwrap();
     assert_eq!(configz["componentconfig"]["profiles"][0]["schedulerName"], "default-scheduler");
+    assert_eq!(configz["componentconfig"]["leaderElection"]["resourceName"], "kube-scheduler");
     assert_eq!(caller.get_with(GRAPH, ADMIN_TOKEN).await.status, 404);
     assert!(!scheduler.process.log().contains("WARN"), "{}", scheduler.process.log());
 

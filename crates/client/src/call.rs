@@ -105,15 +105,23 @@ pub(crate) struct Target {
     client: Client,
     method: Method,
     path: Path,
+    secret: Option<Box<str>>,
 }
 
 impl Target {
     pub(crate) fn error(&self, kind: ErrorKind, cause: impl fmt::Display) -> Error {
-        Error::new(kind, self, cause)
+        Error::new(kind, self, self.conceal(format!("{cause:#}")))
     }
 
     pub(crate) fn refused(&self, status: Status) -> Error {
-        Error::refused(self, &self.path, status)
+        Error::refused(self, &self.path, Status { message: self.conceal(status.message), ..status })
+    }
+
+    fn conceal(&self, message: String) -> String {
+        match &self.secret {
+            Some(secret) => message.replace(&**secret, "[secret]"),
+            None => message,
+        }
     }
 }
 
@@ -126,7 +134,7 @@ impl fmt::Display for Target {
 impl Call {
     pub(crate) fn new(client: Client, method: Method, path: Path) -> Self {
         Self {
-            target: Target { client, method, path },
+            target: Target { client, method, path, secret: None },
             query: String::new(),
             content_type: None,
             body: Ok(Bytes::new()),
@@ -159,6 +167,12 @@ impl Call {
     /// Reports a 429 at once, for a caller with its own backoff.
     pub fn without_retries(self) -> Self {
         Self { retry_throttled: false, ..self }
+    }
+
+    /// Keeps `secret` out of errors and logs. A server or a proxy may quote the request in its complaint.
+    pub fn concealing(mut self, secret: &str) -> Self {
+        self.target.secret = Some(secret.into());
+        self
     }
 
     pub fn body(self, content_type: &'static str, body: impl Into<Bytes>) -> Self {

@@ -84,9 +84,7 @@ impl Authenticator {
                 let spec = json!({"token": token});
                 let status: Status =
                     reviewer.review("authentication.k8s.io", "TokenReview", &spec).await.map_err(|error| {
-                        // A server or a proxy may quote the request in its complaint.
-                        let error = format!("{error:#}").replace(&token, "[token]");
-                        self.failures.warn(format_args!("refusing a token that could not be reviewed: {error}"));
+                        self.failures.warn(format_args!("refusing a token that could not be reviewed: {error:#}"));
                         Refusal::Unauthenticated
                     })?;
                 let user = status.authenticated.then_some(status.user);

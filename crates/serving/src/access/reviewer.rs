@@ -43,7 +43,11 @@ impl Reviewer {
         let review = json!({"apiVersion": format!("{group}/v1"), "kind": kind, "spec": spec});
         let ask = async {
             let _turn = self.turns.acquire().await;
-            self.client.create(&path, &review).json::<Review<S>>().await
+            let mut call = self.client.create(&path, &review);
+            if let Some(token) = spec["token"].as_str() {
+                call = call.concealing(token);
+            }
+            call.json::<Review<S>>().await
         };
         Ok(self.patiently(ask).await?.status)
     }
