@@ -14,14 +14,10 @@ mod watches;
 use testbed::ControlPlane;
 
 #[tokio::test]
-async fn client() {
+async fn client_and_informer() {
     let plane = &ControlPlane::start().await;
     tokio::join!(requests::run(plane), credentials::run(plane), connections::run(plane), events::run(plane));
-}
-
-#[tokio::test]
-async fn informer() {
-    watches::run(&ControlPlane::start().await).await;
+    watches::run(plane).await;
 }
 
 #[tokio::test]

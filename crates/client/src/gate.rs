@@ -147,13 +147,6 @@ impl WriteGate {
     /// wait for ever: an error would only make controllers report failures that are none.
     pub async fn close(&self) {
         self.0.closed.store(true, SeqCst);
-        self.0.changed.notify_waiters();
-        self.writes_ended().await;
-    }
-
-    /// Resolves once the gate has been closed and no write can be alive.
-    pub async fn writes_ended(&self) {
-        self.until(|state| state.closed.load(SeqCst)).await;
         let drained = self.until(|state| state.in_flight.load(SeqCst) == 0);
         if timeout(self.margin().unwrap_or(UNLEASED_DRAIN), drained).await.is_ok() {
             sleep(Duration::from_nanos(self.0.doubt_until.load(SeqCst)).saturating_sub(uptime())).await;

@@ -106,16 +106,11 @@ impl Context {
         self.client.gate().write_timeout()
     }
 
-    /// Resolves when the process has been told to end. From then on, a write that has not been sent waits for ever.
+    /// Resolves when the process has been told to end. From then on, a write that has not been sent waits for ever,
+    /// and the controller is dropped once those in flight have ended.
     pub fn stopping(&self) -> impl Future<Output = ()> + Send + use<> {
         let mut stopping = self.stopping.subscribe();
         async move { drop(stopping.wait_for(|stopping| *stopping).await) }
-    }
-
-    /// Resolves, after [`stopping`](Self::stopping), once none of this controller's writes can be alive.
-    pub fn writes_ended(&self) -> impl Future<Output = ()> + Send + use<> {
-        let gate = self.client.gate().clone();
-        async move { gate.writes_ended().await }
     }
 
     pub fn is_stopping(&self) -> bool {
