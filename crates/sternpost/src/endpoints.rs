@@ -15,5 +15,12 @@ pub(crate) fn routes(cli: &Cli, selected: &[Controller], scheduling: Option<&sch
     }
     let mut routes = Routes::default();
     routes.add("/configz", move |_| ready(Ok(Page::new("application/json", settings.to_string()))));
+    if selected.contains(&Controller::GarbageCollector) {
+        let viewer = cli.garbage_collector.viewer.clone();
+        routes.add("/debug/controllers/garbage-collector-controller/graph", move |query| {
+            let viewer = viewer.clone();
+            async move { Ok(Page::new("text/vnd.graphviz", viewer.dot(query.all("uid")).await?)) }
+        });
+    }
     routes
 }
