@@ -29,7 +29,7 @@ impl Options {
             write_config_to: None,
             pod_max_in_unschedulable_pods_duration: Config::default().max_parked,
         };
-        let mut config = options.load(Some(false))?.engine;
+        let mut config = options.load()?.engine;
         if !std::mem::take(&mut config.extenders).is_empty() {
             warnings.add("extenders are not consulted");
         }

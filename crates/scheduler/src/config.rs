@@ -84,12 +84,12 @@ section! {
 }
 
 impl Options {
-    /// Reads and checks the configuration. `leader_elect` is the flag of that name, which overrides the file.
-    pub fn load(&self, leader_elect: Option<bool>) -> Result<Configuration> {
+    /// Reads and checks the configuration.
+    pub fn load(&self) -> Result<Configuration> {
         let mut configuration = match &self.config {
-            None => Document::default().check(leader_elect)?,
+            None => Document::default().check()?,
             Some(path) => (File::open(path).map_err(anyhow::Error::from))
-                .and_then(|file| Configuration::read(file, leader_elect))
+                .and_then(Configuration::read)
                 .with_context(|| format!("scheduler configuration {}", path.display()))?,
         };
         configuration.engine.max_parked = self.pod_max_in_unschedulable_pods_duration;
@@ -98,14 +98,14 @@ impl Options {
 }
 
 impl Configuration {
-    fn read(source: impl Read, leader_elect: Option<bool>) -> Result<Self> {
+    fn read(source: impl Read) -> Result<Self> {
         let value = document::parse(source)?;
         // These come first, so that the wrong file altogether is not blamed on one of its fields.
         for (name, expected) in [("kind", KIND), ("apiVersion", API_VERSION)] {
             let found = &value[name];
             Field::root().child(name).expect(found == expected, expected, found)?;
         }
-        Field::root().decode::<Document>(value)?.check(leader_elect)
+        Field::root().decode::<Document>(value)?.check()
     }
 
     /// Writes the effective configuration as YAML that both sternpost and kube-scheduler can read.
@@ -133,10 +133,10 @@ impl Configuration {
 
 impl Document {
     /// Fills in the defaults that depend on other fields as it goes.
-    fn check(mut self, leader_elect: Option<bool>) -> Result<Configuration> {
+    fn check(mut self) -> Result<Configuration> {
         let root = Field::root();
         self.client_connection.check(&root.child("clientConnection"));
-        self.leader_election.check(leader_elect);
+        self.leader_election.fill_in_durations();
         root.child("parallelism").at_least(self.parallelism, 1)?;
         let percentage = root.child("percentageOfNodesToScore").percentage(self.percentage_of_nodes_to_score)?;
         let initial_backoff = root.child("podInitialBackoffSeconds").seconds(self.pod_initial_backoff_seconds, 1)?;

@@ -87,7 +87,7 @@ pub(crate) async fn run(mut cli: Cli, matches: &ArgMatches) -> Result<()> {
 }
 
 fn load_scheduling(cli: &Cli) -> Result<scheduler::Configuration> {
-    let mut configuration = cli.scheduler.load(cli.election.leader_elect)?;
+    let mut configuration = cli.scheduler.load()?;
     cli.election.complete(&mut configuration);
     Ok(configuration)
 }

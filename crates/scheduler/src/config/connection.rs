@@ -54,7 +54,7 @@ impl ClientConnection {
 }
 
 impl LeaderElection {
-    pub(super) fn check(&mut self, flag: Option<bool>) {
+    pub(super) fn fill_in_durations(&mut self) {
         let defaults = Self::default();
         for (value, default) in [
             (&mut self.lease_duration, defaults.lease_duration),
@@ -65,6 +65,5 @@ impl LeaderElection {
                 *value = default;
             }
         }
-        self.leader_elect = flag.unwrap_or(self.leader_elect);
     }
 }

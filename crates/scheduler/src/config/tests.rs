@@ -46,7 +46,7 @@ profiles:
 ";
 
 fn read(body: &str) -> Result<Configuration> {
-    Configuration::read(format!("{HEADER}{body}").as_bytes(), None)
+    Configuration::read(format!("{HEADER}{body}").as_bytes())
 }
 
 fn with_plugins(plugins: &str) -> Profile {
@@ -105,10 +105,7 @@ fn every_setting_reaches_the_engine() {
 fn the_flags_apply_without_a_file() {
     let parked = Duration::from_secs(45);
     let options = Options { config: None, write_config_to: None, pod_max_in_unschedulable_pods_duration: parked };
-    assert_eq!(
-        options.load(None).unwrap().engine,
-        placement::Config { max_parked: parked, ..read("").unwrap().engine }
-    );
+    assert_eq!(options.load().unwrap().engine, placement::Config { max_parked: parked, ..read("").unwrap().engine });
 }
 
 #[test]
@@ -116,7 +113,7 @@ fn a_written_configuration_reads_back_the_same() {
     let (configuration, file) = (read(RICH).unwrap(), tempfile::NamedTempFile::new().unwrap());
     configuration.write_to(file.path()).unwrap();
     assert!(std::fs::read_to_string(file.path()).unwrap().contains("minCandidateNodesPercentage: 10"));
-    let again = Configuration::read(file, None).unwrap();
+    let again = Configuration::read(file).unwrap();
     assert_eq!((again.engine, again.connection), (configuration.engine, configuration.connection));
 }
 
@@ -242,13 +239,9 @@ fn wrong_plugin_arguments_are_refused() {
 }
 
 #[test]
-fn leader_election_is_on_unless_the_file_or_the_flag_turns_it_off() {
-    let elects = |text: &str, flag| {
-        Configuration::read(format!("{HEADER}{text}").as_bytes(), flag).unwrap().election.leader_elect
-    };
-    let off = "leaderElection: {leaderElect: false}";
-    assert!(elects("", None) && elects(off, Some(true)));
-    assert!(!elects("", Some(false)) && !elects(off, None));
+fn leader_election_is_on_unless_the_file_turns_it_off() {
+    assert!(read("").unwrap().election.leader_elect);
+    assert!(!read("leaderElection: {leaderElect: false}").unwrap().election.leader_elect);
 }
 
 #[test]
@@ -273,7 +266,7 @@ fn a_file_reads_the_same_however_it_was_saved() {
         let marked = format!("\u{feff}{}", text.replace('\n', "\r\n"));
         let utf16 = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
         for bytes in [text.into_bytes(), marked.into_bytes(), utf16] {
-            assert_eq!(Configuration::read(&bytes[..], None).unwrap().engine, expected);
+            assert_eq!(Configuration::read(&bytes[..]).unwrap().engine, expected);
         }
     }
 }
@@ -295,6 +288,6 @@ fn a_file_that_is_not_one_modest_configuration_is_refused() {
         (format!("a: {}{}", "[".repeat(40), "]".repeat(40)), "limit"),
         (format!("a0: &a0 [x]\n{doubling}"), "limit"),
     ] {
-        assert_refused(Configuration::read(text.as_bytes(), None), expected);
+        assert_refused(Configuration::read(text.as_bytes()), expected);
     }
 }
