@@ -15,6 +15,7 @@ pub(crate) enum Column {
     Uniform(i64),
     /// In the order of the nodes that were scored.
     Each(Vec<i64>),
+    ById(Vec<u8>),
 }
 
 impl Column {
@@ -32,14 +33,18 @@ impl Column {
         match self {
             Self::Uniform(score) => Self::Uniform(MAX_SCORE - score),
             Self::Each(scores) => Self::Each(scores.into_iter().map(|score| MAX_SCORE - score).collect()),
+            Self::ById(scores) => Self::ById(scores.into_iter().map(|score| MAX_SCORE as u8 - score).collect()),
         }
     }
 
-    pub(crate) fn add_to(&self, totals: &mut [i64], weight: i64) {
+    pub(crate) fn add_to(&self, totals: &mut [i64], nodes: &[usize], weight: i64) {
         match self {
             Self::Uniform(0) => {}
             Self::Uniform(score) => totals.iter_mut().for_each(|total| *total += score * weight),
             Self::Each(scores) => totals.iter_mut().zip(scores).for_each(|(total, score)| *total += score * weight),
+            Self::ById(scores) => {
+                totals.iter_mut().zip(nodes).for_each(|(total, &id)| *total += i64::from(scores[id]) * weight)
+            }
         }
     }
 }

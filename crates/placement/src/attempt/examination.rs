@@ -25,7 +25,7 @@ impl Attempt<'_> {
         let nodes: Vec<_> = feasible.ones().collect();
         let mut totals = vec![0; nodes.len()];
         for (_, weight, column) in self.columns(&filters, appraisal, &feasible, &nodes) {
-            column.add_to(&mut totals, weight);
+            column.add_to(&mut totals, &nodes, weight);
         }
         let position = node.and_then(|id| nodes.binary_search(&id).ok());
         Rating { score: position.map(|position| totals[position]), best: totals.into_iter().max() }
@@ -90,7 +90,7 @@ impl Attempt<'_> {
         let appraisal = caches.appraisals.get(cluster, &profile, pod);
         for (plugin, weight, column) in self.columns(&filters, appraisal, &feasible, &nodes) {
             let mut scores = vec![0; nodes.len()];
-            column.add_to(&mut scores, weight);
+            column.add_to(&mut scores, &nodes, weight);
             let passed = explanation.nodes.iter_mut().filter(|report| report.findings.is_empty());
             passed.zip(scores).for_each(|(report, score)| report.scores.push((plugin, score)));
         }

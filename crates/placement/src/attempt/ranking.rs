@@ -77,7 +77,11 @@ impl Ranking {
     fn new(cluster: &Cluster, profile: &Profile, pod: &Pod, allowed: NodeSet) -> Self {
         let nodes: Vec<NodeId> = allowed.ones().collect();
         let mut fixed = vec![0; nodes.len()];
-        images::score(cluster, &pod.node_rules, &nodes).add_to(&mut fixed, profile.weight(Plugin::ImageLocality));
+        images::score(cluster, &pod.node_rules, &nodes).add_to(
+            &mut fixed,
+            &nodes,
+            profile.weight(Plugin::ImageLocality),
+        );
         let mut ranking = Self {
             appraiser: Appraiser::new(profile, &pod.requests),
             checks_fit: profile.filter.contains(&Plugin::NodeResourcesFit),

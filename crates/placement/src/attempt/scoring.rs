@@ -37,7 +37,7 @@ impl Attempt<'_> {
         let mut totals = vec![0; nodes.len()];
         if nodes.len() > 1 {
             for (_, weight, column) in self.columns(filters, appraisal, feasible, &nodes) {
-                column.add_to(&mut totals, weight);
+                column.add_to(&mut totals, &nodes, weight);
             }
         }
         Scores { nodes, totals }
@@ -59,8 +59,8 @@ impl Attempt<'_> {
             let column = match (plugin, spread, affinity) {
                 (Plugin::TaintToleration, ..) => taints::score(cluster, rules, nodes),
                 (Plugin::NodeAffinity, ..) => node_affinity::score(cluster, profile, rules, nodes),
-                (Plugin::NodeResourcesFit, ..) => appraisal.fit_scores(nodes),
-                (Plugin::NodeResourcesBalancedAllocation, ..) => appraisal.balanced_scores(nodes),
+                (Plugin::NodeResourcesFit, ..) => appraisal.fit_scores(),
+                (Plugin::NodeResourcesBalancedAllocation, ..) => appraisal.balanced_scores(),
                 (Plugin::ImageLocality, ..) => images::score(cluster, rules, nodes),
                 (Plugin::PodTopologySpread, Some(spread), _) => spread.score(cluster, feasible, nodes),
                 (Plugin::InterPodAffinity, _, Some(affinity)) if !ignores_others => affinity.score(cluster, nodes),

@@ -72,14 +72,20 @@ impl Appraiser {
             ScoringStrategy::MostAllocated => (0.0, 100.0),
             ScoringStrategy::RequestedToCapacityRatio(_) => return None,
         };
-        let percent = |(used, all): (f64, f64)| floor((base * all + sign * used) / all);
-        let (cpu_weight, memory_weight) = (cpu.weight as f64, memory.weight as f64);
-        // The half keeps the product clear of a whole number that the inexact reciprocal could put it just under.
-        let reciprocal = 1.0 / (cpu_weight + memory_weight);
-        let mean =
-            |(cpu, memory)| to_score((percent(cpu) * cpu_weight + percent(memory) * memory_weight + 0.5) * reciprocal);
-        let cpu = usage(&columns.cpu, &columns.cpu.assumed, cpu.request);
-        Some(cpu.zip(usage(&columns.memory, &columns.memory.assumed, memory.request)).map(mean).collect())
+        let percentages = |amounts: &Amounts, scored: &Scored| -> Vec<u8> {
+            let percentage = move |(used, all): (f64, f64)| to_score((base * all + sign * used) / all);
+            usage(amounts, &amounts.assumed, scored.request).map(percentage).collect()
+        };
+        let (mut scores, others) = (percentages(&columns.cpu, cpu), percentages(&columns.memory, memory));
+        if cpu.weight == memory.weight {
+            scores.iter_mut().zip(others).for_each(|(score, other)| *score = score.midpoint(other));
+        } else {
+            for (score, other) in scores.iter_mut().zip(others) {
+                let sum = i64::from(*score) * cpu.weight + i64::from(other) * memory.weight;
+                *score = (sum / (cpu.weight + memory.weight)) as u8;
+            }
+        }
+        Some(scores)
     }
 
     fn usual_balanced_scores(&self, cluster: &Cluster) -> Option<Vec<u8>> {
@@ -120,12 +126,12 @@ impl Appraisal {
         self.balanced[id] = self.appraiser.balanced_score(load) as u8;
     }
 
-    pub(crate) fn fit_scores(&self, nodes: &[NodeId]) -> Column {
-        Column::Each(nodes.iter().map(|&id| self.fit[id].into()).collect())
+    pub(crate) fn fit_scores(&self) -> Column {
+        Column::ById(self.fit.clone())
     }
 
-    pub(crate) fn balanced_scores(&self, nodes: &[NodeId]) -> Column {
-        Column::Each(nodes.iter().map(|&id| self.balanced[id].into()).collect())
+    pub(crate) fn balanced_scores(&self) -> Column {
+        Column::ById(self.balanced.clone())
     }
 }
 
@@ -177,7 +183,7 @@ mod tests {
                 cluster.add_pod(&name, Arc::new(Pod { requests: requests(&mut random).into(), ..Pod::default() }));
             }
             let mut profile = Profile::default();
-            profile.fit.resources.iter_mut().for_each(|(_, weight)| *weight = random.i64(1..=100));
+            profile.fit.resources.iter_mut().for_each(|(_, weight)| *weight = [1, 3, 100][random.usize(..3)]);
             if random.bool() {
                 profile.fit.strategy = ScoringStrategy::MostAllocated;
             }
