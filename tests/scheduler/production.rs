@@ -141,6 +141,7 @@ async fn a_shadow_compares_and_writes_nothing(scene: &Scene<'_>) {
         "clientConnection": {"kubeconfig": proxy.kubeconfig()},
         "extenders": [{"urlPrefix": extender.url, "filterVerb": "filter", "bindVerb": "bind"}],
     });
+    proxy.inject(When::any("*/pods"), Fault::rewrite("\u{4}123m", "\u{4}1?3m"));
     let shadow = Served::start(scene, config, &["--shadow"]);
     for (name, cpu, node, foreseen, result) in [
         ("best", "500m", "idle", "would bind the pod to idle", "agreed"),
@@ -165,9 +166,14 @@ async fn a_shadow_compares_and_writes_nothing(scene: &Scene<'_>) {
     scene.api.patch_status(&scene.pod_path("urgent"), json!({"nominatedNodeName": "idle"})).await;
     shadow.until_compared("agreed", 3).await;
 
+    scene.add_pod(pod("garbled", "123m")).await;
+    shadow.process.until_logged("sternpost cannot decode this pod").await;
+    bind(scene, "garbled", "idle").await;
+    shadow.until_compared("disagreed", 2).await;
+
     assert!(shadow.process.terminate().await.success());
     let summary = shadow.process.until_logged("shadow summary").await;
-    assert!(summary.contains("agreed=3 compatible=1 disagreed=1"), "{summary}");
+    assert!(summary.contains("agreed=3 compatible=1 disagreed=2"), "{summary}");
     assert_eq!(proxy.count(&When::write("*")), 0);
     assert!(extender.asked("filter").is_empty() && extender.asked("bind").is_empty());
 }

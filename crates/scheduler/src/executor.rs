@@ -165,11 +165,11 @@ impl Executor {
         if let Some(shadow) = &mut self.shadow {
             shadow.pod_changed(&change);
         }
-        let bound_by_another = self.engine.bound_by_another(&change);
+        let bound_by_another = self.engine.bound_by_another(&change).and_then(|pod| Some((change.old.clone()?, pod)));
         self.engine.pod_changed(change);
         match (bound_by_another, &mut self.shadow) {
-            (Some(pod), Some(shadow)) => shadow.pod_bound(pod, &mut self.engine),
-            (Some(pod), None) => foreign::answer_binding(&pod, &mut self.engine, self.context.recorder()),
+            (Some((before, pod)), Some(shadow)) => shadow.pod_bound(&before, pod, &mut self.engine),
+            (Some((_, pod)), None) => foreign::answer_binding(&pod, &mut self.engine, self.context.recorder()),
             (None, _) => {}
         }
     }

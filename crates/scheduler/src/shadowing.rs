@@ -85,7 +85,12 @@ impl Shadow {
     }
 
     /// The engine already counts the pod on its node.
-    pub(crate) fn pod_bound(&mut self, pod: Arc<Pod>, engine: &mut Engine) {
+    pub(crate) fn pod_bound(&mut self, before: &Pod, pod: Arc<Pod>, engine: &mut Engine) {
+        if before.unreadable || before.pending.as_ref().is_some_and(|pending| pending.unsupported_field.is_some()) {
+            let deed = || Deed::new("leave the pod pending, since sternpost cannot judge it", &pod.meta);
+            self.comparison.expect(pod.meta.uid.clone(), Course::Refuse, deed);
+            return self.comparison.settle(&pod.meta.uid, Outcome::Disagreed, "bound it");
+        }
         let Some(rating) = engine.rate_seat(&pod).filter(|_| !pod.finished) else { return };
         let (course, action) = match rating.best {
             Some(_) => (Course::Bind, "bind the pod"),

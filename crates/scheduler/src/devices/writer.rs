@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::pods::pause;
 
-/// The server is told to abandon a write after this long.
+/// The server is told to abandon a write after this long, or sooner if the Lease calls for that.
 const SERVER_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long after a failure its write is still thought able to land.
 const DOUBT: Duration = Duration::from_secs(15);
@@ -153,7 +153,7 @@ impl ClaimWriter {
         let path = Path::of::<ResourceClaim>().object(claim);
         let path = if patch.status { path.subresource("status") } else { path };
         let call = self.client.patch(&path, Patch::Json, &patch.operations).timeout(DOUBT);
-        let written = call.query("timeout", format_args!("{}s", SERVER_TIMEOUT.as_secs())).record();
+        let written = call.server_timeout(SERVER_TIMEOUT).record();
         Ok(Arc::new(written.await?.record))
     }
 
