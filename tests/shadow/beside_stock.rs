@@ -41,6 +41,7 @@ pub(crate) async fn a_shadow_writes_nothing_and_keeps_score(plane: &ControlPlane
 
     let gates = format!("--feature-gates={GATES},InformerResourceVersion=true");
     let _stock = plane.run_controller_manager(CONTROLLERS, &[&gates]);
+    chores::nudge_stock_migrator(api, "first").await;
     chores::until_done(api, "first").await;
     shadow.until_exposed(&[agreed(("attach-detach", 2))]).await;
     chores::delete_pod(api, "first").await;

@@ -35,6 +35,14 @@ pub(crate) async fn add_node_with_pod(api: &Api, name: &str) {
     api.create(&paths::pods("default"), objects::pod(name).on_node(name).claims(&[name])).await;
 }
 
+/// The stock migrator waits until its watch of the resource passes the revision that it noted, and only a write or an
+/// occasional bookmark moves that watch.
+pub(crate) async fn nudge_stock_migrator(api: &Api, name: &str) {
+    let has_revision = |migration: &Value| migration["status"]["resourceVersion"].is_string();
+    api.until(&format!("{MIGRATIONS}/{name}"), "has a revision", has_revision).await;
+    api.create(paths::PRIORITY_CLASSES, json!({"metadata": {"name": name}, "value": 1})).await;
+}
+
 pub(crate) async fn until_done(api: &Api, name: &str) {
     api.until_gone(&paths::config_map("default", name)).await;
     api.until_gone(&paths::job("default", name)).await;
