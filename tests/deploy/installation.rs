@@ -1,0 +1,88 @@
+//! An applied overlay, and the identity that it gives its pod.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use http::Request;
+use serde_json::{Value, json};
+use testbed::objects::{items, name, namespace, text, uid};
+use testbed::{Api, paths, until};
+
+use crate::cluster::Cluster;
+
+const PRIORITY_LEVELS: &str = "/apis/flowcontrol.apiserver.k8s.io/v1/prioritylevelconfigurations";
+
+pub(crate) struct Installation<'a> {
+    pub(crate) cluster: &'a Cluster,
+    /// As the API server returned them.
+    objects: Vec<Value>,
+    pub(crate) pod_spec: Value,
+    pub(crate) user: String,
+    pub(crate) kubeconfig: PathBuf,
+    /// A client that the API server takes for the pod.
+    pub(crate) api: Api,
+}
+
+impl<'a> Installation<'a> {
+    /// Applies an overlay with a Deployment, and takes a token for its service account.
+    pub(crate) async fn apply(cluster: &'a Cluster, overlay: &Path) -> Self {
+        let (plane, objects) = (&cluster.plane, apply(cluster, overlay).await);
+        let deployment = objects.iter().find(|object| object["kind"] == "Deployment").expect("a Deployment");
+        let pod_spec = deployment["spec"]["template"]["spec"].clone();
+        let (namespace, account) = (namespace(deployment), text(&pod_spec["serviceAccountName"]));
+
+        let tokens = format!("{}/{account}/token", paths::namespaced("v1", namespace, "serviceaccounts"));
+        let token = &plane.api().create(&tokens, json!({"spec": {}})).await["status"]["token"];
+        let mut config: Value = serde_json::from_slice(&fs::read(plane.kubeconfig()).unwrap()).unwrap();
+        config["users"][0]["user"] = json!({"token": token});
+        let kubeconfig = plane.sandbox().write(&format!("{account}.kubeconfig"), config.to_string());
+
+        let user = format!("system:serviceaccount:{namespace}:{account}");
+        Self { api: plane.api_as(&user), cluster, objects, pod_spec, user, kubeconfig }.once_in_force().await
+    }
+
+    /// Applies an overlay that starts nothing, and signs a client certificate for `user`.
+    pub(crate) async fn apply_for_static_pod(cluster: &'a Cluster, overlay: &Path, pod: &Path, user: &str) -> Self {
+        let (plane, objects) = (&cluster.plane, apply(cluster, overlay).await);
+        assert!(objects.iter().all(|object| object["kind"] != "Deployment"));
+        let pod_spec = cluster.kubectl(&["create", "--dry-run=server", "-f"], pod).await["spec"].take();
+        let (api, kubeconfig) = (plane.api_as(user), plane.kubeconfig_for(user));
+        Self { cluster, objects, pod_spec, user: user.into(), kubeconfig, api }.once_in_force().await
+    }
+
+    async fn once_in_force(self) -> Self {
+        let roles = self.objects.iter().filter(|object| text(&object["kind"]).ends_with("Role"));
+        let rules: Vec<_> = roles.flat_map(|role| items(&role["rules"])).collect();
+        until(&format!("the roles of {} are in force", self.user), async || {
+            let in_force = self.rules_in_force().await;
+            rules.iter().all(|rule| in_force.contains(rule))
+        })
+        .await;
+        self
+    }
+
+    /// What the identity may do across the cluster or in `kube-system`.
+    pub(crate) async fn rules_in_force(&self) -> Vec<Value> {
+        let path = "/apis/authorization.k8s.io/v1/selfsubjectrulesreviews";
+        let review = self.api.create(path, json!({"spec": {"namespace": "kube-system"}})).await;
+        items(&review["status"]["resourceRules"]).to_vec()
+    }
+
+    pub(crate) fn config_map(&self, named: &str) -> &Value {
+        self.objects.iter().find(|object| object["kind"] == "ConfigMap" && name(object) == named).expect(named)
+    }
+
+    /// Waits until flow control gives the identity's reads of `path` this priority level.
+    pub(crate) async fn until_served_at(&self, level: &str, path: &str) {
+        let configuration = self.cluster.api().get(&format!("{PRIORITY_LEVELS}/{level}")).await;
+        until(&format!("{} reads {path} at the level {level}", self.user), async || {
+            let reply = self.api.send(Request::get(path).body(Default::default()).unwrap()).await.unwrap();
+            reply.headers()["x-kubernetes-pf-prioritylevel-uid"] == uid(&configuration)
+        })
+        .await;
+    }
+}
+
+async fn apply(cluster: &Cluster, overlay: &Path) -> Vec<Value> {
+    items(&cluster.kubectl(&["apply", "--warnings-as-errors", "-k"], overlay).await["items"]).to_vec()
+}

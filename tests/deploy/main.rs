@@ -1,0 +1,137 @@
+//! The manifests under `deploy/`, applied to a real API server. No kubelet runs, so the binary is started as one would
+//! start it: with the pod's arguments, mounts and identity.
+
+mod chores;
+mod cluster;
+mod installation;
+mod pod;
+
+use futures::future::join_all;
+use serde_json::json;
+use testbed::objects::{self, items, text};
+use testbed::{Method, paths, until};
+
+use chores::{Chore, Controller};
+use cluster::{Cluster, manifest};
+use installation::Installation;
+use pod::Pod;
+
+#[tokio::test]
+async fn every_overlay_works_with_its_own_identity_and_arguments() {
+    let cluster = &Cluster::start().await;
+    shadow_decides_and_cannot_write(cluster).await;
+    // Those in one block share a Lease.
+    tokio::join!(
+        the_second_scheduler_places_its_pods(cluster),
+        works_alone(cluster, Controller::GarbageCollector),
+        works_alone(cluster, Controller::AttachDetach),
+        async {
+            works_alone(cluster, Controller::Ttl).await;
+            works_alone(cluster, Controller::TtlAfterFinished).await;
+        },
+        async {
+            works(cluster, Installation::apply(cluster, &manifest("overlays/migrator")).await, Controller::Migrator)
+                .await;
+            works_alone(cluster, Controller::StorageVersionGc).await;
+        },
+    );
+    the_static_pod_replaces_everything(cluster).await;
+}
+
+async fn shadow_decides_and_cannot_write(cluster: &Cluster) {
+    let api = cluster.api();
+    let installation = Installation::apply(cluster, &manifest("overlays/shadow")).await;
+    installation.until_served_at("workload-low", paths::NODES).await;
+
+    let pod = Pod::start(&installation).await;
+    let noticed = async |controller| Chore::set(api, controller, "shadow").await.until_noticed_by(pod.process()).await;
+    join_all(Controller::ALL.map(noticed)).await;
+    pod.stop().await;
+
+    let reviews = ["tokenreviews", "subjectaccessreviews"];
+    let only_asks = |verb, resource: &str| {
+        ["get", "list", "watch"].contains(&verb)
+            || reviews.contains(&resource)
+            || resource.starts_with("selfsubject") && verb == "create"
+    };
+    let (requests, rules) = (cluster.requests_by(&installation.user), installation.rules_in_force().await);
+    for request in &requests {
+        assert!(only_asks(text(&request["verb"]), text(&request["objectRef"]["resource"])), "shadow sent {request}");
+    }
+    for rule in &rules {
+        for (verb, resource) in
+            items(&rule["verbs"]).iter().flat_map(|verb| items(&rule["resources"]).iter().map(move |it| (verb, it)))
+        {
+            assert!(only_asks(text(verb), text(resource)), "shadow may use {rule}");
+            assert!(verb != "get" || resource != "*", "{rule} includes pods/exec and nodes/proxy");
+        }
+    }
+
+    let victim = paths::pod("shadow-scheduler", "shadow-scheduler");
+    let binding = json!({"metadata": {"name": "shadow-scheduler"}, "target": {"name": "shadow-scheduler"}});
+    for (method, path, body) in [
+        (Method::POST, format!("{victim}/binding"), binding),
+        (Method::DELETE, victim, json!({})),
+        (Method::PATCH, paths::node("shadow-ttl"), json!({})),
+        (Method::POST, paths::leases("kube-system"), objects::object("coordination.k8s.io/v1", "Lease", "taken")),
+    ] {
+        assert_eq!(installation.api.request(method, &path, Some(&body)).await.status, 403, "{path}");
+    }
+}
+
+async fn the_second_scheduler_places_its_pods(cluster: &Cluster) {
+    let installation = Installation::apply(cluster, &manifest("overlays/second-scheduler")).await;
+    let pod = Pod::start(&installation).await;
+    chores::use_every_scheduling_write(cluster.api(), "sternpost").await;
+    installation.until_served_at("workload-high", paths::NODES).await;
+    let lease = paths::lease("kube-system", "sternpost-scheduler");
+    installation.until_served_at("leader-election", &lease).await;
+    pod.stop_beside_standby().await;
+
+    for path in [paths::secrets("kube-system"), paths::lease("kube-system", "kube-scheduler")] {
+        assert_eq!(installation.api.request(Method::GET, &path, None).await.status, 403, "{path}");
+    }
+}
+
+/// In the full overlay the collector's wildcards would hide a rule that another component lacks.
+async fn works_alone(cluster: &Cluster, controller: Controller) {
+    works(cluster, Installation::apply(cluster, &cluster.overlay_of(controller.component())).await, controller).await;
+}
+
+async fn works(cluster: &Cluster, installation: Installation<'_>, controller: Controller) {
+    let pod = Pod::start(&installation).await;
+    Chore::set(cluster.api(), controller, "alone").await.until_done().await;
+    pod.stop_beside_standby().await;
+}
+
+async fn the_static_pod_replaces_everything(cluster: &Cluster) {
+    let api = cluster.api();
+    let (overlay, static_pod) = (manifest("overlays/full"), manifest("static-pod/sternpost.yaml"));
+    let installation = Installation::apply_for_static_pod(cluster, &overlay, &static_pod, "sternpost").await;
+    let pod = Pod::start(&installation).await;
+    let chores = Controller::ALL.map(async |controller| Chore::set(api, controller, "full").await.until_done().await);
+    join_all(chores).await;
+
+    let lease = paths::lease("kube-system", "kube-scheduler");
+    assert_ne!(text(&api.get(&lease).await["spec"]["holderIdentity"]), "");
+    installation.until_served_at("leader-election", &lease).await;
+    installation.until_served_at("workload-high", paths::NODES).await;
+    the_alerts_name_real_metrics(&pod).await;
+    pod.stop().await;
+}
+
+async fn the_alerts_name_real_metrics(pod: &Pod<'_>) {
+    let alerts = std::fs::read_to_string(manifest("alerts.yaml")).unwrap();
+    // Every selector there is written NAME{job="sternpost"...}. Prometheus itself makes `up`.
+    let before_selectors = alerts.rsplit("{job=").skip(1);
+    let names = before_selectors.filter_map(|text| text.rsplit([' ', '(']).next()).filter(|name| *name != "up");
+    let names: Vec<_> = names.collect();
+    assert!(!names.is_empty());
+    until("every metric in alerts.yaml is served", async || {
+        let page = pod.metrics().await;
+        let is_served = |name: &str| page.lines().any(|line| line.split(['{', ' ']).next() == Some(name));
+        let missing: Vec<_> = names.iter().filter(|name| !is_served(name)).collect();
+        if missing.is_empty() { Ok(()) } else { Err(format!("{missing:?}")) }
+    })
+    .await;
+}
