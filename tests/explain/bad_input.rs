@@ -21,6 +21,15 @@ fn a_bad_manifest_gives_its_file_line_and_cause() {
         ("cpu", "cpus", 1, "requests.cpus is not a resource"),
         ("replicas: 1", "replicas: many", 2, "line 3: Deployment api: spec.replicas: invalid type"),
         ("replicas: 1", "replicas: 2000000000", 2, "limit of 150000"),
+        ("0.5", "-1", 2, "requests.cpu is negative"),
+        ("cpu: 0.5", "memory: 512m", 0, "did you mean Mi?"),
+        (
+            "nodeSelector: {}",
+            "tolerations: [{effect: NoSchedul}]",
+            2,
+            "tolerations[0].effect is \"NoSchedul\"; expected",
+        ),
+        ("kind: Deployment", "kind: deployment", 2, "no such kind"),
         ("0.5", "1core", 2, "1core"),
         ("name: api", "name: {{ .Name }}", 2, "line 6: a key must be text"),
         ("  replicas", "\treplicas", 2, "line 9"),
@@ -34,7 +43,9 @@ fn a_bad_manifest_gives_its_file_line_and_cause() {
 
 #[test]
 fn a_bad_command_exits_with_2() {
-    let here = files(&[("shop", shop(5))]);
+    let odd = |field| vec![node("a").with(field)];
+    let (word, number) = (json!({"spec": {"unschedulable": "yes"}}), json!({"metadata": {"labels": {"rack": 12}}}));
+    let here = files(&[("shop", shop(5)), ("empty", Vec::new()), ("word", odd(word)), ("number", odd(number))]);
     for (line, expected) in [
         ("explain pod report -n other --cluster shop", "there is one in default"),
         ("explain pod report --cluster nothing", "nothing: No such file"),
@@ -44,6 +55,10 @@ fn a_bad_command_exits_with_2() {
         ("what-if --cluster shop --drain node-9", "no node has that name"),
         ("what-if --cluster shop --add-nodes 5001 --like node-0", "limit of 5000"),
         ("what-if --cluster shop --add-nodes 1", "--like"),
+        ("what-if --cluster word", "word: line 1: Node \"a\": spec.unschedulable: invalid type"),
+        ("what-if --cluster number", "metadata.labels.rack: invalid type"),
+        ("what-if --cluster empty", "no objects"),
+        ("what-if --cluster shop --apply empty", "no objects"),
         ("what-if --cluster - --apply -", "both"),
     ] {
         let done = run(here.path(), line);

@@ -14,6 +14,7 @@ fn ask(plane: &ControlPlane, user: &str, line: &str) -> Run {
 #[tokio::test]
 async fn predictions_come_true() {
     let plane = ControlPlane::start().await;
+    let _controllers = plane.run_controller_manager("garbagecollector,deployment,replicaset", &[]);
     plane.grant("reader", json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["list"]}])).await;
     plane.grant("narrow", json!([{"apiGroups": [""], "resources": ["configmaps"], "verbs": ["list"]}])).await;
     for (user, complete) in [("narrow", false), ("reader", true)] {
@@ -31,7 +32,6 @@ async fn predictions_come_true() {
     }
     let _scheduler = placements(&plane).await;
     crate::kubectl::habits(&plane).await;
-    let _controllers = plane.run_controller_manager("garbagecollector,deployment,replicaset", &[]);
     let deletions = ["Background", "Foreground", "Orphan"].map(|policy| deletion(&plane, policy));
     tokio::join!(futures::future::join_all(deletions), rollout_and_drain(&plane));
 }
@@ -62,6 +62,11 @@ async fn placements(plane: &ControlPlane) -> Process {
     assert!(message.starts_with(objects::text(&ask(plane, "reader", "explain pod e").json()["message"])));
     api.delete(&paths::pod("default", "e")).await;
 
+    // Pods that have not started tie as victims.
+    for (year, pod) in (2001..).zip(&batch[..4]) {
+        let started = json!({"startTime": format!("{year}-01-01T00:00:00Z")});
+        api.patch_status(&paths::pod("default", objects::name(pod)), started).await;
+    }
     scheduler.terminate().await;
     api.create(&pods, cpu("urgent", "6").spec(json!({"priorityClassName": "high"}))).await;
     let (before, predicted) = (api.list(&pods).await, ask(plane, "reader", "explain pod urgent").json());
@@ -98,7 +103,8 @@ async fn rollout_and_drain(plane: &ControlPlane) {
     let is_refused = |pod: &&Value| objects::condition(pod, "PodScheduled")["status"] == "False";
     let is_bound = |pod: &&Value| pod["spec"]["nodeName"].is_string();
     let all = until("every replica is judged", async || {
-        Some(api.list(&pods).await).filter(|all| all.iter().filter(|pod| is_bound(pod) || is_refused(pod)).count() == 8)
+        let all = api.list(&pods).await;
+        (all.iter().filter(is_bound).count() == 6 && all.iter().filter(is_refused).count() == 2).then_some(all)
     })
     .await;
     let bound: Value = all.iter().filter(is_bound).map(|pod| pod["spec"].clone()).collect();

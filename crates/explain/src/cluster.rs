@@ -6,7 +6,7 @@ mod snapshot;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail, ensure};
 use client::{Client, Config};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use kube::config::Kubeconfig;
@@ -155,5 +155,6 @@ fn read_dump(files: &[PathBuf], mut take: impl FnMut(&Value) -> Result<()>) -> R
             if seen.insert(uid) { take(&object) } else { Ok(()) }
         })?;
     }
+    ensure!(!seen.is_empty(), "the dump has no objects");
     Ok(())
 }

@@ -7,8 +7,9 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use indicatif::ProgressBar;
+use model::{DecodeError, Encoding};
 use serde_json::{Map, Value};
 
 const MOST_LEVELS: usize = 100;
@@ -122,10 +123,21 @@ pub(crate) fn normalise(value: &mut Value) {
     }
 }
 
-/// Records decode from JSON that we wrote ourselves, so a position in it would mislead.
-pub(crate) fn without_position(error: model::DecodeError) -> anyhow::Error {
-    let message = error.to_string();
-    anyhow::anyhow!("{}", message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause))
+/// Gives `object` to a decoder of records. A position in JSON that we wrote would mislead, so an error names the field.
+pub(crate) fn decode<T>(object: &Value, decoder: impl FnOnce(Encoding, &[u8]) -> Result<T, DecodeError>) -> Result<T> {
+    let bytes = serde_json::to_vec(object)?;
+    decoder(Encoding::Json, &bytes).map_err(|error| {
+        let DecodeError::Json(error) = error else { return anyhow!("{error}") };
+        // Reading a copy that ends inside the bad value fails there too, and this time the path is tracked.
+        let mut before = &bytes[..error.column().saturating_sub(1).min(bytes.len())];
+        while let [rest @ .., b'0'..=b'9'] = before {
+            before = rest;
+        }
+        let cut = serde_path_to_error::deserialize::<_, Value>(&mut serde_json::Deserializer::from_slice(before));
+        let (path, message) = (cut.err().map(|cut| cut.path().to_string()).unwrap_or_default(), error.to_string());
+        let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
+        anyhow!("{}: {cause}", path.trim_end_matches(".?"))
+    })
 }
 
 #[cfg(test)]

@@ -166,8 +166,12 @@ pub(crate) fn count(number: usize, noun: &str) -> String {
 
 /// `a, b, c and 4 more`.
 pub(crate) fn some_of(items: impl IntoIterator<Item = impl Display>) -> String {
+    first_of(NAMED, items)
+}
+
+pub(crate) fn first_of(named: usize, items: impl IntoIterator<Item = impl Display>) -> String {
     let mut items = items.into_iter();
-    let shown = items.by_ref().take(NAMED).map(|item| item.to_string()).collect::<Vec<_>>().join(", ");
+    let shown = items.by_ref().take(named).map(|item| item.to_string()).collect::<Vec<_>>().join(", ");
     match items.count() {
         0 => shown,
         more => format!("{shown} and {more} more"),

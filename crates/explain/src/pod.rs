@@ -11,13 +11,15 @@ use placement::{Explanation, Finding, NodeReport};
 use serde_json::{Map, Value, json};
 
 use crate::cluster::{Purpose, Snapshot, Source};
-use crate::output::{Answer, Format, Page, Warnings, count, some_of};
+use crate::output::{Answer, Format, NAMED, Page, Warnings, count, first_of};
 use crate::scheduling::{self, added};
 
 const NEAREST: usize = 3;
 const GROUPS: usize = 8;
 const SCORED: usize = 3;
 const VICTIMS: usize = 10;
+/// Three such node names fit a line. Cloud providers' names do not.
+const SHORT_NAME: usize = 13;
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]
@@ -131,8 +133,7 @@ fn scores(page: &mut Page, pod: &Pod, passed: &[NodeReport]) {
     let shown: Vec<_> = passed.iter().find(is_own).into_iter().chain(others).take(SCORED).collect();
     let Some(first) = shown.first() else { return };
     page.heading("Scores");
-    // Cloud providers' node names are too long to head a column.
-    let numbered = shown.iter().any(|report| report.node.name.len() > 13);
+    let numbered = shown.iter().any(|report| report.node.name.len() > SHORT_NAME);
     let mut heads = vec![String::new()];
     for (number, report) in (1..).zip(&shown) {
         heads.push(if numbered { format!("#{number}") } else { report.node.name.to_string() });
@@ -170,10 +171,9 @@ fn groups(page: &mut Page, heading: &str, refused: &[NodeReport]) {
         if let [only] = members[..] {
             reasons(page, only);
         } else {
-            page.line(
-                1,
-                format_args!("{}: {}", count(members.len(), "node"), some_of(members.iter().map(|n| &n.node.name))),
-            );
+            let named = if members[0].node.name.len() > SHORT_NAME { 1 } else { NAMED };
+            let names = first_of(named, members.iter().map(|report| &report.node.name));
+            page.line(1, format_args!("{}: {names}", count(members.len(), "node")));
             causes.iter().for_each(|cause| page.line(2, cause));
         }
     }

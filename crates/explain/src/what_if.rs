@@ -3,6 +3,7 @@
 mod admission;
 mod claims;
 mod drain;
+mod fields;
 mod manifests;
 mod report;
 mod simulation;

@@ -7,11 +7,11 @@ use anyhow::{Result, anyhow};
 use client::{ApiResource, Client};
 use futures::StreamExt;
 use garbage_collector::ResourceType;
-use model::{Encoding, Format, Meta, Record, Shared};
+use model::{Format, Meta, Record, Shared};
 use resource_names::Entry;
 
 use super::{Origin, Source, list, live_progress, read_dump};
-use crate::documents::kind_of;
+use crate::documents::{decode, kind_of};
 
 const LISTS_AT_ONCE: usize = 16;
 
@@ -87,8 +87,7 @@ impl Inventory {
         let mut by_kind = HashMap::<_, (Shared<ResourceType>, Vec<_>)>::new();
         read_dump(files, |object| {
             let (group, kind) = kind_of(object);
-            let bytes = serde_json::to_vec(&serde_json::json!({"metadata": object["metadata"]}))?;
-            let meta = Meta::decode(Encoding::Json, &bytes).map_err(crate::documents::without_position)?.record;
+            let meta = decode(&serde_json::json!({"metadata": object["metadata"]}), Meta::decode)?.record;
             let (_, objects) = by_kind.entry((group.to_owned(), kind.to_owned())).or_insert_with(|| {
                 let version = object["apiVersion"].as_str().and_then(|v| v.rsplit('/').next()).unwrap_or_default();
                 let plural =

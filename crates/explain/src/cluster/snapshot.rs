@@ -13,7 +13,7 @@ use model::{
 };
 
 use super::{Origin, Source, list, live_progress, read_dump};
-use crate::documents::kind_of;
+use crate::documents::{decode, kind_of};
 use crate::output::{Warnings, some_of};
 
 /// Each purpose needs the kinds of those before it too.
@@ -135,8 +135,7 @@ impl Snapshot {
     pub(crate) fn add(&mut self, object: &serde_json::Value, purpose: Purpose) -> Result<()> {
         let (group, kind) = kind_of(object);
         for reader in READERS.iter().filter(|r| r.kind == kind && r.resource.group == group && r.purpose <= purpose) {
-            (reader.add)(self, Encoding::Json, &serde_json::to_vec(object)?)
-                .map_err(crate::documents::without_position)
+            decode(object, |encoding, bytes| (reader.add)(self, encoding, bytes))
                 .with_context(|| format!("{kind} {}", object["metadata"]["name"]))?;
         }
         Ok(())

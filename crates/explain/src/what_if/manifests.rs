@@ -6,22 +6,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, ensure};
 use indicatif::ProgressBar;
 use k8s_openapi::api::{apps::v1 as apps, batch::v1 as batch, core::v1 as core};
-use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
+use super::fields::check;
 use super::workload::{Kind, Manifest, Workload};
 use super::{MOST_PODS, claims};
 use crate::cluster::{Purpose, Snapshot};
 use crate::documents::{self, kind_of};
 use crate::output::Warnings;
-
-/// The names to offer for a field that does not exist.
-const PLACEMENT_FIELDS: &str = "affinity containers cpu effect hostNetwork hostPort initContainers key labelSelector \
-    labels limits matchExpressions matchLabels maxSkew minDomains namespace nodeAffinity nodeName nodeSelector \
-    nodeSelectorTerms operator parallelism podAffinity podAffinityTerm podAntiAffinity ports \
-    preferredDuringSchedulingIgnoredDuringExecution priorityClassName replicas requests \
-    requiredDuringSchedulingIgnoredDuringExecution resources runtimeClassName schedulerName tolerations topologyKey \
-    topologySpreadConstraints value values volumeClaimTemplates volumes weight whenUnsatisfiable";
 
 #[derive(Default)]
 pub(super) struct Manifests {
@@ -33,14 +25,17 @@ pub(super) struct Manifests {
 }
 
 pub(super) fn read(paths: &[PathBuf], namespace: &str, warnings: &mut Warnings) -> Result<Manifests> {
-    let mut manifests = Manifests::default();
+    let (mut manifests, mut objects) = (Manifests::default(), 0);
     for path in paths {
         for file in files(path).with_context(|| path.display().to_string())? {
             documents::read(&file, &ProgressBar::hidden(), &mut |object, line| {
+                objects += 1;
                 manifests.add(object, format!("{}: line {line}", documents::display_name(&file)), namespace, warnings)
             })?;
         }
     }
+    // A generator that failed earlier in a pipe must not look like a change that fits.
+    ensure!(paths.is_empty() || objects > 0, "--apply was given no objects");
     if !paths.is_empty() && manifests.workloads.is_empty() {
         warnings.add("the manifests have no Pod, Deployment, ReplicaSet, StatefulSet, DaemonSet or Job");
     }
@@ -110,6 +105,10 @@ impl Manifests {
             _ => {
                 let has_pods = |pod: &Value| pod["spec"]["containers"].is_array();
                 if has_pods(&object) || has_pods(&object["spec"]["template"]) || kind == "CronJob" {
+                    // The group of every custom resource has a dot.
+                    let exists =
+                        kind_of(&object).0.contains('.') || matches!(&*kind, "CronJob" | "ReplicationController");
+                    ensure!(exists, "{title}: there is no such kind in {}", object["apiVersion"]);
                     warn("this kind's pods are not simulated".into());
                 }
                 return Ok(());
@@ -162,38 +161,5 @@ impl Manifests {
         }
         claims::provision(snapshot, claims_before, warnings);
         Ok(workloads)
-    }
-}
-
-/// Fails on a field of the wrong type, and warns of those that Kubernetes does not have.
-fn check<K: DeserializeOwned + Serialize>(object: &Value, warn: &mut dyn FnMut(String)) -> Result<()> {
-    let typed: K = serde_path_to_error::deserialize(object).map_err(|error| anyhow!("{error}"))?;
-    unknown_fields(object, &serde_json::to_value(typed)?, "", warn);
-    Ok(())
-}
-
-fn unknown_fields(given: &Value, understood: &Value, path: &str, warn: &mut dyn FnMut(String)) {
-    for (at, item) in given.as_array().into_iter().flatten().enumerate() {
-        unknown_fields(item, &understood[at], &format!("{path}[{at}]"), warn);
-    }
-    for (key, field) in given.as_object().into_iter().flatten() {
-        let here = if path.is_empty() { key.clone() } else { format!("{path}.{key}") };
-        let is_resource = matches!(&**key, "cpu" | "memory" | "ephemeral-storage" | "storage")
-            || key.contains('/')
-            || key.starts_with("hugepages-");
-        if understood.get(key).is_none() {
-            let distance = |known: &&str| strsim::osa_distance(&known.to_lowercase(), &key.to_lowercase());
-            let near =
-                PLACEMENT_FIELDS.split(' ').filter(|known| key.len() < 64 && distance(known) <= 1 + key.len() / 5);
-            warn(match near.min_by_key(distance) {
-                Some(known) if known == key => format!("{here} is ignored: {key} does not belong there"),
-                Some(known) => format!("{here} is ignored; did you mean {known}?"),
-                None => format!("{here} is ignored: there is no such field"),
-            });
-        } else if (path.ends_with(".requests") || path.ends_with(".limits")) && !is_resource {
-            warn(format!("{here} is not a resource that Kubernetes knows"));
-        } else {
-            unknown_fields(field, &understood[key], &here, warn);
-        }
     }
 }

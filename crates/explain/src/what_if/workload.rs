@@ -7,15 +7,15 @@ use anyhow::{Result, ensure};
 use k8s_openapi::api::core::v1 as core;
 use model::storage::Claim;
 use model::{
-    Effect, Encoding, Meta, Node, NodeRules, NodeSelector, NodeTerm, OwnerRef, Pod, Record, ReplicaSet, Requirement,
-    Selector, StatefulSet, Text, Toleration,
+    Effect, Meta, Node, NodeRules, NodeSelector, NodeTerm, OwnerRef, Pod, Record, ReplicaSet, Requirement, Selector,
+    StatefulSet, Text, Toleration,
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{MOST_PODS, admission, claims};
 use crate::cluster::Snapshot;
-use crate::documents::without_position;
+use crate::documents::decode;
 use crate::output::Warnings;
 
 const TEMPLATE_HASH: &str = "pod-template-hash";
@@ -137,7 +137,7 @@ impl Manifest {
         let refusal = admission::admit(&mut spec, namespace, labels, snapshot)?;
         let node_name = spec.node_name.take().filter(|name| !name.is_empty());
         let pod = json!({"metadata": {"namespace": namespace, "name": name, "labels": labels}, "spec": spec});
-        let mut sample = Pod::decode(Encoding::Json, &serde_json::to_vec(&pod)?).map_err(without_position)?.record;
+        let mut sample = decode(&pod, Pod::decode)?.record;
         if *kind == Kind::DaemonSet {
             let conditions =
                 ["disk-pressure", "memory-pressure", "pid-pressure", "unschedulable", "network-unavailable"];
@@ -269,10 +269,8 @@ impl Workload {
         known: &claims::Known,
         snapshot: &mut Snapshot,
     ) -> Result<()> {
-        let bytes = serde_json::to_vec(
-            &json!({"metadata": template["metadata"].as_object().cloned().unwrap_or_default(), "spec": template["spec"]}),
-        )?;
-        let sample = Claim::decode(Encoding::Json, &bytes).map_err(without_position)?.record;
+        let metadata = template["metadata"].as_object().cloned().unwrap_or_default();
+        let sample = decode(&json!({"metadata": metadata, "spec": template["spec"]}), Claim::decode)?.record;
         for pod in self.pods(&snapshot.nodes) {
             let Some(volume) = pod.volumes.iter().find(|other| other.name == *volume) else { continue };
             let Some(name) = volume.claim_name(&pod.meta.name).map(model::Name::new) else { continue };
