@@ -7,6 +7,10 @@ use testbed::{ControlPlane, Tool, paths};
 
 use crate::finish;
 
+/// As the manual gives them.
+const KINDS: &str = "nodes,pods,ns,svc,rc,rs,sts,pdb,pv,pvc,sc,csidrivers,csinodes,csistoragecapacities,\
+                     volumeattachments,limits,pc,runtimeclasses";
+
 /// Needs a cluster with nodes and pods, in which nothing changes.
 pub(crate) async fn habits(plane: &ControlPlane) {
     let (api, here) = (plane.api(), plane.sandbox().dir());
@@ -27,7 +31,7 @@ pub(crate) async fn habits(plane: &ControlPlane) {
     let live = kubectl("sternpost explain po web");
     assert!(live.code == 1 && live.out.contains("example.test/wait"), "{}{}", live.out, live.err);
     for format in ["yaml", "json"] {
-        plane.sandbox().write("dump", kubectl(&format!("get nodes,pods -A -o {format}")).out);
+        plane.sandbox().write("dump", kubectl(&format!("get {KINDS} -A -o {format}")).out);
         assert_eq!(kubectl("sternpost explain po web -n shop --cluster dump").out, live.out);
     }
 }

@@ -140,6 +140,32 @@ fn the_smallest_change_is_one_that_an_operator_could_make() {
 }
 
 #[test]
+fn a_volume_says_when_it_would_be_forced_and_a_claim_what_would_bind_it() {
+    let ready = json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}});
+    let fenced = json!({"spec": {"taints": [{"key": "node.kubernetes.io/out-of-service", "effect": "NoExecute"}]}});
+    for (change, flag, seconds) in [
+        (json!({}), "", json!(360)),
+        (json!({}), " --disable-force-detach-on-timeout", Value::Null),
+        (ready, "", Value::Null),
+        (fenced, "", json!(0)),
+    ] {
+        let mut cluster = stranded_disk();
+        cluster[0] = cluster[0].take().with(change);
+        let here = files(&[("dump", cluster)]);
+        let answer = run(here.path(), &format!("explain volume data --cluster dump -o json{flag}")).json();
+        let old = &answer["nodes"][1];
+        assert_eq!((&old["name"], &old["forceDetachWithinSeconds"]), (&json!("old"), &seconds), "{answer}");
+    }
+    let mut partial = stranded_disk();
+    partial.retain(|object| object["kind"] != "VolumeAttachment");
+    let warned = run(files(&[("dump", partial)]).path(), "explain volume data --cluster dump").err;
+    assert!(warned.contains("no VolumeAttachments"), "{warned}");
+    let here = files(&[("dump", vec![stored(objects::claim("data")).spec(json!({"storageClassName": "fsat"}))])]);
+    let unbound = run(here.path(), "explain volume pvc/data --cluster dump");
+    assert!(unbound.code == 1 && unbound.out.contains("fsat, which was not found"), "{}", unbound.out);
+}
+
+#[test]
 fn the_configuration_decides() {
     let fit = json!({"name": "NodeResourcesFit", "args": {"scoringStrategy": {"type": "MostAllocated"}}});
     let config = json!({

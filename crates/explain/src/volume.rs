@@ -99,15 +99,16 @@ fn answer(
     let mut page = Page::default();
     page.verdict(settled, format_args!("Volume {} is {}.", volume.name, if settled { "settled" } else { "waiting" }));
     let message = match &handling {
-        Handling::Attached { name, exclusive: true } => format!("It attaches to one node at a time, as {name}."),
-        Handling::Attached { name, exclusive: false } => format!("It attaches to any number of nodes, as {name}."),
+        Handling::Attached { exclusive: true, .. } => "It attaches to one node at a time.".into(),
+        Handling::Attached { exclusive: false, .. } => "It attaches to any number of nodes.".into(),
         Handling::MountedOnly => "It is mounted without being attached.".into(),
         Handling::Unsupported(why) => format!("It cannot be attached: {why}."),
     };
     page.line(1, &message);
     let claim = volume.claim.as_ref().map(|claim| format!("{}/{}", claim.namespace, claim.name));
     let pods = volume.claim.iter().flat_map(|claim| users(snapshot, &claim.namespace, &claim.name));
-    let pods = some_of(pods.map(|pod| format!("{} ({})", pod.meta, pod.node_name.as_deref().unwrap_or("no node yet"))));
+    let pods =
+        some_of(pods.map(|pod| format!("{} on {}", pod.meta, pod.node_name.as_deref().unwrap_or("no node yet"))));
     page.line(
         1,
         match &claim {
@@ -120,16 +121,14 @@ fn answer(
     for presence in busy.iter().chain(&calm).take(NODES) {
         let node = snapshot.nodes.iter().find(|node| node.name == presence.node);
         let health = node.map_or(" (deleted)", |node| if node.ready { "" } else { " (not ready)" });
-        page.heading(format_args!("{}{health}", presence.node));
-        let yes_or_no = |yes| if yes { "yes" } else { "no" };
-        let wanted =
-            if presence.wanted_by.is_empty() { "no".into() } else { format!("by {}", some_of(&presence.wanted_by)) };
-        page.hanging("  wanted    ", "            ", wanted);
-        page.hanging("  attached  ", "", yes_or_no(is_attached(presence)));
-        page.hanging("  in use    ", "", yes_or_no(presence.in_use));
-        page.hanging("  outlook   ", "            ", outlook(&presence.outlook).1);
+        let not = |is_so| if is_so { "" } else { "not " };
+        let pods = some_of(&presence.wanted_by);
+        let wanted = if pods.is_empty() { "not wanted".into() } else { format!("wanted by {pods}") };
+        let (attached, in_use) = (not(is_attached(presence)), not(presence.in_use));
+        page.heading(format_args!("{}{health}: {wanted}, {attached}attached, {in_use}in use", presence.node));
+        page.line(1, outlook(&presence.outlook).1);
         if presence.outlook == Outlook::Attached && !health.is_empty() {
-            page.line(1, "No force detach can start while a pod here wants the volume.");
+            page.line(1, "no force detach can start while a pod here wants the volume");
         }
     }
     page.more(0, nodes.len(), NODES);

@@ -109,21 +109,24 @@ impl Snapshot {
             Origin::Live(client) => snapshot.list(client, purpose, warnings).await?,
             Origin::Dump(files) => {
                 read_dump(files, |object| snapshot.add(object, purpose))?;
-                snapshot.warn_of_gaps(warnings);
+                snapshot.warn_of_gaps(purpose, warnings);
             }
         }
         Ok(snapshot)
     }
 
     /// Kinds that were probably left out of the command that made a dump.
-    fn warn_of_gaps(&self, warnings: &mut Warnings) {
+    fn warn_of_gaps(&self, purpose: Purpose, warnings: &mut Warnings) {
         let has_claim = |pod: &Arc<Pod>| pod.volumes.iter().any(|volume| volume.claim_name(&pod.meta.name).is_some());
         let is_bound = |claim: &Arc<Claim>| claim.volume_name.is_some();
+        let lists_volumes =
+            purpose == Purpose::Attaching && self.nodes.iter().any(|node| !node.volumes_attached.is_empty());
         for (is_missing, what) in [
             (self.nodes.is_empty(), "nodes"),
             (self.pods.is_empty(), "pods, so every node counts as empty"),
             (self.claims.is_empty() && self.pods.iter().any(has_claim), "PersistentVolumeClaims, though pods use some"),
             (self.volumes.is_empty() && self.claims.iter().any(is_bound), "PersistentVolumes, though claims are bound"),
+            (self.attachments.is_empty() && lists_volumes, "VolumeAttachments, though nodes list attached volumes"),
         ] {
             if is_missing {
                 warnings.add(format!("the dump has no {what}"));

@@ -128,7 +128,7 @@ pub(super) fn remedy(finding: &Finding) -> Option<String> {
             format!("run a pod with {} {}", labels(&term.selector), nearby(&term.topology_key))
         }
         Cause::Rival { key, domain, pod, .. } => {
-            format!("move away pods like {} {}", pod.as_ref()?.meta, place(key, domain))
+            format!("remove pods like {} {}", pod.as_ref()?.meta, place(key, domain))
         }
         Cause::Stated => return None,
     })

@@ -1,6 +1,7 @@
 //! A simulation's outcome, for people and as JSON.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::fmt::Display;
 use std::sync::Arc;
 
 use model::{Node, Pod, Text};
@@ -40,7 +41,10 @@ pub(super) fn answer(scenario: &Scenario<'_>, mut outcome: Outcome, about_backlo
         page.line(1, format_args!("Adds {} like {}.", count(added, "node"), like.name));
     }
     if !scenario.drained.is_empty() {
-        page.line(1, format_args!("Evicts {} from {}.", count(evicted.len(), "pod"), some_of(&scenario.drained)));
+        page.line(
+            1,
+            format_args!("Evicts {} from {}.", count(evicted.len(), "pod"), name_or_count(scenario.drained.iter())),
+        );
     }
     let replaced: usize = scenario.workloads.iter().map(|workload| workload.replaces.len()).sum();
     if replaced > 0 {
@@ -49,14 +53,6 @@ pub(super) fn answer(scenario: &Scenario<'_>, mut outcome: Outcome, about_backlo
     if !backlog.is_empty() {
         page.line(1, format_args!("Not counted: {} pending both before and after.", count(backlog.len(), "pod")));
     }
-    section(&mut page, "Placed", &by_workload(&placed), |page, group| {
-        let mut nodes = BTreeMap::<_, usize>::new();
-        group.iter().flat_map(|seeker| &seeker.pod.node_name).for_each(|node| *nodes.entry(node).or_default() += 1);
-        let named =
-            nodes.iter().map(|(node, pods)| if *pods == 1 { node.to_string() } else { format!("{node} ({pods})") });
-        let nodes = if nodes.len() > NAMED { count(nodes.len(), "node") } else { some_of(named) };
-        page.line(1, format_args!("{} on {nodes}", describe(group)));
-    });
     section(&mut page, "Pending", &by_workload(&pending), |page, group| {
         page.line(1, describe(group));
         let Some(Seeker { pod, message: Some(message), .. }) = group.last() else { return };
@@ -66,11 +62,18 @@ pub(super) fn answer(scenario: &Scenario<'_>, mut outcome: Outcome, about_backlo
             page.line(2, format_args!("To fit {}{change}", if group.len() > 1 { "one " } else { "" }));
         }
     });
+    section(&mut page, "In the way of the drain", &obstacles, |page, obstacle| {
+        page.line(1, format_args!("{}: {}", if obstacle.blocks { "blocks" } else { "slows" }, obstacle.message));
+    });
     section(&mut page, "Preempted", preemptions, |page, preemption| {
         page.line(1, format_args!("{} on {}, by {}", preemption.victim.meta, preemption.node, preemption.by.meta));
     });
-    section(&mut page, "In the way of the drain", &obstacles, |page, obstacle| {
-        page.line(1, format_args!("{}: {}", if obstacle.blocks { "blocks" } else { "slows" }, obstacle.message));
+    section(&mut page, "Placed", &by_workload(&placed), |page, group| {
+        let mut nodes = BTreeMap::<_, usize>::new();
+        group.iter().flat_map(|seeker| &seeker.pod.node_name).for_each(|node| *nodes.entry(node).or_default() += 1);
+        let named =
+            nodes.iter().map(|(node, pods)| if *pods == 1 { node.to_string() } else { format!("{node} ({pods})") });
+        page.line(1, format_args!("{} on {}", describe(group), name_or_count(named)));
     });
     let before = utilisation(&scenario.snapshot.nodes, scenario.snapshot.pods.iter());
     let after = utilisation(nodes, residents.iter().chain(placed.iter().map(|seeker| &seeker.pod)));
@@ -100,6 +103,10 @@ pub(super) fn answer(scenario: &Scenario<'_>, mut outcome: Outcome, about_backlo
         })
     };
     Answer::new(format, yes, page, json)
+}
+
+fn name_or_count(nodes: impl ExactSizeIterator<Item = impl Display>) -> String {
+    if nodes.len() > NAMED { count(nodes.len(), "node") } else { some_of(nodes) }
 }
 
 fn saturated(amount: i128) -> i64 {

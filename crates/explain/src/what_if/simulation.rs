@@ -145,6 +145,7 @@ impl Outcome {
     /// Time stands still, so the only pods that are tried again are those that some event may have helped.
     fn settle(&mut self) {
         loop {
+            self.engine.take_notes().for_each(drop);
             let actions: Vec<_> = self.engine.take_actions().collect();
             if actions.is_empty() && !self.engine.schedule_next() {
                 break;
