@@ -186,7 +186,7 @@ mod tests {
         let bomb = format!("a0: &a0 lol\n{}", (1..30).map(level).collect::<String>());
         let tower = |n: usize| format!("a{n}: &a{n} {}*a{}{}\n", "[".repeat(60), n - 1, "]".repeat(60));
         for (text, expected) in [
-            ("kind: Pod\nspec: [\n  a: b\n }", "line 4"),
+            ("kind: Pod\nspec: [\n  a: b\n }", "line 2: mismatched bracket"),
             ("a: 1\nb: 2\na: 3", "line 3: the key \"a\" is repeated"),
             ("\n\nkind: Pod", "line 3: the object has no apiVersion"),
             ("apiVersion: v1\nitems:\n- {apiVersion: v1, kind: Pod}", "cut short"),
