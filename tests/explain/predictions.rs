@@ -120,7 +120,9 @@ async fn rollout_and_drain(plane: &ControlPlane) {
         let obstacles = &ask(plane, "reader", "what-if --drain p").json()["obstacles"];
         assert_eq!(obstacles[0]["budget"] == "rollout/web" && obstacles[0]["blocks"] == true, blocks, "{obstacles}");
         let eviction = object("policy/v1", "Eviction", victim.rsplit('/').next().unwrap());
-        assert_eq!(api.request(Method::POST, &format!("{victim}/eviction"), Some(&eviction)).await.status, status);
+        // `request` would take the budget's 429 for flow control, and keep trying.
+        let request = http::Request::post(format!("{victim}/eviction")).header("content-type", "application/json");
+        assert_eq!(api.send(request.body(eviction.to_string().into()).unwrap()).await.unwrap().status(), status);
     }
 }
 
