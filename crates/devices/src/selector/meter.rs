@@ -44,6 +44,12 @@ impl Meter {
         if spent > LIMIT { Err(failure("operation cancelled: actual cost limit exceeded")) } else { Ok(()) }
     }
 
+    /// Fails as [`Meter::charge`] would, but otherwise takes nothing.
+    pub(super) fn require(&self, cost: u64) -> Result<(), ExecutionError> {
+        let left = LIMIT.saturating_sub(self.spent.load(Ordering::Relaxed));
+        self.charge(if cost > left { cost } else { 0 })
+    }
+
     /// The meter that a rewritten call passes as its first argument.
     pub(super) fn of<'a>(arguments: &'a [CowVal]) -> Result<&'a Self, ExecutionError> {
         arguments.object::<Arc<Self>>(0).map(Arc::as_ref)

@@ -98,6 +98,8 @@ fn runaway_expressions_stop_at_the_cost_limit() {
         format!("cel.bind(s, {text}, s.findAll('.').size() > 0)"),
         format!("{numbers}.all(n, !'a'.matches(string(n)))"),
         format!("{numbers}.distinct().size() > 0"),
+        "lists.range(1000001).size() > 0 || true".to_owned(),
+        format!("{}false", "lists.range(999999) == [] || ".repeat(300)),
         format!("sets.equivalent({numbers}, {numbers})"),
     ] {
         let expected = "CEL runtime error: operation cancelled: actual cost limit exceeded";

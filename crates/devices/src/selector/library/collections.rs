@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::collections::HashMap;
 
 use cel::ExecutionError;
-use cel::common::types::{CelInt, CelList, CelMap, CelOptional};
+use cel::common::types::{CelInt, CelList, CelMap, CelOptional, INT_TYPE};
 use cel::common::value::{CowVal, Val};
 
 use super::{ANY, Declared, LIST, Library};
@@ -34,6 +34,7 @@ pub(super) fn declare(library: &mut Library) -> Declared {
     library.method(LIST, "unwrapOpt", &[], present_values)?;
     library.function("optional.unwrap", &[LIST], present_values)?;
 
+    library.function("@lists.range", &[ANY, &INT_TYPE], range)?;
     library.function("@sets.contains", &[ANY, LIST, LIST], |a| compare_sets(&a, includes))?;
     library.function("@sets.equivalent", &[ANY, LIST, LIST], |a| {
         compare_sets(&a, |left, right| includes(left, right) && includes(right, left))
@@ -70,6 +71,15 @@ fn merge<'b, 'v>(arguments: Vec<CowVal<'b, 'v>>) -> Outcome<'b, 'v> {
         }
     }
     Ok(CowVal::owned(CelMap::from(merged)))
+}
+
+/// Its argument costs nothing, so it must ask the meter before it builds the list. The list is paid for when it is used.
+fn range<'b, 'v>(arguments: Vec<CowVal<'b, 'v>>) -> Outcome<'b, 'v> {
+    let size = arguments.int(1)?;
+    let cost = u64::try_from(size).map_err(|_| failure(format!("size must be non-negative, got {size}")))?;
+    Meter::of(&arguments)?.require(cost)?;
+    let numbers = (0..size).map(|number| Box::new(CelInt::from(number)) as Box<dyn Val + 'v>);
+    Ok(CowVal::owned(CelList::from(numbers.collect::<Vec<_>>())))
 }
 
 fn order(left: &dyn Val, right: &dyn Val) -> Result<Ordering, ExecutionError> {

@@ -20,8 +20,8 @@ use super::meter;
 use super::values::{Arguments, Opaque, boolean, int};
 
 /// Functions that pay for their own work. They are declared as `@name`, with the meter before any receiver.
-pub(super) const TAKE_THE_METER: [&str; 6] =
-    ["matches", "find", "findAll", "sets.contains", "sets.equivalent", "sets.intersects"];
+pub(super) const TAKE_THE_METER: [&str; 7] =
+    ["matches", "find", "findAll", "lists.range", "sets.contains", "sets.equivalent", "sets.intersects"];
 
 const ANY: &Type = &DYN_TYPE;
 const LIST: &Type = &LIST_TYPE;
