@@ -93,6 +93,10 @@ impl Engine {
 
     pub fn node_changed(&mut self, Change { old, new }: Change<Node>) {
         let Some(name) = new.as_ref().or(old.as_ref()).map(|node| &node.name) else { return };
+        // Findings are handed from pod to pod, and would keep every node that a lasting workload has ever seen.
+        if new.is_none() {
+            self.consultations.forget_findings();
+        }
         if self.world.cluster.set_node(name, new.clone()) {
             self.announce(Event::Node { old: old.as_deref(), new: new.as_deref() });
             self.check_volumes_on(name);

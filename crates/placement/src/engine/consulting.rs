@@ -64,6 +64,10 @@ impl Consultations {
         }
     }
 
+    pub(super) fn forget_findings(&mut self) {
+        self.latest_findings = None;
+    }
+
     pub(super) fn note_event(&mut self, helps: impl Fn(&Pod, Blockers) -> bool) {
         for consultation in self.by_serial.values_mut() {
             consultation.outdated = consultation.outdated || helps(&consultation.pod, consultation.asked);

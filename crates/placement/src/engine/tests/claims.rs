@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::objects::{bound, metadata, node, pod, record};
 use super::story::Story;
-use crate::Config;
+use crate::{Change, Config};
 
 /// Adds a claim with the given `spec` and `status`, and gives a pod of the same name that uses it.
 fn claimant(story: &mut Story, name: &str, priority: i32, mut claim: Value) -> Arc<Pod> {
@@ -39,6 +39,21 @@ fn a_claim_is_deallocated_only_for_a_node_that_passed_the_other_filters() {
         story.add(&p);
         assert_eq!(story.run(), expected);
     }
+}
+
+#[test]
+fn findings_do_not_keep_a_deleted_node() {
+    let gone = node("b", "1");
+    let mut story = Story::new(Config::default(), &[node("a", "2"), gone.clone()], &[]);
+    let place = |story: &mut Story, name: &str| {
+        let pod = claimant(story, name, 0, allocated_on("a"));
+        story.add(&pod);
+        assert_eq!(story.run(), [format!("bind {name} to a")]);
+    };
+    place(&mut story, "first");
+    story.engine.node_changed(Change { old: Some(gone.clone()), new: None });
+    place(&mut story, "second");
+    assert_eq!(Arc::strong_count(&gone), 1);
 }
 
 #[test]
