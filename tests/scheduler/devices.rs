@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 use testbed::objects::{self, Edit, items, text, uid};
-use testbed::{ControlPlane, Fault, When};
+use testbed::{ControlPlane, Fault, When, paths};
 
 use crate::harness::{Scene, is_wanted, pod, scenarios};
 
@@ -22,6 +22,7 @@ scenarios! { devices:
     a_refused_write_undoes_the_others_and_frees_its_device,
     a_failing_selector_fails_only_its_pod,
     a_slow_search_holds_up_no_other_pod => "schedules nothing else during a search",
+    stuck_claim_writes_hold_up_no_other_pod => "does not read a claim before it joins it",
     a_lost_reply_promises_no_device_twice => "does not repeat a write whose reply was lost",
     subrequests_and_class_configs => "has issues 137347 and 134789",
     an_unsound_pool_rejects_only_its_node => "has issue 141829, and fails the attempt on an invalid pool",
@@ -283,6 +284,29 @@ async fn a_slow_search_holds_up_no_other_pod(scene: &Scene<'_>) {
     scene.add_pod(pod("plain", "10m")).await;
     assert_eq!([scene.bound("easy").await, scene.bound("plain").await], ["a", "a"]);
     assert!(scheduler.terminate().await.success(), "a search does not hold up the exit either");
+}
+
+async fn stuck_claim_writes_hold_up_no_other_pod(scene: &Scene<'_>) {
+    const MORE_THAN_GO_AT_ONCE: usize = 260;
+    set_up(scene, &[]).await;
+    scene.add_node(objects::node("a").capacity(json!({"pods": "600", "cpu": "8"}))).await;
+    let proxy = scene.proxy().await;
+    let _scheduler = scene.scheduler_behind(&proxy);
+    for name in ["shared-0", "shared-1"] {
+        add_claim(scene, name, json!([])).await;
+        scene.add_pod(user_of(name, name)).await;
+        scene.bound(name).await;
+    }
+    // Pods with a claim of their own never learn what became of its write. The others wait for their turn.
+    proxy.inject(When::any("*/resourceclaims/own-*"), Fault::Status(500));
+    proxy.inject(When::get("*/resourceclaims/shared-*"), Fault::Hold);
+    let own = || (0..MORE_THAN_GO_AT_ONCE).map(|n| format!("own-{n}"));
+    scene.api.create_all(&claims(scene), own().map(|name| json!({"metadata": {"name": name}, "spec": {}}))).await;
+    let sharing = (0..MORE_THAN_GO_AT_ONCE).map(|n| user_of(&format!("sharing-{n}"), &format!("shared-{}", n % 2)));
+    let pods = own().map(|name| user_of(&name, &name)).chain(sharing);
+    scene.api.create_all(&paths::pods(&scene.namespace), pods).await;
+    scene.add_pod(pod("healthy", "1")).await;
+    assert_eq!(scene.bound("healthy").await, "a");
 }
 
 async fn a_lost_reply_promises_no_device_twice(scene: &Scene<'_>) {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::Context as _;
 use client::{Client, Event, Recorder};
 use devices::{Receipt, Writes};
+use futures::future::{BoxFuture, FutureExt};
 use informer::Context;
 use model::{Pod, ScheduledCondition, Text, Uid};
 use placement::{Action, Engine, Reply, Report, Ticket};
@@ -29,8 +30,8 @@ const STATUSES_WHILE_WRITING: usize = 4;
 pub(crate) struct Jobs {
     tools: Arc<Tools>,
     running: JoinSet<Outcome>,
-    /// Jobs that are writing for a pod. A binding that has run into trouble no longer counts, so that pods whose
-    /// bindings keep failing cannot hold up the others.
+    /// Jobs that are writing for a pod. One that has run into trouble no longer counts, so that pods whose
+    /// writes keep failing cannot hold up the others.
     writes: usize,
     statuses: StatusQueue,
     statuses_in_flight: usize,
@@ -57,6 +58,10 @@ pub(crate) enum Outcome {
     Reply(Ticket, Reply),
     /// The reply to a job that counts as a write.
     Written(Ticket, Reply),
+    /// A job of [`Jobs::spawn_write`] has ended without trouble.
+    WriteEnded(Box<Outcome>),
+    /// The rest of one that ran into some.
+    WriteTroubled(BoxFuture<'static, Outcome>),
     ClaimsWritten {
         placement: Placement,
         receipt: Receipt,
@@ -125,11 +130,10 @@ impl Jobs {
                 }
             }
             Action::WriteVolumes { ticket, writes } => {
-                self.writes += 1;
-                self.spawn(|tools| async move {
+                self.spawn_write(|tools, trouble| async move {
                     let failed = |cause| format!("running PreBind plugin \"VolumeBinding\": {cause}");
-                    let result = crate::volumes::write(&tools.client, &writes).await.map_err(failed);
-                    Outcome::Written(ticket, Reply::Written(result))
+                    let result = crate::volumes::write(&tools.client, &writes, &trouble).await.map_err(failed);
+                    Outcome::Reply(ticket, Reply::Written(result))
                 });
             }
             Action::SearchDevices { ticket, search, timeout } => {
@@ -172,8 +176,15 @@ impl Jobs {
                 self.writes -= 1;
                 engine.reply(ticket, reply);
             }
-            Outcome::ClaimsWritten { placement, receipt, result } => {
+            Outcome::WriteEnded(outcome) => {
                 self.writes -= 1;
+                self.conclude(*outcome, engine);
+            }
+            Outcome::WriteTroubled(rest) => {
+                self.writes -= 1;
+                self.running.spawn(rest);
+            }
+            Outcome::ClaimsWritten { placement, receipt, result } => {
                 engine.claims_written(receipt);
                 match result {
                     Ok(()) => self.bind(placement),
@@ -214,9 +225,8 @@ impl Jobs {
     }
 
     fn write_claims(&mut self, placement: Placement, claims: Arc<Writes>) {
-        self.writes += 1;
-        self.spawn(|tools| async move {
-            let (receipt, result) = tools.claims.reserve(&claims).await;
+        self.spawn_write(|tools, trouble| async move {
+            let (receipt, result) = tools.claims.reporting_to(trouble).reserve(&claims).await;
             Outcome::ClaimsWritten { placement, receipt, result }
         });
     }
@@ -272,6 +282,22 @@ impl Jobs {
         self.questions.insert(ticket.pod().clone(), (ticket.clone(), unwanted.clone().drop_guard()));
         self.running.spawn(async move {
             unwanted.run_until_cancelled(job).await.map_or(Outcome::Nothing, |reply| Outcome::Reply(ticket, reply))
+        });
+    }
+
+    /// The job counts as a write until it ends, or cancels the token to say that it has run into trouble.
+    fn spawn_write<Job: Future<Output = Outcome> + Send + 'static>(
+        &mut self,
+        job: impl FnOnce(Arc<Tools>, CancellationToken) -> Job,
+    ) {
+        let trouble = CancellationToken::new();
+        let mut job = job(self.tools.clone(), trouble.clone()).boxed();
+        self.writes += 1;
+        self.running.spawn(async move {
+            match trouble.run_until_cancelled(&mut job).await {
+                Some(outcome) => Outcome::WriteEnded(Box::new(outcome)),
+                None => Outcome::WriteTroubled(job),
+            }
         });
     }
 

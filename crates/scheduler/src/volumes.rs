@@ -8,6 +8,7 @@ use client::{Client, Error, Patch, Path};
 use model::storage::{Claim, ClaimRef, PersistentVolume};
 use model::{Kind, Meta};
 use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
 
 /// Tells the volume controller that it may undo the binding if the claim ends up with another volume.
 const BOUND_BY_CONTROLLER: &str = "pv.kubernetes.io/bound-by-controller";
@@ -17,10 +18,11 @@ const RETRIES: ExponentialBuilder =
     ExponentialBuilder::new().with_min_delay(Duration::from_millis(100)).with_max_times(5);
 
 /// Makes the writes in order and stops at the first failure, so that no more claims are tied to the node than must be.
-pub(crate) async fn write(client: &Client, writes: &[Write]) -> Result<(), String> {
+/// Cancels `trouble` before it retries one.
+pub(crate) async fn write(client: &Client, writes: &[Write], trouble: &CancellationToken) -> Result<(), String> {
     for write in writes {
-        let outcome = (|| attempt(client, write)).retry(RETRIES).when(Error::is_transient).await;
-        outcome.map_err(|error| error.message().to_owned())?;
+        let attempts = (|| attempt(client, write)).retry(RETRIES).when(Error::is_transient);
+        attempts.notify(|_, _| trouble.cancel()).await.map_err(|error| error.message().to_owned())?;
     }
     Ok(())
 }

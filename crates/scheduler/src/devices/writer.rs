@@ -10,7 +10,9 @@ use std::time::Duration;
 use client::{Client, Error, ErrorKind, Patch, Path};
 use devices::{ClaimPatch, ClaimWrite, Deallocation, Receipt, ResourceClaim, Writes};
 use model::{Meta, Pod, Uid};
+use tokio::sync::OwnedMutexGuard;
 use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
 
 use crate::pods::pause;
 
@@ -31,11 +33,17 @@ pub(crate) struct ClaimWriter {
     client: Client,
     /// Pods that share a claim write in turn, since all but one of simultaneous writes would conflict.
     turns: Arc<Mutex<HashMap<Uid, Weak<tokio::sync::Mutex<()>>>>>,
+    trouble: CancellationToken,
 }
 
 impl ClaimWriter {
     pub(crate) fn new(client: Client) -> Self {
-        Self { client, turns: Arc::default() }
+        Self { client, turns: Arc::default(), trouble: CancellationToken::new() }
+    }
+
+    /// A writer that cancels `trouble` when it has to wait, be it after a failure or for another pod's turn.
+    pub(crate) fn reporting_to(&self, trouble: CancellationToken) -> Self {
+        Self { trouble, ..self.clone() }
     }
 
     /// Allocates the pod's claims and reserves them for it, or else leaves none reserved. The future must run to its
@@ -83,7 +91,7 @@ impl ClaimWriter {
         let mut _turn = None;
         if write.allocation.is_none() {
             // A lagging watch can show a reservation that is gone, so "nothing to write" needs a live read.
-            _turn = Some(self.turn(&claim.uid).lock_owned().await);
+            _turn = Some(self.take_turn(&claim.uid).await);
             *latest = self.read(claim).await.map_err(failed)?;
         }
         for _ in 0..MOST_VERSIONS {
@@ -102,7 +110,7 @@ impl ClaimWriter {
             _ => {}
         }
         for ClaimWrite { claim, .. } in &writes.claims {
-            let _turn = self.turn(&claim.meta.uid).lock_owned().await;
+            let _turn = self.take_turn(&claim.meta.uid).await;
             let mut latest = self.read(&claim.meta).await?;
             for _ in 0..MOST_VERSIONS {
                 let Some(current) = latest else { break };
@@ -129,7 +137,7 @@ impl ClaimWriter {
             if failures == MOST_SENDS || !error.is_transient() {
                 break error;
             }
-            sleep(pause(failures)).await;
+            self.back_off(failures).await;
         };
         let maybe_outdated = matches!(error.kind(), ErrorKind::Conflict | ErrorKind::Invalid | ErrorKind::NotFound);
         if may_land_until.is_none() && !maybe_outdated {
@@ -145,8 +153,13 @@ impl ClaimWriter {
                 Err(unread) => tracing::warn!(claim = %claim.meta, "cannot tell whether a claim was written: {unread}"),
             }
             failures = failures.saturating_add(1);
-            sleep(pause(failures)).await;
+            self.back_off(failures).await;
         }
+    }
+
+    async fn back_off(&self, failures: u32) {
+        self.trouble.cancel();
+        sleep(pause(failures)).await;
     }
 
     async fn send(&self, claim: &Meta, patch: &ClaimPatch) -> client::Result<Arc<ResourceClaim>> {
@@ -163,6 +176,15 @@ impl ClaimWriter {
             Err(error) if error.is_not_found() => Ok(None),
             Err(error) => Err(error),
         }
+    }
+
+    async fn take_turn(&self, claim: &Uid) -> OwnedMutexGuard<()> {
+        let turn = self.turn(claim);
+        if let Ok(taken) = turn.clone().try_lock_owned() {
+            return taken;
+        }
+        self.trouble.cancel();
+        turn.lock_owned().await
     }
 
     fn turn(&self, claim: &Uid) -> Arc<tokio::sync::Mutex<()>> {
