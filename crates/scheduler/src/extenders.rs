@@ -61,7 +61,8 @@ impl Extenders {
             let endpoint = Endpoint::new(config).with_context(|| format!("extenders[{index}].tlsConfig"))?;
             Ok(Arc::new(Extender { config: config.clone(), summary: config.summary(), endpoint }))
         };
-        let mut list: Vec<_> = configs.iter().enumerate().map(extender).collect::<anyhow::Result<_>>()?;
+        let called = configs.iter().enumerate().filter(|(_, config)| config.is_called());
+        let mut list: Vec<_> = called.map(extender).collect::<anyhow::Result<_>>()?;
         list.sort_by_key(|extender| extender.config.ignorable);
         Ok(Self { list, whole: WholeObjects { client, nodes }, pods })
     }
@@ -249,5 +250,37 @@ impl Extender {
 
     fn skip(&self, pod: &Pod, error: &str) {
         tracing::warn!(extender = self.config.url_prefix, pod = %pod.meta, error, "going on without an extender");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn an_extender_is_asked_to_bind_only_while_the_lease_is_held() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = format!("http://{}", listener.local_addr().unwrap());
+        let config = json!({"urlPrefix": address, "bindVerb": "bind", "httpTimeout": "1m"});
+        let config: ExtenderConfig = serde_json::from_value(config).unwrap();
+        let extender = Extender { summary: config.summary(), endpoint: Endpoint::new(&config).unwrap(), config };
+        let (pod, gate) = (Pod::default(), WriteGate::leased(Duration::from_secs(5)));
+        let bind = async || {
+            tokio::select! {
+                result = extender.bind(&pod, "node", &gate) => result.map_err(|error| (error.message, error.grace)),
+                _ = listener.accept() => Ok(()),
+            }
+        };
+        let message = format!("failed bind with extender at URL {address}/bind, this replica does not hold the Lease");
+        let refused = Err((message, Duration::ZERO));
+
+        assert_eq!(bind().await, refused);
+        gate.open_until(client::uptime() + Duration::from_secs(3600));
+        assert_eq!(bind().await, Ok(()));
+        gate.open_until(client::uptime());
+        assert_eq!(bind().await, refused);
     }
 }

@@ -115,7 +115,17 @@ impl ExtenderConfig {
         format!("{}/{verb}", self.url_prefix.trim_end_matches('/')).parse()
     }
 
+    /// An entry without verbs only names resources for the scheduler to ignore, and needs no address.
+    pub(crate) fn is_called(&self) -> bool {
+        [&self.filter_verb, &self.prioritize_verb, &self.preempt_verb, &self.bind_verb]
+            .iter()
+            .any(|verb| !verb.is_empty())
+    }
+
     fn check(&mut self, field: &Field) -> Result<()> {
+        if self.url_prefix.is_empty() && !self.is_called() {
+            return Ok(());
+        }
         let url = self.url("").ok().filter(|url| url.host().is_some_and(|host| !host.is_empty()));
         let url = url.filter(|url| matches!(url.scheme_str(), Some("http" | "https")));
         let prefix = field.child("urlPrefix");

@@ -245,6 +245,14 @@ fn leader_election_is_on_unless_the_file_turns_it_off() {
 }
 
 #[test]
+fn an_extender_without_verbs_needs_no_address() {
+    let configuration =
+        read("extenders: [{managedResources: [{name: a.test/gpu, ignoredByScheduler: true}]}]").unwrap();
+    assert_eq!(configuration.engine.profiles[0].fit.ignored_resources, [Text::from("a.test/gpu")]);
+    assert_refused(read("extenders: [{filterVerb: filter}]"), "extenders[0].urlPrefix: expected an http://");
+}
+
+#[test]
 fn the_public_form_holds_no_secret() {
     let mut configuration = read("").unwrap();
     let extender = r#"{"urlPrefix": "https://me:s3cret@host/a?token=s3cret", "tlsConfig": {"keyData": "s3cret"}}"#;
