@@ -8,6 +8,7 @@ use crate::rig::{EAGER, GLACIAL, Scene, holder, lease_path, sternpost, timing_fl
 pub(crate) async fn run(plane: &ControlPlane) {
     tokio::join!(
         sigterm_drains_and_then_releases_to_a_watching_standby(plane),
+        a_write_that_a_proxy_gave_up_on_delays_the_release(plane),
         replicas_that_each_win_one_lease_both_work(plane),
         kube_scheduler_and_sternpost_take_turns(plane),
     );
@@ -35,6 +36,19 @@ async fn sigterm_drains_and_then_releases_to_a_watching_standby(plane: &ControlP
     assert_eq!(plane.api().events(scene.name, "in-flight", "Scheduled").await.len(), 1);
     assert_eq!(scene.lease().await["spec"]["leaseTransitions"], 1);
     assert_eq!(standby.proxy.seen(&When::post("*/binding"))[0].parameter("timeout"), Some("48000ms"));
+}
+
+async fn a_write_that_a_proxy_gave_up_on_delays_the_release(plane: &ControlPlane) {
+    let scene = Scene::new(plane, "doubt").await;
+    let leader = scene.scheduler(GLACIAL).await.leading().await;
+    let first = scene.lease().await;
+
+    let refusal = leader.proxy.inject(When::post("*/binding"), Fault::Status(502));
+    scene.add_pod("in-doubt").await;
+    refusal.until_hit().await;
+    leader.process.signal(Signal::SIGTERM);
+    leader.process.until_logged("stopping").await;
+    holds("the Lease outlasts the doubt", async || holder(&scene.lease().await) == holder(&first)).await;
 }
 
 async fn replicas_that_each_win_one_lease_both_work(plane: &ControlPlane) {

@@ -361,9 +361,9 @@ impl Call {
         };
         let response = timeout_at(deadline, transport.send(link, method, uri, headers, body)).await;
         let response = response.map_err(|_| too_slow(ErrorKind::NoAnswer))?;
-        // After a 504 the server's own write to etcd may still be under way.
+        // A 5xx may mean that a proxy, or the server, has only stopped waiting for the write.
         let is_over = match &response {
-            Ok(reply) => reply.as_ref().is_none_or(|reply| reply.status() != StatusCode::GATEWAY_TIMEOUT),
+            Ok(reply) => reply.as_ref().is_none_or(|reply| !reply.status().is_server_error()),
             Err(failure) => failure.kind == ErrorKind::Unreachable,
         };
         if let Some(permit) = permit.as_mut().filter(|_| is_over) {

@@ -148,7 +148,10 @@ impl WriteGate {
     pub async fn close(&self) {
         self.0.closed.store(true, SeqCst);
         let drained = self.until(|state| state.in_flight.load(SeqCst) == 0);
-        if timeout(self.margin().unwrap_or(UNLEASED_DRAIN), drained).await.is_ok() {
+        // An extender's binding can outlast the margin. Only the Lease's own expiry makes the wait pointless.
+        let open_until = Duration::from_nanos(self.0.open_until.load(SeqCst));
+        let patience = self.margin().map_or(UNLEASED_DRAIN, |margin| (open_until + margin).saturating_sub(uptime()));
+        if timeout(patience, drained).await.is_ok() {
             sleep(Duration::from_nanos(self.0.doubt_until.load(SeqCst)).saturating_sub(uptime())).await;
         }
     }
@@ -233,6 +236,14 @@ mod tests {
             drop(permit);
         });
         assert_eq!(start.elapsed().as_secs(), 7);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn closing_waits_for_a_write_that_never_ends_until_the_lease_expires() {
+        let (gate, start) = (leading(), Instant::now());
+        let _permit = gate.admit().await.unwrap();
+        gate.close().await;
+        assert!((MARGIN * 3 / 2..MARGIN * 5 / 2).contains(&start.elapsed()));
     }
 
     #[tokio::test(start_paused = true)]
