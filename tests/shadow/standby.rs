@@ -71,6 +71,7 @@ async fn every_controller_has_its_probe_and_metrics(replica: &Replica) {
     }
 
     let plugin = format!("kubernetes.io/csi:{DRIVER}");
+    let attached = r#"migrated="false",operation_name="volume_attach",status="success""#;
     let samples = [
         r#"sternpost_garbage_collector_writes_total{verb="delete"} 1"#,
         r#"workqueue_depth{name="garbage_collector_attempt_to_delete"} 0"#,
@@ -85,6 +86,7 @@ async fn every_controller_has_its_probe_and_metrics(replica: &Replica) {
         &format!(r#"attachdetach_controller_total_volumes{{plugin_name="{plugin}",state="desired_state_of_world"}} 1"#),
         &format!(r#"storage_count_attachable_volumes_in_use{{node="second",volume_plugin="{plugin}"}} 1"#),
         &format!(r#"volume_operation_total_seconds_count{{plugin_name="{plugin}",operation_name="volume_attach"}} 1"#),
+        &format!(r#"storage_operation_duration_seconds_count{{{attached},volume_plugin="{plugin}"}} 1"#),
         r#"sternpost_foreign_writes_total{controller="attach-detach",kind="attachment"} 1"#,
         r#"sternpost_foreign_writes_total{controller="attach-detach",kind="node_status"} 0"#,
         r#"sternpost_foreign_writes_total{controller="ttl",kind="node_ttl"} 1"#,

@@ -8,6 +8,8 @@ use metrics::{Gauges, Histograms};
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
+const BUCKETS: [f64; 13] = [0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 15.0, 25.0, 50.0, 120.0, 300.0, 600.0];
+
 /// A count, but upstream's name lacks the `_total` that every counter here is given.
 static FORCED: LazyLock<Gauges<1>> = LazyLock::new(|| {
     let name = "attach_detach_controller_attachdetach_controller_forced_detaches";
@@ -15,8 +17,11 @@ static FORCED: LazyLock<Gauges<1>> = LazyLock::new(|| {
 });
 static DURATIONS: LazyLock<Histograms<2>> = LazyLock::new(|| {
     let help = "Time from when a volume is wanted until it is attached, or unwanted until it is detached";
-    let buckets = [0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 15.0, 25.0, 50.0, 120.0, 300.0, 600.0];
-    metrics::histograms("volume_operation_total_seconds", help, ["plugin_name", "operation_name"], buckets)
+    metrics::histograms("volume_operation_total_seconds", help, ["plugin_name", "operation_name"], BUCKETS)
+});
+static ATTEMPTS: LazyLock<Histograms<4>> = LazyLock::new(|| {
+    let labels = ["migrated", "operation_name", "status", "volume_plugin"];
+    metrics::histograms("storage_operation_duration_seconds", "Time of each try to attach or detach", labels, BUCKETS)
 });
 static TOTALS: LazyLock<Gauges<2>> = LazyLock::new(|| {
     let help = "Volumes that are wanted on a node, and that are attached to one";
@@ -48,8 +53,12 @@ pub(crate) fn record(remark: Remark) {
         }
         Remark::Forced { out_of_service } => _ = FORCED.with([FORCE_REASONS[usize::from(out_of_service)]]).inc(),
         Remark::Took { operation, volume, time } => {
-            let operation = if operation == Operation::Attach { "volume_attach" } else { "volume_detach" };
-            DURATIONS.with([&plugin(&volume), operation]).observe(time.as_secs_f64());
+            DURATIONS.with([&plugin(&volume), operation_name(operation)]).observe(time.as_secs_f64());
+        }
+        Remark::Attempted { operation, volume, migrated, succeeded, time } => {
+            let status = if succeeded { "success" } else { "fail-unknown" };
+            let series = ATTEMPTS.with([&migrated.to_string(), operation_name(operation), status, &plugin(&volume)]);
+            series.observe(time.as_secs_f64());
         }
         Remark::Forecast(_) => {}
     }
@@ -85,6 +94,13 @@ fn publish(gauges: &Gauges<2>, shown: &mut Counts, counts: Counts) {
     shown.keys().filter(|labels| !counts.contains_key(*labels)).for_each(|[a, b]| gauges.remove([a, b]));
     counts.iter().for_each(|([a, b], count)| _ = gauges.with([a, b]).set(*count));
     *shown = counts;
+}
+
+fn operation_name(operation: Operation) -> &'static str {
+    match operation {
+        Operation::Attach => "volume_attach",
+        Operation::Detach => "volume_detach",
+    }
 }
 
 /// A unique name starts with its plugin's, such as `kubernetes.io/iscsi`.

@@ -28,6 +28,14 @@ pub(crate) enum Remark {
         volume: Text,
         time: Duration,
     },
+    /// One try at an operation has ended. The wait for a kubelet or for another node is no part of it.
+    Attempted {
+        operation: Operation,
+        volume: Text,
+        migrated: bool,
+        succeeded: bool,
+        time: Duration,
+    },
     Forecast(Box<Forecast>),
 }
 

@@ -21,6 +21,14 @@ pub(crate) enum Resolution {
     Flex(Name),
 }
 
+/// How a CSI driver's volume was declared.
+enum Origin {
+    Csi,
+    InTree,
+    /// In-tree, and in the pod itself.
+    Inline(Box<PersistentVolumeSpec>),
+}
+
 /// The objects that resolving reads.
 #[derive(Default)]
 pub(crate) struct Catalog {
@@ -54,10 +62,10 @@ impl Catalog {
     pub(crate) fn persistent(&self, volume: &PersistentVolume, node: &Text) -> Resolution {
         let (label, exclusive) = (volume.meta.name.clone(), !volume.access_modes.allows_multi_attach());
         match &volume.source {
-            VolumeSource::Csi(csi) => self.csi(csi, label, exclusive, None),
+            VolumeSource::Csi(csi) => self.csi(csi, label, exclusive, Origin::Csi),
             VolumeSource::Migrated(migrated) if !self.is_migrated(migrated.plugin, node) => Resolution::Unresolved,
             VolumeSource::Migrated(migrated) => match &migrated.volume {
-                Ok(csi) => self.csi(csi, label, !migrated.access_modes.allows_multi_attach(), None),
+                Ok(csi) => self.csi(csi, label, !migrated.access_modes.allows_multi_attach(), Origin::InTree),
                 Err(error) => Resolution::Untranslatable(error.clone()),
             },
             VolumeSource::Disk(disk) => without_csi(disk, label, exclusive),
@@ -72,7 +80,7 @@ impl Catalog {
             Some(_) => match disk.translate_inline(name, &pod.meta.namespace) {
                 Ok(inline) => {
                     let exclusive = !inline.access_modes.allows_multi_attach();
-                    self.csi(&inline.volume, inline.name.into(), exclusive, Some(Box::new(inline.spec)))
+                    self.csi(&inline.volume, inline.name.into(), exclusive, Origin::Inline(Box::new(inline.spec)))
                 }
                 Err(error) => Resolution::Untranslatable(error),
             },
@@ -83,18 +91,14 @@ impl Catalog {
         plugin != InTreePlugin::Portworx || self.portworx_everywhere || self.portworx_nodes.contains(node)
     }
 
-    fn csi(
-        &self,
-        csi: &CsiVolume,
-        label: Name,
-        exclusive: bool,
-        inline_spec: Option<Box<PersistentVolumeSpec>>,
-    ) -> Resolution {
+    fn csi(&self, csi: &CsiVolume, label: Name, exclusive: bool, origin: Origin) -> Resolution {
         if self.drivers_without_attach.contains(&csi.driver) {
             return Resolution::NoAttach;
         }
         let name = format!("kubernetes.io/csi/{}^{}", csi.driver, csi.handle).into();
-        Resolution::Attach(Arc::new(Volume { name, label, exclusive, inline_spec }))
+        let migrated = !matches!(origin, Origin::Csi);
+        let inline_spec = if let Origin::Inline(spec) = origin { Some(spec) } else { None };
+        Resolution::Attach(Arc::new(Volume { name, label, exclusive, migrated, inline_spec }))
     }
 }
 
@@ -108,5 +112,5 @@ fn without_csi(disk: &Disk, label: Name, exclusive: bool) -> Resolution {
         Disk::Flex(_) => return Resolution::Flex(label),
         _ => return Resolution::NoAttach,
     };
-    Resolution::Attach(Arc::new(Volume { name: name.into(), label, exclusive, inline_spec: None }))
+    Resolution::Attach(Arc::new(Volume { name: name.into(), label, exclusive, migrated: false, inline_spec: None }))
 }

@@ -50,6 +50,8 @@ pub(crate) struct Volume {
     pub(crate) label: Name,
     /// It may be attached to only one node.
     pub(crate) exclusive: bool,
+    /// It is an in-tree volume that a CSI driver serves.
+    pub(crate) migrated: bool,
     /// For a pod's in-tree volume, the PersistentVolume that its CSI driver is shown.
     pub(crate) inline_spec: Option<Box<PersistentVolumeSpec>>,
 }

@@ -41,6 +41,7 @@ impl Planner {
         {
             slot.tracker.begin_create();
             slot.reported.wait = None;
+            slot.reported.attempt = Some(clock.now);
             self.send(Request::CreateAttachment(id.clone(), volume));
         }
     }
@@ -48,7 +49,7 @@ impl Planner {
     fn publish(&mut self, id: &SlotId, slot: &mut Slot, clock: &Clock) {
         tracing::info!(volume = slot.volume.as_deref(), node = &*id.node, "Attached");
         let since = slot.awaited_since.take();
-        self.remark_on_duration(slot, Operation::Attach, since, clock.now);
+        self.remark_on_success(slot, Operation::Attach, since, clock.now);
         slot.published = Some(Text::default());
         slot.unwanted_since = None;
         slot.backoff = Backoff::default();
@@ -113,6 +114,7 @@ impl Planner {
         };
         let is_news = cause.is_some() && cause != slot.reported.cause.as_deref();
         let since = *slot.reported.wait.get_or_insert(clock.now);
+        slot.reported.attempt.get_or_insert(since);
         if !is_news && !clock.reached(since + DRIVER_TIMEOUT) {
             return;
         }
@@ -121,6 +123,8 @@ impl Planner {
             format!("timed out waiting for external-attacher of {driver} CSI driver to attach volume {handle}")
         });
         report_failure(&mut self.actions, slot, &cause);
+        self.remarks.extend(slot.end_attempt(Operation::Attach, false, clock.now));
+        slot.reported.attempt = Some(clock.now);
         slot.reported.cause = Some(cause);
         slot.reported.wait = Some(clock.now);
         clock.reached(clock.now + DRIVER_TIMEOUT);

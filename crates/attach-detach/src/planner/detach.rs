@@ -40,7 +40,7 @@ impl Planner {
         let cleared = std::mem::take(&mut slot.release) == Release::Cleared;
         if !slot.may_hold() {
             let since = slot.unwanted_since.take();
-            return self.remark_on_duration(slot, Operation::Detach, since, clock.now);
+            return self.remark_on_success(slot, Operation::Detach, since, clock.now);
         }
         slot.unwanted_since.get_or_insert(clock.now);
         let host = self.hosts.entry(id.node.clone()).or_default();
@@ -52,7 +52,7 @@ impl Planner {
 
         let listed = slot.published.is_some() || slot.lingering;
         if let Some(since) = slot.tracker.deleting_since().filter(|_| !listed) {
-            if !detach_has_failed(id, slot, since, clock) || !dead {
+            if !self.detach_has_failed(id, slot, since, clock) || !dead {
                 return;
             }
             slot.abandoned = slot.found_dead;
@@ -65,7 +65,10 @@ impl Planner {
             }
         } else if cleared {
             match slot.tracker.begin_delete() {
-                Some(uid) => self.send(Request::DeleteAttachment(id.clone(), uid)),
+                Some(uid) => {
+                    slot.reported.attempt = Some(clock.now);
+                    self.send(Request::DeleteAttachment(id.clone(), uid));
+                }
                 None => slot.release = Release::Cleared,
             }
         } else if listed || (slot.tracker.exists() && slot.tracker.is_idle()) {
@@ -79,18 +82,27 @@ impl Planner {
             self.host_agenda.add(&id.node);
         }
     }
-}
 
-fn detach_has_failed(id: &SlotId, slot: &mut Slot, since: Instant, clock: &mut Clock) -> bool {
-    let error = slot.tracker.current().and_then(|attachment| attachment.detach_error.as_deref());
-    let Some(cause) = error.or_else(|| clock.reached(since + DRIVER_TIMEOUT).then_some("the driver does not answer"))
-    else {
-        return false;
-    };
-    if slot.reported.cause.as_deref() != Some(cause) {
-        let (attachment, node) = (id.attachment_name(), &*id.node);
-        tracing::warn!(%attachment, volume = slot.volume.as_deref(), node, cause, "Cannot detach");
-        slot.reported.cause = Some(cause.to_owned());
+    /// A failure that lasts counts again every so often, so that an alert on the rate of failures stays on.
+    fn detach_has_failed(&mut self, id: &SlotId, slot: &mut Slot, since: Instant, clock: &mut Clock) -> bool {
+        let began = *slot.reported.attempt.get_or_insert(since);
+        let error = slot.tracker.current().and_then(|attachment| attachment.detach_error.as_deref());
+        let Some(cause) =
+            error.or_else(|| clock.reached(since + DRIVER_TIMEOUT).then_some("the driver does not answer"))
+        else {
+            return false;
+        };
+        let is_news = slot.reported.cause.as_deref() != Some(cause);
+        if is_news {
+            let (attachment, node) = (id.attachment_name(), &*id.node);
+            tracing::warn!(%attachment, volume = slot.volume.as_deref(), node, cause, "Cannot detach");
+            slot.reported.cause = Some(cause.to_owned());
+        }
+        if is_news || clock.reached(began + DRIVER_TIMEOUT) {
+            self.remarks.extend(slot.end_attempt(Operation::Detach, false, clock.now));
+            slot.reported.attempt = Some(clock.now);
+            clock.reached(clock.now + DRIVER_TIMEOUT);
+        }
+        true
     }
-    true
 }

@@ -164,8 +164,9 @@ impl Planner {
         }
     }
 
-    fn remark_on_duration(&mut self, slot: &Slot, operation: Operation, since: Option<Instant>, now: Instant) {
+    fn remark_on_success(&mut self, slot: &mut Slot, operation: Operation, since: Option<Instant>, now: Instant) {
         if let Some((volume, since)) = slot.volume.clone().zip(since) {
+            self.remarks.extend(slot.end_attempt(operation, true, now));
             self.remarks.push(Remark::Took { operation, volume, time: now.saturating_duration_since(since) });
         }
     }

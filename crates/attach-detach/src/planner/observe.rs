@@ -4,7 +4,7 @@ use super::attach::report_failure;
 use super::slot::{Release, Slot};
 use super::{Planner, Role};
 use crate::identity::{Backing, SlotId};
-use crate::protocol::{Action, Failure, Foreign, Remark, Reply};
+use crate::protocol::{Action, Failure, Foreign, Operation, Remark, Reply};
 use crate::view::{NodeView, Want};
 use model::storage::VolumeAttachment;
 use model::{Meta, Text, Uid};
@@ -83,6 +83,7 @@ impl Planner {
         let name = want.volume.name.clone();
         match self.named_slot(&SlotId::of_volume(&name, node), &name) {
             Some(slot) => {
+                slot.migrated = want.volume.migrated;
                 slot.wants.retain(|other| other.pod.uid != want.pod.uid);
                 slot.wants.reserve_exact(1);
                 slot.wants.push(want);
@@ -162,6 +163,7 @@ impl Planner {
                     Err(Failure::Conflict(_)) => slot.backoff.fail(now),
                     Err(Failure::Refused(cause) | Failure::Lost(cause)) => {
                         slot.backoff.fail(now);
+                        self.remarks.extend(slot.end_attempt(Operation::Attach, false, now));
                         report_failure(&mut self.actions, slot, &cause);
                     }
                 }
@@ -196,6 +198,7 @@ impl Planner {
                 slot.tracker.finish_delete(&result, now, self.policy.write_timeout);
                 if let Err(error) = result {
                     tracing::warn!(attachment = %id.attachment_name(), %error, "Cannot delete the attachment");
+                    self.remarks.extend(slot.end_attempt(Operation::Detach, false, now));
                     slot.backoff.fail(now);
                 }
                 self.slot_agenda.add(&id);

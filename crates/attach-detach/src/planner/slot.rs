@@ -4,7 +4,7 @@ use super::contest::Grip;
 use super::time::Backoff;
 use super::tracker::Tracker;
 use crate::identity::{Backing, SlotId};
-use crate::protocol::Traces;
+use crate::protocol::{Operation, Remark, Traces};
 use crate::view::{NodeView, Want};
 use model::{Text, Uid};
 use std::time::Instant;
@@ -13,6 +13,8 @@ use std::time::Instant;
 pub(super) struct Slot {
     /// The volume's unique name, once a pod or the node's status has given it.
     pub(super) volume: Option<Text>,
+    /// As the last pod to want the volume had it.
+    pub(super) migrated: bool,
     pub(super) wants: Vec<Want>,
     pub(super) tracker: Tracker,
     /// The device path under which the volume belongs in `volumesAttached`, if it does.
@@ -56,6 +58,8 @@ pub(super) struct Reported {
     pub(super) cause: Option<String>,
     /// When the wait for the driver began, or was last complained about.
     pub(super) wait: Option<Instant>,
+    /// When the present try at attaching or detaching began.
+    pub(super) attempt: Option<Instant>,
 }
 
 impl Slot {
@@ -66,6 +70,12 @@ impl Slot {
             self.backoff = Backoff::default();
             self.reported = Reported::default();
         }
+    }
+
+    /// `None` if the volume has no name to count it under.
+    pub(super) fn end_attempt(&mut self, operation: Operation, succeeded: bool, now: Instant) -> Option<Remark> {
+        let time = now.saturating_duration_since(self.reported.attempt.take().unwrap_or(now));
+        Some(Remark::Attempted { operation, volume: self.volume.clone()?, migrated: self.migrated, succeeded, time })
     }
 
     /// A pod whose claim has vanished keeps only what it is using.

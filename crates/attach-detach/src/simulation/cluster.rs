@@ -66,7 +66,7 @@ impl Cluster {
             let (name, label) = (Text::from(format!("kubernetes.io/{name}")), name.into());
             Place {
                 id: SlotId::of_volume(&name, node),
-                volume: Arc::new(Volume { name, label, exclusive, inline_spec: None }),
+                volume: Arc::new(Volume { name, label, exclusive, migrated: false, inline_spec: None }),
                 mounted: false,
                 unwanted_since: None,
                 forfeited: false,

@@ -1,6 +1,7 @@
 //! The rules, one history each, against a server that answers only when told to.
 
 mod attach;
+mod attempts;
 mod detach;
 mod other_writers;
 mod recovery;
