@@ -3,7 +3,7 @@
 use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
 use serde_json::{Value, json};
 use testbed::objects::{self, Edit, items, node, text};
-use testbed::{Authority, When, until};
+use testbed::{Authority, When, holds, until};
 
 use crate::harness::{Scene, pod, scenarios};
 use crate::mock_extender::{Answer, MockExtender, demanding_certificates};
@@ -15,6 +15,7 @@ scenarios!(extenders:
     whole_nodes_are_scored_by_their_real_load => "scores them as empty (kubernetes/kubernetes#141781)",
     an_extender_chooses_victims,
     an_extender_binds,
+    a_binding_that_a_gateway_gave_up_on_keeps_its_room => "frees the room at once",
     certificates_are_verified_as_configured,
     a_broken_extender_fails_only_the_pod_concerned => "waits for it, reads any size of reply and words errors differently",
 );
@@ -148,6 +149,17 @@ async fn an_extender_binds(scene: &Scene<'_>) {
         json!({"PodName": "accepted", "PodNamespace": scene.namespace, "PodUID": objects::uid(&accepted), "Node": "a"});
     assert!(extender.asked("bind").contains(&request));
     assert_eq!(scene.pod("accepted").await["spec"]["nodeName"], Value::Null, "binding is left to the extender");
+}
+
+async fn a_binding_that_a_gateway_gave_up_on_keeps_its_room(scene: &Scene<'_>) {
+    scene.add_node(node("a").capacity(json!({GPU: "1"}))).await;
+    scene.add_pod(objects::pod("first").requests(json!({GPU: "1"}))).await;
+    let extender = MockExtender::start(None, |_, _| Answer::Raw(504, String::new())).await;
+    let _scheduler = scene.scheduler_with(json!({"extenders": [by_name(&extender, json!({"bindVerb": "bind"}))]}));
+    until("the extender is asked", async || !extender.asked("bind").is_empty()).await;
+    scene.add_pod(objects::pod("second").requests(json!({GPU: "1"}))).await;
+    scene.refused("second", "Insufficient").await;
+    holds("the room is promised once", async || extender.asked("bind").len() == 1).await;
 }
 
 async fn certificates_are_verified_as_configured(scene: &Scene<'_>) {

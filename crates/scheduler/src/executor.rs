@@ -120,6 +120,8 @@ impl Executor {
         while let Some(outcome) = self.jobs.try_next() {
             self.jobs.conclude(outcome?, &mut self.engine);
         }
+        // Before any pod's deletion is fed in, or a shadow would wait for ever to compare a decision about it.
+        self.dispatch(Duration::ZERO);
         let mut fed = 0;
         while fed < MOST_INPUTS_AT_ONCE
             && let Some(input) = tokio::task::unconstrained(self.inputs.next()).now_or_never()

@@ -110,13 +110,13 @@ impl Executor {
         let mut end = pin!(end);
         while !enough(&self.builder) {
             tokio::select! {
-                            update = self.builder.next() => {
-             self.absorb(update);
+                update = self.builder.next() => {
+                    self.absorb(update);
+                }
+                Some(viewing) = self.viewings.recv() => viewing.show(self.collector.graph()),
+                () = self.heartbeat.probed() => {}
+                () = &mut end => return,
             }
-                            Some(viewing) = self.viewings.recv() => viewing.show(self.collector.graph()),
-                            () = self.heartbeat.probed() => {}
-                            () = &mut end => return,
-                        }
             self.collector.take_effects();
         }
     }

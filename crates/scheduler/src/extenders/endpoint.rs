@@ -84,7 +84,9 @@ impl Turn<'_> {
             let response = endpoint.client.request(request).await;
             let response = response.map_err(|error| failure(!error.is_connect(), error.into()))?;
             if response.status() != StatusCode::OK {
-                return Err(failure(false, anyhow!("code {}", response.status().as_u16())));
+                let gateway_gave_up =
+                    matches!(response.status(), StatusCode::BAD_GATEWAY | StatusCode::GATEWAY_TIMEOUT);
+                return Err(failure(gateway_gave_up, anyhow!("code {}", response.status().as_u16())));
             }
             match Limited::new(response.into_body(), size + MOST_REPLY_GROWTH).collect().await {
                 Ok(body) => Ok(body.to_bytes().into()),
