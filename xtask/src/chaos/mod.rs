@@ -42,11 +42,11 @@ pub(crate) struct Options {
     jobs: NonZero<usize>,
 
     /// About how long the faults of one seed last. The five main ones always happen
-    #[arg(long, value_name = "TIME", default_value = "18s", value_parser = parse_duration)]
+    #[arg(long, value_name = "TIME", default_value = "22s", value_parser = parse_duration)]
     duration: Duration,
 
     /// The duration of the replicas' Leases. Raise it on a machine too busy to renew them
-    #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u64).range(2..=15))]
+    #[arg(long, value_name = "N", default_value_t = 4, value_parser = clap::value_parser!(u64).range(2..=15))]
     lease_seconds: u64,
 
     /// Run this sternpost binary instead of building one

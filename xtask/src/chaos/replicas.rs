@@ -27,7 +27,7 @@ const STALLED: SignedDuration = SignedDuration::from_millis(300);
 
 /// The time that a Lease leaves between the last start of a write and its own end.
 pub(super) fn margin(lease: Duration) -> Duration {
-    lease / 3
+    lease / 4
 }
 
 pub(super) struct Replicas {
@@ -61,7 +61,7 @@ impl Replicas {
                 &proxy.kubeconfig_flag(),
                 &format!("--leader-elect-lease-duration={}ms", lease.as_millis()),
                 &format!("--leader-elect-renew-deadline={}ms", lease.as_millis() - margin(lease).as_millis()),
-                &format!("--leader-elect-retry-period={}ms", lease.as_millis() / 6),
+                &format!("--leader-elect-retry-period={}ms", lease.as_millis() / 5),
             ];
             let process = Process::run(binary, flags);
             Replica { index, process, proxy, restarts: Cell::new(0), was_told_to_end: Cell::new(false) }
