@@ -100,6 +100,10 @@ pub(super) fn claim_of(pod: &Value) -> Option<&str> {
     pod["spec"]["volumes"][0]["persistentVolumeClaim"]["claimName"].as_str()
 }
 
+pub(super) fn device_claim_of(pod: &Value) -> Option<&str> {
+    pod["spec"]["resourceClaims"][0]["resourceClaimName"].as_str()
+}
+
 pub(super) fn has_ended(pod: &Value) -> bool {
     matches!(text(&pod["status"]["phase"]), "Succeeded" | "Failed")
 }

@@ -157,10 +157,6 @@ fn is_near(volume: &Value, node: &Value) -> bool {
     term.is_null() || term["matchExpressions"][0]["values"][0] == name(node)
 }
 
-fn device_claim_of(pod: &Value) -> Option<&str> {
-    pod["spec"]["resourceClaims"][0]["resourceClaimName"].as_str()
-}
-
 fn has_labels(object: &Value, labels: &Value) -> bool {
     labels.as_object().into_iter().flatten().all(|(key, value)| object["metadata"]["labels"][key] == *value)
 }

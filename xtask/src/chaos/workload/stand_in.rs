@@ -3,13 +3,14 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use serde_json::json;
-use testbed::objects::{is_deleting, name, text};
+use serde_json::{Value, json};
+use testbed::Method;
+use testbed::objects::{Edit, controller, is_deleting, items, name, object, text, uid};
 use tokio::time::sleep;
 
-use super::Workload;
-use super::fixtures::LOCAL_CLASS;
-use crate::chaos::world::{DEVICE_CLAIMS, VOLUMES, World};
+use super::fixtures::{DEVICE_API, DEVICE_CLASS, LOCAL_CLASS};
+use super::{Workload, namespaced, path};
+use crate::chaos::world::{DEVICE_CLAIMS, PODS, VOLUMES, World, device_claim_of};
 
 impl Workload<'_> {
     /// Runs until the end of the trial.
@@ -18,9 +19,35 @@ impl Workload<'_> {
             sleep(Duration::from_millis(150)).await;
             let world = self.recorder.world().clone();
             self.bind_and_recycle_volumes(&world).await;
-            for claim in world.all(DEVICE_CLAIMS).filter(|claim| is_deleting(claim)) {
-                self.edit(claim, json!({"metadata": {"finalizers": null}})).await;
-            }
+            self.create_and_release_device_claims(&world).await;
+            self.finish_removing_pods(&world).await;
+        }
+    }
+
+    async fn create_and_release_device_claims(&self, world: &World) {
+        for pod in world.all(PODS).filter(|pod| !is_deleting(pod)) {
+            let Some(name) = device_claim_of(pod).filter(|name| world.get(DEVICE_CLAIMS, name).is_none()) else {
+                continue;
+            };
+            let devices = json!({"requests": [{"name": "gpu", "exactly": {"deviceClassName": DEVICE_CLASS}}]});
+            let claim = object(DEVICE_API, "ResourceClaim", name).spec(json!({"devices": devices}));
+            self.create(namespaced(claim).owners([controller(pod)])).await;
+        }
+        for claim in world.all(DEVICE_CLAIMS).filter(|claim| is_deleting(claim)) {
+            // etcd may hold a version that is not served.
+            let claim = claim.clone().with(json!({"apiVersion": DEVICE_API}));
+            self.edit(&claim, json!({"metadata": {"finalizers": null}})).await;
+        }
+    }
+
+    /// The server marks a pod and then removes it. A request that is cut off in between leaves the rest to others.
+    async fn finish_removing_pods(&self, world: &World) {
+        let is_due = |pod: &&Value| {
+            pod["metadata"]["deletionGracePeriodSeconds"] == 0 && items(&pod["metadata"]["finalizers"]).is_empty()
+        };
+        for pod in world.all(PODS).filter(is_due) {
+            let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": uid(pod)}});
+            self.send(Method::DELETE, &path(pod), options).await;
         }
     }
 

@@ -8,9 +8,7 @@ use serde_json::{Value, json};
 use testbed::objects::{self, Edit, condition, is_deleting, items, name, object, text, uid};
 use tokio::time::sleep;
 
-use super::fixtures::{
-    DEVICE_API, DEVICE_CLASS, DISKS, GROUP, LOCAL_CLASS, NODE_NAMES, SERVERS, URGENT, VERSIONS, ZONE, ZONES, seated_pod,
-};
+use super::fixtures::{DISKS, GROUP, LOCAL_CLASS, NODE_NAMES, SERVERS, URGENT, VERSIONS, ZONE, ZONES, seated_pod};
 use super::{Workload, namespaced};
 use crate::chaos::check::{EDITS, NODE_TTL, storage_version};
 use crate::chaos::world::{CONFIG_MAPS, CRDS, JOBS, LEASES, MIGRATIONS, NODES, PODS, WIDGETS, World, owners};
@@ -64,11 +62,7 @@ impl Workload<'_> {
                 let containers = [objects::container("app", requests).with(ports)];
                 (pod.spec(json!({"containers": containers, "nodeSelector": {ZONE: ZONES[1]}})), None)
             }
-            7..9 => {
-                let devices = json!({"requests": [{"name": "gpu", "exactly": {"deviceClassName": DEVICE_CLASS}}]});
-                let pod = pod.spec(json!({"resourceClaims": [{"name": "gpu", "resourceClaimName": claim}]}));
-                (pod, Some(object(DEVICE_API, "ResourceClaim", &claim).spec(json!({"devices": devices}))))
-            }
+            7..9 => (pod.spec(json!({"resourceClaims": [{"name": "gpu", "resourceClaimName": claim}]})), None),
             9 => (pod.claims(&[&claim]), Some(objects::claim(&claim).spec(json!({"storageClassName": LOCAL_CLASS})))),
             10 => (pod.spec(json!({"nodeSelector": {ZONE: rng.choice(ZONES)}})), None),
             _ => (pod, None),
