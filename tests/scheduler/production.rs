@@ -4,7 +4,7 @@ use http::Request;
 use http_body_util::{BodyExt, Full};
 use serde_json::{Value, json};
 use testbed::objects::{Edit, node};
-use testbed::{Api, Fault, Port, Process, Proxy, When, paths, until};
+use testbed::{Api, Fault, Port, Process, Proxy, When, holds, paths, until};
 
 use crate::harness::{Scene, pod, scenarios};
 use crate::mock_extender::{Answer, MockExtender};
@@ -13,6 +13,7 @@ use crate::preemption::ranked;
 scenarios!(production:
     a_new_leader_first_catches_up => "decides on whatever it has seen",
     attempts_are_counted_and_foreign_bindings_reported => "reports no foreign binding",
+    its_own_binding_of_a_pod_that_has_gone_is_not_foreign => "reports no foreign binding",
     a_shadow_compares_and_writes_nothing => "has no shadow mode",
 );
 
@@ -129,6 +130,33 @@ async fn attempts_are_counted_and_foreign_bindings_reported(scene: &Scene<'_>) {
         let line = format!("sternpost_foreign_writes_total{{controller=\"scheduler\",kind=\"{kind}\"}} {count}");
         scheduler.until_shown("/metrics", &line).await;
     }
+}
+
+async fn its_own_binding_of_a_pod_that_has_gone_is_not_foreign(scene: &Scene<'_>) {
+    scene.add_node(node("a")).await;
+    scene.add_pod(pod("brief", "3")).await;
+    let (proxy, read) = (scene.proxy().await, When::get("*/pods/brief"));
+    let binding = proxy.inject(When::post("*/brief/binding"), Fault::Hold);
+    proxy.inject(When::post("*/brief/binding"), Fault::LoseReply);
+    let inquiry = proxy.inject(read.clone(), Fault::Hold);
+    let scheduler = scene.scheduler_with(json!({"clientConnection": {"kubeconfig": proxy.kubeconfig()}}));
+    binding.until_hit().await;
+
+    let lag = proxy.inject(When::watch("*/pods"), Fault::HoldReply);
+    binding.release();
+    inquiry.until_hit().await;
+    scene.api.delete(&paths::pod(&scene.namespace, "brief")).await;
+    inquiry.release();
+    until("the pod is found gone", async || proxy.seen(&read).iter().any(|read| read.status == Some(404))).await;
+    holds("no failure is reported", async || {
+        scene.api.events(&scene.namespace, "brief", "FailedScheduling").await.is_empty()
+    })
+    .await;
+
+    lag.release();
+    scene.add_pod(pod("next", "3")).await;
+    assert_eq!(scene.bound("next").await, "a");
+    assert!(!scheduler.log().contains("foreign write"));
 }
 
 /// The test plays the cluster's scheduler.

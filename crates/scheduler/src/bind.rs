@@ -1,7 +1,8 @@
 //! Binds pods, and finds out what became of a binding whose reply was lost.
 //!
 //! The engine frees a pod's place when told that its binding failed. If the pod were bound after all, the node would be
-//! promised twice, so failure is reported only once it is certain.
+//! promised twice, so failure is reported only once it is certain. That the pod has gone proves nothing: a lagging watch
+//! may yet show it bound, and will free its place by showing the deletion.
 
 use std::time::Duration;
 
@@ -80,7 +81,11 @@ impl Bind<'_> {
                 sleep(pods::pause(failures)).await;
             }
             let too_late_to_land = may_land_until.is_none_or(|until| Instant::now() > until);
-            let Some(live) = self.read_patiently().await else { break };
+            let live = match self.read_patiently().await {
+                Some(live) => live,
+                None if may_land_until.is_some() => return Ok(()),
+                None => break,
+            };
             match live.spec.node_name {
                 Some(node) if node == self.node => {
                     // Otherwise someone else has bound it there, and has said so.
@@ -107,7 +112,8 @@ impl Bind<'_> {
         METERS.time_binding(self.pod.scheduler_name(), result.is_ok(), began.elapsed());
         if let Err(BindError { message, grace }) = result {
             sleep(grace).await;
-            if self.read_patiently().await.is_none_or(|live| live.spec.node_name.as_deref() != Some(self.node)) {
+            let Some(live) = self.read_patiently().await else { return Ok(()) };
+            if live.spec.node_name.as_deref() != Some(self.node) {
                 return Err(message);
             }
         }
