@@ -30,7 +30,11 @@ fn a_bad_manifest_gives_its_file_line_and_cause() {
             "tolerations[0].effect is \"NoSchedul\"; expected",
         ),
         ("kind: Deployment", "kind: deployment", 2, "no such kind"),
-        ("0.5", "1core", 2, "1core"),
+        ("0.5", "1core", 2, "containers[0].resources.requests.cpu: \"1core\" is not a quantity"),
+        ("nodeSelector: {}", "nodeName: gone", 1, "\"gone\", is not a node"),
+        ("replicas: 1", "replicas: 999\n  replicas: 1", 0, "line 10: the key \"replicas\" is repeated; the last"),
+        ("kind: Deployment", "kind: Service\nkind: Deployment", 2, "is a --- missing?"),
+        ("apps/v1\nkind: Deployment", "serving.knative.dev/v1\nkind: Service", 0, "pods are not simulated"),
         ("name: api", "name: {{ .Name }}", 2, "line 6: a key must be text"),
         ("  replicas", "\treplicas", 2, "line 9"),
     ] {
@@ -48,6 +52,8 @@ fn a_bad_command_exits_with_2() {
     let here = files(&[("shop", shop(5)), ("empty", Vec::new()), ("word", odd(word)), ("number", odd(number))]);
     for (line, expected) in [
         ("explain pod report -n other --cluster shop", "there is one in default"),
+        ("-n other explain pod Pod/report --cluster shop", "there is one in default"),
+        ("explain pod default/report --cluster shop", "-n gives the namespace"),
         ("explain pod report --cluster nothing", "nothing: No such file"),
         ("explain pod report --cluster shop -o dot", "only `explain delete`"),
         ("explain delete deploymnt/web --cluster shop", "did you mean deployments.apps"),

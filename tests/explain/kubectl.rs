@@ -26,7 +26,12 @@ pub(crate) async fn habits(plane: &ControlPlane) {
     let bare = kubectl("sternpost");
     assert!(bare.code == 2 && bare.err.contains("kubectl sternpost <COMMAND>"), "{}", bare.err);
     assert!(kubectl("sternpost explain po web").err.contains("there is one in shop"));
-    assert!(kubectl("sternpost explain po web --context missing").err.contains("missing"));
+    for line in ["sternpost explain po web --context missing", "sternpost --context missing what-if"] {
+        assert!(kubectl(line).err.contains("missing"), "{line}");
+    }
+    for flags in ["-n shop", "-nshop", "--kubeconfig copy --namespace=shop"] {
+        assert_eq!(kubectl(&format!("sternpost {flags} explain po web")).code, 1, "{flags}");
+    }
     assert_eq!(kubectl("config set-context --current --namespace=shop").code, 0);
     let live = kubectl("sternpost explain po web");
     assert!(live.code == 1 && live.out.contains("example.test/wait"), "{}{}", live.out, live.err);

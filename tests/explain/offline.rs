@@ -115,6 +115,33 @@ fn each_kind_makes_its_pods_and_replaces_those_it_has() {
 }
 
 #[test]
+fn objects_exported_from_the_cluster_replace_themselves_once() {
+    let web = stored(workload("Deployment", "web", 1, asking(json!({"requests": {"cpu": 3}}))));
+    let set = stored(web.clone().with(json!({"kind": "ReplicaSet"}))).owners([objects::controller(&web)]);
+    let pod = cpu("web-x", "3").owners([objects::controller(&set)]).on_node("a");
+    let all = vec![web, set, pod.clone()];
+    for (manifests, placed) in [(all.clone(), "default/web-0"), (vec![pod], "default/web-x")] {
+        let answer = what_if([vec![node("a")], all.clone()].concat(), manifests, "");
+        assert_eq!((column(&answer["placed"], "pod"), &answer["pending"]), (vec![placed.into()], &json!([])));
+    }
+}
+
+#[test]
+fn a_preempted_daemon_does_not_move_to_another_node() {
+    let daemons = stored(object("apps/v1", "DaemonSet", "agent"));
+    let agent = cpu("agent-a", "2").owners([objects::controller(&daemons)]).on_node("a");
+    let urgent = cpu("urgent", "3").spec(json!({"priorityClassName": "system-node-critical"}));
+    let answer = what_if(vec![node("a"), node("b").capacity(json!({"cpu": "2"})), agent], vec![urgent], "");
+    assert_eq!(column(&answer["pending"], "pod"), ["default/agent-a"], "{answer}");
+}
+
+#[test]
+fn a_finished_pod_is_said_to_be_so() {
+    let here = files(&[("dump", vec![node("a"), cpu("p", "1").with(json!({"status": {"phase": "Failed"}}))])]);
+    assert!(run(here.path(), "explain pod p --cluster dump").err.contains("the pod has finished"));
+}
+
+#[test]
 fn a_claim_that_nothing_would_serve_keeps_its_pod_pending() {
     let class = object("storage.k8s.io/v1", "StorageClass", "fast").with(json!({"provisioner": objects::DRIVER}));
     for (name, pending) in [("fast", 0), ("fsat", 2)] {

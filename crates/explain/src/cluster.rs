@@ -16,7 +16,7 @@ use serde_json::Value;
 pub(crate) use self::inventory::Inventory;
 pub(crate) use self::snapshot::{Purpose, Snapshot};
 use crate::documents;
-use crate::output::some_of;
+use crate::output::{Warnings, some_of};
 
 const PAGE: usize = 2000;
 
@@ -140,11 +140,11 @@ async fn list(
 }
 
 /// Gives each object of the files once, and with a UID.
-fn read_dump(files: &[PathBuf], mut take: impl FnMut(&Value) -> Result<()>) -> Result<()> {
+fn read_dump(files: &[PathBuf], warnings: &mut Warnings, mut take: impl FnMut(&Value) -> Result<()>) -> Result<()> {
     let (progress, mut seen) =
         (progress("{spinner} reading the dump: {binary_bytes}"), std::collections::HashSet::new());
     for file in files {
-        documents::read(file, &progress, &mut |mut object, _| {
+        let doubts = documents::read(file, &progress, &mut |mut object, _| {
             documents::normalise(&mut object);
             let metadata = &object["metadata"];
             if metadata["uid"].is_null() {
@@ -154,6 +154,7 @@ fn read_dump(files: &[PathBuf], mut take: impl FnMut(&Value) -> Result<()>) -> R
             let uid = model::Uid::from(object["metadata"]["uid"].as_str().unwrap_or_default());
             if seen.insert(uid) { take(&object) } else { Ok(()) }
         })?;
+        doubts.into_iter().for_each(|doubt| warnings.add(doubt));
     }
     ensure!(!seen.is_empty(), "the dump has no objects");
     Ok(())

@@ -39,7 +39,7 @@ pub(crate) async fn explain(args: &Args, source: &Source, format: Format, warnin
         (None, Some(name)) => (args.object.as_str(), name.as_str()),
         _ => bail!("expected one KIND/NAME, such as deployment/web"),
     };
-    let inventory = Inventory::read(source, kind).await?;
+    let inventory = Inventory::read(source, kind, warnings).await?;
     let candidates = inventory.objects.get(&inventory.named).into_iter().flatten();
     let target = source.find(&inventory.named.kind.to_lowercase(), name, candidates, |meta| meta)?;
     ensure!(!target.uid.is_empty(), "{} {target} has no UID, so nothing can depend on it", inventory.named.kind);

@@ -21,16 +21,18 @@ pub(crate) fn display_name(path: &Path) -> String {
     if path == "-" { "standard input".into() } else { path.display().to_string() }
 }
 
-/// Every object that `take` is given has an `apiVersion` and a `kind`. The path `-` is standard input.
-pub(crate) fn read(path: &Path, progress: &ProgressBar, take: Sink<'_>) -> Result<()> {
+/// Every object that `take` is given has an `apiVersion` and a `kind`. The path `-` is standard input. Returns the
+/// warnings.
+pub(crate) fn read(path: &Path, progress: &ProgressBar, take: Sink<'_>) -> Result<Vec<String>> {
     let mut read = || {
         let bytes: Box<dyn Read> = if path == "-" { Box::new(std::io::stdin()) } else { Box::new(File::open(path)?) };
         parse(progress.wrap_read(bytes), take)
     };
-    read().with_context(|| display_name(path))
+    let name = display_name(path);
+    Ok(read().context(name.clone())?.iter().map(|warning| format!("{name}: {warning}")).collect())
 }
 
-fn parse(bytes: impl Read, take: Sink<'_>) -> Result<()> {
+fn parse(bytes: impl Read, take: Sink<'_>) -> Result<Vec<String>> {
     let text = encoding_rs_io::DecodeReaderBytesBuilder::new().strip_bom(true).build(bytes);
     let mut text = BufReader::with_capacity(1 << 16, text);
     // The decoder's first read may be as short as a byte-order mark.
@@ -39,7 +41,7 @@ fn parse(bytes: impl Read, take: Sink<'_>) -> Result<()> {
     let is_json = start.iter().filter(|byte| !byte.is_ascii_whitespace()).take(2).eq(b"{\"");
     let text: &mut dyn BufRead = &mut start.chain(text);
     let checked: Sink<'_> = &mut |object, line| give(object, line, take).with_context(|| format!("line {line}"));
-    if is_json { json::read(text, checked) } else { yaml::read(text, checked) }
+    if is_json { json::read(text, checked).map(|()| Vec::new()) } else { yaml::read(text, checked) }
 }
 
 /// Skips an empty document, and opens a List that could not be streamed because it is inside another.
@@ -152,7 +154,7 @@ mod tests {
             objects.push((object, line));
             Ok(())
         });
-        outcome.map(|()| objects).map_err(|error| format!("{error:#}"))
+        outcome.map(|_| objects).map_err(|error| format!("{error:#}"))
     }
 
     #[test]
@@ -178,6 +180,13 @@ mod tests {
         let text = "kind: List\nitems:\n- kind: List\n  items: [{apiVersion: v1, kind: Pod, a: [0-5, 0644, inf, '1']}]";
         let pod = json!({"apiVersion": "v1", "kind": "Pod", "a": ["0-5", 420, "inf", "1"]});
         assert_eq!(objects(text.as_bytes()), Ok(vec![(pod, 3)]));
+    }
+
+    #[test]
+    fn joined_files_may_each_have_a_byte_order_mark() {
+        let file = "\u{feff}apiVersion: v1\nkind: Pod\n";
+        let pod = json!({"apiVersion": "v1", "kind": "Pod"});
+        assert_eq!(objects(format!("{file}---\n{file}").as_bytes()), Ok(vec![(pod.clone(), 1), (pod, 4)]));
     }
 
     #[test]

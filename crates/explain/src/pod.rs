@@ -5,7 +5,7 @@ mod wording;
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use model::Pod;
 use placement::{Explanation, Finding, NodeReport};
 use serde_json::{Map, Value, json};
@@ -33,8 +33,16 @@ pub struct Args {
 pub(crate) async fn explain(args: &Args, source: &Source, format: Format, warnings: &mut Warnings) -> Result<Answer> {
     let mut config = args.scheduler.load(warnings)?;
     let snapshot = Snapshot::read(source, Purpose::Scheduling, warnings).await?;
-    let name = ["pod/", "pods/", "po/"].iter().find_map(|kind| args.name.strip_prefix(kind)).unwrap_or(&args.name);
+    let name = match args.name.split_once('/') {
+        None => &*args.name,
+        Some((kind, name)) if matches!(&*kind.to_lowercase(), "pod" | "pods" | "po") => name,
+        Some(_) => bail!("expected a pod's name or pod/NAME, not {:?}; -n gives the namespace", args.name),
+    };
     let pod = source.find("pod", name, &snapshot.pods, |pod| &pod.meta)?.clone();
+    if pod.finished || (pod.meta.deleting && pod.node_name.is_none()) {
+        let state = if pod.finished { "has finished" } else { "is being deleted" };
+        warnings.add(format!("the pod {state}, so this is the answer for a new one like it"));
+    }
     scheduling::adopt_other_schedulers(&mut config, &snapshot, warnings);
     let mut engine = scheduling::engine(&config, &snapshot);
     snapshot.nodes.iter().for_each(|node| engine.node_changed(added(node)));

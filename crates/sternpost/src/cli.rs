@@ -1,6 +1,6 @@
 //! The command line.
 
-use std::io::Write;
+use std::{ffi::OsString, io::Write};
 
 use clap::{ArgAction, ArgMatches, CommandFactory, FromArgMatches, builder::BoolishValueParser};
 
@@ -79,7 +79,7 @@ pub(crate) enum Command {
 impl Cli {
     /// Exits on a usage error. The matches also hold the upstream flags that have no field here.
     pub(crate) fn parse_with_matches() -> (Self, ArgMatches) {
-        let matches = as_invoked(command()).get_matches();
+        let matches = as_invoked(command()).get_matches_from(subcommand_first(std::env::args_os().collect()));
         (Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()), matches)
     }
 }
@@ -89,6 +89,24 @@ pub(crate) fn print_completions(shell: clap_complete::Shell) -> anyhow::Result<(
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut command(), "sternpost", &mut script);
     Ok(std::io::stdout().write_all(&script)?)
+}
+
+/// As with kubectl, the flags that choose a cluster may stand before the subcommand.
+fn subcommand_first(mut args: Vec<OsString>) -> Vec<OsString> {
+    let mut at = 1;
+    while let Some(arg) = args.get(at).and_then(|arg| arg.to_str()) {
+        match arg.split_once('=').map_or(arg, |(flag, _)| flag) {
+            "-n" | "--namespace" | "--context" | "--kubeconfig" => at += if arg.contains('=') { 1 } else { 2 },
+            flag if flag.starts_with("-n") => at += 1,
+            name => {
+                if <Command as clap::Subcommand>::has_subcommand(name) {
+                    args[1..=at].rotate_right(1);
+                }
+                break;
+            }
+        }
+    }
+    args
 }
 
 /// As a kubectl plugin it offers only its subcommands, so that a bare `kubectl sternpost` never starts controllers.

@@ -12,6 +12,7 @@ use resource_names::Entry;
 
 use super::{Origin, Source, list, live_progress, read_dump};
 use crate::documents::{decode, kind_of};
+use crate::output::Warnings;
 
 const LISTS_AT_ONCE: usize = 16;
 
@@ -47,10 +48,10 @@ pub(crate) struct Inventory {
 
 impl Inventory {
     /// Reads all that an object of the resource `typed` could own, and that could own the same things.
-    pub(crate) async fn read(source: &Source, typed: &str) -> Result<Self> {
+    pub(crate) async fn read(source: &Source, typed: &str, warnings: &mut Warnings) -> Result<Self> {
         match &source.origin {
             Origin::Live(client) => Self::list(client, typed, &source.namespace).await,
-            Origin::Dump(files) => Self::load(files, typed),
+            Origin::Dump(files) => Self::load(files, typed, warnings),
         }
     }
 
@@ -83,9 +84,9 @@ impl Inventory {
         Ok(Self { named, objects, unread })
     }
 
-    fn load(files: &[std::path::PathBuf], typed: &str) -> Result<Self> {
+    fn load(files: &[std::path::PathBuf], typed: &str, warnings: &mut Warnings) -> Result<Self> {
         let mut by_kind = HashMap::<_, (Shared<ResourceType>, Vec<_>)>::new();
-        read_dump(files, |object| {
+        read_dump(files, warnings, |object| {
             let (group, kind) = kind_of(object);
             let meta = decode(&serde_json::json!({"metadata": object["metadata"]}), Meta::decode)?.record;
             let (_, objects) = by_kind.entry((group.to_owned(), kind.to_owned())).or_insert_with(|| {

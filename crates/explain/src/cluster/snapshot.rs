@@ -108,7 +108,7 @@ impl Snapshot {
         match &source.origin {
             Origin::Live(client) => snapshot.list(client, purpose, warnings).await?,
             Origin::Dump(files) => {
-                read_dump(files, |object| snapshot.add(object, purpose))?;
+                read_dump(files, warnings, |object| snapshot.add(object, purpose))?;
                 snapshot.warn_of_gaps(purpose, warnings);
             }
         }

@@ -18,9 +18,10 @@ struct Reader<'a> {
     take: Sink<'a>,
     anchors: HashMap<usize, Value>,
     copied: usize,
+    warnings: Vec<String>,
 }
 
-pub(super) fn read(text: &mut dyn BufRead, take: Sink<'_>) -> Result<()> {
+pub(super) fn read(text: &mut dyn BufRead, take: Sink<'_>) -> Result<Vec<String>> {
     let (mut line, mut at) = (String::new(), 0);
     let chars = std::iter::from_fn(|| {
         if at == line.len() {
@@ -29,15 +30,17 @@ pub(super) fn read(text: &mut dyn BufRead, take: Sink<'_>) -> Result<()> {
             if let Err(error) = text.read_line(&mut line) {
                 return Some(Err(ErrorKind::InputDecoding { message: error.to_string() }));
             }
+            // Files that were joined each bring their own byte-order mark.
+            at = line.len() - line.trim_start_matches('\u{feff}').len();
         }
         line[at..].chars().next().inspect(|c| at += c.len_utf8()).map(Ok)
     });
     let events =
         &mut Parser::new_from_fallible_iter_with_options(chars, granit_parser::options! { emit_comments: false });
-    let mut reader = Reader { events, take, anchors: HashMap::new(), copied: 0 };
+    let mut reader = Reader { events, take, anchors: HashMap::new(), copied: 0, warnings: Vec::new() };
     loop {
         match reader.next()? {
-            (Event::StreamEnd, _) => return Ok(()),
+            (Event::StreamEnd, _) => return Ok(reader.warnings),
             (Event::DocumentEnd, _) => reader.anchors.clear(),
             (Event::StreamStart | Event::DocumentStart(..), _) => {}
             (event, line) => {
@@ -114,7 +117,14 @@ impl Reader<'_> {
                 Value::Array(sources) if key == "<<" => merged.extend(sources),
                 source if key == "<<" => merged.push(source),
                 value => {
-                    ensure!(!fields.contains_key(&key), "line {line}: the key {key:?} is repeated");
+                    // Charts often repeat a label, and kubectl takes the last. At the top, that would lose an object.
+                    if let Some(earlier) = fields.get(&key) {
+                        ensure!(depth > 1, "line {line}: the key {key:?} is repeated; is a --- missing?");
+                        if *earlier != value {
+                            self.warnings
+                                .push(format!("line {line}: the key {key:?} is repeated; the last one counts"));
+                        }
+                    }
                     fields.insert(key, value);
                 }
             }

@@ -54,6 +54,9 @@ fn check_fields(given: &Value, understood: &Value, path: &str, warn: &mut dyn Fn
             bail!("{here} is {field}; expected one of {allowed}");
         } else if is_amount && field.as_str().is_some_and(|amount| amount.starts_with('-')) {
             bail!("{here} is negative");
+        } else if is_amount && let Some(Err(error)) = field.as_str().map(|text| text.trim().parse::<model::Quantity>())
+        {
+            bail!("{here}: {error}");
         } else if is_amount && key == "memory" && field.as_str().is_some_and(|amount| amount.ends_with('m')) {
             warn(format!("{here} is in thousandths of a byte; did you mean Mi?"));
         } else {

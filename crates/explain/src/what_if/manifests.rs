@@ -28,10 +28,11 @@ pub(super) fn read(paths: &[PathBuf], namespace: &str, warnings: &mut Warnings) 
     let (mut manifests, mut objects) = (Manifests::default(), 0);
     for path in paths {
         for file in files(path).with_context(|| path.display().to_string())? {
-            documents::read(&file, &ProgressBar::hidden(), &mut |object, line| {
+            let doubts = documents::read(&file, &ProgressBar::hidden(), &mut |object, line| {
                 objects += 1;
                 manifests.add(object, format!("{}: line {line}", documents::display_name(&file)), namespace, warnings)
             })?;
+            doubts.into_iter().for_each(|doubt| warnings.add(doubt));
         }
     }
     // A generator that failed earlier in a pipe must not look like a change that fits.
@@ -94,7 +95,7 @@ impl Manifests {
                 check::<apps::DaemonSet>(&object, warn).map(|()| Kind::DaemonSet)
             }
             ("batch" | "", "Job") => check::<batch::Job>(&object, warn).map(|()| Kind::Job),
-            (_, "LimitRange" | "Service" | "PersistentVolumeClaim" | "ResourceClaim") => {
+            ("", "LimitRange" | "Service" | "PersistentVolumeClaim") | ("resource.k8s.io", "ResourceClaim") => {
                 self.others.push((object, place));
                 return Ok(());
             }
@@ -148,10 +149,13 @@ impl Manifests {
             object["metadata"]["uid"] = format!("applied/{title}").into();
             snapshot.add(&object, Purpose::Admission).context(place)?;
         }
+        let applied: HashSet<_> = self.workloads.values().map(|(_, manifest)| manifest.key()).collect();
         let mut manifests: Vec<_> = self.workloads.into_values().collect();
+        // `kubectl get all` lists a Deployment's ReplicaSets and pods too.
+        manifests.retain(|(_, manifest)| manifest.controller.as_ref().is_none_or(|owner| !applied.contains(owner)));
         manifests.sort_by_key(|(position, _)| *position);
         let (mut workloads, mut pods) = (Vec::new(), 0);
-        let (owned, known) = (super::workload::pods_by_workload(snapshot), claims::known(snapshot));
+        let (owned, known) = (super::workload::pods_by_workload(snapshot, &applied), claims::known(snapshot));
         for (_, manifest) in manifests {
             let place = manifest.place.clone();
             let workload = manifest.admit(snapshot, &owned, &known, warnings).context(place)?;

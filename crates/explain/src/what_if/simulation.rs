@@ -8,7 +8,7 @@ use model::{Meta, Node, Pod, Text, Uid};
 use placement::{Action, Change, Config, Engine, Reply};
 use volumes::{Change as Storage, Update, Write};
 
-use super::workload::{Kind, Workload};
+use super::workload::{Kind, Workload, pinned};
 use super::{claims, drain};
 use crate::cluster::Snapshot;
 use crate::scheduling::{self, HOSTNAME, added};
@@ -133,7 +133,11 @@ impl Outcome {
 
     /// The replacement keeps the name and UID, so that it can be told which pod it stands for.
     fn recreate(&mut self, pod: &Pod, origin: Origin) {
-        let unbound = Arc::new(Pod { node_name: None, start_time: None, pending: Some(Box::default()), ..pod.clone() });
+        let mut unbound = Pod { node_name: None, start_time: None, pending: Some(Box::default()), ..pod.clone() };
+        if let Some(node) = pod.node_name.as_ref().filter(|_| drain::belongs_to_node(pod)) {
+            unbound.node_rules = pinned(&pod.node_rules, node).into();
+        }
+        let unbound = Arc::new(unbound);
         if let Some(&position) = self.positions.get(&pod.meta.uid) {
             self.engine.pod_changed(added(&unbound));
             self.seekers[position].pod = unbound;

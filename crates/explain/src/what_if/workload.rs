@@ -1,6 +1,6 @@
 //! The pods that a workload's controller would make.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
@@ -37,6 +37,7 @@ pub(super) struct Manifest {
     pub(super) name: String,
     /// For errors.
     pub(super) place: String,
+    pub(super) controller: Option<Key>,
     replicas: Option<usize>,
     template: core::PodTemplateSpec,
     spec: Value,
@@ -55,21 +56,23 @@ pub(super) struct Workload {
     claim_templates: Vec<Text>,
 }
 
-/// By kind, namespace and name.
-type Owned = HashMap<(Text, Text, String), Vec<Arc<Pod>>>;
+/// Kind, namespace and name.
+type Key = (Text, Text, String);
+type Owned = HashMap<Key, Vec<Arc<Pod>>>;
 
-/// Lists each pod under itself, its controller and that one's Deployment.
-pub(super) fn pods_by_workload(snapshot: &Snapshot) -> Owned {
+/// Lists each pod under itself, its controller and that one's Deployment, if they are `wanted`.
+pub(super) fn pods_by_workload(snapshot: &Snapshot, wanted: &HashSet<Key>) -> Owned {
     let sets: HashMap<_, _> = snapshot.replica_sets.iter().map(|set| (&set.meta.uid, &set.meta)).collect();
     let mut owned = Owned::new();
     for pod in &snapshot.pods {
         let mut add = |kind: &str, name: &str| {
-            owned.entry((kind.into(), pod.meta.namespace.clone(), name.to_owned())).or_default().push(pod.clone());
+            let key = (kind.into(), pod.meta.namespace.clone(), name.to_owned());
+            if wanted.contains(&key) {
+                owned.entry(key).or_default().push(pod.clone());
+            }
         };
-        let Some(owner) = pod.meta.controller() else {
-            add("Pod", &pod.meta.name);
-            continue;
-        };
+        add("Pod", &pod.meta.name);
+        let Some(owner) = pod.meta.controller() else { continue };
         add(&owner.kind, &owner.name);
         // A dump may lack the ReplicaSets, but their names give their Deployments away.
         let by_name = || owner.name.strip_suffix(&**pod.labels.get_str(TEMPLATE_HASH)?)?.strip_suffix('-');
@@ -104,7 +107,15 @@ impl Manifest {
         );
         let namespace = object["metadata"]["namespace"].as_str().unwrap_or_default().to_owned();
         let (template, replicas) = (Deserialize::deserialize(template)?, replicas.map(|n| n as usize));
-        Ok(Self { kind, namespace, name, place, replicas, template, spec: spec.clone() })
+        let mut owners = object["metadata"]["ownerReferences"].as_array().into_iter().flatten();
+        let controller = owners.find(|owner| owner["controller"] == true).and_then(|owner| {
+            Some((owner["kind"].as_str()?.into(), namespace.as_str().into(), owner["name"].as_str()?.to_owned()))
+        });
+        Ok(Self { kind, namespace, name, place, controller, replicas, template, spec: spec.clone() })
+    }
+
+    pub(super) fn key(&self) -> Key {
+        (format!("{:?}", self.kind).into(), self.namespace.as_str().into(), self.name.clone())
     }
 
     /// Also adds the controller's selector and the pods' claims to the snapshot.
@@ -116,8 +127,7 @@ impl Manifest {
         warnings: &mut Warnings,
     ) -> Result<Workload> {
         let Self { kind, namespace, name, .. } = &self;
-        let key = (format!("{kind:?}").into(), namespace.into(), name.clone());
-        let replaces = owned.get(&key).cloned().unwrap_or_default();
+        let replaces = owned.get(&self.key()).cloned().unwrap_or_default();
         let (mut metadata, mut spec) =
             (self.template.metadata.clone().unwrap_or_default(), self.template.spec.clone().unwrap_or_default());
         let labels = metadata.labels.get_or_insert_default();
@@ -145,6 +155,9 @@ impl Manifest {
             tolerate(&mut sample, keys.map(|key| Some(format!("node.kubernetes.io/{key}").into())));
         }
         if let Some(node) = node_name {
+            if snapshot.nodes.iter().all(|known| *known.name != *node) {
+                warnings.add(format!("{}: its nodeName, {node:?}, is not a node of the cluster", self.place));
+            }
             // Such a pod skips the scheduler. Its kubelet still checks the fit, but no NoSchedule taint.
             tolerate(&mut sample, [None]);
             sample.node_rules = NodeRules { never_preempts: true, ..pinned(&sample.node_rules, &node.into()) }.into();
@@ -292,7 +305,7 @@ fn tolerate(pod: &mut Pod, keys: impl IntoIterator<Item = Option<Text>>) {
     pod.node_rules = NodeRules { tolerations, ..NodeRules::clone(&pod.node_rules) }.into();
 }
 
-fn pinned(rules: &NodeRules, node: &Text) -> NodeRules {
+pub(super) fn pinned(rules: &NodeRules, node: &Text) -> NodeRules {
     let term = NodeTerm { labels: Vec::new(), names: vec![Requirement::equals(&"metadata.name".into(), node)] };
     NodeRules { required: Some(NodeSelector { terms: vec![term] }), ..rules.clone() }
 }
