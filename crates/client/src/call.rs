@@ -48,8 +48,6 @@ pub struct DeleteOptions {
     preconditions: Preconditions,
     #[serde(skip_serializing_if = "Option::is_none")]
     propagation_policy: Option<Propagation>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    grace_period_seconds: Option<i64>,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -74,10 +72,6 @@ impl DeleteOptions {
 
     pub fn propagation(self, policy: Propagation) -> Self {
         Self { propagation_policy: Some(policy), ..self }
-    }
-
-    pub fn grace_period_seconds(self, seconds: i64) -> Self {
-        Self { grace_period_seconds: Some(seconds), ..self }
     }
 }
 

@@ -48,10 +48,6 @@ pub fn gauge(name: &'static str, help: &'static str) -> Gauge {
     register(name, help, Gauge::default())
 }
 
-pub fn float_gauge(name: &'static str, help: &'static str) -> FloatGauge {
-    register(name, help, FloatGauge::default())
-}
-
 pub fn histogram(name: &'static str, help: &'static str, buckets: impl Into<Vec<f64>>) -> Histogram {
     register(name, help, Histogram::new(buckets.into()))
 }
@@ -78,17 +74,9 @@ pub fn histograms<const N: usize>(
     register(name, help, Family::new(labels, move || Histogram::new(buckets.iter().copied())))
 }
 
-/// The bounds that Go's client uses when a histogram names none.
-pub const DEFAULT_BUCKETS: [f64; 11] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0];
-
 /// Multiplies step by step, so that rounding gives the very `le` labels that Kubernetes has.
 pub fn exponential_buckets(start: f64, factor: f64, count: usize) -> Vec<f64> {
     std::iter::successors(Some(start), |bound| Some(bound * factor)).take(count).collect()
-}
-
-/// Adds step by step, for the same reason.
-pub fn linear_buckets(start: f64, width: f64, count: usize) -> Vec<f64> {
-    std::iter::successors(Some(start), |bound| Some(bound + width)).take(count).collect()
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

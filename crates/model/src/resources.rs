@@ -34,9 +34,4 @@ impl Resources {
         let other = self.other.iter().map(|(name, amount)| (name.as_str(), *amount));
         [("cpu", self.cpu), ("memory", self.memory)].into_iter().chain(other)
     }
-
-    /// Whether there is more of some resource here than in `other`.
-    pub fn exceeds(&self, other: &Self) -> bool {
-        self.iter().any(|(name, amount)| amount > other.get(name))
-    }
 }
