@@ -20,6 +20,7 @@ pub(crate) fn run(shape: Shape, nodes: usize, count: usize) -> Result<Value> {
     while waiting.len() > 0 {
         waiting.by_ref().take(BATCH).for_each(|pod| engine.pod_changed(Change { old: None, new: Some(pod) }));
         while engine.schedule_next() {}
+        engine.take_notes().for_each(drop);
         for action in engine.take_actions().collect::<Vec<_>>() {
             let Action::Bind { ticket, pod, node, .. } = action else { bail!("a pod was not placed: {action:?}") };
             let bound = objects::bound(&pod, &node);

@@ -13,6 +13,7 @@ const NODES: usize = 5000;
 /// Returns how many pods were attempted, and how many of them placed.
 fn drain(engine: &mut Engine) -> (usize, usize) {
     while engine.schedule_next() {}
+    engine.take_notes().for_each(drop);
     let binds: Vec<_> = engine.take_actions().map(|action| matches!(action, Action::Bind { .. })).collect();
     (binds.len(), binds.into_iter().filter(|bind| *bind).count())
 }
