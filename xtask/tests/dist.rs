@@ -28,7 +28,7 @@ fn the_archive_is_whole_checksummed_and_reproducible() {
     let root = archive.strip_suffix(".tar.gz").unwrap();
     assert_eq!(stdout(run(&format!("{root}/sternpost"), &["--version"])), format!("sternpost {version}\n"));
     assert_eq!(fs::read_to_string(format!("{root}/completions/_sternpost")).unwrap(), "completion zsh\n");
-    for file in ["LICENSE", "docs/operations.md", "deploy/base/kustomization.yaml"] {
+    for file in ["LICENSE", "README.md", "docs/operations.md", "deploy/base/kustomization.yaml"] {
         assert!(fs::exists(format!("{root}/{file}")).unwrap(), "{file}");
     }
 
