@@ -23,6 +23,8 @@ use crate::status::{StatusQueue, Update};
 
 /// Enough to keep the client's connections full. More would only make an urgent pod wait behind them.
 const MOST_WRITES: usize = 256;
+/// Once at the limit, deciding waits for this few. In a batch, the nodes stay in the processor's cache.
+const RESUME_AT_WRITES: usize = 192;
 /// Status updates mostly make way for bindings, but are never starved by them.
 const STATUSES_WHILE_IDLE: usize = 48;
 const STATUSES_WHILE_WRITING: usize = 4;
@@ -33,6 +35,7 @@ pub(crate) struct Jobs {
     /// Jobs that are writing for a pod. One that has run into trouble no longer counts, so that pods whose
     /// writes keep failing cannot hold up the others.
     writes: usize,
+    saturated: bool,
     statuses: StatusQueue,
     statuses_in_flight: usize,
     /// Each pod's latest device search or call to extenders. Removing one stops it.
@@ -98,14 +101,16 @@ impl Jobs {
             tools: Arc::new(Tools { client, recorder, extenders, claims, searcher }),
             running: JoinSet::new(),
             writes: 0,
+            saturated: false,
             statuses: StatusQueue::default(),
             statuses_in_flight: 0,
             questions: HashMap::new(),
         }
     }
 
-    pub(crate) fn is_saturated(&self) -> bool {
-        self.writes >= MOST_WRITES
+    pub(crate) fn is_saturated(&mut self) -> bool {
+        self.saturated = self.writes >= MOST_WRITES || (self.saturated && self.writes > RESUME_AT_WRITES);
+        self.saturated
     }
 
     /// Cancel-safe.

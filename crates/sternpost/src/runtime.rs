@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 /// Under load, waking for every packet costs more than the work in it. After a burst of wake-ups the thread wakes only
 /// this often, so that one read, and one write, carries many messages. A quiet process answers at once.
-const WAKE_EVERY: Duration = Duration::from_millis(2);
+const WAKE_EVERY: Duration = Duration::from_millis(4);
 const WAKE_BURST: u32 = 32;
 
 pub(crate) fn run<T>(main: impl Future<Output = T>) -> anyhow::Result<T> {

@@ -9,6 +9,7 @@ use crate::plugins::{Column, images, node_affinity, taints};
 
 pub(super) struct Scores {
     pub(super) nodes: Vec<NodeId>,
+    /// Without the scores that are the same on every node.
     pub(super) totals: Vec<i64>,
 }
 
@@ -37,7 +38,9 @@ impl Attempt<'_> {
         let mut totals = vec![0; nodes.len()];
         if nodes.len() > 1 {
             for (_, weight, column) in self.columns(filters, appraisal, feasible, &nodes) {
-                column.add_to(&mut totals, &nodes, weight);
+                if !matches!(column, Column::Uniform(_)) {
+                    column.add_to(&mut totals, &nodes, weight);
+                }
             }
         }
         Scores { nodes, totals }
