@@ -63,8 +63,7 @@ async fn patches_and_pages(plane: &ControlPlane) {
     let (api, client) = (plane.api(), client_for(plane.kubeconfig()).await);
     let maps = config_maps(api.create_namespace("patches").await);
     for name in ["a", "b", "c"] {
-        let apply = Patch::Apply { manager: "a test", force: false };
-        client.patch(&maps.clone().name(name), apply, &objects::config_map(name)).discard().await.unwrap();
+        client.create(&maps, &objects::config_map(name)).discard().await.unwrap();
     }
     let map = maps.clone().name("a");
     for (how, patch, expected) in [
@@ -76,8 +75,8 @@ async fn patches_and_pages(plane: &ControlPlane) {
     }
     let mut whole: Value = client.get(&map).json().await.unwrap();
     whole["data"] = json!({"big": "x".repeat(900_000)});
-    let metadata: Value = client.update(&map, &whole).metadata_json().await.unwrap();
-    assert!(metadata["data"].is_null() && metadata["metadata"]["name"] == "a");
+    let updated: Value = client.update(&map, &whole).json().await.unwrap();
+    assert!(updated["data"] == whole["data"], "a reply of many chunks came back changed");
 
     for format in [Format::Protobuf, Format::Json, Format::Metadata] {
         let (mut names, mut token) = (Vec::new(), String::new());

@@ -169,7 +169,7 @@ async fn a_large_resource_is_paged_and_catches_up(plane: &ControlPlane) {
     api.delete(&paths::secret(ns, "s-0")).await;
     api.create(&paths::config_maps("default"), objects::config_map("later")).await;
     assert_eq!(caught_up(&mut subscription).await, ["-s-0"]);
-    assert_eq!(subscription.store().len(), 2000);
+    assert_eq!(subscription.store().all().len(), 2000);
 }
 
 async fn a_narrowed_watch_widens_for_metadata(plane: &ControlPlane) {

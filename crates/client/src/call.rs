@@ -22,15 +22,13 @@ const MOST_RETRIES: u32 = 10;
 const LONGEST_RETRY_WAIT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Patch<'a> {
+pub enum Patch {
     /// RFC 7386. Lists are replaced whole. A `metadata.resourceVersion` in the patch is a precondition.
     Merge,
     /// Lists merge by key. Custom resources refuse it with [`ErrorKind::UnsupportedMediaType`].
     Strategic,
     /// RFC 6902 operations.
     Json,
-    /// Server-side apply.
-    Apply { manager: &'a str, force: bool },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -196,11 +194,6 @@ impl Call {
     /// The reply as JSON, in any type that serde can fill.
     pub async fn json<T: DeserializeOwned>(self) -> Result<T> {
         self.json_as(media::JSON).await
-    }
-
-    /// Like [`Call::json`], but the server sends only `{"metadata": ...}`.
-    pub async fn metadata_json<T: DeserializeOwned>(self) -> Result<T> {
-        self.json_as(media::METADATA_JSON).await
     }
 
     /// The reply as a record, fetched in the record's own format: `record::<Meta>()` reads metadata only.

@@ -107,17 +107,13 @@ impl Client {
         self.request(Method::PUT, path).json_body("application/json", object)
     }
 
-    pub fn patch(&self, path: &Path, how: Patch<'_>, patch: &impl Serialize) -> Call {
-        let call = self.request(Method::PATCH, path);
-        match how {
-            Patch::Merge => call.json_body("application/merge-patch+json", patch),
-            Patch::Strategic => call.json_body("application/strategic-merge-patch+json", patch),
-            Patch::Json => call.json_body("application/json-patch+json", patch),
-            Patch::Apply { manager, force } => call
-                .query("fieldManager", manager)
-                .query("force", force)
-                .json_body("application/apply-patch+yaml", patch),
-        }
+    pub fn patch(&self, path: &Path, how: Patch, patch: &impl Serialize) -> Call {
+        let content_type = match how {
+            Patch::Merge => "application/merge-patch+json",
+            Patch::Strategic => "application/strategic-merge-patch+json",
+            Patch::Json => "application/json-patch+json",
+        };
+        self.request(Method::PATCH, path).json_body(content_type, patch)
     }
 
     /// Deletes an object. The reply may be the object or a `Status`, so end with [`Call::discard`].

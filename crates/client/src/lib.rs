@@ -13,7 +13,8 @@
 //! # }
 //! ```
 //!
-//! Every write must pass the client's [`WriteGate`]. A 429 is retried here. Every other failure is the caller's to judge by its [`ErrorKind`].
+//! Every write must pass the client's [`WriteGate`]. A 429 is retried here, and so is a 401 once the credentials have
+//! been read again. Every other failure is the caller's to judge by its [`ErrorKind`].
 
 mod call;
 mod client;

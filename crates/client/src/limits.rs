@@ -45,7 +45,7 @@ impl TokenBucket {
     }
 
     /// Takes a token only if one is there now.
-    pub fn try_take(&mut self, now: Instant) -> bool {
+    pub(crate) fn try_take(&mut self, now: Instant) -> bool {
         let mut after = self.clone();
         let available = after.take(now).is_zero();
         if available {

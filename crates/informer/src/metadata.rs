@@ -71,9 +71,4 @@ impl MetadataWatches {
         poll_fn(|cx| self.mailbox.poll_ready(cx)).await;
         self.mailbox.pop_many(limit)
     }
-
-    /// The next event, if one is queued.
-    pub fn try_recv(&mut self) -> Option<MetadataEvent> {
-        self.mailbox.pop()
-    }
 }

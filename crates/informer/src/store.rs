@@ -38,14 +38,6 @@ impl<T: Record> Store<T> {
         self.0.feed.cache().objects.table.iter().cloned().collect()
     }
 
-    pub fn len(&self) -> usize {
-        self.0.feed.cache().objects.table.len()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.len() == 0
-    }
-
     /// Indexes the records, present and future, under the keys that `keys_of` gives: an `Option`, an array or a `Vec`.
     pub fn index<K, Keys>(&self, keys_of: impl Fn(&T) -> Keys + Send + Sync + 'static) -> Index<K, T>
     where

@@ -49,12 +49,6 @@ impl<T: Record> Subscription<T> {
         poll_fn(|cx| self.mailbox.poll_pop(cx)).await
     }
 
-    /// Waits for an event, and returns up to `limit` of them.
-    pub async fn recv_many(&mut self, limit: usize) -> Vec<Event<T>> {
-        poll_fn(|cx| self.mailbox.poll_ready(cx)).await;
-        self.mailbox.pop_many(limit)
-    }
-
     /// The next event, if one is queued.
     pub fn try_recv(&mut self) -> Option<Event<T>> {
         self.mailbox.pop()

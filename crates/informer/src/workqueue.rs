@@ -158,11 +158,6 @@ impl<K: Hash + Eq + Clone> WorkQueue<K> {
         self.failures.get(key).copied().unwrap_or_default()
     }
 
-    /// How many keys are ready, without those that are delayed or held.
-    pub fn ready(&self) -> usize {
-        self.ready.len()
-    }
-
     /// How many keys workers hold.
     pub fn held(&self) -> usize {
         self.stages.len() - self.ready.len()
