@@ -43,7 +43,7 @@ pub struct WorkQueue<K> {
     serial: u64,
     failures: HashMap<K, u32>,
     retries: TokenBucket,
-    meter: QueueMeter,
+    meter: Option<QueueMeter>,
 }
 
 impl<K: Hash + Eq + Clone> Default for WorkQueue<K> {
@@ -53,14 +53,15 @@ impl<K: Hash + Eq + Clone> Default for WorkQueue<K> {
 }
 
 impl<K: Hash + Eq + Clone> WorkQueue<K> {
-    pub fn new() -> Self {
-        Self::named("")
-    }
-
     /// `name` labels the queue's metrics.
     pub fn named(name: &str) -> Self {
+        Self { meter: Some(QueueMeter::new(name)), ..Self::new() }
+    }
+
+    /// A queue without metrics.
+    pub fn new() -> Self {
         Self {
-            meter: QueueMeter::new(name),
+            meter: None,
             ready: VecDeque::new(),
             stages: HashMap::new(),
             delayed: BTreeMap::new(),
@@ -77,7 +78,7 @@ impl<K: Hash + Eq + Clone> WorkQueue<K> {
             Entry::Vacant(entry) => {
                 self.ready.push_back(entry.key().clone());
                 entry.insert(Stage::Ready(Instant::now()));
-                self.meter.added();
+                self.meter.iter().for_each(QueueMeter::added);
             }
             Entry::Occupied(mut entry) => {
                 if let Stage::Held { is_wanted_again, .. } = entry.get_mut() {
@@ -89,7 +90,7 @@ impl<K: Hash + Eq + Clone> WorkQueue<K> {
 
     /// Queues `key` after `delay`, or at an earlier time already set for it. A delay is at most a year.
     pub fn add_after(&mut self, key: K, delay: Duration) {
-        self.meter.delayed();
+        self.meter.iter().for_each(QueueMeter::delayed);
         let at = Instant::now() + delay.min(LONGEST_DELAY);
         if self.due.get(&key).is_some_and(|(earlier, _)| *earlier <= at) {
             return;
@@ -117,7 +118,7 @@ impl<K: Hash + Eq + Clone> WorkQueue<K> {
         let now = Instant::now();
         let held = Stage::Held { since: now, is_wanted_again: false };
         if let Some(Stage::Ready(since)) = self.stages.insert(key.clone(), held) {
-            self.meter.taken(since, now);
+            self.meter.iter().for_each(|meter| meter.taken(since, now));
         }
         Some(key)
     }
@@ -165,7 +166,7 @@ impl<K: Hash + Eq + Clone> WorkQueue<K> {
 
     fn release(&mut self, key: &K) {
         if let Some(&Stage::Held { since, is_wanted_again }) = self.stages.get(key) {
-            self.meter.released(since);
+            self.meter.iter().for_each(|meter| meter.released(since));
             self.stages.remove(key);
             if is_wanted_again {
                 self.add(key.clone());
@@ -210,7 +211,9 @@ mod tests {
         }
         tokio::time::advance(Duration::from_secs(1)).await;
         queue.failed(&"a");
+        WorkQueue::new().add("unmeasured");
         let text = metrics::encode();
+        assert!(!text.contains("name=\"\""), "{text}");
         for (name, expected) in [
             ("depth", 1.0),
             ("adds_total", 4.0),
