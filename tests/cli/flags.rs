@@ -79,13 +79,15 @@ fn completions_know_the_flags() {
 
 #[tokio::test]
 async fn a_bad_kubeconfig_is_named_with_its_fault_and_its_secrets_stay_out() {
-    let home = Sandbox::new().unwrap();
-    let cluster = || json!({"server": "https://127.0.0.1:1", "insecure-skip-tls-verify": true});
+    let (home, closed) = (Sandbox::new().unwrap(), Port::reserve());
+    let cluster = || json!({"server": format!("https://127.0.0.1:{closed}"), "insecure-skip-tls-verify": true});
+    home.write("blank", "\n");
     for (text, expected) in [
         (String::new(), "bad.conf: current-context is not set"),
         ("current-context: prod".into(), "no context named \"prod\""),
         ("users:\n- name: a\n  user: {token: s3cret\nclusters: [\n".into(), "line "),
         (kubeconfig_text(cluster(), json!({"tokenFile": "no-token"})), "no-token"),
+        (kubeconfig_text(cluster(), json!({"tokenFile": "blank"})), "blank does not hold a token: it is empty"),
         (kubeconfig_text(cluster(), json!({"exec": {"command": "./no-plugin"}})), "exec"),
     ] {
         home.write("bad.conf", text);

@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use http::{HeaderMap, HeaderValue, Request, Response, header};
 use kube::client::ConfigExt;
 use rustls::ClientConfig;
@@ -192,7 +192,52 @@ impl Source {
 }
 
 fn bearer(token: &str) -> anyhow::Result<HeaderValue> {
-    let mut bearer = HeaderValue::try_from(format!("Bearer {}", token.trim()))?;
+    let token = token.trim_start_matches('\u{feff}').trim();
+    // The server would take us for anonymous, and its 403 would not make us read the file again.
+    ensure!(!token.is_empty(), "it is empty");
+    let mut bearer = HeaderValue::try_from(format!("Bearer {token}"))?;
     bearer.set_sensitive(true);
     Ok(bearer)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{fs, os::unix::fs::symlink};
+
+    use tokio::time::advance;
+
+    use super::*;
+
+    /// A pod's configuration is a server and a token file, which the kubelet replaces by turning a link.
+    #[tokio::test(start_paused = true)]
+    async fn a_projected_token_is_followed_without_waiting_for_a_refusal() {
+        let volume = tempfile::tempdir().unwrap();
+        let path = |name: &str| volume.path().join(name);
+        let project = |version: &str, token: Option<&str>| {
+            fs::create_dir(path(version)).unwrap();
+            token.iter().for_each(|token| fs::write(path(version).join("token"), token).unwrap());
+            symlink(version, path("..new")).unwrap();
+            fs::rename(path("..new"), path("..data")).unwrap();
+        };
+        project("..first", Some("first"));
+        symlink("..data/token", path("token")).unwrap();
+        let mut config = Config::load(None, Some("http://never-dialled.invalid")).await.unwrap();
+        config.kube.auth_info.token_file = Some(path("token").display().to_string());
+        let credentials = Credentials::load(config, None).await.unwrap();
+        let sent = async || credentials.headers().await[header::AUTHORIZATION].clone();
+        assert_eq!(sent().await, "Bearer first");
+
+        for (version, token, expected) in [
+            ("..second", Some("second"), "Bearer second"),
+            ("..missing", None, "Bearer second"),
+            ("..empty", Some("\n"), "Bearer second"),
+            ("..saved-on-windows", Some("\u{feff}third\r\n"), "Bearer third"),
+        ] {
+            let before = sent().await;
+            project(version, token);
+            assert_eq!(sent().await, before, "the file is read for every request");
+            advance(REFRESH_EVERY).await;
+            assert_eq!(sent().await, expected, "{version}");
+        }
+    }
 }
