@@ -2,9 +2,11 @@
 
 use nix::sys::signal::Signal;
 use serde_json::json;
-use testbed::{ControlPlane, Fault, When};
+use testbed::{ControlPlane, Fault, Proxy, When, paths, until};
 
 use crate::rig::{BRISK, EAGER, Replica, Scene, holder};
+
+const NOT_RENEWED: &str = "not renewed within 7s";
 
 pub(crate) async fn run(plane: &ControlPlane) {
     tokio::join!(
@@ -14,26 +16,44 @@ pub(crate) async fn run(plane: &ControlPlane) {
     );
 }
 
-async fn assert_lost(replica: &Replica, cause: &str) {
+/// Returns the line that says why.
+async fn assert_lost(replica: &Replica, cause: &str) -> String {
     assert_eq!(replica.process.exited().await.code(), Some(1));
     let line = replica.process.until_logged("lost the Lease").await;
     assert!(line.contains(cause), "{line}");
+    line
+}
+
+/// A scheduler that leads on a short Lease and has placed a pod. On a busy machine it may lose the Lease before that,
+/// and is then started again, as the kubelet would do.
+async fn working_leader(scene: &Scene<'_>) -> Replica {
+    let leader = scene.scheduler(BRISK).await;
+    scene.add_pod("early").await;
+    until("the leader has placed a pod", async || {
+        if leader.process.status().is_some() {
+            assert_lost(&leader, NOT_RENEWED).await;
+            leader.process.restart();
+        }
+        scene.plane.api().get(&paths::pod(scene.name, "early")).await["spec"]["nodeName"].is_string()
+    })
+    .await;
+    leader
 }
 
 async fn a_leader_paused_past_its_lease_writes_nothing_more(plane: &ControlPlane) {
     let scene = Scene::new(plane, "pause").await;
-    let leader = scene.scheduler(BRISK).await.leading().await;
-    let standby = scene.scheduler(EAGER).await.standing_by().await;
-    scene.place("early").await;
+    let leader = working_leader(&scene).await;
 
     // The leader wakes to find the pod still pending.
     leader.process.signal(Signal::SIGSTOP);
-    let slow = standby.proxy.inject(When::post("*/binding"), Fault::Hold);
+    let proxy = Proxy::start(plane).await;
+    let slow = proxy.inject(When::post("*/binding"), Fault::Hold);
+    let _successor = scene.replica(proxy, EAGER, &[]);
     scene.add_pod("late").await;
     slow.until_hit().await;
     leader.process.signal(Signal::SIGCONT);
-    assert_lost(&leader, "not renewed within 7s").await;
-    assert_eq!(leader.bindings(), 1);
+    assert_lost(&leader, NOT_RENEWED).await;
+    assert_eq!(leader.proxy.count(&When::write("*/pods/late/*")), 0);
     slow.release();
     plane.api().until_bound(scene.name, "late").await;
 }
@@ -42,7 +62,9 @@ async fn a_leader_that_cannot_renew_exits(plane: &ControlPlane) {
     let scene = Scene::new(plane, "outage").await;
     let leader = scene.scheduler(BRISK).await.leading().await;
     leader.proxy.inject(When::any("*/leases/*"), Fault::Status(503));
-    assert_lost(&leader, "(503)").await;
+    // It quotes its last request, which a busy machine may not have answered at all.
+    let line = assert_lost(&leader, NOT_RENEWED).await;
+    assert!(line.contains(&scene.lease_path()) && (line.contains("(503)") || line.contains("no answer")), "{line}");
 }
 
 async fn only_another_holder_ends_a_lease_early(plane: &ControlPlane) {

@@ -11,6 +11,7 @@ pub(crate) type Timings = [&'static str; 3];
 pub(crate) const GLACIAL: Timings = ["10m", "9m", "5m"];
 /// Nothing expires, and the leader renews often.
 pub(crate) const EAGER: Timings = ["10m", "9m", "200ms"];
+/// Short enough to wait out. On a busy machine, writes time out and are repeated, and the Lease may be lost early.
 pub(crate) const BRISK: Timings = ["9s", "7s", "500ms"];
 
 /// A namespace for Leases and pods, and a scheduler profile of the same name.
