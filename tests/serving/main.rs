@@ -3,6 +3,7 @@
 mod access;
 mod certificates;
 mod flags;
+mod liveness;
 mod pages;
 mod rig;
 
@@ -22,4 +23,5 @@ async fn with_a_control_plane() {
     // Alone, since these change what the others rely on.
     certificates::the_clusters_client_ca_is_followed(plane).await;
     pages::kubeadms_command_line_serves_every_page(&cluster).await;
+    liveness::only_a_stalled_controller_fails_livez(plane).await;
 }

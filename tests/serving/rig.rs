@@ -104,7 +104,7 @@ impl Server {
     }
 
     pub(crate) fn caller(&self, trusting: &Authority, identity: Option<&Identity>) -> Caller {
-        Caller(Api::new(&format!("https://127.0.0.1:{}", self.port), trusting.client_config(identity)))
+        Caller::new(&self.port, trusting, identity)
     }
 
     /// The status of a request over HTTP/2, or `None` if TLS does not settle on that.
@@ -132,6 +132,10 @@ pub(crate) struct Answer {
 }
 
 impl Caller {
+    pub(crate) fn new(port: &Port, trusting: &Authority, identity: Option<&Identity>) -> Self {
+        Self(Api::new(&format!("https://127.0.0.1:{port}"), trusting.client_config(identity)))
+    }
+
     pub(crate) async fn try_get(&self, path: &str, headers: &[(&str, &str)]) -> Option<Answer> {
         let request = headers.iter().fold(Request::get(path), |request, (name, value)| request.header(*name, *value));
         let (head, body) = self.0.send(request.body(Full::default()).unwrap()).await.ok()?.into_parts();
