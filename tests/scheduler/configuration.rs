@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::json;
 use testbed::{Process, Tool};
 
-use crate::harness::{Scene, scenarios};
+use crate::harness::{Scene, scenarios, stand_aside};
 
 scenarios!(configuration:
     each_scheduler_reads_what_the_other_writes,
@@ -43,6 +43,9 @@ async fn each_scheduler_reads_what_the_other_writes(scene: &Scene<'_>) {
     let by_them = rewrite(scene, theirs, original).await;
     rewrite(scene, ours, &by_them).await;
 
+    if scene.predates(34).await {
+        return stand_aside("this kube-scheduler has no DynamicResourcesArgs, so it cannot read what we write");
+    }
     // Our file disables every default, because it spells `multiPoint` out.
     let by_both = rewrite(scene, theirs, &by_us).await;
     assert_eq!(by_both.replace("name: '*'", "name: NodePorts"), by_them);

@@ -4,15 +4,15 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 use testbed::objects::{self, Edit, items, text, uid};
-use testbed::{ControlPlane, Fault, When, paths};
+use testbed::{ControlPlane, Fault, Process, Tool, When, paths};
 
-use crate::harness::{Scene, is_wanted, pod, scenarios};
+use crate::harness::{Scene, is_wanted, pod, scenarios, stand_aside};
 
 const API: &str = "/apis/resource.k8s.io/v1";
 const DRIVER: &str = "gpu.test";
 const NO_DEVICES: &str = "cannot allocate all claims";
 
-scenarios! { devices:
+scenarios! { devices needs API:
     a_selector_picks_the_device_and_a_freed_device_wakes_the_next_pod,
     a_pod_waits_for_its_claim_its_class_and_a_slice,
     a_burst_of_pods_gets_distinct_devices,
@@ -383,6 +383,12 @@ async fn fields_of_gates_that_we_lack_keep_pods_pending() {
         Some("ignores device taints when their gate is off"),
     ) {
         return;
+    }
+    // An older server would not start with a gate that it does not know, so it cannot be asked for its APIs.
+    let server = Process::run(Tool::ApiServer.path(), ["--version"]);
+    let version = server.until_logged("Kubernetes v1.").await;
+    if version.split('.').nth(1).unwrap().parse::<u32>().unwrap() < 34 {
+        return stand_aside(&format!("{version} does not serve {API}"));
     }
     let mut plane = Some(ControlPlane::builder().feature_gates("DRADeviceTaints=true").start().await);
     let scene = &Scene::open(&mut plane, "gates").await;

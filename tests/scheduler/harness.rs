@@ -3,6 +3,7 @@
 //! `TEST_SCHEDULER=kube-scheduler` chooses the real one, and leaves out the scenarios listed as differing there.
 //! `TEST_SCENARIO=NAME` runs that scenario alone, listed or not.
 
+use std::io::Write;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
 
@@ -11,12 +12,16 @@ use testbed::objects::{self, Edit, condition, text};
 use testbed::{Api, ControlPlane, Process, Proxy, SCHEDULER, Tool, holds, paths};
 
 /// Declares a test that starts one control plane and runs each `async fn(&Scene)` on it. A scenario on which
-/// kube-scheduler is known to differ is followed by `=> "how"`.
+/// kube-scheduler is known to differ is followed by `=> "how"`. With `test needs API:`, all of them stand aside on an
+/// older server that lacks the API.
 macro_rules! scenarios {
-    ($test:ident: $($scenario:ident $(=> $difference:literal)?),+ $(,)?) => {
+    ($test:ident $(needs $api:ident)?: $($scenario:ident $(=> $difference:literal)?),+ $(,)?) => {
         #[tokio::test]
         async fn $test() {
             let mut plane = None;
+            $(if $crate::harness::lacks(plane.insert(testbed::ControlPlane::start().await), $api).await {
+                return;
+            })?
             $(if $crate::harness::is_wanted(stringify!($scenario), None $(.or(Some($difference)))?) {
                 let scene = $crate::harness::Scene::open(&mut plane, stringify!($scenario)).await;
                 Box::pin($scenario(&scene)).await;
@@ -46,6 +51,24 @@ pub(crate) fn is_wanted(scenario: &str, difference: Option<&str>) -> bool {
     }
 }
 
+/// Whether a server before 1.34 does not serve `api`, such as `/apis/resource.k8s.io/v1`.
+pub(crate) async fn lacks(plane: &ControlPlane, api: &str) -> bool {
+    let lacks = minor_version(plane.api()).await < 34 && !plane.api().exists(api).await;
+    if lacks {
+        stand_aside(&format!("this server does not serve {api}"));
+    }
+    lacks
+}
+
+/// Unlike `eprintln!`, this shows when a test passes.
+pub(crate) fn stand_aside(why: &str) {
+    writeln!(std::io::stderr(), "standing aside: {why}").unwrap();
+}
+
+async fn minor_version(api: &Api) -> u32 {
+    text(&api.get("/version").await["minor"]).parse().unwrap()
+}
+
 /// One scenario's view of the cluster. It starts with its own namespace, and without nodes or pods.
 pub(crate) struct Scene<'a> {
     pub(crate) plane: &'a ControlPlane,
@@ -70,6 +93,11 @@ impl<'a> Scene<'a> {
         self.api.delete_with(&paths::pods(&self.namespace), json!({"gracePeriodSeconds": 0})).await;
         self.api.delete(paths::NODES).await;
         println!("{} passed in {:.1?}", self.namespace, self.opened.elapsed());
+    }
+
+    /// Whether the control plane is older than Kubernetes 1.`minor`.
+    pub(crate) async fn predates(&self, minor: u32) -> bool {
+        minor_version(self.api).await < minor
     }
 
     /// Starts the scheduler with the default profile and the built-in role. Dropping the process stops it.

@@ -60,7 +60,8 @@ async fn explains_a_refusal_and_keeps_its_transition_time(scene: &Scene<'_>) {
     let scheduler = scene.scheduler();
     let first = scene.refused("p", "no nodes available to schedule pods").await;
     assert_eq!([&first["status"], &first["reason"]], ["False", "Unschedulable"]);
-    assert!(first["lastTransitionTime"].is_string() && first["observedGeneration"] == 1, "{first}");
+    assert!(first["lastTransitionTime"].is_string(), "{first}");
+    assert_eq!(first["observedGeneration"].as_i64(), (!scene.predates(34).await).then_some(1));
     let event = scene.event("p", "FailedScheduling").await;
     assert_eq!(
         [&event["type"], &event["action"], &event["message"]],

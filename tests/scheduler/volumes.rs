@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use testbed::objects::{self, DRIVER, Edit, name, text, uid};
-use testbed::{Fault, Method, When, paths, until};
+use testbed::{Fault, Method, Proxy, When, paths, until};
 
 use crate::harness::{Scene, scenarios};
 
@@ -18,6 +18,7 @@ scenarios! {
     a_refused_write_is_reported_and_frees_the_volume,
     a_lost_reply_and_a_lagging_watch_cost_no_attempt => "fails the attempt and offers the volume again",
     a_new_volume_wakes_a_parked_pod => "sometimes misses the volume",
+    forbidden_attachments_are_done_without_only_before_1_32 => "does not look at the server's version",
     an_attached_volume_needs_no_second_slot => "counts the volume twice",
     a_claim_mounted_twice_takes_one_volume => "looks for two volumes",
     volume_affinity_can_name_its_node => "ignores matchFields on a volume",
@@ -144,9 +145,40 @@ async fn a_slot_is_free_once_pod_and_attachment_are_gone(scene: &Scene<'_>) {
 
     scene.refused("new", TOO_MANY).await;
     scene.delete_pod("old").await;
-    scene.stays_pending("new").await;
-    scene.api.delete(&format!("{}/leaving", paths::ATTACHMENTS)).await;
+    // Before 1.32, the built-in role cannot see attachments.
+    if !scene.predates(32).await {
+        scene.stays_pending("new").await;
+        scene.api.delete(&format!("{}/leaving", paths::ATTACHMENTS)).await;
+    }
     assert_eq!(scene.bound("new").await, "full");
+}
+
+async fn forbidden_attachments_are_done_without_only_before_1_32(scene: &Scene<'_>) {
+    const EXCUSE: &str = "as is usual before Kubernetes 1.32";
+    add_full_node(scene, "taken", "detaching").await;
+    scene.api.create_bound_volume(&scene.namespace, objects::volume("waiting")).await;
+    scene.add_pod(objects::pod("db").claims(&["waiting"])).await;
+    for (minor, is_forbidden) in [("31", false), ("32", true), ("", true), ("31", true)] {
+        let proxy = Proxy::start(scene.plane).await;
+        let version = json!({"major": "1", "minor": minor, "gitVersion": format!("v1.{minor}.0")});
+        proxy.inject(When::get("/version"), Fault::Answer(200, version));
+        if is_forbidden {
+            proxy.inject(When::any("*/volumeattachments"), Fault::Status(403));
+        }
+        let scheduler = scene.scheduler_behind(&proxy);
+        if !is_forbidden {
+            scene.refused("db", TOO_MANY).await;
+        } else if minor == "31" {
+            assert_eq!(scene.bound("db").await, "taken");
+            let log = scheduler.log();
+            let lines: Vec<_> = log.lines().filter(|line| line.contains("volumeattachments")).collect();
+            assert!(matches!(lines[..], [line] if line.contains(EXCUSE)), "{lines:?}");
+        } else {
+            let line = scheduler.until_logged("volumeattachments").await;
+            assert!(line.contains("cannot read a resource"), "{line}");
+            scene.stays_pending("db").await;
+        }
+    }
 }
 
 async fn an_attached_volume_needs_no_second_slot(scene: &Scene<'_>) {

@@ -26,6 +26,7 @@ mod gate;
 mod limits;
 mod measure;
 mod path;
+mod release;
 mod transport;
 mod wire;
 
@@ -39,6 +40,7 @@ pub use gate::{Permit, WriteGate, uptime};
 pub use http::Method;
 pub use limits::{Rate, TokenBucket};
 pub use path::Path;
+pub use release::Release;
 pub use wire::{Change, Items, ListMeta, Watch};
 
 /// Locks a mutex. A panic ends the process, so poisoning carries no news.

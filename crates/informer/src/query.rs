@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use client::{ApiResource, Call, Client, Path};
+use client::{ApiResource, Call, Client, Path, Release};
 use model::{Kind, Text};
 
 /// Which objects a subscriber wants. Subscribers share a watch when their record type, resource, namespace and
@@ -11,8 +11,16 @@ use model::{Kind, Text};
 #[must_use]
 pub struct Query {
     pub(crate) scope: Scope,
-    pub(crate) optional: bool,
+    pub(crate) need: Need,
     pub(crate) narrowing: Option<&'static str>,
+}
+
+/// When a subscriber cannot do without its objects.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Need {
+    Always,
+    IfServed,
+    Since { release: Release, otherwise: &'static str },
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -34,7 +42,7 @@ impl Query {
     /// Every object of a resource chosen at run time.
     pub fn new(group: &str, version: &str, plural: &str) -> Self {
         let scope = Scope { group: group.into(), version: version.into(), plural: plural.into(), ..Scope::default() };
-        Self { scope, optional: false, narrowing: None }
+        Self { scope, need: Need::Always, narrowing: None }
     }
 
     pub fn namespace(mut self, namespace: &str) -> Self {
@@ -63,7 +71,13 @@ impl Query {
     /// The server may not serve this resource. While discovery says so, it counts as synced and caught up. Its
     /// objects are added if it is served later.
     pub fn optional(self) -> Self {
-        Self { optional: true, ..self }
+        Self { need: Need::IfServed, ..self }
+    }
+
+    /// The subscriber's built-in role has this resource only from `release` on. While an older server has never let
+    /// it be read, it counts as synced and caught up, and `otherwise` is logged once to say what follows from that.
+    pub fn granted_since(self, release: Release, otherwise: &'static str) -> Self {
+        Self { need: Need::Since { release, otherwise }, ..self }
     }
 }
 

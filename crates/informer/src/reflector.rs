@@ -6,6 +6,7 @@
 //! | A watch that made progress ends or breaks | A watch from the last version, at once |
 //! | The version has expired, or the resource is gone | A list; after a pause if that is not the first time |
 //! | Discovery lacks an optional resource | Discovery again, until it appears |
+//! | A server that is too old to grant a resource forbids it | A list now and then, until it is allowed |
 //! | Anything else | The same again after a pause, or a list if the server keeps failing the watch |
 
 use std::time::Duration;
@@ -17,6 +18,7 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::{
     backoff::{Backoff, FIRST_PAUSE},
     cache::Restart,
+    query::Need,
     watch::Feed,
 };
 
@@ -32,9 +34,11 @@ const INITIAL_EVENTS_SILENCE: Duration = Duration::from_secs(15);
 const SHORTEST_WATCH: Duration = Duration::from_secs(1);
 const FAILED_WATCHES_BEFORE_LIST: u32 = 2;
 const UNSERVED_RECHECK: Duration = Duration::from_secs(15);
+const UNGRANTED_RECHECK: Duration = Duration::from_secs(60);
 
 pub(crate) async fn run<T: Record>(feed: &Feed<T>, streaming_lists: bool) {
-    let mut reflector = Reflector { feed, backoff: Backoff::default(), streaming_lists, just_expired: false };
+    let mut reflector =
+        Reflector { feed, backoff: Backoff::default(), streaming_lists, just_expired: false, excused: false };
     loop {
         let restart = feed.cache().restart.take();
         if restart == Some(Restart::Relist) {
@@ -59,6 +63,8 @@ struct Reflector<'a, T> {
     streaming_lists: bool,
     /// The last watch found its version expired, and none has been healthy since.
     just_expired: bool,
+    /// Some subscriber is doing without the resource, because the server is too old to grant it.
+    excused: bool,
 }
 
 impl<T: Record> Reflector<'_, T> {
@@ -154,7 +160,10 @@ impl<T: Record> Reflector<'_, T> {
         }
     }
 
-    fn finish_list(&self, version: Name) {
+    fn finish_list(&mut self, version: Name) {
+        if std::mem::take(&mut self.excused) {
+            tracing::info!(resource = %self.feed.scope, "the resource is now readable, and is used");
+        }
         let mut cache = self.feed.cache();
         cache.finish_list(version);
         tracing::debug!(resource = %self.feed.scope, objects = cache.objects.count(), "listed");
@@ -197,6 +206,10 @@ impl<T: Record> Reflector<'_, T> {
         if matches!(error.kind(), UnknownPath | Forbidden) && self.wait_while_unserved(&error).await {
             return;
         }
+        if error.kind() == Forbidden && self.excuse_if_ungranted().await {
+            let _ = timeout(UNGRANTED_RECHECK, self.feed.attempt_wanted.notified()).await;
+            return;
+        }
         // A refused connection costs the server nothing, and every controller is idle until it is back.
         if error.kind() == Unreachable {
             self.backoff.shorten();
@@ -210,7 +223,7 @@ impl<T: Record> Reflector<'_, T> {
     async fn wait_while_unserved(&self, error: &Error) -> bool {
         let Feed { client, scope, .. } = self.feed;
         let mut waited = false;
-        while self.feed.cache().subscribers.any_optional() {
+        while self.feed.cache().subscribers.needs().any(|need| need == Need::IfServed) {
             let covers = self.feed.cache().subscribers.asked();
             if !matches!(client.serves(&scope.group, &scope.version, &scope.plural).await, Ok(false)) {
                 break;
@@ -223,6 +236,24 @@ impl<T: Record> Reflector<'_, T> {
             let _ = timeout(UNSERVED_RECHECK, self.feed.attempt_wanted.notified()).await;
         }
         waited
+    }
+
+    /// Returns whether every subscriber can do without the resource on a server of this release.
+    async fn excuse_if_ungranted(&mut self) -> bool {
+        let Feed { client, scope, .. } = self.feed;
+        let need = self.feed.cache().subscribers.needs().find(|need| matches!(need, Need::Since { .. }));
+        let Some(need @ Need::Since { release, otherwise }) = need else { return false };
+        // Records that were once read would now go stale, which is a failure on any server.
+        let is_blank = self.feed.cache().is_blank();
+        if !is_blank || !matches!(client.release().await, Ok(Some(server)) if server < release) {
+            return false;
+        }
+        if !std::mem::replace(&mut self.excused, true) {
+            tracing::info!(resource = %scope, "not allowed, as is usual before Kubernetes {release}; {otherwise}");
+        }
+        let mut cache = self.feed.cache();
+        cache.subscribers.excuse(need);
+        cache.subscribers.needs().all(|other| other == need)
     }
 
     async fn pause(&mut self) {

@@ -74,7 +74,7 @@ impl<T: Record> Watch<T> {
     pub(crate) fn join(&self, outlet: Outlet<T>, query: &Query) -> SubscriberId {
         self.widen_unless(query.narrowing);
         self.feed.attempt_wanted.notify_one();
-        self.feed.cache().join(outlet, query.optional)
+        self.feed.cache().join(outlet, query.need)
     }
 }
 

@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use client::Release;
 use devices::Change as Devices;
 use futures::stream::{Map, SelectAll};
 use futures::{Stream, StreamExt};
 use informer::{Context, Event, Query, Store, Subscription};
+use model::storage::VolumeAttachment;
 use model::{Kind, Pod, Record, Uid};
 use placement::{Change, Engine};
 use volumes::{Change as Storage, Update};
@@ -78,7 +80,9 @@ impl Inputs {
         inputs.feed_storage(Storage::Driver);
         inputs.feed_storage(Storage::CsiNode);
         inputs.feed_storage(Storage::Capacity);
-        inputs.feed_storage(Storage::Attachment);
+        let otherwise = "volume limits count only the volumes of pods, as kube-scheduler did then";
+        let attachments = Query::of::<VolumeAttachment>().granted_since(Release(1, 32), otherwise);
+        inputs.feed_storage_from(attachments, Storage::Attachment);
         inputs.feed_devices(Devices::Claim, Devices::ClaimDeleted);
         inputs.feed_devices(Devices::Class, Devices::ClassDeleted);
         inputs.feed_devices(Devices::Slice, Devices::SliceDeleted);
@@ -115,7 +119,11 @@ impl Inputs {
     }
 
     fn feed_storage<K: Kind>(&mut self, kind: fn(Update<K>) -> Storage) {
-        self.watch(Query::of::<K>(), move |Change { old, new }| {
+        self.feed_storage_from(Query::of::<K>(), kind);
+    }
+
+    fn feed_storage_from<K: Kind>(&mut self, query: Query, kind: fn(Update<K>) -> Storage) {
+        self.watch(query, move |Change { old, new }| {
             let update = new.map(Update::Applied).or(old.map(Update::Deleted));
             update.map_or(Input::Nothing, |update| Input::other(kind(update), Engine::storage_changed))
         });

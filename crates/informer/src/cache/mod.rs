@@ -13,7 +13,10 @@ pub(crate) use self::{
     objects::{Indexer, Objects},
     subscribers::{Outlet, SubscriberId},
 };
-use crate::{query::Scope, table::Key};
+use crate::{
+    query::{Need, Scope},
+    table::Key,
+};
 
 /// Why the current stream should be abandoned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -75,10 +78,15 @@ impl<T: Record> Cache<T> {
         self.position.as_ref()
     }
 
+    /// Whether the server has yet to give a list, or any part of one.
+    pub(crate) fn is_blank(&self) -> bool {
+        !self.listed && self.objects.count() == 0
+    }
+
     /// Replays the records to a new subscriber.
-    pub(crate) fn join(&mut self, outlet: Outlet<T>, optional: bool) -> SubscriberId {
+    pub(crate) fn join(&mut self, outlet: Outlet<T>, need: Need) -> SubscriberId {
         self.objects.replay(&outlet);
-        self.subscribers.join(outlet, optional, self.listed)
+        self.subscribers.join(outlet, need, self.listed)
     }
 
     /// Drops the narrowing unless it is `acceptable`, and returns whether that takes a new list.

@@ -6,7 +6,7 @@ use client::Error;
 use model::Record;
 use tokio::sync::watch;
 
-use crate::{Event, HasMeta, MetadataEvent, WatchId, mailbox::Mailbox};
+use crate::{Event, HasMeta, MetadataEvent, WatchId, mailbox::Mailbox, query::Need};
 
 pub(crate) enum Outlet<T> {
     Records(Arc<Mailbox<Event<T>>>),
@@ -56,7 +56,7 @@ impl<T: Record> Outlet<T> {
 struct Subscriber<T> {
     id: SubscriberId,
     outlet: Outlet<T>,
-    optional: bool,
+    need: Need,
     synced: bool,
     /// Unanswered `catch_up` calls: their number on this watch, and the subscriber's token.
     waiting: VecDeque<(u64, u64)>,
@@ -96,13 +96,13 @@ impl<T: Record> Subscribers<T> {
         self.all.iter().map(|subscriber| &subscriber.outlet)
     }
 
-    pub(super) fn join(&mut self, outlet: Outlet<T>, optional: bool, listed: bool) -> SubscriberId {
+    pub(super) fn join(&mut self, outlet: Outlet<T>, need: Need, listed: bool) -> SubscriberId {
         self.joined += 1;
         let id = SubscriberId(self.joined);
-        let mut subscriber = Subscriber { id, outlet, optional, synced: false, waiting: VecDeque::new() };
+        let mut subscriber = Subscriber { id, outlet, need, synced: false, waiting: VecDeque::new() };
         if listed {
             subscriber.sync();
-        } else if let Some(error) = self.failure.clone().filter(|_| !optional) {
+        } else if let Some(error) = self.failure.clone().filter(|_| need != Need::IfServed) {
             subscriber.outlet.mark(Marker::Failed(error));
         }
         self.all.push(subscriber);
@@ -118,8 +118,8 @@ impl<T: Record> Subscribers<T> {
         self.all.iter().any(|subscriber| subscriber.id == id && !subscriber.synced)
     }
 
-    pub(crate) fn any_optional(&self) -> bool {
-        self.all.iter().any(|subscriber| subscriber.optional)
+    pub(crate) fn needs(&self) -> impl Iterator<Item = Need> {
+        self.all.iter().map(|subscriber| subscriber.need)
     }
 
     pub(crate) fn ask(&mut self, id: SubscriberId, token: u64) {
@@ -153,10 +153,18 @@ impl<T: Record> Subscribers<T> {
         self.failure = Some(error.clone());
     }
 
+    /// Lets the subscribers with this need go on without the resource.
+    pub(crate) fn excuse(&mut self, need: Need) {
+        for subscriber in self.all.iter_mut().filter(|subscriber| subscriber.need == need) {
+            subscriber.sync();
+            subscriber.answer(self.asked);
+        }
+    }
+
     /// Discovery, asked after call number `covers`, does not list the resource. Only some can live with that.
     pub(crate) fn unserved(&mut self, covers: u64, error: &Error) {
         for subscriber in &mut self.all {
-            if subscriber.optional {
+            if subscriber.need == Need::IfServed {
                 subscriber.sync();
                 subscriber.answer(covers);
             } else {
