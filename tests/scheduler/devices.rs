@@ -24,6 +24,8 @@ scenarios! { devices needs API:
     a_slow_search_holds_up_no_other_pod => "schedules nothing else during a search",
     stuck_claim_writes_hold_up_no_other_pod => "does not read a claim before it joins it",
     a_lost_reply_promises_no_device_twice => "does not repeat a write whose reply was lost",
+    a_late_allocation_of_a_taken_device_is_taken_back => "binds both pods",
+    a_pod_whose_claim_is_being_written_gives_way_to_a_late_binding => "overfills the node",
     subrequests_and_class_configs => "has issues 137347 and 134789",
     an_unsound_pool_rejects_only_its_node => "has issue 141829, and fails the attempt on an invalid pool",
 }
@@ -330,6 +332,47 @@ async fn a_lost_reply_promises_no_device_twice(scene: &Scene<'_>) {
     assert_eq!(devices_of(scene, winner).await, ["r=a/d0", "r=more/d0"]);
     assert_eq!(items(&status(scene, winner).await["reservedFor"]).len(), 1);
     assert_eq!(status(scene, loser).await, json!({}));
+}
+
+async fn a_late_allocation_of_a_taken_device_is_taken_back(scene: &Scene<'_>) {
+    set_up(scene, &[("a", 1)]).await;
+    let scheduler = scene.scheduler();
+    add_pod_with_claim(scene, "first", json!({})).await;
+    scene.bound("first").await;
+    let late = add_pod_with_claim(scene, "late", json!({})).await;
+    scene.refused("late", NO_DEVICES).await;
+
+    let consumers = json!({"reservedFor": [{"resource": "pods", "name": "late", "uid": uid(&late)}]});
+    scene.api.patch_status(&claim_path(scene, "late"), status(scene, "first").await.with(consumers)).await;
+    let report = scheduler.until_logged("a stale or foreign write landed").await;
+    assert!(report.contains("kind=allocation") && report.contains(&format!("{}/late", scene.namespace)), "{report}");
+    scene.api.until(&claim_path(scene, "late"), "is deallocated", |claim| claim["status"] == json!({})).await;
+    publish(scene, slice(scene, "a", 1).spec(json!({"pool": {"name": format!("{}/more", scene.namespace)}}))).await;
+    scene.bound("late").await;
+    assert_eq!([devices_of(scene, "first").await, devices_of(scene, "late").await], [["r=a/d0"], ["r=more/d0"]]);
+}
+
+async fn a_pod_whose_claim_is_being_written_gives_way_to_a_late_binding(scene: &Scene<'_>) {
+    set_up(scene, &[("a", 1)]).await;
+    let proxy = scene.proxy().await;
+    let write = proxy.inject(When::write("*/resourceclaims/ours/status"), Fault::Hold);
+    let scheduler = scene.scheduler_behind(&proxy);
+    add_pod_with_claim(scene, "ours", json!({})).await;
+    write.until_hit().await;
+    scene.add_pod(pod("intruder", "4")).await;
+    scene.refused("intruder", "Insufficient cpu").await;
+
+    scene.bind("intruder", "a").await;
+    let report = scheduler.until_logged("a stale or foreign write landed").await;
+    assert!(report.contains("kind=binding"), "{report}");
+    write.release();
+    let is_given_up =
+        |claim: &Value| claim["status"]["allocation"].is_object() && claim["status"]["reservedFor"].is_null();
+    scene.api.until(&claim_path(scene, "ours"), "is allocated and not reserved", is_given_up).await;
+    scene.refused("ours", "Insufficient cpu").await;
+    assert_eq!(proxy.count(&When::post("*/binding")), 0);
+    scene.delete_pod("intruder").await;
+    assert_eq!(scene.bound("ours").await, "a");
 }
 
 async fn subrequests_and_class_configs(scene: &Scene<'_>) {

@@ -62,8 +62,7 @@ async fn a_bind_that_lands_late_books_the_node_once(scene: &Scene<'_>) {
     assert!(warning["message"].as_str().unwrap().starts_with("still trying to bind the pod to a: "), "{warning}");
 
     // One of the requests that timed out takes effect after all.
-    let late = json!({"metadata": {"name": "first"}, "target": {"name": "a"}});
-    scene.api.create(&format!("{}/binding", scene.pod_path("first")), late).await;
+    scene.bind("first", "a").await;
     scene.event("first", "Scheduled").await;
     assert_eq!(proxy.count(&binding("second")), 0);
 }

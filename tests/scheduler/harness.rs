@@ -157,6 +157,12 @@ impl<'a> Scene<'a> {
         self.api.delete_with(&self.pod_path(pod), json!({"gracePeriodSeconds": 0})).await;
     }
 
+    /// Binds the pod as another scheduler would.
+    pub(crate) async fn bind(&self, pod: &str, node: &str) {
+        let binding = json!({"metadata": {"name": pod}, "target": {"name": node}});
+        self.api.create(&format!("{}/binding", self.pod_path(pod)), binding).await;
+    }
+
     /// Waits until the pod is bound, and returns its node.
     pub(crate) async fn bound(&self, pod: &str) -> String {
         self.api.until_bound(&self.namespace, pod).await

@@ -57,11 +57,6 @@ impl Served {
     }
 }
 
-async fn bind(scene: &Scene<'_>, pod: &str, node: &str) {
-    let binding = json!({"metadata": {"name": pod}, "target": {"name": node}});
-    scene.api.create(&format!("{}/binding", scene.pod_path(pod)), binding).await;
-}
-
 async fn a_new_leader_first_catches_up(scene: &Scene<'_>) {
     let replica = |proxy: &Proxy| {
         let election = json!({"leaderElect": true, "leaseDuration": "10m", "renewDeadline": "9m"});
@@ -108,6 +103,9 @@ async fn attempts_are_counted_and_foreign_bindings_reported(scene: &Scene<'_>) {
         r#"schedule_attempts_total{profile="default-scheduler",result="error"} 0"#,
         r#"scheduling_attempt_duration_seconds_count{profile="default-scheduler",result="scheduled"} 1"#,
         r#"framework_extension_point_duration_seconds_count{extension_point="Bind",profile="default-scheduler",status="Success"} 1"#,
+        r#"cache_size{type="nodes"} 1"#,
+        r#"cache_size{type="pods"} 1"#,
+        r#"cache_size{type="assumed_pods"} 0"#,
         r#"pending_pods{queue="active"} 0"#,
         r#"pending_pods{queue="gated"} 1"#,
         r#"pending_pods{queue="unschedulable"} 1"#,
@@ -120,7 +118,7 @@ async fn attempts_are_counted_and_foreign_bindings_reported(scene: &Scene<'_>) {
     }
     scheduler.until_shown("/livez?verbose", "[+]scheduler ok").await;
 
-    bind(scene, "large", "a").await;
+    scene.bind("large", "a").await;
     let report = scheduler.process.until_logged("a stale or foreign write landed").await;
     assert!(report.contains("unfit_binding") && report.contains(&format!("{}/large", scene.namespace)), "{report}");
     scene.event("large", "UnfitBinding").await;
@@ -179,7 +177,7 @@ async fn a_shadow_compares_and_writes_nothing(scene: &Scene<'_>) {
         scene.add_pod(pod(name, cpu)).await;
         let line = shadow.process.until_logged(&format!("{}/{name}", scene.namespace)).await;
         assert!(line.contains(foreseen), "{line}");
-        bind(scene, name, node).await;
+        scene.bind(name, node).await;
         shadow.until_compared(result, 1).await;
     }
 
@@ -196,7 +194,7 @@ async fn a_shadow_compares_and_writes_nothing(scene: &Scene<'_>) {
 
     scene.add_pod(pod("garbled", "123m")).await;
     shadow.process.until_logged("sternpost cannot decode this pod").await;
-    bind(scene, "garbled", "idle").await;
+    scene.bind("garbled", "idle").await;
     shadow.until_compared("disagreed", 2).await;
 
     assert!(shadow.process.terminate().await.success());

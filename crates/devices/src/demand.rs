@@ -18,6 +18,8 @@ pub struct Rejection(pub String);
 pub struct Prepared {
     pub(crate) pod: Uid,
     pub(crate) allocated: Vec<Arc<ResourceClaim>>,
+    /// Those of `allocated` that this pod alone would use, and that hold a device which another claim has too.
+    pub(crate) contested: Vec<Uid>,
     /// In the order of `demand.specs`.
     pub(crate) unallocated: Vec<Arc<ResourceClaim>>,
     pub(crate) demand: Arc<Demand>,
@@ -29,11 +31,11 @@ impl Prepared {
         !self.unallocated.is_empty()
     }
 
-    /// The allocated claims whose devices `node` cannot reach.
+    /// The allocated claims whose devices cannot be used on `node`.
     pub(crate) fn unavailable_on(&self, node: &Node) -> impl Iterator<Item = &Arc<ResourceClaim>> {
         self.allocated.iter().filter(|claim| {
             let nodes = claim.allocation.as_ref().and_then(|allocation| allocation.nodes.as_ref());
-            nodes.is_some_and(|nodes| !nodes.matches(node))
+            self.contested.contains(&claim.meta.uid) || nodes.is_some_and(|nodes| !nodes.matches(node))
         })
     }
 }

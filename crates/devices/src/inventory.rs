@@ -75,6 +75,11 @@ impl Inventory {
         self.snapshot.pools.get(pool).is_some_and(|pool| pool.holds.contains_key(device))
     }
 
+    pub(crate) fn is_held_twice(&self, grant: &Grant) -> bool {
+        let holds = self.snapshot.pools.get(&grant.pool).and_then(|pool| pool.holds.get(&grant.device));
+        !grant.admin_access && holds.is_some_and(|holds| *holds > 1)
+    }
+
     pub(crate) fn insert(&mut self, slice: Arc<ResourceSlice>) {
         let old = self.slices.insert(slice.meta.name.clone(), slice.clone());
         let places = Arc::make_mut(&mut self.snapshot.places);

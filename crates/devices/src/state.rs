@@ -1,6 +1,6 @@
 //! The state: claims, classes, the inventory, and the reservations whose writes have not ended.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use model::{ClaimSource, Meta, Name, Node, Pod, PodClaim, Shared, Text, Uid};
@@ -115,7 +115,7 @@ impl Devices {
     /// Looks up the pod's claims and their classes (PreFilter). `None` means that the pod has no claims.
     pub fn prepare(&self, pod: &Pod) -> Result<Option<Prepared>, Rejection> {
         let (mut allocated, mut unallocated, mut demand) = (Vec::new(), Vec::new(), Demand::default());
-        let mut seen = std::collections::HashSet::new();
+        let (mut seen, mut contested) = (HashSet::new(), Vec::new());
         for entry in pod.claims.iter() {
             let Some(known) = self.claim_of(pod, entry)?.filter(|known| seen.insert(&known.claim.meta.name)) else {
                 continue;
@@ -124,7 +124,11 @@ impl Devices {
             let spec =
                 claim.spec.as_ref().map_err(|flaw| Rejection(format!("resource claim {} {flaw}", claim.meta)))?;
             known.admits(&pod.meta.uid)?;
-            if claim.allocation.is_some() {
+            if let Some(allocation) = &claim.allocation {
+                let is_taken = |grant| !allocation.has_shares && self.inventory.is_held_twice(grant);
+                if known.is_unused_but_by(&pod.meta.uid) && allocation.grants.iter().any(is_taken) {
+                    contested.push(claim.meta.uid.clone());
+                }
                 allocated.push(claim.clone());
             } else {
                 demand.add(spec, |wanted| self.class_of(wanted))?;
@@ -134,10 +138,10 @@ impl Devices {
         if seen.is_empty() {
             return Ok(None);
         }
-        if self.reservations.contains_key(&pod.meta.uid) {
+        if self.is_reserving(&pod.meta.uid) {
             return Err(Rejection("the pod's resource claims are still being written".into()));
         }
-        Ok(Some(Prepared { pod: pod.meta.uid.clone(), allocated, unallocated, demand: Arc::new(demand) }))
+        Ok(Some(Prepared { pod: pod.meta.uid.clone(), allocated, contested, unallocated, demand: Arc::new(demand) }))
     }
 
     /// A job that finds devices on each of `nodes`, as things are now.
@@ -191,6 +195,11 @@ impl Devices {
         Ok(writes)
     }
 
+    /// Whether the pod has a reservation whose writes have not ended.
+    pub fn is_reserving(&self, pod: &Uid) -> bool {
+        self.reservations.contains_key(pod)
+    }
+
     /// Calls off the pod's reservation, if it has one. Writes that have begun cannot be called off, since they may
     /// land: their devices stay held until [`Devices::written`].
     pub fn release(&mut self, pod: &Uid) -> Wake {
@@ -218,10 +227,11 @@ impl Devices {
         let nodes = || nodes.iter().filter(|node| findings.is_some_and(|findings| findings.has_devices_on(node)));
         for claim in &prepared.allocated {
             let Some(known) = self.known_mut(&claim.meta).filter(|known| known.claim == *claim) else { continue };
-            let unused = known.reserving.is_empty() && claim.reserved_for.iter().all(|user| *user == prepared.pod);
+            let unused = known.is_unused_but_by(&prepared.pod);
             if unused && nodes().any(|node| prepared.unavailable_on(node).any(|other| Arc::ptr_eq(other, claim))) {
                 known.deallocating = true;
-                let deallocation = Some(Deallocation { claim: claim.clone() });
+                let contested = prepared.contested.contains(&claim.meta.uid);
+                let deallocation = Some(Deallocation { claim: claim.clone(), contested });
                 return PostFilter { message: "deallocation of ResourceClaim completed", deallocation };
             }
         }
@@ -304,6 +314,10 @@ impl Devices {
 }
 
 impl Known {
+    fn is_unused_but_by(&self, pod: &Uid) -> bool {
+        self.reserving.is_empty() && self.claim.reserved_for.iter().all(|user| user == pod)
+    }
+
     /// Whether `pod` can be given the claim now.
     fn admits(&self, pod: &Uid) -> Result<(), Rejection> {
         let claim = &self.claim;

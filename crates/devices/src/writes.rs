@@ -60,6 +60,8 @@ pub struct Receipt {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Deallocation {
     pub claim: Arc<ResourceClaim>,
+    /// Another writer gave the claim a device that was taken.
+    pub contested: bool,
 }
 
 impl Permit {

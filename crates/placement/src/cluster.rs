@@ -45,6 +45,7 @@ pub(crate) struct Cluster {
     namespaces: HashMap<Text, Labels>,
     no_labels: Labels,
     node_count: usize,
+    pod_count: usize,
     /// The slots that have a node.
     pub(crate) live: NodeSet,
     /// Nodes whose load is unknown, because one of their pods could not be decoded.
@@ -59,6 +60,10 @@ pub(crate) struct Cluster {
 impl Cluster {
     pub(crate) fn node_count(&self) -> usize {
         self.node_count
+    }
+
+    pub(crate) fn pod_count(&self) -> usize {
+        self.pod_count
     }
 
     /// One more than the highest id.
@@ -147,6 +152,7 @@ impl Cluster {
         let slot = &mut self.slots[id];
         slot.lowest_priority = Some(slot.lowest_priority.map_or(pod.priority, |lowest| lowest.min(pod.priority)));
         slot.pods.push(pod.clone());
+        self.pod_count += 1;
         self.account(id, &pod, 1);
     }
 
@@ -157,6 +163,7 @@ impl Cluster {
         if slot.pods.iter().all(|other| other.priority > pod.priority) {
             slot.lowest_priority = slot.pods.iter().map(|other| other.priority).min();
         }
+        self.pod_count -= 1;
         self.account(id, &pod, -1);
         self.vacate_if_unused(node, id);
         Some(pod)

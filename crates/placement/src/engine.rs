@@ -97,6 +97,11 @@ impl Engine {
         self.queue.waiting(stage)
     }
 
+    /// How many nodes there are, how many pods occupy one, and how many of those are not yet seen bound.
+    pub fn cache_sizes(&self) -> [usize; 3] {
+        [self.world.cluster.node_count(), self.world.cluster.pod_count(), self.assumed.len()]
+    }
+
     /// Makes one attempt. Returns false if no pod is ready for one.
     pub fn schedule_next(&mut self) -> bool {
         if self.consultations.paused_until(self.now).is_some() {

@@ -40,7 +40,7 @@ enum Next {
 
 impl Executor {
     pub(crate) fn new(context: &Context, engine: Engine, inputs: Inputs, jobs: Jobs) -> Self {
-        foreign::watch_for_bindings();
+        foreign::watch_for_writes();
         Self {
             context: context.clone(),
             engine,
@@ -136,7 +136,7 @@ impl Executor {
             if fed == MOST_INPUTS_AT_ONCE || now - began > LONGEST_TURN {
                 break Next::MoreWork;
             }
-            if self.jobs.is_saturated() {
+            if self.jobs.update_saturation() {
                 break Next::Nothing;
             }
             let attempted = self.engine.schedule_next();
@@ -148,7 +148,7 @@ impl Executor {
         };
         self.jobs.write_statuses();
         if self.shadow.is_none() {
-            METERS.count_pending(&self.engine);
+            METERS.set_gauges(&self.engine);
         }
         Ok(next)
     }

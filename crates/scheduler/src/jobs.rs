@@ -18,8 +18,8 @@ use crate::bind::Bind;
 use crate::devices::{ClaimWriter, Searcher};
 use crate::evict::Eviction;
 use crate::extenders::Extenders;
-use crate::pods;
 use crate::status::{StatusQueue, Update};
+use crate::{foreign, pods};
 
 /// Enough to keep the client's connections full. More would only make an urgent pod wait behind them.
 const MOST_WRITES: usize = 256;
@@ -108,7 +108,8 @@ impl Jobs {
         }
     }
 
-    pub(crate) fn is_saturated(&mut self) -> bool {
+    /// Starts or ends the pause for too many writes, and returns whether deciding must wait.
+    pub(crate) fn update_saturation(&mut self) -> bool {
         self.saturated = self.writes >= MOST_WRITES || (self.saturated && self.writes > RESUME_AT_WRITES);
         self.saturated
     }
@@ -145,6 +146,9 @@ impl Jobs {
                 self.ask(ticket, |tools| async move { Reply::Devices(tools.searcher.run(*search, timeout).await) });
             }
             Action::Deallocate(deallocation) => self.spawn(|tools| async move {
+                if deallocation.contested {
+                    foreign::report_allocation(&deallocation.claim.meta);
+                }
                 tools.claims.deallocate(&deallocation).await;
                 Outcome::Nothing
             }),
@@ -188,6 +192,15 @@ impl Jobs {
             Outcome::WriteTroubled(rest) => {
                 self.writes -= 1;
                 self.running.spawn(rest);
+            }
+            Outcome::ClaimsWritten { placement, receipt, result: Ok(()) } if !engine.still_wants(&placement.ticket) => {
+                // The pod's next attempt waits for the receipt, so it cannot cross with this.
+                self.spawn(|tools| async move {
+                    if let Some(claims) = &placement.claims {
+                        tools.claims.unreserve(claims).await;
+                    }
+                    Outcome::ClaimsWritten { placement, receipt, result: Err("the pod lost its place".into()) }
+                });
             }
             Outcome::ClaimsWritten { placement, receipt, result } => {
                 engine.claims_written(receipt);

@@ -20,6 +20,8 @@ pub(crate) struct Meters {
     pod_seconds: Histograms<1>,
     /// By [`Stage`].
     pending: [Gauge; Stage::ALL.len()],
+    /// As in [`Engine::cache_sizes`].
+    cached: [Gauge; 3],
     incoming: Counters<2>,
     preemptions: Counter,
     victims: Histogram,
@@ -28,6 +30,7 @@ pub(crate) struct Meters {
 impl Meters {
     fn register() -> Self {
         let pending = metrics::gauges("scheduler_pending_pods", "Pods that wait for a node, by queue", ["queue"]);
+        let cached = metrics::gauges("scheduler_cache_size", "Nodes, and the pods that occupy them", ["type"]);
         Self {
             attempts: metrics::counters(
                 "scheduler_schedule_attempts_total",
@@ -63,6 +66,7 @@ impl Meters {
                 exponential_buckets(0.01, 2.0, 20),
             ),
             pending: Stage::ALL.map(|stage| pending.with([queue_label(stage)])),
+            cached: ["nodes", "pods", "assumed_pods"].map(|kind| cached.with([kind])),
             incoming: metrics::counters(
                 "scheduler_queue_incoming_pods_total",
                 "Pods that entered a queue, by what moved them",
@@ -111,9 +115,12 @@ impl Meters {
         }
     }
 
-    pub(crate) fn count_pending(&self, engine: &Engine) {
+    pub(crate) fn set_gauges(&self, engine: &Engine) {
         for (gauge, stage) in self.pending.iter().zip(Stage::ALL) {
             gauge.set(engine.pending_pods(stage) as i64);
+        }
+        for (gauge, size) in self.cached.iter().zip(engine.cache_sizes()) {
+            gauge.set(size as i64);
         }
     }
 

@@ -71,6 +71,8 @@ pub(crate) struct Allocation {
     pub grants: Vec<Grant>,
     /// Where the devices can be used. `None` means everywhere.
     pub nodes: Option<Shared<NodeSelector>>,
+    /// Another scheduler gave it a share of a device, which other claims may rightly hold too.
+    pub has_shares: bool,
 }
 
 /// One device of an allocation.
@@ -176,6 +178,8 @@ struct WireResult {
     pool: Text,
     device: Text,
     admin_access: Option<bool>,
+    #[serde(rename = "shareID")]
+    share_id: Option<String>,
     #[serde(flatten)]
     other: OtherFields,
 }
@@ -234,12 +238,16 @@ fn allocation(wire: WireAllocation) -> (Allocation, Result<(), Flaw>) {
         soundness = Err(unreadable(error));
         None
     });
+    let has_shares = results.iter().any(|result| result.share_id.is_some());
     let grant = |result: WireResult| Grant {
         pool: PoolId { driver: result.driver, name: result.pool },
         device: result.device,
         admin_access: result.admin_access == Some(true),
     };
-    (Allocation { grants: results.into_iter().map(grant).collect(), nodes: nodes.map(Shared::new) }, soundness)
+    (
+        Allocation { grants: results.into_iter().map(grant).collect(), nodes: nodes.map(Shared::new), has_shares },
+        soundness,
+    )
 }
 
 impl Record for ResourceClaim {

@@ -55,6 +55,28 @@ fn a_pod_is_gated_until_its_claims_are_usable() {
 }
 
 #[test]
+fn a_claim_that_was_given_a_taken_device_is_deallocated_unless_it_is_a_share() {
+    for (field, value, is_contested) in
+        [("adminAccess", json!(false), true), ("adminAccess", json!(true), false), ("shareID", json!("one"), false)]
+    {
+        let mut cluster = allocated(["running".to_owned()]);
+        let mut status = cluster.server.claims["c"]["status"].clone();
+        status["reservedFor"] = json!([{"uid": "late"}]);
+        status["allocation"]["devices"]["results"][0][field] = value;
+        cluster.server.put(with(claim_of_one("d"), [("/status", status)]));
+        cluster.deliver();
+
+        let nodes = [node("a", "")];
+        let (prepared, findings) = cluster.search(&pod("late", &["d"]));
+        assert_eq!(findings.verdict(&prepared, &nodes[0]) == Verdict::Fits, !is_contested, "{field}");
+        let deallocation = cluster.devices.post_filter(&prepared, Some(&findings), &nodes).deallocation;
+        assert_eq!(deallocation.map(|it| it.contested), is_contested.then_some(true), "{field}");
+        let (prepared, findings) = cluster.search(&pod("joining", &["c"]));
+        assert_eq!(findings.verdict(&prepared, &nodes[0]), Verdict::Fits, "the claim that is in use keeps its device");
+    }
+}
+
+#[test]
 fn a_missing_class_rejects_the_pod() {
     let sub = wanting(json!({"name": "s", "deviceClassName": "tpu"}));
     let mut cluster = Cluster::new([], [claim("c", vec![json!({"name": "r", "firstAvailable": [sub]})])]);

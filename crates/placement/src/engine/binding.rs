@@ -66,6 +66,17 @@ impl Engine {
         self.assumed.get(pod).map(|assumed| assumed.node.clone())
     }
 
+    /// Whether the pod that this action was about still has the place that it was given.
+    pub fn still_wants(&self, ticket: &Ticket) -> bool {
+        self.assumed.get(&ticket.pod).is_some_and(|assumed| assumed.serial == ticket.serial)
+    }
+
+    /// Whether an assumed pod is still waiting for its volumes, or for the writes to its claims.
+    pub(super) fn is_binding_unsent(&self, pod: &Uid) -> bool {
+        self.assumed.get(pod).is_some_and(|assumed| assumed.volume_deadline.is_some())
+            || self.world.devices.is_reserving(pod)
+    }
+
     fn bind(&mut self, pod: &Arc<Pod>) {
         let ticket = self.ticket(pod);
         let Some(assumed) = self.assumed.get_mut(&pod.meta.uid) else { return };
@@ -96,7 +107,7 @@ impl Engine {
         self.awaiting_volumes_on(node).iter().for_each(|uid| self.check_volumes(uid));
     }
 
-    pub(super) fn awaiting_volumes_on(&self, node: &Text) -> Vec<Uid> {
+    fn awaiting_volumes_on(&self, node: &Text) -> Vec<Uid> {
         let waiting = self.volume_waits.iter().map(|(_, uid)| uid);
         let here = waiting.filter(|uid| self.assumed.get(*uid).is_some_and(|assumed| assumed.node == *node));
         here.cloned().collect()
@@ -111,7 +122,7 @@ impl Engine {
     }
 
     pub(super) fn write_failed(&mut self, ticket: &Ticket, message: String) {
-        if self.assumed.get(&ticket.pod).is_some_and(|assumed| assumed.serial == ticket.serial) {
+        if self.still_wants(ticket) {
             self.abandon(&ticket.pod, message);
         }
     }

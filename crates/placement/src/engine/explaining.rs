@@ -56,15 +56,22 @@ impl Engine {
         pod: &Pod,
         ask: impl FnOnce(Attempt<'_>, &mut Caches) -> T,
     ) -> T {
+        self.without(pod, |engine| {
+            let (answers, random) = (&mut Answers::default(), &mut engine.random.clone());
+            let attempt = Attempt { world: &engine.world, config, profile, pod, now: engine.now, answers, random };
+            ask(attempt, &mut engine.caches)
+        })
+    }
+
+    /// Asks a question while the pod is off any node that it occupies.
+    pub(super) fn without<T>(&mut self, pod: &Pod, ask: impl FnOnce(&mut Self) -> T) -> T {
         let node = pod.node_name.clone().or_else(|| self.assumed_node(&pod.meta.uid));
         let seat = node.and_then(|node| Some((self.world.cluster.remove_pod(&node, &pod.meta.uid)?, node)));
         // The pod is back before anyone could be woken, so the hints are dropped.
         if let Some((held, node)) = &seat {
             let _ = self.world.volumes.pod_removed(held, node);
         }
-        let (answers, random) = (&mut Answers::default(), &mut self.random.clone());
-        let attempt = Attempt { world: &self.world, config, profile, pod, now: self.now, answers, random };
-        let answer = ask(attempt, &mut self.caches);
+        let answer = ask(self);
         if let Some((held, node)) = seat {
             let _ = self.world.volumes.pod_added(&held, &node);
             self.world.cluster.add_pod(&node, held);

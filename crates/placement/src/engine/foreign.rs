@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use model::{Pod, Shared, Text};
+use model::{Pod, Shared};
 
 use super::Engine;
 use crate::{Change, Rating};
@@ -23,14 +23,29 @@ impl Engine {
         self.rate(&Pod { claims: Shared::default(), ..pod.clone() }, &node, &|| Duration::ZERO)
     }
 
-    /// Takes pods off a node that no longer has room for them, if their bindings have not been sent. The others are
-    /// beyond recall.
-    pub fn relieve(&mut self, node: &Text) {
-        for uid in self.awaiting_volumes_on(node) {
-            let Some(pod) = self.queue.get(&uid).map(|entry| entry.pod.clone()) else { continue };
-            if self.rate_seat(&pod).is_some_and(|rating| rating.score.is_none()) {
-                self.abandon(&uid, format!("another writer bound a pod that took this pod's place on {node}"));
+    /// Takes back the places that a bound pod has spoilt, on any node, from pods whose bindings have not been sent.
+    /// The least important go first. Returns whether the intruder then fits.
+    pub fn make_way_for(&mut self, intruder: &Pod) -> bool {
+        if intruder.finished || self.fits_its_seat(intruder) {
+            return true;
+        }
+        let unsent = self.assumed.keys().filter(|uid| self.is_binding_unsent(uid));
+        let mut pods: Vec<_> = unsent.filter_map(|uid| Some(self.queue.get(uid)?.pod.clone())).collect();
+        pods.sort_by_key(|pod| (pod.priority, pod.meta.uid.clone()));
+        for pod in pods {
+            if !self.fits_its_seat(&pod) && self.without(intruder, |engine| engine.fits_its_seat(&pod)) {
+                let message = format!("another writer bound {} and left no place for this pod", intruder.meta);
+                self.abandon(&pod.meta.uid, message);
             }
         }
+        self.fits_its_seat(intruder)
+    }
+
+    /// Nominations do not count: a preemptor that has lost its room chooses again once its victims are gone.
+    fn fits_its_seat(&mut self, pod: &Pod) -> bool {
+        let nominations = std::mem::take(&mut self.world.nominations);
+        let rating = self.rate_seat(pod);
+        self.world.nominations = nominations;
+        rating.is_some_and(|rating| rating.score.is_some())
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use model::{Pod, Text};
-use serde_json::json;
+use serde_json::{Value, json};
 use volumes::Update::Applied;
 
 use super::objects::{HOST, REQUIRED, bound, metadata, node, pod, record};
@@ -77,25 +77,75 @@ fn only_a_binding_of_our_pod_that_we_did_not_choose_is_foreign() {
     assert_eq!(foreign, [false, false, false, true, true]);
 }
 
-#[test]
-fn a_pod_that_waits_for_volumes_gives_way_only_if_its_room_was_taken() {
-    for (cpu, expected) in [("1", &[][..]), ("2", &["refuse waiter"])] {
-        let mut story = Story::new(Config::default(), &[node("a", "2")], &[]);
-        let class = json!({"metadata": metadata("", "late"), "provisioner": "x.test", "volumeBindingMode": "WaitForFirstConsumer"});
-        story.engine.storage_changed(volumes::Change::Class(Applied(record(&class))));
-        let claim = json!({"metadata": metadata("default", "disk"), "spec": {"storageClassName": "late"}});
-        story.engine.storage_changed(volumes::Change::Claim(Applied(record(&claim))));
-        story.add(&pod(
-            "waiter",
-            "1",
-            json!({"volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": "disk"}}]}),
-        ));
-        assert_eq!(story.run(), ["write volumes of waiter"]);
+/// Adds a pod that takes one CPU, and waits for a volume to be provisioned.
+fn add_waiter(story: &mut Story, name: &str, mut spec: Value) {
+    let class =
+        json!({"metadata": metadata("", "late"), "provisioner": "x.test", "volumeBindingMode": "WaitForFirstConsumer"});
+    story.engine.storage_changed(volumes::Change::Class(Applied(record(&class))));
+    let claim = json!({"metadata": metadata("default", name), "spec": {"storageClassName": "late"}});
+    story.engine.storage_changed(volumes::Change::Claim(Applied(record(&claim))));
+    spec["volumes"] = json!([{"name": "v", "persistentVolumeClaim": {"claimName": name}}]);
+    story.add(&pod(name, "1", spec));
+    assert_eq!(story.run(), [format!("write volumes of {name}")]);
+}
 
-        story.add(&bound(&pod("intruder", cpu, json!({})), "a"));
-        story.engine.relieve(&"a".into());
+/// Binds a pod behind the engine's back, and returns whether it fits once way has been made.
+fn intrude(story: &mut Story, pod: &Arc<Pod>, node: &str) -> bool {
+    let intruder = bound(pod, node);
+    story.add(&intruder);
+    story.engine.make_way_for(&intruder)
+}
+
+#[test]
+fn as_few_waiting_pods_give_way_as_will_do_and_the_least_important_first() {
+    for (cpu, fits, expected) in [
+        ("1", true, &[][..]),
+        ("2", true, &["refuse minor"]),
+        ("3", true, &["refuse minor", "refuse major"]),
+        ("4", false, &["refuse minor", "refuse major"]),
+    ] {
+        let mut story = Story::new(Config::default(), &[node("a", "3")], &[]);
+        add_waiter(&mut story, "major", json!({"priority": 9}));
+        add_waiter(&mut story, "minor", json!({}));
+        assert_eq!(intrude(&mut story, &pod("intruder", cpu, json!({})), "a"), fits);
         assert_eq!(story.run(), expected);
     }
+}
+
+#[test]
+fn a_waiting_pod_on_another_node_gives_way_only_if_the_intruder_is_the_cause() {
+    let apart = json!({"podAntiAffinity": {REQUIRED: [{"topologyKey": "zone", "labelSelector": {}}]}});
+    let in_zone = |name: &str, unschedulable: bool| {
+        let mut meta = metadata("", name);
+        meta["labels"] = json!({"zone": "one"});
+        let status = json!({"allocatable": {"cpu": "2", "pods": "9"}});
+        record(&json!({"metadata": meta, "spec": {"unschedulable": unschedulable}, "status": status}))
+    };
+    for (intruder, cordoned, expected) in [
+        (pod("repelling", "1", json!({"affinity": apart})), false, &["refuse waiter"][..]),
+        (pod("large", "3", json!({})), true, &[]),
+    ] {
+        let mut story = Story::new(Config::default(), &[in_zone("a", false)], &[]);
+        add_waiter(&mut story, "waiter", json!({}));
+        story.add_node(in_zone("a", cordoned));
+        story.add_node(in_zone("b", false));
+        assert_eq!(intrude(&mut story, &intruder, "b"), !cordoned);
+        assert_eq!(story.run(), expected);
+    }
+}
+
+#[test]
+fn an_intruder_fits_in_nominated_room_and_the_preemptor_chooses_again() {
+    let victim = bound(&pod("victim", "1", json!({})), "a");
+    let urgent = pod("urgent", "2", json!({"priority": 9}));
+    let mut story = Story::new(Config::default(), &[node("a", "2")], &[&victim, &urgent]);
+    assert_eq!(story.run(), ["refuse urgent", "evict victim"]);
+    story.end_writes();
+    assert!(intrude(&mut story, &pod("intruder", "1", json!({"priority": 9})), "a"));
+    story.delete(&victim);
+    story.wait(20_000);
+    assert_eq!(story.run(), ["refuse urgent"]);
+    assert!(story.engine.world.nominations.is_empty());
 }
 
 #[test]
