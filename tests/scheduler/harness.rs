@@ -62,7 +62,7 @@ pub(crate) async fn lacks(plane: &ControlPlane, api: &str) -> bool {
 
 /// Unlike `eprintln!`, this shows when a test passes.
 pub(crate) fn stand_aside(why: &str) {
-    writeln!(std::io::stderr(), "standing aside: {why}").unwrap();
+    std::io::stderr().write_all(format!("standing aside: {why}\n").as_bytes()).unwrap();
 }
 
 async fn minor_version(api: &Api) -> u32 {
