@@ -66,7 +66,7 @@ fn a_claim_that_was_given_a_taken_device_is_deallocated_unless_it_is_a_share() {
         cluster.server.put(with(claim_of_one("d"), [("/status", status)]));
         cluster.deliver();
 
-        let nodes = [node("a", "")];
+        let nodes = [cluster.nodes[0].clone()];
         let (prepared, findings) = cluster.search(&pod("late", &["d"]));
         assert_eq!(findings.verdict(&prepared, &nodes[0]) == Verdict::Fits, !is_contested, "{field}");
         let deallocation = cluster.devices.post_filter(&prepared, Some(&findings), &nodes).deallocation;
