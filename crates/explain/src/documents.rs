@@ -41,7 +41,8 @@ fn parse(bytes: impl Read, take: Sink<'_>) -> Result<Vec<String>> {
     let is_json = start.iter().filter(|byte| !byte.is_ascii_whitespace()).take(2).eq(b"{\"");
     let text: &mut dyn BufRead = &mut start.chain(text);
     let checked: Sink<'_> = &mut |object, line| give(object, line, take).with_context(|| format!("line {line}"));
-    if is_json { json::read(text, checked).map(|()| Vec::new()) } else { yaml::read(text, checked) }
+    let passed = if is_json { json::read(text, checked)? } else { json::Place::default() };
+    yaml::read(&mut BufReader::new(passed.as_blanks()).chain(text), checked)
 }
 
 /// Skips an empty document, and opens a List that could not be streamed because it is inside another.
@@ -115,7 +116,10 @@ pub(crate) fn normalise(value: &mut Value) {
         Value::Object(fields) => fields.retain(|key, field| {
             normalise(field);
             match field {
-                Value::Object(amounts) if QUANTITIES.contains(&key.as_str()) => amounts.values_mut().for_each(quote),
+                Value::Object(amounts) if QUANTITIES.contains(&key.as_str()) => {
+                    // A CSINode's `allocatable.count` is a plain number.
+                    amounts.iter_mut().filter(|(name, _)| *name != "count").for_each(|(_, amount)| quote(amount));
+                }
                 _ if matches!(key.as_str(), "sizeLimit" | "divisor") => quote(field),
                 _ => {}
             }
@@ -136,10 +140,15 @@ pub(crate) fn decode<T>(object: &Value, decoder: impl FnOnce(Encoding, &[u8]) ->
             before = rest;
         }
         let cut = serde_path_to_error::deserialize::<_, Value>(&mut serde_json::Deserializer::from_slice(before));
-        let (path, message) = (cut.err().map(|cut| cut.path().to_string()).unwrap_or_default(), error.to_string());
-        let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
-        anyhow!("{}: {cause}", path.trim_end_matches(".?"))
+        let path = cut.err().map(|cut| cut.path().to_string()).unwrap_or_default();
+        anyhow!("{}: {}", path.trim_end_matches(".?"), cause(&error))
     })
+}
+
+/// The error without its position.
+fn cause(error: &serde_json::Error) -> String {
+    let message = error.to_string();
+    message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause).to_owned()
 }
 
 #[cfg(test)]
@@ -190,6 +199,20 @@ mod tests {
     }
 
     #[test]
+    fn json_documents_may_be_joined_to_others_as_yaml_ones_are() {
+        let pod = json!({"apiVersion": "v1", "kind": "Pod"});
+        for (text, lines) in [
+            (format!("{pod}\n---\n{pod}\n---\n"), vec![1, 3]),
+            (format!("---\n{pod}\n---\n{pod}"), vec![2, 4]),
+            (format!("{pod:#} # one\r\n--- # two\r\n---\r\n\u{feff}{pod}{pod}\n# end"), vec![1, 7, 7]),
+            (format!("{pod}\n---\n  apiVersion: v1\n  kind: Pod\n---\n{pod}"), vec![1, 3, 6]),
+        ] {
+            let expected = lines.into_iter().map(|line| (pod.clone(), line)).collect();
+            assert_eq!(objects(text.as_bytes()), Ok(expected), "{text}");
+        }
+    }
+
+    #[test]
     fn a_broken_or_hostile_file_gives_its_line_and_cause() {
         let level = |n: usize| format!("a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9));
         let bomb = format!("a0: &a0 lol\n{}", (1..30).map(level).collect::<String>());
@@ -200,7 +223,9 @@ mod tests {
             ("\n\nkind: Pod", "line 3: the object has no apiVersion"),
             ("apiVersion: v1\nitems:\n- {apiVersion: v1, kind: Pod}", "cut short"),
             ("hello", "line 1: expected a Kubernetes object"),
-            ("{\"kind\":\n\"Pod\",}", "line 2"),
+            ("{\"kind\":\n\"Pod\",}", "line 2, column 7: trailing comma"),
+            ("{\"kind\": \"List\", \"items\": []}\n---\n {\"a\" 1}", "line 3, column 7: expected `:`"),
+            ("{\"kind\": \"List\", \"items\": []}\n--\n", "line 2: expected a Kubernetes object"),
             (&bomb, "aliases expand"),
             ("a: &a [*a]", "line 1: an alias"),
             (&"[".repeat(100_000), "line 1"),
