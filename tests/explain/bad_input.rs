@@ -16,6 +16,10 @@ fn a_bad_manifest_gives_its_file_line_and_cause() {
     let here = files(&[("shop", shop(5))]);
     std::fs::create_dir(here.path().join("chart")).unwrap();
     std::fs::write(here.path().join("chart/NOTES.txt"), "not: [yaml").unwrap();
+    let spread = |fields| format!("topologySpreadConstraints: [{{whenUnsatisfiable: DoNotSchedule, {fields}}}]");
+    let prefer = |fields| {
+        format!("affinity: {{podAffinity: {{preferredDuringSchedulingIgnoredDuringExecution: [{{{fields}}}]}}}}")
+    };
     for (from, to, code, expected) in [
         ("nodeSelector", "nodeSelecter", 0, "nodeSelecter is ignored; did you mean nodeSelector?"),
         ("cpu", "cpus", 1, "requests.cpus is not a resource"),
@@ -29,6 +33,18 @@ fn a_bad_manifest_gives_its_file_line_and_cause() {
             2,
             "tolerations[0].effect is \"NoSchedul\"; expected",
         ),
+        ("nodeSelector: {}", &spread("maxSkew: 0, topologyKey: a"), 2, "[0].maxSkew must be at least 1"),
+        ("nodeSelector: {}", &spread("topologyKey: a"), 2, "[0].maxSkew must be at least 1"),
+        ("nodeSelector: {}", &spread("maxSkew: 1, topologyKey: a, minDomains: 0"), 2, "minDomains must be at least 1"),
+        ("nodeSelector: {}", &spread("maxSkew: 1"), 2, "[0].topologyKey is required"),
+        (
+            "nodeSelector: {}",
+            &prefer("weight: 101, podAffinityTerm: {topologyKey: a}"),
+            2,
+            "weight must be at most 100",
+        ),
+        ("nodeSelector: {}", &prefer("weight: 100"), 2, "podAffinityTerm.topologyKey is required"),
+        ("name: app", "name: app, ports: [{hostPort: 80}]", 2, "containerPort must be at least 1"),
         ("kind: Deployment", "kind: deployment", 2, "no such kind"),
         ("0.5", "1core", 2, "containers[0].resources.requests.cpu: \"1core\" is not a quantity"),
         ("nodeSelector: {}", "nodeName: gone", 1, "\"gone\", is not a node"),

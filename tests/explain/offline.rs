@@ -220,6 +220,32 @@ fn auto_counts_daemons_and_gives_up_on_pods_that_no_node_would_take() {
 }
 
 #[test]
+fn the_daemons_of_added_nodes_count_against_the_limit() {
+    let daemons = stored(object("apps/v1", "DaemonSet", "old"));
+    let old = |n| cpu(&format!("old-{n}"), "1m").owners([objects::controller(&daemons)]).on_node("a");
+    let new = |n| workload("DaemonSet", &format!("new-{n}"), 1, asking(json!({})));
+    let here = files(&[("dump", (0..20).map(old).chain([node("a")]).collect()), ("new", (0..20).map(new).collect())]);
+    // 20 applied pods on the one node leave room for 149,980, at 40 to a node.
+    let done = run(here.path(), "what-if --cluster dump --apply new --add-nodes 3750 --like a");
+    assert!(done.code == 2 && done.err.contains("at most 3749 added nodes"), "{}", done.err);
+}
+
+#[test]
+fn new_volumes_count_against_a_nodes_limit() {
+    let driver = json!({"name": objects::DRIVER, "nodeID": "a", "allocatable": {"count": 2}});
+    let limited = object("storage.k8s.io/v1", "CSINode", "a").spec(json!({"drivers": [driver]}));
+    let claim = objects::claim("data").spec(json!({"storageClassName": "disks"}));
+    let set = workload("StatefulSet", "db", 5, asking(json!({}))).spec(json!({"volumeClaimTemplates": [claim]}));
+    for mode in ["Immediate", "WaitForFirstConsumer"] {
+        let class = object("storage.k8s.io/v1", "StorageClass", "disks")
+            .with(json!({"provisioner": objects::DRIVER, "volumeBindingMode": mode}));
+        let answer = what_if(vec![node("a"), limited.clone(), class], vec![set.clone()], "--add-nodes 1 --like a");
+        assert_eq!(column(&answer["placed"], "node"), ["a", "a", "a-new-1", "a-new-1"], "{mode}");
+        assert!(objects::text(&answer["pending"][0]["message"]).contains("exceed max volume count"), "{answer}");
+    }
+}
+
+#[test]
 fn a_stuck_deletion_names_what_it_waits_for_and_a_namespace_takes_its_contents() {
     let deleting = json!({"metadata": {"deletionTimestamp": "2025-01-01T00:00:00Z"}});
     let owner = stored(objects::config_map("owner")).finalizers(&["foregroundDeletion"]).with(deleting.clone());

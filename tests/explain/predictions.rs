@@ -43,7 +43,7 @@ async fn placements(plane: &ControlPlane) -> Process {
     let spot = sized("spot", "64").spec(json!({"taints": [{"key": "spot", "effect": "NoSchedule"}]}));
     api.create_all(paths::NODES, [sized("small", "3"), sized("medium", "5"), sized("large", "9"), spot]).await;
     let high = object("scheduling.k8s.io/v1", "PriorityClass", "high").with(json!({"value": 100}));
-    api.create("/apis/scheduling.k8s.io/v1/priorityclasses", high).await;
+    api.create(paths::PRIORITY_CLASSES, high).await;
     let cpu = |name: &str, cpu: &str| pod(name).requests(json!({"cpu": cpu}));
     let batch = vec![cpu("a", "2"), cpu("b", "2"), cpu("c", "4"), cpu("d", "2"), cpu("e", "6")];
     let manifests = files(&[("pods", batch.clone())]);

@@ -11,7 +11,7 @@ mod workload;
 
 use std::path::PathBuf;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 
 use self::simulation::{Outcome, Scenario};
 use crate::cluster::{Purpose, Snapshot, Source, progress};
@@ -77,24 +77,36 @@ pub(crate) async fn predict(args: &Args, source: &Source, format: Format, warnin
     let scenario = Scenario { config, snapshot: &snapshot, workloads, drained, like: like.transpose()?.cloned() };
 
     let progress = progress("{spinner} placing pods");
+    let most = scenario.most_added_nodes();
     let outcome = match args.add_nodes {
         None => scenario.play(0),
-        Some(Addition::Exactly(nodes)) => scenario.play(nodes),
-        Some(Addition::Auto) => with_fewest_nodes(&scenario),
+        Some(Addition::Exactly(nodes)) if nodes <= most => scenario.play(nodes),
+        Some(Addition::Exactly(_)) => {
+            bail!(
+                "with their DaemonSet and static pods, at most {most} added nodes fit the limit of {MOST_PODS} new pods"
+            )
+        }
+        Some(Addition::Auto) => {
+            let outcome = with_fewest_nodes(&scenario, most);
+            if outcome.left_out() > 0 && outcome.nodes.len() == snapshot.nodes.len() + most {
+                warnings.add(format!("more nodes might help, but the limits allow adding only {most}"));
+            }
+            outcome
+        }
     };
     drop(progress);
     Ok(report::answer(&scenario, outcome, args.apply.is_empty() && args.drain.is_empty(), format))
 }
 
-/// Finds how few pods any number of nodes would leave out, and bisects for the fewest nodes that do as well.
-fn with_fewest_nodes(scenario: &Scenario<'_>) -> Outcome {
+/// Finds how few pods `most` nodes would leave out, and bisects for the fewest nodes that do as well.
+fn with_fewest_nodes(scenario: &Scenario<'_>, most: usize) -> Outcome {
     let without = scenario.play(0);
     let left_out = without.left_out();
     if left_out == 0 {
         return without;
     }
     drop(without);
-    let (mut too_few, mut enough) = (0, left_out.min(MOST_NODES));
+    let (mut too_few, mut enough) = (0, left_out.min(most));
     let least = scenario.play(enough).left_out();
     if least >= left_out {
         return scenario.play(0);

@@ -6,7 +6,7 @@ use sha2::{Digest, Sha256};
 /// The CSI driver of [`csi_source`].
 pub const DRIVER: &str = "disk.example.test";
 /// The node annotation by which a kubelet leaves attaching to the controller.
-pub const CONTROLLER_ATTACHES: &str = "volumes.kubernetes.io/controller-managed-attach-detach";
+const CONTROLLER_ATTACHES: &str = "volumes.kubernetes.io/controller-managed-attach-detach";
 
 /// Chainable changes to an object.
 pub trait Edit: Sized {

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use model::storage::{Claim, ClaimPhase, PersistentVolume};
+use model::storage::{Claim, ClaimPhase, CsiVolume, InTreePlugin, PersistentVolume, StorageClass, VolumeSource};
 use model::{Meta, Name, Text};
 
 use crate::cluster::Snapshot;
@@ -44,20 +44,35 @@ pub(super) fn provision(snapshot: &mut Snapshot, first: usize, warnings: &mut Wa
             }
             warnings.add(format!("new claims of class {name:?} are assumed to get volumes that any node can reach"));
         }
-        snapshot.volumes.push(bind(claim, named.map(|volume| &**volume)).into());
+        snapshot.volumes.push(bind(claim, named.map(|volume| &**volume), &snapshot.classes).into());
     }
 }
 
 /// Binds the claim to the volume, or to a new one.
-pub(super) fn bind(claim: &mut Claim, volume: Option<&PersistentVolume>) -> PersistentVolume {
-    let mut volume = volume.cloned().unwrap_or_else(|| {
-        let name = format!("pvc-{}", claim.meta.uid);
-        let meta = Meta { name: name.as_str().into(), uid: name.as_str().into(), ..Meta::default() };
-        PersistentVolume { meta, name: name.into(), class: claim.class.clone(), ..PersistentVolume::default() }
-    });
+pub(super) fn bind(
+    claim: &mut Claim,
+    volume: Option<&PersistentVolume>,
+    classes: &[Arc<StorageClass>],
+) -> PersistentVolume {
+    let mut volume = volume.cloned().unwrap_or_else(|| new_volume(claim, classes));
     (volume.claim, volume.available) = (Some((&claim.meta).into()), false);
     (claim.volume_name, claim.bind_completed, claim.phase) = (Some(volume.name.clone()), true, ClaimPhase::Bound);
     claim.resource_version.push('1');
     volume.resource_version.push('1');
     volume
+}
+
+/// It belongs to its class's driver, so that it counts against a node's limit on volumes.
+fn new_volume(claim: &Claim, classes: &[Arc<StorageClass>]) -> PersistentVolume {
+    let name = Text::from(format!("pvc-{}", claim.meta.uid));
+    let class = classes.iter().rfind(|class| *class.meta.name == *claim.class).filter(|class| class.can_provision());
+    let source = class.map_or(VolumeSource::Other, |class| {
+        let migrated = InTreePlugin::named(&class.provisioner).map(|plugin| plugin.driver().into());
+        VolumeSource::Csi(CsiVolume {
+            driver: migrated.unwrap_or_else(|| class.provisioner.clone()),
+            handle: name.clone(),
+        })
+    });
+    let meta = Meta { name: name.as_str().into(), uid: name.as_str().into(), ..Meta::default() };
+    PersistentVolume { meta, name, class: claim.class.clone(), source, ..PersistentVolume::default() }
 }

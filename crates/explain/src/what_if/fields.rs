@@ -21,10 +21,45 @@ const CHOICES: [(&str, &str); 5] = [
     ("].nodeTaintsPolicy", "Honor, Ignore"),
 ];
 
+/// The least and the most of a number, by the end of its path.
+const RANGES: [(&str, i32, i32); 6] = [
+    ("].maxSkew", 1, i32::MAX),
+    ("].minDomains", 1, i32::MAX),
+    ("].weight", 1, 100),
+    ("].containerPort", 1, 65535),
+    ("].hostPort", 0, 65535),
+    (".ordinals.start", 0, i32::MAX),
+];
+
+/// Text that cannot be empty, by the end of its path.
+const REQUIRED: [&str; 3] = ["].topologyKey", "].podAffinityTerm.topologyKey", "].whenUnsatisfiable"];
+
 /// Fails on a value that the API server would refuse, and warns of fields that Kubernetes does not have.
 pub(super) fn check<K: DeserializeOwned + Serialize>(object: &Value, warn: &mut dyn FnMut(String)) -> Result<()> {
     let typed: K = serde_path_to_error::deserialize(object).map_err(|error| anyhow!("{error}"))?;
-    check_fields(object, &serde_json::to_value(typed)?, "", warn)
+    let understood = serde_json::to_value(typed)?;
+    check_fields(object, &understood, "", warn)?;
+    check_bounds(&understood["spec"], "spec")
+}
+
+/// Works on what was understood, where a required field that was left out is zero or empty.
+fn check_bounds(value: &Value, path: &str) -> Result<()> {
+    match value {
+        Value::Array(items) => {
+            items.iter().enumerate().try_for_each(|(at, item)| check_bounds(item, &format!("{path}[{at}]")))
+        }
+        Value::Object(fields) => {
+            fields.iter().try_for_each(|(key, field)| check_bounds(field, &format!("{path}.{key}")))
+        }
+        Value::String(text) if text.is_empty() && REQUIRED.iter().any(|end| path.ends_with(end)) => {
+            bail!("{path} is required")
+        }
+        _ => match (value.as_i64(), RANGES.iter().find(|(end, ..)| path.ends_with(end))) {
+            (Some(number), Some(&(_, least, _))) if number < least.into() => bail!("{path} must be at least {least}"),
+            (Some(number), Some(&(.., most))) if number > most.into() => bail!("{path} must be at most {most}"),
+            _ => Ok(()),
+        },
+    }
 }
 
 fn check_fields(given: &Value, understood: &Value, path: &str, warn: &mut dyn FnMut(String)) -> Result<()> {

@@ -3,13 +3,13 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use model::storage::Claim;
+use model::storage::{Claim, StorageClass};
 use model::{Meta, Node, Pod, Text, Uid};
 use placement::{Action, Change, Config, Engine, Reply};
 use volumes::{Change as Storage, Update, Write};
 
 use super::workload::{Kind, Workload, pinned};
-use super::{claims, drain};
+use super::{MOST_NODES, MOST_PODS, claims, drain};
 use crate::cluster::Snapshot;
 use crate::scheduling::{self, HOSTNAME, added};
 
@@ -56,6 +56,26 @@ pub(super) struct Outcome {
 }
 
 impl Scenario<'_> {
+    /// How many nodes can be added before their DaemonSet and static pods take the new pods past the limit.
+    pub(super) fn most_added_nodes(&self) -> usize {
+        let applied: usize = self.workloads.iter().map(|workload| workload.size(self.snapshot)).sum();
+        let daemon_sets = self.workloads.iter().filter(|workload| workload.kind == Kind::DaemonSet).count();
+        let on_each = daemon_sets + self.kept_pods().filter(|pod| self.is_copied(pod)).count();
+        MOST_PODS.saturating_sub(applied).checked_div(on_each).map_or(MOST_NODES, |nodes| nodes.min(MOST_NODES))
+    }
+
+    /// The cluster's pods that no applied workload replaces.
+    fn kept_pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
+        let replaced: HashSet<_> = self.workloads.iter().flat_map(|w| &w.replaces).map(|pod| &pod.meta.uid).collect();
+        self.snapshot.pods.iter().filter(move |pod| !replaced.contains(&pod.meta.uid))
+    }
+
+    /// Whether each added node gets a pod like this one.
+    fn is_copied(&self, pod: &Pod) -> bool {
+        let is_on_like = self.like.as_ref().is_some_and(|like| pod.node_name.as_ref() == Some(&like.name));
+        is_on_like && !pod.meta.deleting && drain::belongs_to_node(pod)
+    }
+
     pub(super) fn play(&self, added_nodes: usize) -> Outcome {
         let cordon = |node: &Arc<Node>| match self.drained.contains(&node.name) {
             true => Arc::new(Node { unschedulable: true, ..Node::clone(node) }),
@@ -79,17 +99,16 @@ impl Scenario<'_> {
             }
         }
 
-        let replaced: HashSet<_> = self.workloads.iter().flat_map(|w| &w.replaces).map(|pod| &pod.meta.uid).collect();
         let mut waiting = Vec::new();
-        for pod in self.snapshot.pods.iter().filter(|pod| !replaced.contains(&pod.meta.uid)) {
+        for pod in self.kept_pods() {
             match &pod.node_name {
                 None => waiting.extend((!pod.meta.deleting).then_some(pod)),
                 Some(node) if self.drained.contains(node) && !drain::belongs_to_node(pod) => {
                     outcome.evicted.extend((!pod.meta.deleting).then(|| pod.clone()));
                 }
-                Some(node) => {
+                Some(_) => {
                     outcome.residents.push(pod.clone());
-                    if Some(node) == like && !pod.meta.deleting && drain::belongs_to_node(pod) {
+                    if self.is_copied(pod) {
                         outcome.residents.extend(copies.iter().map(|node| daemon_on(pod, &node.name)));
                     }
                 }
@@ -102,7 +121,7 @@ impl Scenario<'_> {
         waiting.into_iter().for_each(|pod| outcome.seek(pod.clone(), Origin::AlreadyPending, workload_of(pod), None));
         outcome.evicted.clone().iter().for_each(|pod| outcome.recreate(pod, Origin::Drained));
         others.into_iter().for_each(|workload| outcome.apply(workload));
-        outcome.settle();
+        outcome.settle(&self.snapshot.classes);
         outcome
     }
 }
@@ -147,20 +166,20 @@ impl Outcome {
     }
 
     /// Time stands still, so the only pods that are tried again are those that some event may have helped.
-    fn settle(&mut self) {
+    fn settle(&mut self, classes: &[Arc<StorageClass>]) {
         loop {
             self.engine.take_notes().for_each(drop);
             let actions: Vec<_> = self.engine.take_actions().collect();
             if actions.is_empty() && !self.engine.schedule_next() {
                 break;
             }
-            actions.into_iter().for_each(|action| self.perform(action));
+            actions.into_iter().for_each(|action| self.perform(action, classes));
         }
         let victims: HashSet<_> = self.preemptions.iter().map(|preemption| &preemption.victim.meta.uid).collect();
         self.residents.retain(|pod| !victims.contains(&pod.meta.uid));
     }
 
-    fn perform(&mut self, action: Action) {
+    fn perform(&mut self, action: Action, classes: &[Arc<StorageClass>]) {
         match action {
             Action::Bind { ticket, pod, node, claims } => {
                 // Writes that have begun keep their devices.
@@ -174,7 +193,7 @@ impl Outcome {
             }
             Action::WriteVolumes { ticket, writes } => {
                 self.engine.reply(ticket, Reply::Written(Ok(())));
-                writes.iter().for_each(|write| self.write_volume(write));
+                writes.iter().for_each(|write| self.write_volume(write, classes));
             }
             Action::SearchDevices { ticket, search, timeout } => {
                 self.engine.reply(ticket, Reply::Devices(search.run(timeout, &scheduling::clock)));
@@ -196,13 +215,13 @@ impl Outcome {
         }
     }
 
-    fn write_volume(&mut self, write: &Write) {
+    fn write_volume(&mut self, write: &Write, classes: &[Arc<StorageClass>]) {
         let (claim, volume, node) = match write {
             Write::BindVolume { volume, claim } => (claim, Some(&**volume), None),
             Write::SelectNode { claim, node } => (claim, None, Some(node.clone())),
         };
         let mut claim = Claim { selected_node: node, ..Claim::clone(claim) };
-        let volume = claims::bind(&mut claim, volume);
+        let volume = claims::bind(&mut claim, volume, classes);
         self.engine.storage_changed(Storage::Volume(Update::Applied(volume.into())));
         self.engine.storage_changed(Storage::Claim(Update::Applied(claim.into())));
     }
