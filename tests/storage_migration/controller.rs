@@ -45,7 +45,19 @@ fn rewrites(proxy: &Proxy, kind: &Kind) -> usize {
     proxy.seen(&When::write(&kind.matching("*"))).iter().filter(|request| request.status == Some(200)).count()
 }
 
+/// The role lacks `watch` there, and the account stands in for the whole process.
+async fn allow_watches_on_1_31(plane: &ControlPlane) {
+    if plane.api().get("/version").await["minor"] == "31" {
+        let rules = json!([
+            {"apiGroups": ["storagemigration.k8s.io"], "resources": ["storageversionmigrations"], "verbs": ["watch"]},
+            {"apiGroups": ["apiextensions.k8s.io"], "resources": ["customresourcedefinitions"], "verbs": ["watch"]},
+        ]);
+        plane.grant(ACCOUNT, rules).await;
+    }
+}
+
 pub(crate) async fn scenarios(plane: &ControlPlane) {
+    allow_watches_on_1_31(plane).await;
     let proxy = Proxy::start_as(plane, ACCOUNT).await;
     let migrator = run("svm", &proxy.kubeconfig_flag());
     let (unfinished, ..) = tokio::join!(
