@@ -23,9 +23,13 @@ pub(crate) async fn add(api: &Api, name: &str) {
     api.patch_status(&storage_version(name), json!({"storageVersions": [entry], "commonEncodingVersion": "v1"})).await;
 }
 
+/// A reference to an object that never existed.
+pub(crate) fn nobody() -> Value {
+    json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "nobody", "uid": "0"})
+}
+
 pub(crate) async fn add_garbage(api: &Api, name: &str) {
-    let nobody = json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "nobody", "uid": "0"});
-    api.create(&paths::config_maps("default"), objects::config_map(name).owners([nobody])).await;
+    api.create(&paths::config_maps("default"), objects::config_map(name).owners([nobody()])).await;
 }
 
 /// The node lacks its TTL, and the pod its disk.

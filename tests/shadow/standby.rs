@@ -18,6 +18,9 @@ pub(crate) async fn a_standby_writes_nothing_and_catches_up_before_it_leads(plan
     api.create_all(&paths::leases("kube-system"), leases).await;
     chores::add(api, "second").await;
     chores::add_node_with_pod(api, "outdated").await;
+    let secret = paths::secrets("default") + "/reprieved";
+    let garbage = objects::object("v1", "Secret", "reprieved").owners([chores::nobody()]);
+    api.create(&paths::secrets("default"), garbage).await;
     let replica = Replica::start(plane, &[&format!("--controllers={CONTROLLERS}")]).await;
     let proxy = &replica.proxy;
     holds("a standby writes nothing", async || proxy.count(&When::write("*")) == 0).await;
@@ -26,6 +29,12 @@ pub(crate) async fn a_standby_writes_nothing_and_catches_up_before_it_leads(plan
     let lags = ["*/nodes", "*/pods"].map(|path| proxy.inject(When::watch(path), Fault::HoldReply));
     api.patch(&paths::node("outdated"), json!({"metadata": {"annotations": {NODE_TTL: "0"}}})).await;
     chores::delete_pod(api, "outdated").await;
+    // And a third, on a watch that cannot catch up at all.
+    let stuck = [
+        proxy.inject(When::watch("/api/v1/secrets"), Fault::HoldReply),
+        proxy.inject(When::get("/api/v1/secrets"), Fault::Status(403)),
+    ];
+    api.patch(&secret, json!({"metadata": {"ownerReferences": null}})).await;
     for name in LEASES {
         let lease = paths::lease("kube-system", name);
         api.patch(&lease, json!({"spec": {"holderIdentity": ""}})).await;
@@ -37,6 +46,13 @@ pub(crate) async fn a_standby_writes_nothing_and_catches_up_before_it_leads(plan
     lags.iter().for_each(|lag| lag.release());
     chores::until_done(api, "second").await;
     assert!(is_restrained().await);
+
+    let warning = replica.process.until_logged("leading before everything has caught up").await;
+    assert!(warning.contains("secrets"), "{warning}");
+    // A second read shows that the first has been judged.
+    proxy.until_seen(&When::get(&secret), 2).await;
+    assert_eq!(proxy.count(&When::write(&secret)), 0);
+    stuck.iter().for_each(|fault| fault.release());
 
     stale_writes_are_reported_and_undone(plane, &replica).await;
     every_controller_has_its_probe_and_metrics(&replica).await;

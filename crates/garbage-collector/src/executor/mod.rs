@@ -26,7 +26,8 @@ use crate::collector::Intent;
 use crate::viewer::Viewing;
 use crate::{CONTROLLER, Collector, Effects, GraphBuilder, Options, Reply, Step, Update};
 
-/// How long work waits for watches that neither catch up nor fail.
+/// How long work waits for watches that neither catch up nor fail. Going on without them deletes nothing wrongly: a
+/// delete rests on live reads, and an orphan deletion on a round of its own.
 const SYNC_TIMEOUT: Duration = Duration::from_secs(30);
 const RECHECK_AFTER: Duration = Duration::from_secs(10);
 /// The resolution of the sweeper's deadlines and of noticing a stalled request.
@@ -73,6 +74,7 @@ impl Executor {
             self.watch_until(self.context.leading(), |_| false).await;
             self.builder.catch_up(true);
             self.watch_until(sleep(SYNC_TIMEOUT), GraphBuilder::has_caught_up).await;
+            self.reporter.took_over(self.builder.unread().as_deref());
         }
         let unsynced: Vec<_> = self.builder.unsynced().map(ToString::to_string).collect();
         tracing::info!(objects = self.collector.graph().vertices().count(), ?unsynced, "collecting garbage");

@@ -82,6 +82,14 @@ impl Reporter {
         }
     }
 
+    /// `unread` is unknown if discovery has not answered since the election.
+    pub(super) fn took_over(&self, unread: Option<&[Scope]>) {
+        let behind = unread.map_or_else(|| "discovery".to_owned(), list);
+        if !behind.is_empty() {
+            tracing::warn!(%behind, "leading before everything has caught up; a foreground deletion may end early");
+        }
+    }
+
     pub(super) fn recorded(&self, owners: &[(Uid, Target)], unread: &[Scope]) {
         if let Some((_, first)) = owners.first() {
             let (owners, unread) = (owners.len(), list(unread));
