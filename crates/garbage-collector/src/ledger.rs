@@ -49,12 +49,12 @@ pub struct Ledger(BTreeMap<Scope, BTreeSet<Uid>>);
 
 impl Ledger {
     /// Reads a ConfigMap's data: a key for each scope, holding UIDs separated by white space.
-    pub fn from_data(data: &BTreeMap<String, String>) -> Self {
+    pub(crate) fn from_data(data: &BTreeMap<String, String>) -> Self {
         let entries = data.iter().flat_map(|(scope, uids)| uids.split_whitespace().map(move |uid| (scope, uid)));
         entries.map(|(scope, uid)| (Scope(scope.clone()), Uid::from(uid))).collect()
     }
 
-    pub fn to_data(&self) -> BTreeMap<String, String> {
+    pub(crate) fn to_data(&self) -> BTreeMap<String, String> {
         let lines = |uids: &BTreeSet<Uid>| uids.iter().map(|uid| format!("{uid}\n")).collect();
         self.0.iter().map(|(scope, uids)| (scope.0.clone(), lines(uids))).collect()
     }

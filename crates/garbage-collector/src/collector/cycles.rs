@@ -15,7 +15,7 @@ impl Collector {
             && vertex.meta().owners.iter().any(|reference| holds_up(&self.graph, reference))
             && self.graph.dependents(uid).any(|dependent| dependent.phase() == Phase::Waiting)
         {
-            self.suspects.push(uid.clone());
+            self.suspects.insert(uid.clone());
             self.effects.due.push(uid.clone());
         }
     }
@@ -25,7 +25,7 @@ impl Collector {
         let mut on_path = HashMap::new();
         for suspect in std::mem::take(&mut self.suspects) {
             let Some(start) = self.graph.get(&suspect) else { continue };
-            if start.phase() != Phase::Waiting || on_path.contains_key(start.uid()) {
+            if on_path.contains_key(start.uid()) {
                 continue;
             }
             on_path.insert(start.uid(), true);
@@ -38,7 +38,7 @@ impl Collector {
                 };
                 match (on_path.get(&reference.uid), self.graph.get(&reference.uid)) {
                     (Some(true), _) => {
-                        self.deadlocks.insert((dependent.clone(), reference.uid.clone()));
+                        self.deadlocks.entry(dependent.clone()).or_default().insert(reference.uid.clone());
                         self.effects.due.push(dependent.clone());
                     }
                     (None, Some(owner)) => {
@@ -52,14 +52,8 @@ impl Collector {
     }
 
     pub(super) fn is_deadlock(&self, dependent: &Meta, reference: &OwnerRef) -> bool {
-        reference.block_owner_deletion && self.deadlocks.contains(&(dependent.uid.clone(), reference.uid.clone()))
-    }
-
-    pub(super) fn clear_deadlocks(&mut self, dependent: &Uid) {
-        let Some(vertex) = self.graph.get(dependent) else { return };
-        for reference in vertex.meta().owners.iter() {
-            self.deadlocks.remove(&(dependent.clone(), reference.uid.clone()));
-        }
+        reference.block_owner_deletion
+            && self.deadlocks.get(&dependent.uid).is_some_and(|owners| owners.contains(&reference.uid))
     }
 }
 

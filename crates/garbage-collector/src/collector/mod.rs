@@ -9,7 +9,7 @@ mod task;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use informer::HasMeta;
@@ -55,9 +55,9 @@ pub struct Collector {
     /// Orphaning owners whose dependents are all in the graph or covered by the ledger.
     swept: HashSet<Uid>,
     /// Waiting objects that may have closed a cycle.
-    suspects: Vec<Uid>,
-    /// `(dependent, owner)`: the references to unblock so that a cycle of waiting objects can go.
-    deadlocks: BTreeSet<(Uid, Uid)>,
+    suspects: BTreeSet<Uid>,
+    /// By dependent, the owners to unblock so that a cycle of waiting objects can go.
+    deadlocks: BTreeMap<Uid, BTreeSet<Uid>>,
     effects: Effects,
 }
 
@@ -126,7 +126,10 @@ impl Collector {
                 self.unswept.remove(uid);
                 self.swept.remove(uid);
             }
-            Phase::Waiting => self.clear_deadlocks(uid),
+            Phase::Waiting => {
+                self.suspects.remove(uid);
+                self.deadlocks.remove(uid);
+            }
             Phase::Live | Phase::Terminating => {}
         }
     }

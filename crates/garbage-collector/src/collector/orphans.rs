@@ -33,7 +33,7 @@ impl Round {
 }
 
 impl Collector {
-    pub fn needs_round(&self) -> bool {
+    pub(crate) fn needs_round(&self) -> bool {
         !self.unswept.is_empty()
     }
 

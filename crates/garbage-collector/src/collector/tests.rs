@@ -273,5 +273,22 @@ fn a_wide_owner_is_read_once() {
 fn a_long_ring_of_waiting_objects_is_broken_in_one_place() {
     let mut collector = numbered(waiting(object("x", &[])), RING, |at| at % RING + 1);
     collector.find_deadlocks();
-    assert_eq!(collector.deadlocks.len(), 1);
+    assert_eq!(collector.deadlocks.values().flatten().count(), 1);
+}
+
+#[test]
+fn nothing_is_kept_of_a_cycle_that_someone_else_broke() {
+    // A standby never searches.
+    for searches in [false, true] {
+        let mut collector = collector([object("a", &["b"]), object("b", &["a"])].map(blocking).map(waiting));
+        if searches {
+            collector.find_deadlocks();
+        }
+        assert_eq!(collector.suspects.len() + collector.deadlocks.len(), 1);
+        for name in ["a", "b"] {
+            show(&mut collector, waiting(object(name, &[])));
+            collector.removed(&name.into());
+        }
+        assert!(collector.suspects.is_empty() && collector.deadlocks.is_empty());
+    }
 }

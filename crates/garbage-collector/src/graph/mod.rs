@@ -141,7 +141,7 @@ impl Graph {
         self.slot(owner).into_iter().flat_map(|slot| self.dependent_slots(slot)).map(|slot| self.at(slot))
     }
 
-    pub fn has_dependents(&self, owner: &Uid) -> bool {
+    pub(crate) fn has_dependents(&self, owner: &Uid) -> bool {
         self.dependents(owner).next().is_some()
     }
 
@@ -172,7 +172,7 @@ impl Graph {
         self.slot(owner).is_some_and(|slot| self.claims_on(slot).any(|(_, claim)| claim == Claim::Absent))
     }
 
-    /// Remembers the result of a live read for as long as the vertex lasts. Says whether this ends a search.
+    /// Remembers the result of a live read, at most for as long as the vertex lasts. Says whether this ends a search.
     pub(crate) fn mark_absent(&mut self, owner: &Uid, coordinates: Coordinates) -> bool {
         let Some(slot) = self.slot(owner) else { return false };
         self.claims.insert((slot, coordinates), Claim::Absent).is_some_and(|before| before != Claim::Absent)
@@ -221,6 +221,10 @@ impl Graph {
     fn prune_owners(&mut self, dependent: &Meta, touched: &mut Vec<Uid>) {
         for reference in dependent.owners.iter() {
             let Some(owner) = self.slot(&reference.uid) else { continue };
+            // An owner that lives on would keep every wrong place that was ever given for it.
+            if self.at(owner).resource.is_some() && !self.at(owner).confirms(dependent, reference) {
+                self.claims.remove(&(owner, Coordinates::claimed(dependent, reference)));
+            }
             if self.at(owner).meta().deleting {
                 touched.push(reference.uid.clone());
             } else if self.at(owner).resource.is_none() && self.dependent_slots(owner).next().is_none() {

@@ -40,6 +40,17 @@ fn a_virtual_owner_lasts_as_long_as_its_dependents() {
 }
 
 #[test]
+fn a_wrong_place_for_a_living_owner_goes_with_the_dependent_that_gave_it() {
+    let stray = Meta { namespace: "elsewhere".into(), ..object("stray", &["owner"]) };
+    let place = Coordinates::claimed(&stray, &stray.owners[0]);
+    let mut graph = graph([object("owner", &[]), stray]);
+    graph.mark_absent(&"owner".into(), place.clone());
+    assert!(graph.is_absent(&"owner".into(), place));
+    graph.remove(&"stray".into());
+    assert!(graph.claims.is_empty());
+}
+
+#[test]
 fn an_update_that_changes_no_link_touches_nothing() {
     let mut graph = graph([object("a", &["owner"]), object("b", &["a"])]);
     assert_eq!(graph.insert(&config_maps(), Arc::new(object("a", &["owner"]))), []);

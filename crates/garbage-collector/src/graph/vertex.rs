@@ -69,7 +69,7 @@ impl Vertex {
     }
 
     /// Whether some reference to it has `blockOwnerDeletion`.
-    pub fn is_blocked(&self) -> bool {
+    pub(crate) fn is_blocked(&self) -> bool {
         self.blockers > 0
     }
 
