@@ -193,7 +193,6 @@ pub(crate) async fn use_every_scheduling_write(api: &Api, profile: &str) {
     api.until(&paths::claim(name, "provisioned"), "has a node", |it| it["metadata"]["annotations"][selected] == name)
         .await;
 
-    // This API arrived in Kubernetes 1.34.
     if api.exists(DEVICES).await {
         let pool = json!({"name": name, "generation": 1, "resourceSliceCount": 1});
         let slice = json!({"driver": DRIVER, "nodeName": name, "pool": pool, "devices": [{"name": "gpu"}]});
@@ -205,5 +204,8 @@ pub(crate) async fn use_every_scheduling_write(api: &Api, profile: &str) {
         let uses_claim = json!({"resourceClaims": [{"name": "gpu", "resourceClaimName": name}]});
         api.create(pods, pod("accelerated", "10m").spec(uses_claim)).await;
         api.until_bound(name, "accelerated").await;
+    } else {
+        assert!(api.minor_version().await < 34, "{DEVICES} is missing");
+        eprintln!("no device is allocated: {DEVICES} arrived in Kubernetes 1.34");
     }
 }

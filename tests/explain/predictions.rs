@@ -60,7 +60,7 @@ async fn placements(plane: &ControlPlane) -> Process {
     let message = api.until_unschedulable("default", "e").await;
     let foretold = objects::text(&predicted["pending"][0]["message"]);
     assert!(foretold.starts_with(objects::text(&ask(plane, "reader", "explain pod e").json()["message"])));
-    if objects::text(&api.get("/version").await["minor"]).trim_end_matches('+').parse::<u32>().unwrap() >= 34 {
+    if api.minor_version().await >= 34 {
         assert_eq!(foretold, message);
     } else {
         eprintln!("kube-scheduler words its refusals differently before 1.34, so only their causes are compared");

@@ -6,6 +6,11 @@ use crate::objects::{self, Edit, condition, items, name, text, uid};
 use crate::{Api, paths, until};
 
 impl Api {
+    /// The 34 of Kubernetes 1.34.
+    pub async fn minor_version(&self) -> u32 {
+        text(&self.get("/version").await["minor"]).trim_end_matches('+').parse().expect("a minor version is a number")
+    }
+
     /// Creates a namespace and hands its name back.
     pub async fn create_namespace<'a>(&self, name: &'a str) -> &'a str {
         self.create(paths::NAMESPACES, objects::object("v1", "Namespace", name)).await;
