@@ -206,6 +206,6 @@ pub(crate) async fn use_every_scheduling_write(api: &Api, profile: &str) {
         api.until_bound(name, "accelerated").await;
     } else {
         assert!(api.minor_version().await < 34, "{DEVICES} is missing");
-        eprintln!("no device is allocated: {DEVICES} arrived in Kubernetes 1.34");
+        testbed::stand_aside(&format!("this server does not serve {DEVICES}, so no device is allocated"));
     }
 }

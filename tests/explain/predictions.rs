@@ -63,7 +63,9 @@ async fn placements(plane: &ControlPlane) -> Process {
     if api.minor_version().await >= 34 {
         assert_eq!(foretold, message);
     } else {
-        eprintln!("kube-scheduler words its refusals differently before 1.34, so only their causes are compared");
+        testbed::stand_aside(
+            "kube-scheduler words its refusals differently before 1.34, so only their causes are compared",
+        );
         for cause in ["0/4 nodes are available", "1 node(s) had untolerated taint", "3 Insufficient cpu"] {
             assert!(foretold.contains(cause) && message.contains(cause), "{foretold}\n{message}");
         }

@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::json;
 use testbed::{Process, Tool};
 
-use crate::harness::{Scene, scenarios, stand_aside};
+use crate::harness::{Scene, scenarios};
 
 scenarios!(configuration:
     each_scheduler_reads_what_the_other_writes,
@@ -44,7 +44,9 @@ async fn each_scheduler_reads_what_the_other_writes(scene: &Scene<'_>) {
     rewrite(scene, ours, &by_them).await;
 
     if scene.predates(34).await {
-        return stand_aside("this kube-scheduler has no DynamicResourcesArgs, so it cannot read what we write");
+        return testbed::stand_aside(
+            "this kube-scheduler has no DynamicResourcesArgs, so it cannot read what we write",
+        );
     }
     // Our file disables every default, because it spells `multiPoint` out.
     let by_both = rewrite(scene, theirs, &by_us).await;

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use testbed::objects::{self, Edit, items, text, uid};
 use testbed::{ControlPlane, Fault, Process, Tool, When, paths};
 
-use crate::harness::{Scene, is_wanted, pod, scenarios, stand_aside};
+use crate::harness::{Scene, is_wanted, pod, scenarios};
 
 const API: &str = "/apis/resource.k8s.io/v1";
 const DRIVER: &str = "gpu.test";
@@ -431,7 +431,7 @@ async fn fields_of_gates_that_we_lack_keep_pods_pending() {
     let server = Process::run(Tool::ApiServer.path(), ["--version"]);
     let version = server.until_logged("Kubernetes v1.").await;
     if version.split('.').nth(1).unwrap().parse::<u32>().unwrap() < 34 {
-        return stand_aside(&format!("{version} does not serve {API}"));
+        return testbed::stand_aside(&format!("{version} does not serve {API}"));
     }
     let mut plane = Some(ControlPlane::builder().feature_gates("DRADeviceTaints=true").start().await);
     let scene = &Scene::open(&mut plane, "gates").await;

@@ -3,13 +3,12 @@
 //! `TEST_SCHEDULER=kube-scheduler` chooses the real one, and leaves out the scenarios listed as differing there.
 //! `TEST_SCENARIO=NAME` runs that scenario alone, listed or not.
 
-use std::io::Write;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
 
 use serde_json::{Value, json};
 use testbed::objects::{self, Edit, condition, text};
-use testbed::{Api, ControlPlane, Process, Proxy, SCHEDULER, Tool, holds, paths};
+use testbed::{Api, ControlPlane, Process, Proxy, SCHEDULER, Tool, holds, paths, stand_aside};
 
 /// Declares a test that starts one control plane and runs each `async fn(&Scene)` on it. A scenario on which
 /// kube-scheduler is known to differ is followed by `=> "how"`. With `test needs API:`, all of them stand aside on an
@@ -53,20 +52,11 @@ pub(crate) fn is_wanted(scenario: &str, difference: Option<&str>) -> bool {
 
 /// Whether a server before 1.34 does not serve `api`, such as `/apis/resource.k8s.io/v1`.
 pub(crate) async fn lacks(plane: &ControlPlane, api: &str) -> bool {
-    let lacks = minor_version(plane.api()).await < 34 && !plane.api().exists(api).await;
+    let lacks = plane.api().minor_version().await < 34 && !plane.api().exists(api).await;
     if lacks {
         stand_aside(&format!("this server does not serve {api}"));
     }
     lacks
-}
-
-/// Unlike `eprintln!`, this shows when a test passes.
-pub(crate) fn stand_aside(why: &str) {
-    std::io::stderr().write_all(format!("standing aside: {why}\n").as_bytes()).unwrap();
-}
-
-async fn minor_version(api: &Api) -> u32 {
-    text(&api.get("/version").await["minor"]).parse().unwrap()
 }
 
 /// One scenario's view of the cluster. It starts with its own namespace, and without nodes or pods.
@@ -97,7 +87,7 @@ impl<'a> Scene<'a> {
 
     /// Whether the control plane is older than Kubernetes 1.`minor`.
     pub(crate) async fn predates(&self, minor: u32) -> bool {
-        minor_version(self.api).await < minor
+        self.api.minor_version().await < minor
     }
 
     /// Starts the scheduler with the default profile and the built-in role. Dropping the process stops it.

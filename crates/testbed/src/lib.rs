@@ -35,6 +35,7 @@ mod steps;
 mod tools;
 mod wait;
 
+use std::io::Write;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use api::{Api, Reply, Watch};
@@ -51,6 +52,11 @@ pub use server::ApiServer;
 pub use sim::{Attacher, Behaviour, Call, Nodes, Operation};
 pub use tools::Tool;
 pub use wait::{Outcome, PATIENCE, holds, holds_for, until, until_within};
+
+/// Says what a test leaves out on an older Kubernetes. Unlike `eprintln!`, this shows when the test passes.
+pub fn stand_aside(why: &str) {
+    let _ = std::io::stderr().write_all(format!("standing aside: {why}\n").as_bytes());
+}
 
 /// Ignores poisoning, so that a failing test can still clean up.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
