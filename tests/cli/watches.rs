@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use client::Release;
 use informer::{Context, Event, HasMeta, Query, Subscription};
 use model::{Meta, Pod, Record};
 use serde_json::json;
@@ -68,11 +69,14 @@ fn maps(namespace: &str) -> Query {
 }
 
 async fn lists_stream_where_the_server_can(plane: &ControlPlane) {
+    let release = client_for(plane.kubeconfig()).await.release().await.unwrap().unwrap();
+    // These two releases have the feature off by default.
+    let can_stream = plane.etcd().serves_streaming_lists() && !matches!(release, Release(1, 31 | 33));
     // A server that is starting may refuse one, so a fresh watch gets several tries.
-    until("a list is paged only on an old etcd", async || {
+    until("a list is paged only where it cannot stream", async || {
         let (proxy, client) = proxied(plane).await;
         before(&mut Context::new(client).subscribe::<model::Node>(), "synced").await;
-        (proxy.count(&When::get("*")) == 0) == plane.etcd().serves_streaming_lists()
+        (proxy.count(&When::get("*")) == 0) == can_stream
     })
     .await;
 }
