@@ -24,8 +24,8 @@ scenarios! { devices needs API:
     a_slow_search_holds_up_no_other_pod => "schedules nothing else during a search",
     stuck_claim_writes_hold_up_no_other_pod => "does not read a claim before it joins it",
     a_lost_reply_promises_no_device_twice => "does not repeat a write whose reply was lost",
-    a_late_allocation_of_a_taken_device_is_taken_back => "binds both pods",
-    a_pod_whose_claim_is_being_written_gives_way_to_a_late_binding => "overfills the node",
+    a_late_allocation_of_a_taken_device_is_taken_back => "reports no foreign write",
+    a_pod_whose_claim_is_being_written_gives_way_to_a_late_binding => "reports no foreign write",
     subrequests_and_class_configs => "has issues 137347 and 134789",
     an_unsound_pool_rejects_only_its_node => "has issue 141829, and fails the attempt on an invalid pool",
 }

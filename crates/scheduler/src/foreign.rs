@@ -30,5 +30,5 @@ pub(crate) fn answer_binding(pod: &Pod, engine: &mut Engine, recorder: &Recorder
 }
 
 pub(crate) fn report_allocation(claim: &Meta) {
-    shadow::foreign_write(CONTROLLER, ALLOCATION, claim, "the claim was given another's device, and is deallocated");
+    shadow::foreign_write(CONTROLLER, ALLOCATION, claim, "another writer gave the claim a device that was taken");
 }

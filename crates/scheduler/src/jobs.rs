@@ -146,10 +146,11 @@ impl Jobs {
                 self.ask(ticket, |tools| async move { Reply::Devices(tools.searcher.run(*search, timeout).await) });
             }
             Action::Deallocate(deallocation) => self.spawn(|tools| async move {
+                tools.claims.deallocate(&deallocation).await;
+                // Only afterwards: a deposed leader cannot write, and would take its successor for the intruder.
                 if deallocation.contested {
                     foreign::report_allocation(&deallocation.claim.meta);
                 }
-                tools.claims.deallocate(&deallocation).await;
                 Outcome::Nothing
             }),
             Action::Report(report) => self.report(report),
