@@ -113,22 +113,19 @@ impl<'a> Attempt<'a> {
         {
             return ControlFlow::Break(Decision::Ask(question));
         }
-        let scores = if self.consults_extenders() {
+        let chosen = if self.consults_extenders() {
             let (accepted, unasked) = self.answers.split_by_extenders(world, &set);
             if accepted.is_clear() && !unasked.is_clear() {
                 let batch = self.score(filters, appraisal, &unasked).best(self.extender_batch(), self.random);
                 return ControlFlow::Break(Decision::Ask(self.answers.ask_extenders(world, &batch)));
             }
-            let mut scores = self.score(filters, appraisal, &accepted);
-            for (total, &id) in scores.totals.iter_mut().zip(&scores.nodes) {
-                *total = total.saturating_add(self.answers.extender_score(world, id));
-            }
-            scores
+            self.score(filters, appraisal, &accepted)
+                .pick_with(|id| self.answers.extender_score(world, id), self.random)
         } else {
-            self.score(filters, appraisal, &set)
+            self.score(filters, appraisal, &set).pick(self.random)
         };
         let place = |id| ControlFlow::Break(Decision::Place(id, filters.claims.is_some()));
-        scores.pick(self.random).map_or(ControlFlow::Continue(()), place)
+        chosen.map_or(ControlFlow::Continue(()), place)
     }
 
     fn extender_batch(&self) -> usize {

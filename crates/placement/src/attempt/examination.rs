@@ -22,13 +22,9 @@ impl Attempt<'_> {
                 feasible.set(id, self.answers.device_rejection(filters.claims.as_ref(), node).is_none());
             }
         }
-        let nodes: Vec<_> = feasible.ones().collect();
-        let mut totals = vec![0; nodes.len()];
-        for (_, weight, column) in self.columns(&filters, appraisal, &feasible, &nodes) {
-            column.add_to(&mut totals, &nodes, weight);
-        }
-        let position = node.and_then(|id| nodes.binary_search(&id).ok());
-        Rating { score: position.map(|position| totals[position]), best: totals.into_iter().max() }
+        let scores = self.score(&filters, appraisal, &feasible);
+        let score = node.filter(|&id| feasible.contains(id)).map(|id| scores.total(id));
+        Rating { score, best: feasible.ones().map(|id| scores.total(id)).max() }
     }
 
     pub(crate) fn explain(mut self, caches: &mut Caches, clock: &dyn Fn() -> Duration) -> Explanation {
@@ -86,14 +82,9 @@ impl Attempt<'_> {
             feasible.set(id, findings.is_empty());
             explanation.nodes.push(NodeReport { node: node.clone(), findings, scores: Vec::new() });
         }
-        let nodes: Vec<_> = feasible.ones().collect();
-        let appraisal = caches.appraisals.get(cluster, &profile, pod);
-        for (plugin, weight, column) in self.columns(&filters, appraisal, &feasible, &nodes) {
-            let mut scores = vec![0; nodes.len()];
-            column.add_to(&mut scores, &nodes, weight);
-            let passed = explanation.nodes.iter_mut().filter(|report| report.findings.is_empty());
-            passed.zip(scores).for_each(|(report, score)| report.scores.push((plugin, score)));
-        }
+        let scores = self.score(&filters, caches.appraisals.get(cluster, &profile, pod), &feasible);
+        let passed = explanation.nodes.iter_mut().filter(|report| report.findings.is_empty());
+        passed.zip(feasible.ones()).for_each(|(report, id)| report.scores.extend(scores.parts(id)));
         explanation
     }
 

@@ -75,24 +75,18 @@ struct Ranking {
 
 impl Ranking {
     fn new(cluster: &Cluster, profile: &Profile, pod: &Pod, allowed: NodeSet) -> Self {
-        let nodes: Vec<NodeId> = allowed.ones().collect();
-        let mut fixed = vec![0; nodes.len()];
-        images::score(cluster, &pod.node_rules, &nodes).add_to(
-            &mut fixed,
-            &nodes,
-            profile.weight(Plugin::ImageLocality),
-        );
+        let locality = images::score(cluster, &pod.node_rules, &allowed);
         let mut ranking = Self {
             appraiser: Appraiser::new(profile, &pod.requests),
             checks_fit: profile.filter.contains(&Plugin::NodeResourcesFit),
             fit_weight: profile.weight(Plugin::NodeResourcesFit),
             balanced_weight: profile.weight(Plugin::NodeResourcesBalancedAllocation),
-            allowed,
+            allowed: allowed.clone(),
             places: vec![Place::default(); cluster.width()],
             by_score: BTreeMap::new(),
         };
-        for (id, fixed) in nodes.into_iter().zip(fixed) {
-            ranking.places[id].fixed = fixed;
+        for id in allowed.ones() {
+            ranking.places[id].fixed = profile.weight(Plugin::ImageLocality) * locality.at(id);
             ranking.enter(cluster, id);
         }
         ranking

@@ -70,6 +70,10 @@ impl NodeIndex {
         self.labels.get(key).into_iter().flat_map(|label| &label.by_value)
     }
 
+    pub(crate) fn domain(&self, key: &Text, value: &Text) -> Option<&Members> {
+        self.labels.get(key)?.by_value.get(value)
+    }
+
     /// The nodes of those `values` that exist, each with the payload given beside it.
     pub(crate) fn select<'a, T>(
         &'a self,

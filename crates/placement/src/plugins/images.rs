@@ -3,7 +3,7 @@
 use model::{Node, NodeRules, Text};
 
 use super::{Column, MAX_SCORE};
-use crate::cluster::{Cluster, NodeId};
+use crate::cluster::{Cluster, NodeSet};
 
 const MIB: i64 = 1 << 20;
 const WORTHLESS_BELOW: i64 = 23 * MIB;
@@ -13,7 +13,7 @@ fn size_on(node: &Node, image: &Text) -> i64 {
     node.images.iter().find(|held| held.name == *image).map_or(0, |held| held.bytes)
 }
 
-pub(crate) fn score(cluster: &Cluster, rules: &NodeRules, nodes: &[NodeId]) -> Column {
+pub(crate) fn score(cluster: &Cluster, rules: &NodeRules, nodes: &NodeSet) -> Column<'static> {
     let mut present = rules.images.iter().filter_map(|image| cluster.index.images.get_key_value(image)).peekable();
     if present.peek().is_none() {
         return Column::Uniform(0);
@@ -29,5 +29,5 @@ pub(crate) fn score(cluster: &Cluster, rules: &NodeRules, nodes: &[NodeId]) -> C
     }
     let full = FULL_PER_CONTAINER * rules.images.len() as i64;
     let scale = |sum: i64| MAX_SCORE * (sum.clamp(WORTHLESS_BELOW, full) - WORTHLESS_BELOW) / (full - WORTHLESS_BELOW);
-    Column::Each(nodes.iter().map(|&id| scale(bytes[id])).collect())
+    Column::of(nodes, |id| scale(bytes[id]))
 }

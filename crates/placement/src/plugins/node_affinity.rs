@@ -4,7 +4,7 @@ use model::{Node, NodeRules, NodeSelector, NodeTerm, Operator, PreferredNodeTerm
 
 use super::Column;
 use crate::Profile;
-use crate::cluster::{Cluster, NodeId, NodeSet};
+use crate::cluster::{Cluster, NodeSet};
 use crate::rejection::Reason;
 
 pub(crate) fn check(profile: &Profile, rules: &NodeRules, node: &Node) -> Result<(), Reason> {
@@ -65,7 +65,7 @@ pub(crate) fn scores_all_alike(profile: &Profile, rules: &NodeRules) -> bool {
     preferences(profile, rules).next().is_none()
 }
 
-pub(crate) fn score(cluster: &Cluster, profile: &Profile, rules: &NodeRules, nodes: &[NodeId]) -> Column {
+pub(crate) fn score(cluster: &Cluster, profile: &Profile, rules: &NodeRules, nodes: &NodeSet) -> Column<'static> {
     if scores_all_alike(profile, rules) {
         return Column::SKIPPED;
     }
@@ -74,5 +74,5 @@ pub(crate) fn score(cluster: &Cluster, profile: &Profile, rules: &NodeRules, nod
         let matching = matching_term(cluster, &preferred.term, &cluster.live);
         matching.ones().for_each(|id| sums[id] += i64::from(preferred.weight));
     }
-    Column::relative_to_highest(&sums, nodes)
+    Column::relative_to_highest(&sums, nodes, |share| share)
 }

@@ -23,35 +23,54 @@ pub(crate) fn attracts(cluster: &Cluster, rules: &PodRules, namespace: &Text, la
     !rules.affinity.is_empty() && rules.affinity.iter().all(|term| selects(cluster, term, namespace, labels))
 }
 
-/// Sums by topology key, then by domain.
+/// The sums for one topology key.
+struct Topology {
+    key: Text,
+    by_domain: HashMap<Text, i64>,
+    /// The nodes of the domains that have a sum.
+    reached: NodeSet,
+}
+
+impl Topology {
+    fn add(&mut self, cluster: &Cluster, domain: &Text, amount: i64) {
+        let sum = tally(&mut self.by_domain, domain, amount);
+        if (sum == 0 || sum == amount)
+            && let Some(nodes) = cluster.index.domain(&self.key, domain)
+        {
+            self.reached.grow(cluster.width());
+            if sum == 0 { nodes.remove_from(&mut self.reached) } else { nodes.add_to(&mut self.reached) }
+        }
+    }
+}
+
 #[derive(Default)]
-struct Sums(Vec<(Text, HashMap<Text, i64>)>);
+struct Sums(Vec<Topology>);
 
 impl Sums {
     fn add(&mut self, cluster: &Cluster, term: &AffinityTerm, on: impl Iterator<Item = (NodeId, i64)>, weight: i64) {
         let key = &term.topology_key;
-        let position = self.0.iter().position(|(other, _)| other == key).unwrap_or_else(|| {
-            self.0.push((key.clone(), HashMap::new()));
+        let position = self.0.iter().position(|topology| topology.key == *key).unwrap_or_else(|| {
+            self.0.push(Topology { key: key.clone(), by_domain: HashMap::new(), reached: NodeSet::new() });
             self.0.len() - 1
         });
         for (node, count) in on {
             if let Some(domain) = cluster.label(node, key) {
-                tally(&mut self.0[position].1, domain, count * weight);
+                self.0[position].add(cluster, domain, count * weight);
             }
         }
-        if self.0[position].1.is_empty() {
+        if self.0[position].by_domain.is_empty() {
             self.0.swap_remove(position);
         }
     }
 
-    fn domains(&self, key: &Text) -> Option<&HashMap<Text, i64>> {
-        self.0.iter().find_map(|(other, domains)| (other == key).then_some(domains))
+    fn of(&self, key: &Text) -> Option<&Topology> {
+        self.0.iter().find(|topology| topology.key == *key)
     }
 
     /// The node's domains that have a sum, each with its key.
     fn reached<'a>(&'a self, node: &'a Node) -> impl Iterator<Item = (&'a Text, &'a Text)> {
-        self.0.iter().filter_map(|(key, domains)| {
-            node.labels.get(key).filter(|domain| domains.contains_key(*domain)).map(|domain| (key, domain))
+        self.0.iter().filter_map(|Topology { key, by_domain, .. }| {
+            node.labels.get(key).filter(|domain| by_domain.contains_key(*domain)).map(|domain| (key, domain))
         })
     }
 }
@@ -123,7 +142,7 @@ impl Affinity {
     pub(crate) fn unmet(&self, cluster: &Cluster, labels: &Labels, node: &Node) -> impl Iterator<Item = &AffinityTerm> {
         self.subject.rules.affinity.iter().filter(|term| {
             !node.labels.get(&term.topology_key).is_some_and(|domain| {
-                self.attracting.domains(&term.topology_key).is_some_and(|domains| domains.contains_key(domain))
+                self.attracting.of(&term.topology_key).is_some_and(|topology| topology.by_domain.contains_key(domain))
                     || self.may_go_first(cluster, labels)
             })
         })
@@ -156,28 +175,25 @@ impl Affinity {
             if self.may_go_first(cluster, labels) {
                 cluster.index.keep_labelled(key, set);
             } else {
-                cluster.index.keep_domains(key, self.attracting.domains(key).into_iter().flat_map(HashMap::keys), set);
+                set.intersect_with(self.attracting.of(key).map_or(&NodeSet::new(), |topology| &topology.reached));
             }
         }
-        for (key, domains) in self.avoided.0.iter().chain(&self.repelling.0) {
-            cluster.index.drop_domains(key, domains.keys(), set);
-        }
+        self.avoided.0.iter().chain(&self.repelling.0).for_each(|topology| set.difference_with(&topology.reached));
     }
 
-    pub(crate) fn score(&self, cluster: &Cluster, nodes: &[NodeId]) -> Column {
+    pub(crate) fn score(&self, cluster: &Cluster, nodes: &NodeSet) -> Column<'static> {
         if self.preference.0.is_empty() {
             return Column::SKIPPED;
         }
         let mut sums = vec![0; cluster.width()];
-        for (key, domains) in &self.preference.0 {
-            cluster.index.select(key, domains).for_each(|(members, sum)| members.for_each(|id| sums[id] += sum));
+        for Topology { key, by_domain, .. } in &self.preference.0 {
+            cluster.index.select(key, by_domain).for_each(|(members, sum)| members.for_each(|id| sums[id] += sum));
         }
-        let (least, most) = nodes.iter().fold((i64::MAX, i64::MIN), |(a, b), &id| (a.min(sums[id]), b.max(sums[id])));
+        let (least, most) = nodes.ones().fold((i64::MAX, i64::MIN), |(a, b), id| (a.min(sums[id]), b.max(sums[id])));
         if least >= most {
             return Column::Uniform(0);
         }
-        let scale = |sum: i64| (MAX_SCORE as f64 * ((sum - least) as f64 / (most - least) as f64)) as i64;
-        Column::Each(nodes.iter().map(|&id| scale(sums[id])).collect())
+        Column::of(nodes, |id| (MAX_SCORE as f64 * ((sums[id] - least) as f64 / (most - least) as f64)) as i64)
     }
 }
 

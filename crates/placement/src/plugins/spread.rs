@@ -230,8 +230,7 @@ impl Spread {
         }
     }
 
-    /// `nodes` lists the members of `feasible`.
-    pub(crate) fn score(&self, cluster: &Cluster, feasible: &NodeSet, nodes: &[NodeId]) -> Column {
+    pub(crate) fn score(&self, cluster: &Cluster, feasible: &NodeSet) -> Column<'static> {
         if self.preferred.is_empty() {
             return Column::SKIPPED;
         }
@@ -239,25 +238,10 @@ impl Spread {
         scored.intersect_with(&self.scorable);
         let mut crowding = vec![0.0; cluster.width()];
         self.preferred.iter().for_each(|preferred| preferred.add_crowding(cluster, &scored, &mut crowding));
-        let (mut least, mut most) = (i64::MAX, 0);
-        let round = |&id: &NodeId| {
-            if !scored.contains(id) {
-                return -1;
-            }
-            // Crowding is never negative or just under a half, so this equals `round`, which is a slow library call.
-            let rounded = (crowding[id] + 0.5) as i64;
-            (least, most) = (least.min(rounded), most.max(rounded));
-            rounded
-        };
-        let mut scores: Vec<i64> = nodes.iter().map(round).collect();
-        for score in &mut scores {
-            *score = match (*score, most) {
-                (-1, _) => 0,
-                (_, 0) => MAX_SCORE,
-                (rounded, _) => MAX_SCORE * (most + least - rounded) / most,
-            };
-        }
-        Column::Each(scores)
+        // Crowding is never negative or just under a half, so this equals `round`, which is a slow library call.
+        let rounded = |id: NodeId| (crowding[id] + 0.5) as i64;
+        let (least, most) = scored.ones().map(rounded).fold((i64::MAX, 0), |(a, b), pods| (a.min(pods), b.max(pods)));
+        Column::of(&scored, |id| if most == 0 { MAX_SCORE } else { MAX_SCORE * (most + least - rounded(id)) / most })
     }
 }
 

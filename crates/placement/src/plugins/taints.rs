@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use model::{Effect, Node, NodeRules, Taint};
 
 use super::{Column, MAX_SCORE};
-use crate::cluster::{Cluster, NodeId, NodeSet};
+use crate::cluster::{Cluster, NodeSet};
 
 static CORDON: LazyLock<Taint> = LazyLock::new(|| Taint {
     key: "node.kubernetes.io/unschedulable".into(),
@@ -45,7 +45,7 @@ pub(crate) fn scores_all_alike(cluster: &Cluster, rules: &NodeRules) -> bool {
     !cluster.index.taints.keys().any(|taint| discourages(taint, rules))
 }
 
-pub(crate) fn score(cluster: &Cluster, rules: &NodeRules, nodes: &[NodeId]) -> Column {
+pub(crate) fn score(cluster: &Cluster, rules: &NodeRules, nodes: &NodeSet) -> Column<'static> {
     if scores_all_alike(cluster, rules) {
         return Column::Uniform(MAX_SCORE);
     }
@@ -53,5 +53,5 @@ pub(crate) fn score(cluster: &Cluster, rules: &NodeRules, nodes: &[NodeId]) -> C
     for (_, tainted) in cluster.index.taints.iter().filter(|(taint, _)| discourages(taint, rules)) {
         tainted.for_each(|id| counts[id] += 1);
     }
-    Column::relative_to_highest(&counts, nodes).reversed()
+    Column::relative_to_highest(&counts, nodes, |share| MAX_SCORE - share)
 }

@@ -1,5 +1,7 @@
 //! Both resource plugins' verdicts on every node, shared by the pods that have the same requests.
 
+use std::ops::Range;
+
 use super::{Appraiser, Scored};
 use crate::ScoringStrategy;
 use crate::cluster::{Amounts, Cluster, Entry, Follower, Load, NodeId, NodeSet, Resource};
@@ -9,23 +11,34 @@ use crate::plugins::Column;
 /// vectorises on every processor.
 const WHOLE: f64 = (1u64 << 52) as f64;
 
-#[inline(always)]
-fn floor(number: f64) -> f64 {
-    let nearest = (number + WHOLE) - WHOLE;
-    nearest - if nearest > number { 1.0 } else { 0.0 }
-}
+const BLOCK: usize = 64;
 
+/// Rounds down the scores that `of` gives for a range of nodes. They are narrowed in two steps, a block at a time,
+/// because a single loop from `f64` to `u8` vectorises poorly.
 #[inline(always)]
-fn to_score(number: f64) -> u8 {
-    (floor(number) + WHOLE).to_bits() as u8
+fn whole_scores<I: Iterator<Item = f64>>(nodes: usize, of: impl Fn(Range<NodeId>) -> I) -> Vec<u8> {
+    let (mut scores, mut wide) = (Vec::with_capacity(nodes), [0u32; BLOCK]);
+    for start in (0..nodes).step_by(BLOCK) {
+        let block = start..nodes.min(start + BLOCK);
+        for (wide, score) in wide.iter_mut().zip(of(block.clone())) {
+            let nearest = score + WHOLE;
+            *wide = nearest.to_bits().wrapping_sub(u64::from(nearest - WHOLE > score)) as u32;
+        }
+        scores.extend(wide[..block.len()].iter().map(|score| *score as u8));
+    }
+    scores
 }
 
 /// For each node, what would be in use with the pod there, up to all there is, and how much there is.
 #[inline(always)]
-fn usage<'a>(amounts: &'a Amounts, held: &'a [f64], request: i64) -> impl Iterator<Item = (f64, f64)> {
+fn usage<'a>(
+    amounts: &'a Amounts,
+    held: &'a [f64],
+    request: i64,
+    nodes: Range<NodeId>,
+) -> impl Iterator<Item = (f64, f64)> {
     let request = request as f64;
-    held.iter()
-        .zip(&amounts.allocatable)
+    (held[nodes.clone()].iter().zip(&amounts.allocatable[nodes]))
         .map(move |(&held, &all)| (if held + request < all { held + request } else { all }, all))
 }
 
@@ -73,8 +86,8 @@ impl Appraiser {
             ScoringStrategy::RequestedToCapacityRatio(_) => return None,
         };
         let percentages = |amounts: &Amounts, scored: &Scored| -> Vec<u8> {
-            let percentage = move |(used, all): (f64, f64)| to_score((base * all + sign * used) / all);
-            usage(amounts, &amounts.assumed, scored.request).map(percentage).collect()
+            let percentage = move |(used, all): (f64, f64)| (base * all + sign * used) / all;
+            whole_scores(cluster.width(), |ids| usage(amounts, &amounts.assumed, scored.request, ids).map(percentage))
         };
         let (mut scores, others) = (percentages(&columns.cpu, cpu), percentages(&columns.memory, memory));
         if cpu.weight == memory.weight {
@@ -90,11 +103,12 @@ impl Appraiser {
 
     fn usual_balanced_scores(&self, cluster: &Cluster) -> Option<Vec<u8>> {
         let (columns, (cpu, memory)) = (&cluster.columns, cpu_and_memory(&self.balanced)?);
-        let balance = |((a, all_a), (b, all_b)): ((f64, f64), (f64, f64))| {
-            to_score((1.0 - ((a / all_a - b / all_b) / 2.0).abs()) * 100.0)
-        };
-        let cpu = usage(&columns.cpu, &columns.cpu.requested, cpu.request);
-        Some(cpu.zip(usage(&columns.memory, &columns.memory.requested, memory.request)).map(balance).collect())
+        let balance =
+            |((a, all_a), (b, all_b)): ((f64, f64), (f64, f64))| (1.0 - ((a / all_a - b / all_b) / 2.0).abs()) * 100.0;
+        Some(whole_scores(cluster.width(), |ids| {
+            let cpu = usage(&columns.cpu, &columns.cpu.requested, cpu.request, ids.clone());
+            cpu.zip(usage(&columns.memory, &columns.memory.requested, memory.request, ids)).map(balance)
+        }))
     }
 }
 
@@ -126,12 +140,12 @@ impl Appraisal {
         self.balanced[id] = self.appraiser.balanced_score(load) as u8;
     }
 
-    pub(crate) fn fit_scores(&self) -> Column {
-        Column::ById(self.fit.clone())
+    pub(crate) fn fit_scores(&self) -> Column<'_> {
+        Column::ById(self.fit.as_slice().into())
     }
 
-    pub(crate) fn balanced_scores(&self) -> Column {
-        Column::ById(self.balanced.clone())
+    pub(crate) fn balanced_scores(&self) -> Column<'_> {
+        Column::ById(self.balanced.as_slice().into())
     }
 }
 
