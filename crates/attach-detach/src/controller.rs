@@ -140,7 +140,8 @@ impl Controller {
                     Action::Yield(attachment) => break 'work attachment,
                 }
             }
-            self.state.take_remarks().into_iter().for_each(meters::record);
+            let is_news = |remark: &Remark| !matches!(remark, Remark::Foreign(..)) || self.context.still_leads();
+            self.state.take_remarks().into_iter().filter(is_news).for_each(meters::record);
             if census_due.take_if(|due| *due <= Instant::now()).is_some() {
                 census.take(self.state.census());
             }

@@ -110,6 +110,11 @@ impl WriteGate {
         self.0.changed.notify_waiters();
     }
 
+    /// Whether a write could start now. After a pause, this knows before the elector does that the Lease is lost.
+    pub fn is_open(&self) -> bool {
+        !self.0.closed.load(SeqCst) && nanos(uptime()) < self.0.open_until.load(SeqCst)
+    }
+
     /// Resolves once a leased gate has been opened, and at once for any other.
     pub async fn opened(&self) {
         self.until(|state| self.margin().is_none() || state.open_until.load(SeqCst) > 0).await;
@@ -214,8 +219,9 @@ mod tests {
         assert_eq!((refusal(&gate), gate.opened().now_or_never()), (Some(ErrorKind::NotLeading), None));
         gate.open_until(uptime() + MARGIN);
         assert_eq!((refusal(&gate), gate.opened().now_or_never()), (None, Some(())));
+        assert!(gate.is_open());
         gate.open_until(uptime());
-        assert_eq!(refusal(&gate), Some(ErrorKind::NotLeading));
+        assert_eq!((refusal(&gate), gate.is_open()), (Some(ErrorKind::NotLeading), false));
     }
 
     #[test]
@@ -231,7 +237,7 @@ mod tests {
         let mut permit = gate.admit().await.unwrap();
         tokio::join!(gate.close(), async {
             sleep(Duration::from_secs(7)).await;
-            assert!(gate.admit().now_or_never().is_none());
+            assert!(gate.admit().now_or_never().is_none() && !gate.is_open());
             permit.settle();
             drop(permit);
         });

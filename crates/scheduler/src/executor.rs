@@ -171,8 +171,10 @@ impl Executor {
         self.engine.pod_changed(change);
         match (bound_by_another, &mut self.shadow) {
             (Some((before, pod)), Some(shadow)) => shadow.pod_bound(&before, pod, &mut self.engine),
-            (Some((_, pod)), None) => foreign::answer_binding(&pod, &mut self.engine, self.context.recorder()),
-            (None, _) => {}
+            (Some((_, pod)), None) if self.context.still_leads() => {
+                foreign::answer_binding(&pod, &mut self.engine, self.context.recorder());
+            }
+            _ => {}
         }
     }
 

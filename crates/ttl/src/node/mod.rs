@@ -45,7 +45,7 @@ async fn run(context: Context, mut nodes: Subscription<Node>, readiness: Readine
             event = nodes.recv() => match event {
                 Event::Added(node) => due = tiers.node_added(&node.name, node.ttl),
                 Event::Updated { old, new } => {
-                    if let Some(seconds) = tiers.seconds().filter(|&ttl| old.ttl == Some(ttl) && new.ttl != old.ttl) {
+                    if let Some(seconds) = tiers.seconds().filter(|&ttl| old.ttl == Some(ttl) && new.ttl != old.ttl) && context.still_leads() {
                         let detail = format_args!("setting the TTL back to {seconds}");
                         shadow::foreign_write(CONTROLLER, FOREIGN_TTL, &new.name, detail);
                     }
