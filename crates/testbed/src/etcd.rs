@@ -16,7 +16,7 @@ pub struct Etcd {
     url: String,
     api: Api,
     version: String,
-    _process: Process,
+    process: Process,
     _ports: [Port; 2],
 }
 
@@ -41,7 +41,11 @@ impl Etcd {
         let api = Api::new(&url, authority.client_config(None));
         until_serving(&process, &api, "/health").await?;
         let version = text(&api.get("/version").await["etcdserver"]).to_owned();
-        Ok(Self { url, api, version, _process: process, _ports: ports })
+        Ok(Self { url, api, version, process, _ports: ports })
+    }
+
+    pub fn process(&self) -> &Process {
+        &self.process
     }
 
     pub fn url(&self) -> &str {

@@ -1,7 +1,5 @@
 //! Work that is all there at once. CPU and memory are the whole process's, start-up and trailing events included.
 
-use std::time::Instant;
-
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use testbed::objects::{self, Edit, text};
@@ -10,6 +8,7 @@ use testbed::{ControlPlane, paths};
 use super::cluster::{self, ZONE, ZONES};
 use super::report::Figures;
 use super::subject::Subject;
+use super::usage::Stopwatch;
 
 const MAX_SKEW: usize = 2;
 
@@ -52,9 +51,9 @@ impl Backlog {
         cluster::populate(api, nodes, residents).await;
         api.create_all(&paths::pods("default"), (0..count).map(|index| self.pod(index))).await;
 
-        let (started, running) = (Instant::now(), subject.start(plane, &["scheduler"], &[]));
+        let (stopwatch, running) = (Stopwatch::start(plane)?, subject.start(plane, &["scheduler"], &[]));
         cluster::until_all_bound(api, &running).await?;
-        let figures = cluster::figures(&running, started).await?;
+        let figures = stopwatch.stop(&running).await?;
         self.verify(&api.list(paths::ALL_PODS).await, nodes, count)?;
         Ok(figures)
     }
@@ -96,10 +95,10 @@ pub(super) async fn cascade(plane: &ControlPlane, subject: &Subject, count: usiz
 
     let running = subject.start(plane, &["garbagecollector"], &[]);
     cluster::until_none(api, &running, &format!("{maps}?labelSelector=of%3Dprobe")).await?;
-    let started = Instant::now();
+    let stopwatch = Stopwatch::start(plane)?;
     api.delete(&format!("{maps}/owner")).await;
     cluster::until_none(api, &running, &format!("{maps}?labelSelector=of%3Downer")).await?;
-    cluster::figures(&running, started).await
+    stopwatch.stop(&running).await
 }
 
 #[cfg(test)]

@@ -7,14 +7,13 @@ use serde_json::{Value, json};
 use testbed::objects::{self, Edit};
 use testbed::{Api, paths};
 
-use super::report::Figures;
+use super::LONGEST_RUN;
 use super::subject::Running;
 
 pub(super) const ZONE: &str = "topology.kubernetes.io/zone";
 pub(super) const ZONES: usize = 3;
 /// Pods that were there before go here, and those being measured in `default`.
 pub(super) const RESIDENTS: &str = "kube-public";
-const LONGEST_RUN: Duration = Duration::from_secs(1800);
 
 pub(super) fn node_name(index: usize) -> String {
     format!("n{index}")
@@ -59,26 +58,4 @@ pub(super) async fn until_none(api: &Api, running: &Running, list: &str) -> Resu
 
 pub(super) async fn until_all_bound(api: &Api, running: &Running) -> Result<()> {
     until_none(api, running, &format!("{}?fieldSelector=spec.nodeName%3D", paths::pods("default"))).await
-}
-
-/// Waits until the subject has finished whatever it was doing, such as writing events.
-pub(super) async fn until_resting(running: &Running) -> Result<()> {
-    let (started, mut before) = (Instant::now(), f64::NEG_INFINITY);
-    while running.cpu_seconds()? - before > 0.015 {
-        ensure!(started.elapsed() < LONGEST_RUN, "the subject never rests");
-        before = running.cpu_seconds()?;
-        tokio::time::sleep(Duration::from_secs(1)).await;
-    }
-    Ok(())
-}
-
-/// The time until now, and all that the subject has used by the time it rests.
-pub(super) async fn figures(running: &Running, started: Instant) -> Result<Figures> {
-    let seconds = started.elapsed().as_secs_f64();
-    until_resting(running).await?;
-    Ok(Figures::from([
-        ("seconds", seconds),
-        ("cpu_seconds", running.cpu_seconds()?),
-        ("peak_mib", running.peak_mib()?),
-    ]))
 }

@@ -3,35 +3,44 @@
 use std::time::Instant;
 
 use anyhow::Result;
+use serde_json::json;
+use testbed::objects::Edit;
 use testbed::{ControlPlane, paths};
 
 use super::cluster;
 use super::report::Figures;
 use super::subject::{Running, Subject};
+use super::usage::{self, Stopwatch};
 
 const PODS_PER_NODE: usize = 30;
 
-async fn place(plane: &ControlPlane, running: &Running, name: &str) -> Result<()> {
-    plane.api().create(&paths::pods("default"), cluster::pod(name, 100, 500)).await;
+pub(super) async fn populate(plane: &ControlPlane, nodes: usize) {
+    cluster::populate(plane.api(), nodes, &[100; PODS_PER_NODE]).await;
+}
+
+async fn place_a_pod(plane: &ControlPlane, running: &Running) -> Result<()> {
+    let pod = cluster::pod("", 100, 500).with(json!({"metadata": {"generateName": "newcomer-"}}));
+    plane.api().create(&paths::pods("default"), pod).await;
     cluster::until_all_bound(plane.api(), running).await
 }
 
 /// One clock runs from a scheduler's start until it binds a pod, and another from its SIGTERM until a standby does.
-pub(super) async fn measure(plane: &ControlPlane, subject: &Subject, nodes: usize) -> Result<Figures> {
-    cluster::populate(plane.api(), nodes, &[100; PODS_PER_NODE]).await;
+/// It leaves two more pods behind, and the Lease free.
+pub(super) async fn measure(plane: &ControlPlane, subject: &Subject) -> Result<Figures> {
     let start = || subject.start(plane, &["scheduler"], &["--leader-elect=true"]);
-
-    let (started, leader) = (Instant::now(), start());
-    place(plane, &leader, "first").await?;
-    let start_up = started.elapsed();
-    let figures = cluster::figures(&leader, started).await?;
+    let (stopwatch, leader) = (Stopwatch::start(plane)?, start());
+    place_a_pod(plane, &leader).await?;
+    let start_up = stopwatch.started.elapsed();
+    let figures = stopwatch.stop(&leader).await?;
 
     let standby = start();
     // It also rests while it waits for the first byte of a list.
     tokio::time::sleep(start_up).await;
-    cluster::until_resting(&standby).await?;
+    usage::until_resting(&standby).await?;
     let signalled = Instant::now();
     leader.terminate().await;
-    place(plane, &standby, "second").await?;
-    Ok(figures.with("failover_seconds", signalled.elapsed().as_secs_f64()))
+    place_a_pod(plane, &standby).await?;
+    let failover = signalled.elapsed();
+    standby.terminate().await;
+    Ok(figures.with("failover_seconds", failover.as_secs_f64()))
 }

@@ -1,4 +1,4 @@
-//! Measures sternpost beside Kubernetes' own binaries, each on a fresh control plane, or the engine alone.
+//! Measures sternpost beside Kubernetes' own binaries, on fresh control planes, or the engine alone.
 
 mod backlog;
 mod chart;
@@ -8,6 +8,7 @@ mod largest;
 mod ongoing;
 mod report;
 mod subject;
+mod usage;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -21,6 +22,8 @@ use self::backlog::Backlog;
 use self::report::{Figures, Report};
 use self::subject::Subject;
 use crate::cargo::{self, Profile};
+
+const LONGEST_RUN: Duration = Duration::from_secs(1800);
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -72,8 +75,19 @@ enum Workload {
 }
 
 impl Workload {
-    async fn measure(self, subject: &Subject, nodes: usize) -> Result<Figures> {
-        let plane = &ControlPlane::builder().try_start().await?;
+    /// Filling the largest cluster takes minutes and measuring it barely changes it, so all its runs share one.
+    async fn shared_plane(self, nodes: usize) -> Result<Option<ControlPlane>> {
+        let Self::Largest = self else { return Ok(None) };
+        let plane = ControlPlane::builder().try_start().await?;
+        largest::populate(&plane, nodes).await;
+        Ok(Some(plane))
+    }
+
+    async fn measure(self, shared: Option<&ControlPlane>, subject: &Subject, nodes: usize) -> Result<Figures> {
+        let plane = match shared {
+            Some(plane) => plane,
+            None => &ControlPlane::builder().try_start().await?,
+        };
         match self {
             Self::Plain => Backlog::Plain.measure(plane, subject, nodes).await,
             Self::Spread => Backlog::Spread.measure(plane, subject, nodes).await,
@@ -83,7 +97,7 @@ impl Workload {
             Self::Steady => ongoing::steady(plane, subject, nodes).await,
             Self::Idle => ongoing::idle(plane, subject, nodes).await,
             Self::Cascade => backlog::cascade(plane, subject, nodes).await,
-            Self::Largest => largest::measure(plane, subject, nodes).await,
+            Self::Largest => largest::measure(plane, subject).await,
         }
     }
 }
@@ -110,9 +124,11 @@ pub(crate) async fn run(options: Options) -> Result<()> {
     let bar = progress(workloads.len() * subjects.len() * options.repeats as usize)?;
     for workload in workloads {
         let name = workload.to_possible_value().context("a workload has no name")?.get_name().to_owned();
+        bar.set_message(name.clone());
+        let shared = workload.shared_plane(options.nodes as usize).await?;
         for subject in (0..options.repeats).flat_map(|_| &subjects) {
             bar.set_message(format!("{name}, {subject}"));
-            let figures = workload.measure(subject, options.nodes as usize).await;
+            let figures = workload.measure(shared.as_ref(), subject, options.nodes as usize).await;
             let line = report.add(&name, &subject.to_string(), figures.with_context(|| bar.message())?);
             bar.suspend(|| eprintln!("{line}"));
             bar.inc(1);

@@ -12,9 +12,10 @@ use super::backlog::Backlog;
 use super::cluster::{self, RESIDENTS};
 use super::report::Figures;
 use super::subject::{Running, Subject};
+use super::usage;
 
 const INTERVAL: Duration = Duration::from_millis(10);
-const TICKS: usize = 1000;
+const STEADY_PODS: usize = 2000;
 
 /// Starts `work` on a fixed schedule, whether or not earlier calls have ended. Returns when each was due.
 async fn at_a_steady_rate(count: usize, work: impl AsyncFn(usize)) -> Vec<Instant> {
@@ -33,13 +34,13 @@ async fn warmed_up(plane: &ControlPlane, subject: &Subject, nodes: usize, contro
     plane.api().create(&paths::pods("default"), cluster::pod("first", 100, 500)).await;
     let running = subject.start(plane, controllers, &[]);
     cluster::until_all_bound(plane.api(), &running).await?;
-    cluster::until_resting(&running).await?;
+    usage::until_resting(&running).await?;
     Ok(running)
 }
 
 /// The time from sending a pod to seeing it bound on a watch.
 pub(super) async fn steady(plane: &ControlPlane, subject: &Subject, nodes: usize) -> Result<Figures> {
-    let (api, pods, count) = (plane.api(), paths::pods("default"), TICKS.min(nodes * 10));
+    let (api, pods, count) = (plane.api(), paths::pods("default"), STEADY_PODS.min(nodes * 10));
     let _running = warmed_up(plane, subject, nodes, &["scheduler"]).await?;
     let mut watch = api.watch(&format!("{pods}?fieldSelector=spec.nodeName!%3D")).await?;
     let create = async |index: usize| drop(api.create(&pods, cluster::pod(&index.to_string(), 100, 500)).await);
@@ -62,19 +63,18 @@ pub(super) async fn steady(plane: &ControlPlane, subject: &Subject, nodes: usize
     Ok(Figures::from([("median_ms", millis[count / 2]), ("p99_ms", millis[count * 99 / 100])]))
 }
 
-/// A hundred nodes and a hundred pods report each second, and nothing needs doing.
+/// Every node and its pod report once, a hundred of each a second, and nothing needs doing.
 pub(super) async fn idle(plane: &ControlPlane, subject: &Subject, nodes: usize) -> Result<Figures> {
     let api = plane.api();
     let controllers = ["scheduler", "garbagecollector", "attachdetach", "ttl-after-finished"];
     let running = warmed_up(plane, subject, nodes, &controllers).await?;
-    let (started, before) = (Instant::now(), running.cpu_seconds()?);
-    at_a_steady_rate(TICKS, async |tick| {
+    let (started, before) = (Instant::now(), usage::cpu_seconds(&running.0)?);
+    at_a_steady_rate(nodes, async |tick| {
         let status = json!({"conditions": [{"type": "Ready", "status": "True", "message": format!("report {tick}")}]});
-        let (node, pod) =
-            (paths::node(&cluster::node_name(tick % nodes)), paths::pod(RESIDENTS, &format!("r0-{}", tick % nodes)));
+        let (node, pod) = (paths::node(&cluster::node_name(tick)), paths::pod(RESIDENTS, &format!("r0-{tick}")));
         tokio::join!(api.patch_status(&node, &status), api.patch_status(&pod, &status));
     })
     .await;
-    let millicores = (running.cpu_seconds()? - before) / started.elapsed().as_secs_f64() * 1e3;
-    Ok(Figures::from([("millicores", millicores), ("peak_mib", running.peak_mib()?)]))
+    let millicores = (usage::cpu_seconds(&running.0)? - before) / started.elapsed().as_secs_f64() * 1e3;
+    Ok(Figures::from([("millicores", millicores), ("peak_mib", usage::peak_mib(&running.0)?)]))
 }

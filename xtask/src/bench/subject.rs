@@ -1,14 +1,11 @@
-//! The programs being compared, and what they use.
+//! The programs being compared.
 
 use std::fmt;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
 use testbed::{ControlPlane, Process};
 
 const UNLIMITED: [&str; 2] = ["--kube-api-qps=100000", "--kube-api-burst=100000"];
-/// Linux reports CPU time in these, whatever the kernel's own tick.
-const TICKS_PER_SECOND: f64 = 100.0;
 
 pub(super) enum Subject {
     Kubernetes,
@@ -36,7 +33,7 @@ impl Subject {
     }
 }
 
-pub(super) struct Running(Vec<Process>);
+pub(super) struct Running(pub(super) Vec<Process>);
 
 impl Running {
     pub(super) fn assert_running(&self) {
@@ -45,26 +42,5 @@ impl Running {
 
     pub(super) async fn terminate(self) {
         futures::future::join_all(self.0.iter().map(Process::terminate)).await;
-    }
-
-    pub(super) fn cpu_seconds(&self) -> Result<f64> {
-        self.sum("stat", |stat| {
-            let mut user_and_system = stat.rsplit_once(')')?.1.split_whitespace().skip(11).map(str::parse::<f64>);
-            Some((user_and_system.next()?.ok()? + user_and_system.next()?.ok()?) / TICKS_PER_SECOND)
-        })
-    }
-
-    pub(super) fn peak_mib(&self) -> Result<f64> {
-        self.sum("status", |status| {
-            Some(status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse::<f64>().ok()? / 1024.0)
-        })
-    }
-
-    fn sum(&self, file: &str, read: impl Fn(&str) -> Option<f64>) -> Result<f64> {
-        let of_one = |process: &Process| {
-            let path = format!("/proc/{}/{file}", process.pid());
-            read(&std::fs::read_to_string(&path)?).with_context(|| format!("cannot understand {path}"))
-        };
-        self.0.iter().map(of_one).sum()
     }
 }
