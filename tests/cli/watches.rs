@@ -228,8 +228,9 @@ async fn a_forbidden_resource_is_never_taken_for_empty(plane: &ControlPlane) {
     let mut unserved = context.subscribe_to::<Meta>(Query::new("never.test", "v1", "things").optional());
     assert!(before(&mut unserved, "synced").await.is_empty());
 
-    let mut namespaces =
-        context.subscribe_to::<Meta>(Query::new("", "v1", "namespaces").fields("metadata.name=default").optional());
+    let mut namespaces = context.subscribe_to::<Meta>(
+        Query::new("", "v1", "namespaces").labels("kubernetes.io/metadata.name=default").optional(),
+    );
     assert!(before(&mut namespaces, "Forbidden").await.is_empty());
     plane
         .grant("newcomer", json!([{"apiGroups": [""], "resources": ["namespaces"], "verbs": ["list", "watch"]}]))

@@ -40,7 +40,7 @@ pub use gate::{Permit, WriteGate, uptime};
 pub use http::Method;
 pub use limits::{Rate, TokenBucket};
 pub use path::Path;
-pub use release::Release;
+pub use release::{Release, Version};
 pub use wire::{Change, Items, ListMeta, Watch};
 
 /// Locks a mutex. A panic ends the process, so poisoning carries no news.

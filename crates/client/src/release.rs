@@ -10,14 +10,17 @@ use crate::{Client, Path, Result};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Release(pub u32, pub u32);
 
-#[derive(Deserialize)]
-struct Version {
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Version {
     major: String,
     minor: String,
+    pub git_version: String,
 }
 
 impl Version {
-    fn release(&self) -> Option<Release> {
+    /// `None` if the server was built without a version.
+    pub fn release(&self) -> Option<Release> {
         // Hosted clusters say `34+`.
         Some(Release(self.major.parse().ok()?, self.minor.trim_end_matches('+').parse().ok()?))
     }
@@ -30,9 +33,12 @@ impl fmt::Display for Release {
 }
 
 impl Client {
-    /// `None` if the server was built without a version.
+    pub async fn version(&self) -> Result<Version> {
+        self.get(&Path::fixed("/version")).json().await
+    }
+
     pub async fn release(&self) -> Result<Option<Release>> {
-        Ok(self.get(&Path::fixed("/version")).json::<Version>().await?.release())
+        Ok(self.version().await?.release())
     }
 }
 
@@ -42,7 +48,9 @@ mod tests {
 
     #[test]
     fn releases_compare_as_numbers_and_an_unknown_one_is_not_old() {
-        let release = |major: &str, minor: &str| Version { major: major.into(), minor: minor.into() }.release();
+        let release = |major: &str, minor: &str| {
+            Version { major: major.into(), minor: minor.into(), ..Version::default() }.release()
+        };
         assert_eq!([release("1", "34+"), release("", "")], [Some(Release(1, 34)), None]);
         assert!(release("1", "9") < release("1", "31") && release("1", "31") < release("2", "0"));
     }

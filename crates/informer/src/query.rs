@@ -6,7 +6,7 @@ use client::{ApiResource, Call, Client, Path, Release};
 use model::{Kind, Text};
 
 /// Which objects a subscriber wants. Subscribers share a watch when their record type, resource, namespace and
-/// selectors are the same.
+/// label selector are the same.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Query {
@@ -30,7 +30,6 @@ pub(crate) struct Scope {
     pub(crate) plural: Text,
     namespace: Text,
     labels: Text,
-    fields: Text,
 }
 
 impl Query {
@@ -53,12 +52,6 @@ impl Query {
     /// A label selector, such as `app=web,tier!=cache`.
     pub fn labels(mut self, selector: &str) -> Self {
         self.scope.labels = selector.into();
-        self
-    }
-
-    /// A field selector, such as `metadata.name=kube-scheduler`.
-    pub fn fields(mut self, selector: &str) -> Self {
-        self.scope.fields = selector.into();
         self
     }
 
@@ -89,11 +82,10 @@ impl From<&ApiResource> for Query {
 
 impl Scope {
     pub(crate) fn request(&self, client: &Client, narrowing: Option<&str>) -> Call {
-        let fields: Vec<_> = [&*self.fields].into_iter().chain(narrowing).filter(|part| !part.is_empty()).collect();
         client
             .get(&Path::new(&self.group, &self.version, &self.plural).namespace(&self.namespace))
             .query("labelSelector", &self.labels)
-            .query("fieldSelector", fields.join(","))
+            .query("fieldSelector", narrowing.unwrap_or_default())
     }
 }
 

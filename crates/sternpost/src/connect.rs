@@ -6,11 +6,10 @@ use std::{
 };
 
 use anyhow::ensure;
-use client::{Client, Config, ErrorKind, Rate};
-use serde::Deserialize;
+use client::{Client, Config, ErrorKind, Rate, Release};
 use tokio::time::{Instant, sleep};
 
-const OLDEST_MINOR: u32 = 31;
+const OLDEST: Release = Release(1, 31);
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 const REMIND_EVERY: Duration = Duration::from_secs(60);
@@ -78,23 +77,14 @@ impl Options {
 
 /// Returns once the server answers and accepts the credentials. On a control plane node it often starts after us.
 pub(crate) async fn connect(config: &Config, rate: Option<Rate>) -> anyhow::Result<Client> {
-    #[derive(Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Version {
-        minor: String,
-        git_version: String,
-    }
-
     let client = Client::new(config, rate).await?;
     let mut patience = Patience::default();
     loop {
-        match client.get(&client::Path::fixed("/version")).json().await {
-            Ok(Version { minor, git_version }) => {
-                tracing::info!(server = client.server(), version = git_version, "connected");
-                if minor.trim_end_matches('+').parse().is_ok_and(|minor: u32| minor < OLDEST_MINOR) {
-                    tracing::warn!(
-                        "the server is older than Kubernetes 1.{OLDEST_MINOR}, the oldest that is supported"
-                    );
+        match client.version().await {
+            Ok(version) => {
+                tracing::info!(server = client.server(), version = version.git_version, "connected");
+                if version.release().is_some_and(|release| release < OLDEST) {
+                    tracing::warn!("the server is older than Kubernetes {OLDEST}, the oldest that is supported");
                 }
                 return Ok(client);
             }
