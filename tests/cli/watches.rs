@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use client::Release;
 use informer::{Context, Event, HasMeta, Query, Subscription};
 use model::{Meta, Pod, Record};
 use serde_json::json;
@@ -69,9 +68,7 @@ fn maps(namespace: &str) -> Query {
 }
 
 async fn lists_stream_where_the_server_can(plane: &ControlPlane) {
-    let release = client_for(plane.kubeconfig()).await.release().await.unwrap().unwrap();
-    // These two releases have the feature off by default.
-    let can_stream = plane.etcd().serves_streaming_lists() && !matches!(release, Release(1, 31 | 33));
+    let can_stream = plane.serves_streaming_lists().await;
     // A server that is starting may refuse one, so a fresh watch gets several tries.
     until("a list is paged only where it cannot stream", async || {
         let (proxy, client) = proxied(plane).await;

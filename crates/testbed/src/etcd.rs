@@ -57,8 +57,7 @@ impl Etcd {
         &self.version
     }
 
-    /// Whether kube-apiserver accepts `sendInitialEvents` on this etcd.
-    pub fn serves_streaming_lists(&self) -> bool {
+    pub(crate) fn reports_watch_progress(&self) -> bool {
         reports_watch_progress(&self.version)
     }
 

@@ -93,6 +93,11 @@ impl ControlPlane {
         &self.etcd
     }
 
+    /// Whether the server accepts `sendInitialEvents`. Kubernetes 1.31 and 1.33 have that off by default.
+    pub async fn serves_streaming_lists(&self) -> bool {
+        self.etcd.reports_watch_progress() && !matches!(self.api().minor_version().await, 31 | 33)
+    }
+
     /// Signs the serving certificate, and is trusted for client certificates.
     pub fn authority(&self) -> &Authority {
         &self.authority

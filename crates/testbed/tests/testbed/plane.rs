@@ -73,7 +73,7 @@ async fn knows_whether_lists_stream(plane: &ControlPlane) {
         Ok(mut watch) => watch.next().await.unwrap().unwrap()["type"] == "ADDED",
         Err(_) => false,
     };
-    assert_eq!(plane.etcd().serves_streaming_lists(), streams, "etcd {}", plane.etcd().version());
+    assert_eq!(plane.serves_streaming_lists().await, streams, "etcd {}", plane.etcd().version());
 }
 
 async fn restarts_beside_a_second_server(plane: &ControlPlane) {
