@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::wire::{self, ObjectMeta, Time, messages};
+use crate::wire::{self, ObjectMeta, Str, Time, messages};
 use crate::workload::BySelectorSpec;
 use crate::{DecodeError, Decoded, Encoding, Format, Kind, Meta, Name, Pod, Record, Resource, Selector};
 
@@ -33,7 +33,7 @@ messages! {
     }
 
     struct BudgetStatus {
-        #[prost(btree_map = "string, message", tag = "2")] disrupted_pods: BTreeMap<String, Time>,
+        #[prost(btree_map = "string, message", tag = "2")] disrupted_pods: BTreeMap<Str, Time>,
         #[prost(int32, tag = "3")] disruptions_allowed: i32,
         #[prost(int32, tag = "4")] current_healthy: i32,
     }
@@ -53,7 +53,7 @@ impl Record for DisruptionBudget {
             selector: spec.parse()?,
             disruptions_allowed: status.disruptions_allowed,
             current_healthy: status.current_healthy,
-            disrupted_pods: status.disrupted_pods.keys().map(Name::from).collect(),
+            disrupted_pods: status.disrupted_pods.keys().map(Name::new).collect(),
         }))
     }
 }

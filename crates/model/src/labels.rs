@@ -27,9 +27,9 @@ impl Labels {
     }
 }
 
-impl From<&BTreeMap<String, String>> for Labels {
-    fn from(labels: &BTreeMap<String, String>) -> Self {
-        Self(labels.iter().map(|(key, value)| (key.into(), value.into())).collect())
+impl<S: AsRef<str>> From<&BTreeMap<S, S>> for Labels {
+    fn from(labels: &BTreeMap<S, S>) -> Self {
+        Self(labels.iter().map(|(key, value)| (key.as_ref().into(), value.as_ref().into())).collect())
     }
 }
 

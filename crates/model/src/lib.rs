@@ -10,6 +10,7 @@ mod meta;
 mod node;
 mod node_selector;
 mod pod;
+mod pool;
 mod quantity;
 mod record;
 mod resources;

@@ -117,13 +117,13 @@ pub struct Header {
 
 impl Header {
     pub fn decode(encoding: Encoding, bytes: &[u8]) -> Result<Self, DecodeError> {
-        let wire::MetadataOnly { metadata } = wire::decode(encoding, bytes)?;
+        let wire::Annotated { metadata } = wire::decode(encoding, bytes)?;
         Ok(Self {
-            initial_events_end: metadata.annotations.get("k8s.io/initial-events-end").is_some_and(|end| end == "true"),
-            namespace: metadata.namespace.into(),
-            name: metadata.name.into(),
+            initial_events_end: metadata.annotations.get("k8s.io/initial-events-end").is_some_and(|end| *end == "true"),
+            namespace: (&metadata.namespace).into(),
+            name: metadata.name.0,
             uid: metadata.uid.as_str().into(),
-            resource_version: metadata.resource_version.into(),
+            resource_version: metadata.resource_version.0,
         })
     }
 }

@@ -92,6 +92,7 @@ impl Record for Node {
 
     fn decode(encoding: Encoding, bytes: &[u8]) -> Result<Decoded<Self>, DecodeError> {
         let wire::Node { metadata, spec, status } = wire::decode(encoding, bytes)?;
+        let annotations = wire::decode::<wire::Annotated>(encoding, bytes)?.metadata.annotations;
         let taint = |t: &wire::Taint| Taint {
             key: (&t.key).into(),
             value: (&t.value).into(),
@@ -111,10 +112,10 @@ impl Record for Node {
             allocatable: Resources::new(allocatable).into(),
             images: images(&status.images),
             ready: status.conditions.iter().any(|condition| condition.kind == "Ready" && condition.status == "True"),
-            attach_managed: metadata.annotations.contains_key(Self::ATTACH_ANNOTATION),
+            attach_managed: annotations.contains_key(Self::ATTACH_ANNOTATION),
             volumes_attached: status.volumes_attached.iter().map(attached).collect(),
             volumes_in_use: status.volumes_in_use.iter().map(Text::from).collect(),
-            ttl: metadata.annotations.get(Self::TTL_ANNOTATION).and_then(|seconds| seconds.parse().ok()),
+            ttl: annotations.get(Self::TTL_ANNOTATION).and_then(|seconds| seconds.parse().ok()),
         }))
     }
 }

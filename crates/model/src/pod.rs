@@ -91,8 +91,8 @@ fn non_empty(text: &str) -> Option<Text> {
 fn claim(claim: &wire::PodClaim, statuses: &[wire::PodClaimStatus]) -> PodClaim {
     let status = statuses.iter().find(|status| status.name == claim.name);
     let source = match (&claim.resource_claim_name, status.map(|status| &status.resource_claim_name)) {
-        (Some(name), _) => ClaimSource::Named(name.into()),
-        (None, Some(Some(name))) => ClaimSource::Generated(name.into()),
+        (Some(name), _) => ClaimSource::Named(Name::new(name)),
+        (None, Some(Some(name))) => ClaimSource::Generated(Name::new(name)),
         (None, Some(None)) => ClaimSource::NotNeeded,
         (None, None) => ClaimSource::NotGenerated,
     };

@@ -25,11 +25,11 @@ impl Requirement {
         Self { key: key.clone(), operator: Operator::In(vec![value.clone()]) }
     }
 
-    pub fn parse(key: &str, operator: &str, values: &[String]) -> Result<Self, DecodeError> {
-        let texts = || values.iter().map(Text::from).collect();
+    pub fn parse(key: &str, operator: &str, values: &[impl AsRef<str>]) -> Result<Self, DecodeError> {
+        let texts = || values.iter().map(|value| value.as_ref().into()).collect();
         // The API accepts a bound that is not a number, and nothing then matches.
         let bound = |operator: fn(i64) -> Operator| match values {
-            [value] => value.parse().map_or(Operator::In(Vec::new()), operator),
+            [value] => value.as_ref().parse().map_or(Operator::In(Vec::new()), operator),
             _ => Operator::In(Vec::new()),
         };
         let operator = match operator {
@@ -92,8 +92,8 @@ impl Selector {
         Self::of_parts(&selector.match_labels, selector.match_expressions.iter().map(wire::Requirement::parse))
     }
 
-    fn of_parts<'a>(
-        labels: impl IntoIterator<Item = (&'a String, &'a String)>,
+    fn of_parts<S: Into<Text>>(
+        labels: impl IntoIterator<Item = (S, S)>,
         expressions: impl Iterator<Item = Result<Requirement, DecodeError>>,
     ) -> Result<Self, DecodeError> {
         let labels = labels.into_iter().map(|(key, value)| Ok(Requirement::equals(&key.into(), &value.into())));
@@ -150,10 +150,10 @@ mod tests {
             ("generation", "Gt", "three", false),
             ("disk", "Lt", "9", false),
         ] {
-            let requirement = Requirement::parse(key, operator, &[value.to_owned()]).unwrap();
+            let requirement = Requirement::parse(key, operator, &[value]).unwrap();
             assert_eq!(requirement.matches(&labels), expected, "{key} {operator} {value}");
         }
-        assert!(Requirement::parse("disk", "Like", &[]).is_err());
+        assert!(Requirement::parse("disk", "Like", &["ssd"]).is_err());
     }
 
     #[test]

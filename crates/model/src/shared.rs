@@ -2,32 +2,53 @@
 
 use std::cmp::Ordering;
 use std::fmt;
-use std::hash::Hash;
+use std::hash::{Hash, Hasher};
 use std::ops::Deref;
+use std::sync::Arc;
 
 use compact_str::CompactString;
-use internment::ArcIntern;
+
+use crate::pool::{self, Value};
 
 /// A string that does not repeat across objects. Up to 24 bytes are stored inline.
 pub type Name = CompactString;
 
 /// An interned value. Cloning, equality and hashing cost the same whatever it holds.
-#[derive(PartialEq, Eq, Hash)]
-pub struct Shared<T: Eq + Hash + Send + Sync + 'static>(ArcIntern<T>);
+pub struct Shared<T: Value>(Arc<T>);
 
-impl<T: Eq + Hash + Send + Sync> Shared<T> {
+impl<T: Value> Shared<T> {
     pub fn new(value: T) -> Self {
-        Self(ArcIntern::new(value))
+        Self(pool::intern(value))
     }
 }
 
-impl<T: Eq + Hash + Send + Sync> Clone for Shared<T> {
+impl<T: Value> Drop for Shared<T> {
+    fn drop(&mut self) {
+        pool::release(&self.0);
+    }
+}
+
+impl<T: Value> Clone for Shared<T> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
     }
 }
 
-impl<T: Eq + Hash + Send + Sync> Deref for Shared<T> {
+impl<T: Value> PartialEq for Shared<T> {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl<T: Value> Eq for Shared<T> {}
+
+impl<T: Value> Hash for Shared<T> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        Arc::as_ptr(&self.0).hash(state);
+    }
+}
+
+impl<T: Value> Deref for Shared<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
@@ -35,25 +56,25 @@ impl<T: Eq + Hash + Send + Sync> Deref for Shared<T> {
     }
 }
 
-impl<T: Eq + Hash + Send + Sync> From<T> for Shared<T> {
+impl<T: Value> From<T> for Shared<T> {
     fn from(value: T) -> Self {
         Self::new(value)
     }
 }
 
-impl<T: Eq + Hash + Send + Sync> FromIterator<T> for Shared<Vec<T>> {
+impl<T: Value> FromIterator<T> for Shared<Vec<T>> {
     fn from_iter<I: IntoIterator<Item = T>>(items: I) -> Self {
         Self::new(items.into_iter().collect())
     }
 }
 
-impl<T: Eq + Hash + Send + Sync + Default> Default for Shared<T> {
+impl<T: Value + Default> Default for Shared<T> {
     fn default() -> Self {
         Self::new(T::default())
     }
 }
 
-impl<T: Eq + Hash + Send + Sync + fmt::Debug> fmt::Debug for Shared<T> {
+impl<T: Value + fmt::Debug> fmt::Debug for Shared<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         T::fmt(self, f)
     }
@@ -70,7 +91,7 @@ impl Text {
 
     /// How many handles share this text, for tests that look for leaks.
     pub fn holders(&self) -> usize {
-        self.0.0.refcount()
+        Arc::strong_count(&self.0.0) - 1
     }
 }
 
@@ -90,7 +111,7 @@ impl AsRef<str> for Text {
 
 impl From<&str> for Text {
     fn from(text: &str) -> Self {
-        Self(Shared::new(Name::new(text)))
+        Self(Shared(pool::intern_text(text)))
     }
 }
 
@@ -159,16 +180,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_value_is_stored_once_and_freed_with_its_last_user() {
-        #[derive(PartialEq, Eq, Hash)]
-        struct Probe(u8);
-        let stored = ArcIntern::<Probe>::num_objects_interned;
-        let (first, second) = (Shared::new(Probe(1)), Shared::new(Probe(1)));
-        assert_eq!(stored(), 1);
-        drop(first);
-        assert_eq!(stored(), 1);
-        drop(second);
-        assert_eq!(stored(), 0);
+    fn text_is_the_same_however_it_was_made() {
+        for text in ["", "short", "long enough not to be stored inline"] {
+            let (borrowed, owned) = (Text::from(text), Text::from(text.to_owned()));
+            assert_eq!(borrowed, owned);
+        }
     }
 
     #[test]

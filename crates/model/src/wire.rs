@@ -2,6 +2,7 @@
 //!
 //! Go writes non-pointer fields even when they are empty, so only fields that are pointers there are options here.
 
+pub(crate) mod inline;
 mod node;
 mod pod;
 
@@ -12,6 +13,7 @@ use prost::Message;
 use serde::de::{DeserializeOwned, Error, Visitor};
 use serde::{Deserialize, Deserializer};
 
+pub(crate) use self::inline::Str;
 pub(crate) use self::node::*;
 pub(crate) use self::pod::*;
 use crate::{DecodeError, Decoded, Encoding};
@@ -31,6 +33,7 @@ macro_rules! messages {
     ($($(#[$doc:meta])* struct $name:ident { $($(#[$attribute:meta])* $field:ident: $kind:ty,)* })*) => {$(
         $(#[$doc])*
         #[derive(prost::Message, serde::Deserialize)]
+        #[prost(prost_path = "crate::wire::inline")]
         #[serde(default, rename_all = "camelCase")]
         pub(crate) struct $name {
             $($(#[$attribute])* pub(crate) $field: $kind,)*
@@ -44,8 +47,8 @@ fn nullable<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(deserializ
     Option::deserialize(deserializer).map(Option::unwrap_or_default)
 }
 
-pub(crate) type StringMap = BTreeMap<String, String>;
-pub(crate) type ResourceList = BTreeMap<String, Quantity>;
+pub(crate) type StringMap = BTreeMap<Str, Str>;
+pub(crate) type ResourceList = BTreeMap<Str, Quantity>;
 
 messages! {
     /// A message whose presence is all that matters.
@@ -56,23 +59,35 @@ messages! {
     }
 
     struct ObjectMeta {
-        #[prost(string, tag = "1")] name: String,
-        #[prost(string, tag = "3")] namespace: String,
-        #[prost(string, tag = "5")] uid: String,
-        #[prost(string, tag = "6")] resource_version: String,
+        #[prost(string, tag = "1")] name: Str,
+        #[prost(string, tag = "3")] namespace: Str,
+        #[prost(string, tag = "5")] uid: Str,
+        #[prost(string, tag = "6")] resource_version: Str,
         #[prost(int64, tag = "7")] generation: i64,
         #[prost(message, optional, tag = "9")] deletion_timestamp: Option<Time>,
         #[prost(btree_map = "string, string", tag = "11")] #[serde(deserialize_with = "nullable")] labels: StringMap,
-        #[prost(btree_map = "string, string", tag = "12")] #[serde(deserialize_with = "nullable")] annotations: StringMap,
         #[prost(message, repeated, tag = "13")] #[serde(deserialize_with = "nullable")] owner_references: Vec<OwnerReference>,
-        #[prost(string, repeated, tag = "14")] #[serde(deserialize_with = "nullable")] finalizers: Vec<String>,
+        #[prost(string, repeated, tag = "14")] #[serde(deserialize_with = "nullable")] finalizers: Vec<Str>,
+    }
+
+    /// Annotations can be large and few are read, so [`ObjectMeta`] leaves them to this.
+    struct Annotated {
+        #[prost(message, required, tag = "1")] metadata: AnnotatedMeta,
+    }
+
+    struct AnnotatedMeta {
+        #[prost(string, tag = "1")] name: Str,
+        #[prost(string, tag = "3")] namespace: Str,
+        #[prost(string, tag = "5")] uid: Str,
+        #[prost(string, tag = "6")] resource_version: Str,
+        #[prost(btree_map = "string, string", tag = "12")] #[serde(deserialize_with = "nullable")] annotations: StringMap,
     }
 
     struct OwnerReference {
-        #[prost(string, tag = "1")] kind: String,
-        #[prost(string, tag = "3")] name: String,
-        #[prost(string, tag = "4")] uid: String,
-        #[prost(string, tag = "5")] api_version: String,
+        #[prost(string, tag = "1")] kind: Str,
+        #[prost(string, tag = "3")] name: Str,
+        #[prost(string, tag = "4")] uid: Str,
+        #[prost(string, tag = "5")] api_version: Str,
         #[prost(bool, tag = "6")] controller: bool,
         #[prost(bool, tag = "7")] block_owner_deletion: bool,
     }
@@ -83,9 +98,9 @@ messages! {
     }
 
     struct Requirement {
-        #[prost(string, tag = "1")] key: String,
-        #[prost(string, tag = "2")] operator: String,
-        #[prost(string, repeated, tag = "3")] values: Vec<String>,
+        #[prost(string, tag = "1")] key: Str,
+        #[prost(string, tag = "2")] operator: Str,
+        #[prost(string, repeated, tag = "3")] values: Vec<Str>,
     }
 
     struct NodeSelector {
@@ -123,9 +138,10 @@ impl<'de> Deserialize<'de> for Time {
 }
 
 #[derive(Clone, PartialEq, Message)]
+#[prost(prost_path = "inline")]
 pub(crate) struct Quantity {
     #[prost(string, tag = "1")]
-    text: String,
+    text: Str,
 }
 
 /// Manifests may give a quantity as a number.
@@ -157,7 +173,7 @@ impl<'de> Deserialize<'de> for Quantity {
             }
         }
 
-        deserializer.deserialize_any(TextOrNumber).map(|text| Self { text })
+        deserializer.deserialize_any(TextOrNumber).map(|text| Self { text: Str(text.into()) })
     }
 }
 

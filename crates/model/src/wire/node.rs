@@ -1,4 +1,4 @@
-use super::{ObjectMeta, ResourceList, messages, nullable};
+use super::{ObjectMeta, ResourceList, Str, messages, nullable};
 
 messages! {
     struct Node {
@@ -13,31 +13,31 @@ messages! {
     }
 
     struct Taint {
-        #[prost(string, tag = "1")] key: String,
-        #[prost(string, tag = "2")] value: String,
-        #[prost(string, tag = "3")] effect: String,
+        #[prost(string, tag = "1")] key: Str,
+        #[prost(string, tag = "2")] value: Str,
+        #[prost(string, tag = "3")] effect: Str,
     }
 
     struct NodeStatus {
         #[prost(btree_map = "string, message", tag = "2")] allocatable: ResourceList,
         #[prost(message, repeated, tag = "4")] conditions: Vec<NodeCondition>,
         #[prost(message, repeated, tag = "8")] images: Vec<ContainerImage>,
-        #[prost(string, repeated, tag = "9")] volumes_in_use: Vec<String>,
+        #[prost(string, repeated, tag = "9")] volumes_in_use: Vec<Str>,
         #[prost(message, repeated, tag = "10")] volumes_attached: Vec<AttachedVolume>,
     }
 
     struct NodeCondition {
-        #[prost(string, tag = "1")] #[serde(rename = "type")] kind: String,
-        #[prost(string, tag = "2")] status: String,
+        #[prost(string, tag = "1")] #[serde(rename = "type")] kind: Str,
+        #[prost(string, tag = "2")] status: Str,
     }
 
     struct ContainerImage {
-        #[prost(string, repeated, tag = "1")] #[serde(deserialize_with = "nullable")] names: Vec<String>,
+        #[prost(string, repeated, tag = "1")] #[serde(deserialize_with = "nullable")] names: Vec<Str>,
         #[prost(int64, tag = "2")] size_bytes: i64,
     }
 
     struct AttachedVolume {
-        #[prost(string, tag = "1")] name: String,
-        #[prost(string, tag = "2")] device_path: String,
+        #[prost(string, tag = "1")] name: Str,
+        #[prost(string, tag = "2")] device_path: Str,
     }
 }

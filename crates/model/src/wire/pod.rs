@@ -1,5 +1,5 @@
 use super::{
-    LabelSelector, NodeSelector, NodeSelectorTerm, ObjectMeta, Present, ResourceList, StringMap, Time, messages,
+    LabelSelector, NodeSelector, NodeSelectorTerm, ObjectMeta, Present, ResourceList, Str, StringMap, Time, messages,
     nullable,
 };
 use crate::storage::wire::Volume;
@@ -18,21 +18,21 @@ messages! {
     }
 
     struct BarePodSpec {
-        #[prost(string, tag = "10")] node_name: String,
-        #[prost(string, tag = "19")] scheduler_name: String,
+        #[prost(string, tag = "10")] node_name: Str,
+        #[prost(string, tag = "19")] scheduler_name: Str,
     }
 
     struct PodSpec {
         #[prost(message, repeated, tag = "1")] volumes: Vec<Volume>,
         #[prost(message, repeated, tag = "2")] #[serde(deserialize_with = "nullable")] containers: Vec<Container>,
         #[prost(btree_map = "string, string", tag = "7")] node_selector: StringMap,
-        #[prost(string, tag = "10")] node_name: String,
+        #[prost(string, tag = "10")] node_name: Str,
         #[prost(message, required, tag = "18")] affinity: Affinity,
-        #[prost(string, tag = "19")] scheduler_name: String,
+        #[prost(string, tag = "19")] scheduler_name: Str,
         #[prost(message, repeated, tag = "20")] init_containers: Vec<Container>,
         #[prost(message, repeated, tag = "22")] tolerations: Vec<Toleration>,
         #[prost(int32, tag = "25")] priority: i32,
-        #[prost(string, tag = "31")] preemption_policy: String,
+        #[prost(string, tag = "31")] preemption_policy: Str,
         #[prost(btree_map = "string, message", tag = "32")] overhead: ResourceList,
         #[prost(message, repeated, tag = "33")] topology_spread_constraints: Vec<SpreadConstraint>,
         #[prost(message, repeated, tag = "38")] scheduling_gates: Vec<SchedulingGate>,
@@ -43,17 +43,17 @@ messages! {
     }
 
     struct Container {
-        #[prost(string, tag = "1")] name: String,
-        #[prost(string, tag = "2")] image: String,
+        #[prost(string, tag = "1")] name: Str,
+        #[prost(string, tag = "2")] image: Str,
         #[prost(message, repeated, tag = "6")] ports: Vec<ContainerPort>,
         #[prost(message, required, tag = "8")] resources: ResourceRequirements,
-        #[prost(string, tag = "24")] restart_policy: String,
+        #[prost(string, tag = "24")] restart_policy: Str,
     }
 
     struct ContainerPort {
         #[prost(int32, tag = "2")] host_port: i32,
-        #[prost(string, tag = "4")] protocol: String,
-        #[prost(string, tag = "5")] #[serde(rename = "hostIP")] host_ip: String,
+        #[prost(string, tag = "4")] protocol: Str,
+        #[prost(string, tag = "5")] #[serde(rename = "hostIP")] host_ip: Str,
     }
 
     struct ResourceRequirements {
@@ -61,10 +61,10 @@ messages! {
     }
 
     struct Toleration {
-        #[prost(string, tag = "1")] key: String,
-        #[prost(string, tag = "2")] operator: String,
-        #[prost(string, tag = "3")] value: String,
-        #[prost(string, tag = "4")] effect: String,
+        #[prost(string, tag = "1")] key: Str,
+        #[prost(string, tag = "2")] operator: Str,
+        #[prost(string, tag = "3")] value: Str,
+        #[prost(string, tag = "4")] effect: Str,
     }
 
     struct Affinity {
@@ -98,8 +98,8 @@ messages! {
 
     struct AffinityTerm {
         #[prost(message, optional, tag = "1")] label_selector: Option<LabelSelector>,
-        #[prost(string, repeated, tag = "2")] namespaces: Vec<String>,
-        #[prost(string, tag = "3")] topology_key: String,
+        #[prost(string, repeated, tag = "2")] namespaces: Vec<Str>,
+        #[prost(string, tag = "3")] topology_key: Str,
         #[prost(message, optional, tag = "4")] namespace_selector: Option<LabelSelector>,
     }
 
@@ -110,45 +110,45 @@ messages! {
 
     struct SpreadConstraint {
         #[prost(int32, tag = "1")] max_skew: i32,
-        #[prost(string, tag = "2")] topology_key: String,
-        #[prost(string, tag = "3")] when_unsatisfiable: String,
+        #[prost(string, tag = "2")] topology_key: Str,
+        #[prost(string, tag = "3")] when_unsatisfiable: Str,
         #[prost(message, optional, tag = "4")] label_selector: Option<LabelSelector>,
         #[prost(int32, optional, tag = "5")] min_domains: Option<i32>,
-        #[prost(string, tag = "6")] node_affinity_policy: String,
-        #[prost(string, tag = "7")] node_taints_policy: String,
-        #[prost(string, repeated, tag = "8")] match_label_keys: Vec<String>,
+        #[prost(string, tag = "6")] node_affinity_policy: Str,
+        #[prost(string, tag = "7")] node_taints_policy: Str,
+        #[prost(string, repeated, tag = "8")] match_label_keys: Vec<Str>,
     }
 
     struct SchedulingGate {
-        #[prost(string, tag = "1")] name: String,
+        #[prost(string, tag = "1")] name: Str,
     }
 
     struct PodClaim {
-        #[prost(string, tag = "1")] name: String,
-        #[prost(string, optional, tag = "3")] resource_claim_name: Option<String>,
+        #[prost(string, tag = "1")] name: Str,
+        #[prost(string, optional, tag = "3")] resource_claim_name: Option<Str>,
     }
 
     struct PodStatus {
-        #[prost(string, tag = "1")] phase: String,
+        #[prost(string, tag = "1")] phase: Str,
         #[prost(message, repeated, tag = "2")] conditions: Vec<PodCondition>,
         #[prost(message, optional, tag = "7")] start_time: Option<Time>,
         #[prost(message, repeated, tag = "8")] container_statuses: Vec<ContainerStatus>,
         #[prost(message, repeated, tag = "10")] init_container_statuses: Vec<ContainerStatus>,
-        #[prost(string, tag = "11")] nominated_node_name: String,
+        #[prost(string, tag = "11")] nominated_node_name: Str,
         #[prost(message, repeated, tag = "13")] ephemeral_container_statuses: Vec<ContainerStatus>,
         #[prost(message, repeated, tag = "15")] resource_claim_statuses: Vec<PodClaimStatus>,
     }
 
     struct PodCondition {
-        #[prost(string, tag = "1")] #[serde(rename = "type")] kind: String,
-        #[prost(string, tag = "2")] status: String,
-        #[prost(string, tag = "5")] reason: String,
-        #[prost(string, tag = "6")] message: String,
+        #[prost(string, tag = "1")] #[serde(rename = "type")] kind: Str,
+        #[prost(string, tag = "2")] status: Str,
+        #[prost(string, tag = "5")] reason: Str,
+        #[prost(string, tag = "6")] message: Str,
         #[prost(int64, tag = "7")] observed_generation: i64,
     }
 
     struct ContainerStatus {
-        #[prost(string, tag = "1")] name: String,
+        #[prost(string, tag = "1")] name: Str,
         #[prost(message, required, tag = "2")] state: ContainerState,
         #[prost(btree_map = "string, message", tag = "10")] allocated_resources: ResourceList,
         #[prost(message, optional, tag = "11")] resources: Option<ResourceRequirements>,
@@ -160,8 +160,8 @@ messages! {
     }
 
     struct PodClaimStatus {
-        #[prost(string, tag = "1")] name: String,
-        #[prost(string, optional, tag = "2")] resource_claim_name: Option<String>,
+        #[prost(string, tag = "1")] name: Str,
+        #[prost(string, optional, tag = "2")] resource_claim_name: Option<Str>,
     }
 }
 
