@@ -15,9 +15,11 @@ use super::subject::{Running, Subject};
 use super::usage;
 
 const INTERVAL: Duration = Duration::from_millis(10);
+/// Each request in flight takes a connection, and a server that lags would drown in handshakes.
+const MOST_IN_FLIGHT: usize = 16;
 const STEADY_PODS: usize = 2000;
 
-/// Starts `work` on a fixed schedule, whether or not earlier calls have ended. Returns when each was due.
+/// Starts `work` on a fixed schedule. Returns when each was due, so that a late start counts as latency.
 async fn at_a_steady_rate(count: usize, work: impl AsyncFn(usize)) -> Vec<Instant> {
     let (started, work) = (Instant::now(), &work);
     let tick = |index: usize| async move {
@@ -26,7 +28,7 @@ async fn at_a_steady_rate(count: usize, work: impl AsyncFn(usize)) -> Vec<Instan
         work(index).await;
         due
     };
-    futures::stream::iter(0..count).map(tick).buffered(count).collect().await
+    futures::stream::iter(0..count).map(tick).buffered(MOST_IN_FLIGHT).collect().await
 }
 
 async fn warmed_up(plane: &ControlPlane, subject: &Subject, nodes: usize, controllers: &[&str]) -> Result<Running> {
@@ -68,13 +70,14 @@ pub(super) async fn idle(plane: &ControlPlane, subject: &Subject, nodes: usize) 
     let api = plane.api();
     let controllers = ["scheduler", "garbagecollector", "attachdetach", "ttl-after-finished"];
     let running = warmed_up(plane, subject, nodes, &controllers).await?;
-    let (started, before) = (Instant::now(), usage::cpu_seconds(&running.0)?);
+    let before = usage::cpu_seconds(&running.0)?;
     at_a_steady_rate(nodes, async |tick| {
         let status = json!({"conditions": [{"type": "Ready", "status": "True", "message": format!("report {tick}")}]});
         let (node, pod) = (paths::node(&cluster::node_name(tick)), paths::pod(RESIDENTS, &format!("r0-{tick}")));
         tokio::join!(api.patch_status(&node, &status), api.patch_status(&pod, &status));
     })
     .await;
-    let millicores = (usage::cpu_seconds(&running.0)? - before) / started.elapsed().as_secs_f64() * 1e3;
+    // By the schedule and not the clock, so that a server that falls behind flatters nobody.
+    let millicores = (usage::cpu_seconds(&running.0)? - before) / (INTERVAL * nodes as u32).as_secs_f64() * 1e3;
     Ok(Figures::from([("millicores", millicores), ("peak_mib", usage::peak_mib(&running.0)?)]))
 }
