@@ -21,7 +21,8 @@ use self::filters::{Filters, Refusal};
 pub(crate) use self::preemption::Preemption;
 use crate::cluster::{NodeId, NodeSet};
 use crate::plugins::resources::Appraisal;
-use crate::rejection::{Blockers, Histogram, Reason, unavailable};
+use crate::rejection::{Blockers, unavailable};
+use crate::sieve::Refusals;
 use crate::world::World;
 use crate::{Config, Plugin, Profile};
 
@@ -121,6 +122,8 @@ impl<'a> Attempt<'a> {
             }
             self.score(filters, appraisal, &accepted)
                 .pick_with(|id| self.answers.extender_score(world, id), self.random)
+        } else if set.ones().nth(1).is_none() {
+            set.minimum()
         } else {
             self.score(filters, appraisal, &set).pick(self.random)
         };
@@ -154,27 +157,16 @@ impl<'a> Attempt<'a> {
         'a: 'f,
     {
         let cluster = &self.world.cluster;
-        let (candidates, mut resolvable) = (filters.candidates(), cluster.empty_set());
-        let (mut histogram, mut blockers) = (Histogram::default(), Blockers::default());
-        let unnamed = cluster.node_count() - candidates.count_ones(..);
-        histogram.add(Reason::NotNamed, unnamed);
-        if unnamed > 0 {
-            blockers.add(Plugin::NodeAffinity);
-        }
-        let mut without_devices = Vec::new();
-        for (id, node) in cluster.nodes(&candidates) {
-            let rejection = (filters.check_node(id).err())
-                .or_else(|| self.answers.device_rejection(filters.claims.as_ref(), node))
-                .or_else(|| self.answers.extender_rejection(node));
-            if let Some(rejection) = rejection {
-                if rejection.by.has(Plugin::DynamicResources) {
-                    without_devices.push(node.clone());
-                }
-                blockers.add(rejection.by);
-                resolvable.set(id, !rejection.unresolvable);
-                histogram.add_node(rejection);
+        let (mut refusals, mut without_devices) = (Refusals::new(cluster.width()), Vec::new());
+        for (id, node) in cluster.nodes(&filters.refuse(&mut refusals)) {
+            if let Some(rejection) = self.answers.device_rejection(filters.claims.as_ref(), node) {
+                without_devices.push(node.clone());
+                refusals.add_node(id, rejection);
+            } else if let Some(rejection) = self.answers.extender_rejection(node) {
+                refusals.add_node(id, rejection);
             }
         }
+        let Refusals { reasons, mut blockers, resolvable } = refusals;
         let preemption = match self.preempt(filters, &resolvable, &mut blockers) {
             Ok(preemption) => preemption,
             Err(question) => return Decision::Ask(question),
@@ -182,7 +174,7 @@ impl<'a> Attempt<'a> {
         let claims = filters.claims.take().map_or(Claims::None, |claims| Claims::Prepared(claims, without_devices));
         Decision::Fail(Box::new(Failure {
             blockers,
-            summary: histogram.message(cluster.node_count()),
+            summary: reasons.message(cluster.node_count()),
             claims,
             preemption,
         }))

@@ -22,6 +22,7 @@ mod plugins;
 mod protocol;
 mod queue;
 mod rejection;
+mod sieve;
 mod workloads;
 mod world;
 

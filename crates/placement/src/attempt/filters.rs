@@ -1,5 +1,7 @@
 //! A profile's filters, set up for one pod.
 
+mod sets;
+
 use model::{Node, Pod};
 use smallvec::SmallVec;
 
@@ -23,6 +25,12 @@ enum Step {
     Volumes(Plugin, Box<volumes::Prepared>),
     Spread,
     PodAffinity,
+}
+
+impl Step {
+    fn is_for_volumes(&self) -> bool {
+        matches!(self, Self::Volumes(..))
+    }
 }
 
 /// A PreFilter's verdict against the pod as a whole.
@@ -109,10 +117,6 @@ impl<'a> Filters<'a> {
         Ok(Self { world, profile, pod, steps, demand, named, spread, affinity, claims, error: None })
     }
 
-    pub(super) fn candidates(&self) -> NodeSet {
-        self.named.as_ref().unwrap_or(&self.world.cluster.live).clone()
-    }
-
     /// Whether other pods matter only through the resources that they take from their own node.
     pub(super) fn depend_only_on_load(&self) -> bool {
         self.named.is_none()
@@ -121,39 +125,6 @@ impl<'a> Filters<'a> {
             && self.affinity.as_ref().is_none_or(|affinity| affinity.is_inert())
             && self.world.nominations.is_empty()
             && !self.steps.iter().any(|step| matches!(step, Step::Ports | Step::Volumes(..)))
-    }
-
-    /// The nodes that pass. `fitting` has those with enough resources; without it, resources are not looked at.
-    pub(super) fn feasible(&mut self, fitting: Option<&NodeSet>) -> NodeSet {
-        let Self { world, profile, pod, .. } = *self;
-        let (cluster, rules) = (&world.cluster, &pod.node_rules);
-        let mut set = self.candidates();
-        set.difference_with(&cluster.unreadable);
-        for step in &self.steps {
-            match step {
-                Step::Cordon => taints::narrow_by_cordon(cluster, rules, &mut set),
-                Step::Taints => taints::narrow(cluster, rules, &mut set),
-                Step::NodeAffinity => node_affinity::narrow(cluster, profile, rules, &mut set),
-                Step::Ports => {
-                    let clashes = cluster.ports.clashes(&pod.pod_rules.ports);
-                    clashes.flat_map(|holders| holders.keys()).for_each(|&id| set.remove(id));
-                }
-                Step::Resources => fitting.iter().for_each(|fitting| set.intersect_with(fitting)),
-                Step::Spread => self.spread.iter().for_each(|spread| spread.narrow(cluster, &pod.labels, &mut set)),
-                Step::PodAffinity => self.affinity.iter().for_each(|sums| sums.narrow(cluster, &pod.labels, &mut set)),
-                Step::Volumes(..) => {}
-            }
-        }
-        // Volumes and nominations have no form for sets, so the nodes that they concern are judged one by one.
-        let doubtful: Vec<NodeId> = if self.steps.iter().any(|step| matches!(step, Step::Volumes(..))) {
-            set.ones().collect()
-        } else {
-            world.nominations.nodes().filter_map(|name| cluster.find(name)).filter(|&id| set.contains(id)).collect()
-        };
-        for id in doubtful {
-            set.set(id, self.check_node(id).is_ok());
-        }
-        set
     }
 
     pub(super) fn trial(&self, id: NodeId) -> Option<Trial<'a>> {
@@ -254,12 +225,8 @@ impl<'a> Filters<'a> {
         let Self { world, profile, pod, .. } = *self;
         let (cluster, rules, node) = (&world.cluster, &pod.node_rules, trial.node);
         match step {
-            Step::Cordon if !taints::passes_cordon(rules, node) => {
-                Err(Rejection::unresolvable(Plugin::NodeUnschedulable, Reason::Cordoned))
-            }
-            Step::Taints if !taints::passes(rules, node) => {
-                Err(Rejection::unresolvable(Plugin::TaintToleration, Reason::Tainted))
-            }
+            Step::Cordon if !taints::passes_cordon(rules, node) => Err(taints::cordoned()),
+            Step::Taints if !taints::passes(rules, node) => Err(taints::tainted()),
             Step::Cordon | Step::Taints => Ok(()),
             Step::NodeAffinity => node_affinity::check(profile, rules, node)
                 .map_err(|reason| Rejection::unresolvable(Plugin::NodeAffinity, reason)),

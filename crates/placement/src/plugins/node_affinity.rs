@@ -3,9 +3,10 @@
 use model::{Node, NodeRules, NodeSelector, NodeTerm, Operator, PreferredNodeTerm, Text};
 
 use super::Column;
-use crate::Profile;
 use crate::cluster::{Cluster, NodeSet};
-use crate::rejection::Reason;
+use crate::rejection::{Reason, Rejection};
+use crate::sieve::Sieve;
+use crate::{Plugin, Profile};
 
 pub(crate) fn check(profile: &Profile, rules: &NodeRules, node: &Node) -> Result<(), Reason> {
     if profile.added_required_affinity.as_ref().is_some_and(|added| !added.matches(node)) {
@@ -52,9 +53,11 @@ pub(crate) fn narrow_by_pod(cluster: &Cluster, rules: &NodeRules, set: &mut Node
     keep_selected(cluster, rules.required.as_ref(), set);
 }
 
-pub(crate) fn narrow(cluster: &Cluster, profile: &Profile, rules: &NodeRules, set: &mut NodeSet) {
-    keep_selected(cluster, profile.added_required_affinity.as_ref(), set);
-    narrow_by_pod(cluster, rules, set);
+pub(crate) fn sift(cluster: &Cluster, profile: &Profile, rules: &NodeRules, sieve: &mut Sieve<'_>) {
+    let (refusal, enforced) =
+        (|why| Rejection::unresolvable(Plugin::NodeAffinity, why), &profile.added_required_affinity);
+    sieve.sift(refusal(Reason::EnforcedAffinity), |nodes| keep_selected(cluster, enforced.as_ref(), nodes));
+    sieve.sift(refusal(Reason::NodeAffinity), |nodes| narrow_by_pod(cluster, rules, nodes));
 }
 
 fn preferences<'a>(profile: &'a Profile, rules: &'a NodeRules) -> impl Iterator<Item = &'a PreferredNodeTerm> {

@@ -7,6 +7,7 @@ use super::{Column, MAX_SCORE};
 use crate::Plugin;
 use crate::cluster::{Cluster, Entry, Follower, NodeId, NodeSet, Peer, tally};
 use crate::rejection::{Reason, Rejection};
+use crate::sieve::Sieve;
 
 pub(crate) fn selects(cluster: &Cluster, term: &AffinityTerm, namespace: &Text, labels: &Labels) -> bool {
     covers(cluster, term, namespace) && term.selector.matches(labels)
@@ -21,6 +22,11 @@ fn covers(cluster: &Cluster, term: &AffinityTerm, namespace: &Text) -> bool {
 /// Whether such a pod meets the required affinity in `rules`, which takes matching all of its terms.
 pub(crate) fn attracts(cluster: &Cluster, rules: &PodRules, namespace: &Text, labels: &Labels) -> bool {
     !rules.affinity.is_empty() && rules.affinity.iter().all(|term| selects(cluster, term, namespace, labels))
+}
+
+/// Removing pods cannot bring the company that a pod wants.
+fn refusal(why: Reason) -> Rejection {
+    Rejection { unresolvable: why == Reason::PodAffinity, ..Rejection::resolvable(Plugin::InterPodAffinity, why) }
 }
 
 /// The sums for one topology key.
@@ -160,25 +166,27 @@ impl Affinity {
 
     pub(crate) fn check(&self, cluster: &Cluster, labels: &Labels, node: &Node) -> Result<(), Rejection> {
         if self.unmet(cluster, labels, node).next().is_some() {
-            Err(Rejection::unresolvable(Plugin::InterPodAffinity, Reason::PodAffinity))
+            Err(refusal(Reason::PodAffinity))
         } else if self.avoided(node).next().is_some() {
-            Err(Rejection::resolvable(Plugin::InterPodAffinity, Reason::PodAntiAffinity))
+            Err(refusal(Reason::PodAntiAffinity))
         } else if self.repelling(node).next().is_some() {
-            Err(Rejection::resolvable(Plugin::InterPodAffinity, Reason::ExistingAntiAffinity))
+            Err(refusal(Reason::ExistingAntiAffinity))
         } else {
             Ok(())
         }
     }
 
-    pub(crate) fn narrow(&self, cluster: &Cluster, labels: &Labels, set: &mut NodeSet) {
+    pub(crate) fn sift(&self, cluster: &Cluster, labels: &Labels, sieve: &mut Sieve<'_>) {
         for key in self.subject.rules.affinity.iter().map(|term| &term.topology_key) {
-            if self.may_go_first(cluster, labels) {
-                cluster.index.keep_labelled(key, set);
-            } else {
-                set.intersect_with(self.attracting.of(key).map_or(&NodeSet::new(), |topology| &topology.reached));
-            }
+            sieve.sift(refusal(Reason::PodAffinity), |nodes| match self.attracting.of(key) {
+                _ if self.may_go_first(cluster, labels) => cluster.index.keep_labelled(key, nodes),
+                Some(topology) => nodes.intersect_with(&topology.reached),
+                None => nodes.clear(),
+            });
         }
-        self.avoided.0.iter().chain(&self.repelling.0).for_each(|topology| set.difference_with(&topology.reached));
+        for (sums, why) in [(&self.avoided, Reason::PodAntiAffinity), (&self.repelling, Reason::ExistingAntiAffinity)] {
+            sieve.sift(refusal(why), |nodes| sums.0.iter().for_each(|sum| nodes.difference_with(&sum.reached)));
+        }
     }
 
     pub(crate) fn score(&self, cluster: &Cluster, nodes: &NodeSet) -> Column<'static> {

@@ -7,8 +7,9 @@ use smallvec::SmallVec;
 
 pub(crate) use self::appraisal::Appraisal;
 use super::MAX_SCORE;
-use crate::cluster::{Load, Resource};
+use crate::cluster::{Cluster, Load, NodeSet, Resource};
 use crate::rejection::{Reason, Rejection};
+use crate::sieve::Refusals;
 use crate::{FitArgs, Plugin, Profile, ScoringStrategy};
 
 /// What a pod needs free on a node.
@@ -63,15 +64,36 @@ impl Demand {
             let gauge = load.gauge(resource);
             if i128::from(*amount) + extra > gauge.free() {
                 rejection.unresolvable |= *resource != Resource::Pods && *amount > gauge.allocatable;
-                rejection.reasons.push(match resource {
-                    Resource::Pods => Reason::TooManyPods,
-                    Resource::Cpu => Reason::InsufficientCpu,
-                    Resource::Memory => Reason::InsufficientMemory,
-                    Resource::Other(name) => Reason::Insufficient(name.clone()),
-                });
+                rejection.reasons.push(lack_of(resource));
             }
         }
         if rejection.reasons.is_empty() { Ok(()) } else { Err(rejection) }
+    }
+
+    /// Keeps the nodes that have room. Unlike other filters, it counts every reason that it has against a node, and not
+    /// just the first. No node may be irregular.
+    pub(crate) fn refuse(&self, cluster: &Cluster, nodes: &mut NodeSet, refusals: &mut Refusals) {
+        let (judged, mut big_enough) = (nodes.clone(), nodes.clone());
+        for (resource, amount) in &self.0 {
+            let mut with_room = judged.clone();
+            cluster.keep_with_free(resource, *amount, &mut with_room);
+            nodes.intersect_with(&with_room);
+            let short = &judged ^ &with_room;
+            refusals.add(&short, Rejection::resolvable(Plugin::NodeResourcesFit, lack_of(resource)));
+            if *resource != Resource::Pods && !short.is_clear() {
+                cluster.keep_with_allocatable(resource, *amount, &mut big_enough);
+            }
+        }
+        refusals.resolvable.difference_with(&(&judged ^ &big_enough));
+    }
+}
+
+fn lack_of(resource: &Resource) -> Reason {
+    match resource {
+        Resource::Pods => Reason::TooManyPods,
+        Resource::Cpu => Reason::InsufficientCpu,
+        Resource::Memory => Reason::InsufficientMemory,
+        Resource::Other(name) => Reason::Insufficient(name.clone()),
     }
 }
 

@@ -8,6 +8,7 @@ use model::{Labels, Node, NodeRules, Selector, SpreadConstraint, Text};
 use super::{Column, MAX_SCORE, node_affinity, taints};
 use crate::cluster::{Cluster, Entry, Follower, NodeId, NodeSet, Peer, Placements, tally};
 use crate::rejection::{Reason, Rejection};
+use crate::sieve::Sieve;
 use crate::{DefaultSpread, Plugin};
 
 const HOSTNAME: &str = "kubernetes.io/hostname";
@@ -31,6 +32,14 @@ pub(crate) fn default_constraints(defaults: &DefaultSpread, selector: &Selector)
             .map(|constraint| SpreadConstraint { selector: selector.clone(), ..constraint.clone() })
             .collect(),
     }
+}
+
+fn unlabelled() -> Rejection {
+    Rejection::unresolvable(Plugin::PodTopologySpread, Reason::SpreadLabel)
+}
+
+fn skewed() -> Rejection {
+    Rejection::resolvable(Plugin::PodTopologySpread, Reason::SpreadSkew)
 }
 
 /// One constraint, with the matching pods in each of its domains.
@@ -216,17 +225,17 @@ impl Spread {
     pub(crate) fn check(&self, labels: &Labels, node: &Node) -> Result<(), Rejection> {
         match self.broken(labels, node).next() {
             None => Ok(()),
-            Some((_, None)) => Err(Rejection::unresolvable(Plugin::PodTopologySpread, Reason::SpreadLabel)),
-            Some(_) => Err(Rejection::resolvable(Plugin::PodTopologySpread, Reason::SpreadSkew)),
+            Some((_, None)) => Err(unlabelled()),
+            Some(_) => Err(skewed()),
         }
     }
 
-    pub(crate) fn narrow(&self, cluster: &Cluster, labels: &Labels, set: &mut NodeSet) {
+    pub(crate) fn sift(&self, cluster: &Cluster, labels: &Labels, sieve: &mut Sieve<'_>) {
         for required in &self.required {
             let (limit, key) = (required.limit(labels), required.counter.key());
             let full = required.counter.by_domain.iter().filter(|(_, count)| **count > limit);
-            cluster.index.keep_labelled(key, set);
-            cluster.index.drop_domains(key, full.map(|(domain, _)| domain), set);
+            sieve.sift(unlabelled(), |nodes| cluster.index.keep_labelled(key, nodes));
+            sieve.sift(skewed(), |nodes| cluster.index.drop_domains(key, full.map(|(domain, _)| domain), nodes));
         }
     }
 

@@ -5,13 +5,23 @@ use std::sync::LazyLock;
 use model::{Effect, Node, NodeRules, Taint};
 
 use super::{Column, MAX_SCORE};
+use crate::Plugin;
 use crate::cluster::{Cluster, NodeSet};
+use crate::rejection::{Reason, Rejection};
 
 static CORDON: LazyLock<Taint> = LazyLock::new(|| Taint {
     key: "node.kubernetes.io/unschedulable".into(),
     value: "".into(),
     effect: Effect::NoSchedule,
 });
+
+pub(crate) fn cordoned() -> Rejection {
+    Rejection::unresolvable(Plugin::NodeUnschedulable, Reason::Cordoned)
+}
+
+pub(crate) fn tainted() -> Rejection {
+    Rejection::unresolvable(Plugin::TaintToleration, Reason::Tainted)
+}
 
 pub(crate) fn passes_cordon(rules: &NodeRules, node: &Node) -> bool {
     !node.unschedulable || rules.tolerates(&CORDON)

@@ -54,26 +54,7 @@ fn cpu_and_memory(scored: &[Scored]) -> Option<(&Scored, &Scored)> {
 impl Appraiser {
     fn fitting_nodes(&self, cluster: &Cluster) -> NodeSet {
         let mut set = cluster.columns.with_pod_slot.clone();
-        for (resource, amount) in &self.demand.0 {
-            let amounts = match resource {
-                Resource::Pods => continue,
-                Resource::Cpu => &cluster.columns.cpu,
-                Resource::Memory => &cluster.columns.memory,
-                Resource::Other(_) => {
-                    let short = |id: &NodeId| cluster.load(*id).gauge(resource).free() < (*amount).into();
-                    (0..cluster.width()).filter(short).for_each(|id| set.remove(id));
-                    continue;
-                }
-            };
-            let bits = usize::BITS as usize;
-            let chunks = amounts.requested.chunks(bits).zip(amounts.allocatable.chunks(bits));
-            for (block, (held, all)) in set.as_mut_slice().iter_mut().zip(chunks) {
-                let fits = held.iter().zip(all).map(|(held, all)| held + *amount as f64 <= *all);
-                if !fits.clone().fold(true, |all, fits| all & fits) {
-                    *block &= fits.rev().fold(0, |block, fits| block << 1 | usize::from(fits));
-                }
-            }
-        }
+        self.demand.0.iter().for_each(|(resource, amount)| cluster.keep_with_free(resource, *amount, &mut set));
         set
     }
 
