@@ -94,6 +94,9 @@ async fn a_renewed_certificate_is_used_before_the_old_one_is_refused(plane: &Con
         let expiry: i64 = exposed.lines().find_map(|line| line.split_once(&label)?.1.parse().ok()).unwrap();
         assert!(expiry > jiff::Timestamp::now().as_second());
     }
+
+    kubeconfig(plane, "named.conf", json!({}), json!({"token": ADMIN_TOKEN}));
+    until("the unused certificate is forgotten", async || !metrics::encode().contains("renewed.crt")).await;
 }
 
 async fn a_shadow_client_sends_no_write(plane: &ControlPlane) {

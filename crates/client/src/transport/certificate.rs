@@ -58,10 +58,17 @@ fn stamp(path: &Path) -> Stamp {
     fs::metadata(path).ok().map(|file| (file.ino(), file.size(), file.ctime(), file.ctime_nsec()))
 }
 
-pub(super) fn report_expiry(config: &Config) {
-    if let Some((file, expiry)) = expiry(config) {
-        EXPIRY.with([&file.to_string_lossy()]).set(expiry);
-    }
+/// Returns the file that the series is labelled with, if there is a certificate.
+pub(super) fn report_expiry(config: &Config) -> Option<String> {
+    let (file, expiry) = expiry(config)?;
+    let file = file.to_string_lossy().into_owned();
+    EXPIRY.with([&file]).set(expiry);
+    Some(file)
+}
+
+/// A certificate that is no longer used must not keep an alert firing.
+pub(super) fn forget_expiry(file: &str) {
+    EXPIRY.remove([file]);
 }
 
 /// A chain lasts as long as its shortest link.

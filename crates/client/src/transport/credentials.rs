@@ -9,22 +9,23 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
 use http::{HeaderMap, HeaderValue, Request, Response, header};
-use kube::client::ConfigExt;
+use kube::client::{AuthError, ConfigExt};
 use rustls::ClientConfig;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use tower::{BoxError, Service, ServiceBuilder, ServiceExt, util::BoxService};
 
 use super::{
     account::{Account, Token},
-    certificate::{Files, report_expiry},
+    certificate::{Files, forget_expiry, report_expiry},
 };
 use crate::{Config, config::flatten, lock, uptime};
 
 /// kube renews an exec plugin's token a minute before it expires, so headers this old are still good.
 const REFRESH_EVERY: Duration = Duration::from_secs(30);
 const RENEW_AT_MOST_EVERY: Duration = Duration::from_secs(5);
+const LONGEST_RENEWAL: Duration = Duration::from_secs(60);
 const CHECK_FILES_EVERY: Duration = Duration::from_secs(5);
 const USER_AGENT: &str = concat!("sternpost/", env!("CARGO_PKG_VERSION"));
 
@@ -47,6 +48,8 @@ struct Source {
     /// kube's authentication layers, around a service that answers with the headers they added.
     layers: BoxService<Request<String>, Response<HeaderMap>, anyhow::Error>,
     token_file: Option<String>,
+    /// The label under which the certificate's expiry is reported.
+    certificate_file: Option<String>,
     renewed_at: Option<Instant>,
 }
 
@@ -93,8 +96,13 @@ impl Credentials {
     async fn reload(&self, source: &mut Source) -> bool {
         let account = source.account.as_ref().map(|(account, _)| account.clone());
         let config = source.config.clone();
-        match async { load(config.reloaded().await?, account).await }.await {
+        match in_time(async { load(config.reloaded().await?, account).await }).await {
             Ok(loaded) => {
+                if let Some(file) =
+                    source.certificate_file.as_ref().filter(|_| source.certificate_file != loaded.0.certificate_file)
+                {
+                    forget_expiry(file);
+                }
                 (*source, *lock(&self.current)) = loaded;
                 self.generation.fetch_add(1, Relaxed);
                 true
@@ -116,7 +124,7 @@ impl Credentials {
         if let Some(headers) = self.fresh_headers() {
             return headers;
         }
-        let made = source.headers().await;
+        let made = in_time(source.headers()).await;
         let mut current = lock(&self.current);
         match made {
             Ok(headers) => current.headers = headers,
@@ -160,14 +168,14 @@ async fn load(whole: Config, account: Option<Account>) -> anyhow::Result<(Source
             // Plain HTTP must not need the system's certificates.
             config.root_cert.get_or_insert_default();
         }
-        Ok::<_, kube::Error>((BoxService::new(layers.map_err(flatten)), config.rustls_client_config()?))
+        Ok::<_, kube::Error>((BoxService::new(layers.map_err(without_secrets)), config.rustls_client_config()?))
     })
     .await?
-    .map_err(flatten)?;
+    .map_err(|error| without_secrets(error.into()))?;
     let account = account.map(|account| (account, Token::default()));
-    let mut source = Source { config: whole, account, layers, token_file, renewed_at: None };
+    let mut source = Source { config: whole, account, layers, token_file, certificate_file: None, renewed_at: None };
     let headers = source.headers().await?;
-    report_expiry(&source.config);
+    source.certificate_file = report_expiry(&source.config);
     Ok((source, Current { headers, made_at: Instant::now(), tls }))
 }
 
@@ -191,6 +199,32 @@ impl Source {
     }
 }
 
+/// kube's errors about an exec plugin quote its arguments, its environment and its output.
+fn without_secrets(error: BoxError) -> anyhow::Error {
+    let cause = match error.downcast_ref() {
+        Some(kube::Error::Auth(cause)) => Some(cause),
+        _ => error.downcast_ref(),
+    };
+    match cause {
+        Some(AuthError::AuthExecRun { out, .. }) => {
+            anyhow!(
+                "the exec plugin failed with {} and said {:?}",
+                out.status,
+                String::from_utf8_lossy(&out.stderr).trim()
+            )
+        }
+        Some(AuthError::AuthExecParse(_)) => anyhow!("the exec plugin did not print an ExecCredential"),
+        _ => flatten(error),
+    }
+}
+
+/// Requests wait while the credentials are renewed, so that must end.
+async fn in_time<T>(renewal: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    timeout(LONGEST_RENEWAL, renewal)
+        .await
+        .map_err(|_| anyhow!("their source gave no answer in {LONGEST_RENEWAL:?}"))?
+}
+
 fn bearer(token: &str) -> anyhow::Result<HeaderValue> {
     let token = token.trim_start_matches('\u{feff}').trim();
     // The server would take us for anonymous, and its 403 would not make us read the file again.
@@ -201,43 +235,4 @@ fn bearer(token: &str) -> anyhow::Result<HeaderValue> {
 }
 
 #[cfg(test)]
-mod tests {
-    use std::{fs, os::unix::fs::symlink};
-
-    use tokio::time::advance;
-
-    use super::*;
-
-    /// A pod's configuration is a server and a token file, which the kubelet replaces by turning a link.
-    #[tokio::test(start_paused = true)]
-    async fn a_projected_token_is_followed_without_waiting_for_a_refusal() {
-        let volume = tempfile::tempdir().unwrap();
-        let path = |name: &str| volume.path().join(name);
-        let project = |version: &str, token: Option<&str>| {
-            fs::create_dir(path(version)).unwrap();
-            token.iter().for_each(|token| fs::write(path(version).join("token"), token).unwrap());
-            symlink(version, path("..new")).unwrap();
-            fs::rename(path("..new"), path("..data")).unwrap();
-        };
-        project("..first", Some("first"));
-        symlink("..data/token", path("token")).unwrap();
-        let mut config = Config::load(None, Some("http://never-dialled.invalid")).await.unwrap();
-        config.kube.auth_info.token_file = Some(path("token").display().to_string());
-        let credentials = Credentials::load(config, None).await.unwrap();
-        let sent = async || credentials.headers().await[header::AUTHORIZATION].clone();
-        assert_eq!(sent().await, "Bearer first");
-
-        for (version, token, expected) in [
-            ("..second", Some("second"), "Bearer second"),
-            ("..missing", None, "Bearer second"),
-            ("..empty", Some("\n"), "Bearer second"),
-            ("..saved-on-windows", Some("\u{feff}third\r\n"), "Bearer third"),
-        ] {
-            let before = sent().await;
-            project(version, token);
-            assert_eq!(sent().await, before, "the file is read for every request");
-            advance(REFRESH_EVERY).await;
-            assert_eq!(sent().await, expected, "{version}");
-        }
-    }
-}
+mod tests;
