@@ -13,6 +13,7 @@ pub(crate) async fn run(plane: &ControlPlane) {
     tokio::join!(
         refusals_are_told_apart(plane),
         patches_and_pages(plane),
+        lists_and_unanswered_requests_are_timed(plane),
         only_a_429_is_retried(plane),
         a_rate_spaces_requests_but_not_those_of_another_budget(plane),
         discovery_reports_a_dead_group_beside_the_rest(plane),
@@ -57,6 +58,16 @@ async fn refusals_are_told_apart(plane: &ControlPlane) {
 
     client.delete(&map, &guard.resource_version(&created.resource_version)).discard().await.unwrap();
     assert!(client.get(&map).json::<Value>().await.unwrap_err().is_not_found());
+}
+
+async fn lists_and_unanswered_requests_are_timed(plane: &ControlPlane) {
+    let ((proxy, client), maps) = (proxied(plane).await, config_maps("default"));
+    drop(client.get(&maps).items(Format::Metadata).await.unwrap());
+    proxy.inject(When::get("*"), Fault::LoseRequest);
+    client.get(&maps).discard().await.unwrap_err();
+    let host = proxy.url().trim_start_matches("https://");
+    let timed = format!("rest_client_request_duration_seconds_count{{verb=\"GET\",host=\"{host}\"}} 2\n");
+    assert!(metrics::encode().contains(&timed));
 }
 
 async fn patches_and_pages(plane: &ControlPlane) {

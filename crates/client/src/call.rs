@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 use crate::{
     Client, Error, ErrorKind, Items, Path, Result, Watch,
     client::timeout_parameter,
+    measure::Meter,
     path::push_escaped,
     transport::Lane,
     wire::{self, Reader, Status, media},
@@ -101,6 +102,10 @@ pub(crate) struct Target {
 }
 
 impl Target {
+    pub(crate) fn meter(&self) -> &Meter {
+        self.client.transport().meters.of(&self.method)
+    }
+
     pub(crate) fn error(&self, kind: ErrorKind, cause: impl fmt::Display) -> Error {
         Error::new(kind, self, self.conceal(format!("{cause:#}")))
     }
@@ -210,8 +215,9 @@ impl Call {
     /// Reads one page of a collection, object by object. Page with the `limit` and `continue` parameters.
     pub async fn items(self, format: Format) -> Result<Items> {
         self.target.client.await_budget(&Method::GET).await;
+        let started = Instant::now();
         let (reader, _) = self.send(Lane::Streams, media::list(format)).await?;
-        Ok(Items::new(reader, self.target))
+        Ok(Items::new(reader, self.target, started))
     }
 
     /// Reads one object out of a collection, which takes the right to `list` and not to `get`.
@@ -271,7 +277,7 @@ impl Call {
 
     /// Repeats the request only while it is certain that the server did not act on it.
     async fn send_until_answered(&self, lane: Lane, accept: &'static str) -> Result<(Reader, Bytes)> {
-        let Target { client, method, .. } = &self.target;
+        let client = &self.target.client;
         if self.is_write() && client.gate().is_shadow() {
             return Err(self.barred(ErrorKind::Shadow));
         }
@@ -304,7 +310,7 @@ impl Call {
                 }
                 _ => return Err(error),
             };
-            client.transport().meters.of(method).retried(status);
+            self.target.meter().retried(status);
         }
     }
 
@@ -312,7 +318,7 @@ impl Call {
     async fn attempt(&self, lane: Lane, uri: &Uri, accept: &'static str) -> Result<Attempt> {
         let target @ Target { client, method, .. } = &self.target;
         let (transport, in_flight) = (client.transport(), client.in_flight());
-        let meter = transport.meters.of(method);
+        let meter = target.meter();
         let body = self.body.as_ref().map_err(Error::clone)?;
         let slot = match lane {
             Lane::Requests => {
@@ -333,6 +339,7 @@ impl Call {
         let deadline = started + timeout;
         let failed = |kind, cause: &dyn fmt::Display| {
             meter.count(None);
+            meter.finished(started.elapsed(), body.len(), 0);
             target.error(kind, cause)
         };
         let too_slow = |kind| failed(kind, &format_args!("no answer in {timeout:?}"));

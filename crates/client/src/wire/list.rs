@@ -5,6 +5,7 @@ use bytes::Bytes;
 use model::Encoding;
 use prost::Message;
 use serde::Deserialize;
+use tokio::time::Instant;
 
 use super::{Fault, MAGIC, Reader};
 use crate::{Result, call::Target};
@@ -27,11 +28,18 @@ pub struct ListMeta {
 pub struct Items {
     page: Page,
     pub(crate) target: Target,
+    started: Instant,
+}
+
+impl Drop for Items {
+    fn drop(&mut self) {
+        self.target.meter().finished(self.started.elapsed(), 0, self.page.reader.position() as usize);
+    }
 }
 
 impl Items {
-    pub(crate) fn new(reader: Reader, target: Target) -> Self {
-        Self { page: Page::new(reader), target }
+    pub(crate) fn new(reader: Reader, target: Target, started: Instant) -> Self {
+        Self { page: Page::new(reader), target, started }
     }
 
     pub fn encoding(&self) -> Encoding {
