@@ -192,10 +192,12 @@ async fn missing_permissions_are_named(scene: &Scene<'_>) {
 }
 
 async fn a_newer_server_gets_a_warning(scene: &Scene<'_>) {
-    let proxy = scene.proxy().await;
-    proxy.inject(
-        When::get("/version"),
-        Fault::Answer(200, json!({"major": "1", "minor": "99+", "gitVersion": "v1.99.0"})),
-    );
-    scene.scheduler_behind(&proxy).until_logged("the API server is newer than 1.34").await;
+    for (minor, is_newer) in [("34", false), ("35", true)] {
+        let proxy = scene.proxy().await;
+        let version = json!({"major": "1", "minor": format!("{minor}+"), "gitVersion": format!("v1.{minor}.9")});
+        proxy.inject(When::get("/version"), Fault::Answer(200, version));
+        let scheduler = scene.scheduler_behind(&proxy);
+        scheduler.until_logged("is placing pods").await;
+        assert_eq!(scheduler.log().contains("the API server is newer than 1.34"), is_newer, "{}", scheduler.log());
+    }
 }

@@ -47,7 +47,7 @@ fn rewrites(proxy: &Proxy, kind: &Kind) -> usize {
 
 /// The role lacks `watch` there, and the account stands in for the whole process.
 async fn allow_watches_on_1_31(plane: &ControlPlane) {
-    if plane.api().get("/version").await["minor"] == "31" {
+    if plane.api().minor_version().await == 31 {
         let rules = json!([
             {"apiGroups": ["storagemigration.k8s.io"], "resources": ["storageversionmigrations"], "verbs": ["watch"]},
             {"apiGroups": ["apiextensions.k8s.io"], "resources": ["customresourcedefinitions"], "verbs": ["watch"]},

@@ -13,6 +13,7 @@ use futures::{FutureExt, StreamExt};
 use informer::Context;
 use metrics::{Heartbeat, Readiness};
 use model::Name;
+use shadow::ForeignWrites;
 use std::collections::VecDeque;
 use std::pin::pin;
 use std::time::{Duration, Instant};
@@ -57,7 +58,7 @@ impl Controller {
         if self.context.is_shadow() {
             return self.shadow().await;
         }
-        meters::register();
+        let foreign = meters::register(self.context.client().gate());
         let (client, leading) = (self.context.process_client().clone(), self.context.leading());
         self.stand_by(leading).await;
         let mut lists_are_new = leads_from_the_start;
@@ -71,7 +72,7 @@ impl Controller {
             }
             tracing::info!("Attach-detach has taken over the cluster's attachments");
             self.state.lead(Instant::now());
-            let attachment = self.work().await;
+            let attachment = self.work(&foreign).await;
             self.stand_by(guard::trip(&client, &attachment)).await;
             lists_are_new = false;
         }
@@ -127,7 +128,7 @@ impl Controller {
     }
 
     /// Acts until the stock controller is seen, and returns the attachment that it created.
-    async fn work(&mut self) -> Name {
+    async fn work(&mut self, foreign: &ForeignWrites) -> Name {
         let mut queued = VecDeque::<Request>::new();
         let mut in_flight = FuturesUnordered::new();
         let stop = CancellationToken::new();
@@ -140,8 +141,7 @@ impl Controller {
                     Action::Yield(attachment) => break 'work attachment,
                 }
             }
-            let is_news = |remark: &Remark| !matches!(remark, Remark::Foreign(..)) || self.context.still_leads();
-            self.state.take_remarks().into_iter().filter(is_news).for_each(meters::record);
+            self.state.take_remarks().into_iter().for_each(|remark| meters::record(remark, foreign));
             if census_due.take_if(|due| *due <= Instant::now()).is_some() {
                 census.take(self.state.census());
             }

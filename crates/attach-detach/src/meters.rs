@@ -4,7 +4,9 @@ use crate::CONTROLLER;
 use crate::identity::csi_parts;
 use crate::planner::Tally;
 use crate::protocol::{Foreign, Operation, Remark};
+use client::WriteGate;
 use metrics::{Gauges, Histograms};
+use shadow::ForeignWrites;
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
@@ -36,12 +38,12 @@ const FORCE_REASONS: [&str; 2] = ["timeout", "out-of-service"];
 /// By [`Foreign`].
 const FOREIGN_KINDS: [&str; 3] = ["attachment", "detachment", "node_status"];
 
-pub(crate) fn register() {
+pub(crate) fn register(gate: &WriteGate) -> ForeignWrites {
     FORCE_REASONS.iter().for_each(|reason| drop(FORCED.with([reason])));
-    shadow::watch_for_foreign_writes(CONTROLLER, &FOREIGN_KINDS);
+    ForeignWrites::new(CONTROLLER, &FOREIGN_KINDS, gate)
 }
 
-pub(crate) fn record(remark: Remark) {
+pub(crate) fn record(remark: Remark, foreign: &ForeignWrites) {
     match remark {
         Remark::Foreign(kind, object) => {
             let detail = match kind {
@@ -49,7 +51,7 @@ pub(crate) fn record(remark: Remark) {
                 Foreign::Detachment => "a pod wants this deleted VolumeAttachment, so it will be made again",
                 Foreign::NodeStatus => "the node's volumesAttached is wrong, so it will be written again",
             };
-            shadow::foreign_write(CONTROLLER, FOREIGN_KINDS[kind as usize], object, detail);
+            foreign.report(FOREIGN_KINDS[kind as usize], object, detail);
         }
         Remark::Forced { out_of_service } => _ = FORCED.with([FORCE_REASONS[usize::from(out_of_service)]]).inc(),
         Remark::Took { operation, volume, time } => {

@@ -36,10 +36,6 @@ impl Client {
     pub async fn version(&self) -> Result<Version> {
         self.get(&Path::fixed("/version")).json().await
     }
-
-    pub async fn release(&self) -> Result<Option<Release>> {
-        Ok(self.version().await?.release())
-    }
 }
 
 #[cfg(test)]

@@ -96,11 +96,6 @@ impl Context {
         async move { gate.opened().await }
     }
 
-    /// Whether no successor can be at work. Only then is another writer's change worth reporting.
-    pub fn still_leads(&self) -> bool {
-        self.client.gate().is_open()
-    }
-
     /// Whether to decide without acting. The client then refuses every write, and the recorder drops events.
     pub fn is_shadow(&self) -> bool {
         self.client.gate().is_shadow()

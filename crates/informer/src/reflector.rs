@@ -11,7 +11,7 @@
 
 use std::time::Duration;
 
-use client::{Call, Change, Error, ErrorKind, Result};
+use client::{Call, Change, Error, ErrorKind, Result, Version};
 use model::{Header, Name, Record};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -245,7 +245,8 @@ impl<T: Record> Reflector<'_, T> {
         let Some(need @ Need::Since { release, otherwise }) = need else { return false };
         // Records that were once read would now go stale, which is a failure on any server.
         let is_blank = self.feed.cache().is_blank();
-        if !is_blank || !matches!(client.release().await, Ok(Some(server)) if server < release) {
+        let is_older = |version: Version| version.release().is_some_and(|server| server < release);
+        if !is_blank || !client.version().await.is_ok_and(is_older) {
             return false;
         }
         if !std::mem::replace(&mut self.excused, true) {

@@ -10,11 +10,12 @@ use placement::{Action, Engine};
 use tokio::task::yield_now;
 use tokio::time::{Instant, sleep_until};
 
+use crate::CONTROLLER;
+use crate::foreign::Intruders;
 use crate::inputs::{Input, Inputs};
 use crate::jobs::Jobs;
 use crate::meters::METERS;
 use crate::shadowing::{Due, Shadow};
-use crate::{CONTROLLER, foreign};
 
 /// How much is done before other tasks get the thread: the watches, the writes and any other controller.
 const MOST_INPUTS_AT_ONCE: usize = 1024;
@@ -25,6 +26,7 @@ pub(crate) struct Executor {
     engine: Engine,
     inputs: Inputs,
     jobs: Jobs,
+    intruders: Intruders,
     shadow: Option<Shadow>,
     heartbeat: Heartbeat,
     readiness: Readiness,
@@ -40,12 +42,12 @@ enum Next {
 
 impl Executor {
     pub(crate) fn new(context: &Context, engine: Engine, inputs: Inputs, jobs: Jobs) -> Self {
-        foreign::watch_for_writes();
         Self {
             context: context.clone(),
             engine,
             inputs,
             jobs,
+            intruders: Intruders::new(context),
             shadow: context.is_shadow().then(Shadow::new),
             heartbeat: Heartbeat::new(CONTROLLER),
             readiness: Readiness::new(CONTROLLER),
@@ -171,10 +173,8 @@ impl Executor {
         self.engine.pod_changed(change);
         match (bound_by_another, &mut self.shadow) {
             (Some((before, pod)), Some(shadow)) => shadow.pod_bound(&before, pod, &mut self.engine),
-            (Some((_, pod)), None) if self.context.still_leads() => {
-                foreign::answer_binding(&pod, &mut self.engine, self.context.recorder());
-            }
-            _ => {}
+            (Some((_, pod)), None) => self.intruders.answer_binding(&pod, &mut self.engine),
+            (None, _) => {}
         }
     }
 

@@ -4,8 +4,10 @@
 //! fit is left to the kubelet's admission, and its owner is told.
 
 use client::{Event, Recorder};
+use informer::Context;
 use model::{Meta, Pod};
 use placement::Engine;
+use shadow::ForeignWrites;
 
 use crate::{CONTROLLER, pods};
 
@@ -13,22 +15,32 @@ const FITTING: &str = "binding";
 const UNFIT: &str = "unfit_binding";
 const ALLOCATION: &str = "allocation";
 
-pub(crate) fn watch_for_writes() {
-    shadow::watch_for_foreign_writes(CONTROLLER, &[FITTING, UNFIT, ALLOCATION]);
+pub(crate) struct Intruders {
+    writes: ForeignWrites,
+    recorder: Recorder,
 }
 
-/// The engine already counts the pod on its node.
-pub(crate) fn answer_binding(pod: &Pod, engine: &mut Engine, recorder: &Recorder) {
-    let Some(node) = &pod.node_name else { return };
-    if engine.make_way_for(pod) {
-        shadow::foreign_write(CONTROLLER, FITTING, &pod.meta, format_args!("another writer bound the pod to {node}"));
-    } else {
-        let note = format!("another writer bound the pod to {node}, where it does not fit");
-        shadow::foreign_write(CONTROLLER, UNFIT, &pod.meta, &note);
-        recorder.v1(pod.scheduler_name(), "Binding", Event::warning(pods::reference(pod), "UnfitBinding", note));
+impl Intruders {
+    pub(crate) fn new(context: &Context) -> Self {
+        let writes = ForeignWrites::new(CONTROLLER, &[FITTING, UNFIT, ALLOCATION], context.client().gate());
+        Self { writes, recorder: context.recorder().clone() }
     }
-}
 
-pub(crate) fn report_allocation(claim: &Meta) {
-    shadow::foreign_write(CONTROLLER, ALLOCATION, claim, "another writer gave the claim a device that was taken");
+    /// The engine already counts the pod on its node.
+    pub(crate) fn answer_binding(&self, pod: &Pod, engine: &mut Engine) {
+        let Some(node) = &pod.node_name else { return };
+        if engine.make_way_for(pod) {
+            self.writes.report(FITTING, &pod.meta, format_args!("another writer bound the pod to {node}"));
+            return;
+        }
+        let note = format!("another writer bound the pod to {node}, where it does not fit");
+        if self.writes.report(UNFIT, &pod.meta, &note) {
+            let event = Event::warning(pods::reference(pod), "UnfitBinding", note);
+            self.recorder.v1(pod.scheduler_name(), "Binding", event);
+        }
+    }
+
+    pub(crate) fn report_allocation(&self, claim: &Meta) {
+        self.writes.report(ALLOCATION, claim, "another writer gave the claim a device that was taken");
+    }
 }

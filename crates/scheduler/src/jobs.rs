@@ -18,8 +18,9 @@ use crate::bind::Bind;
 use crate::devices::{ClaimWriter, Searcher};
 use crate::evict::Eviction;
 use crate::extenders::Extenders;
+use crate::foreign::Intruders;
+use crate::pods;
 use crate::status::{StatusQueue, Update};
-use crate::{foreign, pods};
 
 /// Enough to keep the client's connections full. More would only make an urgent pod wait behind them.
 const MOST_WRITES: usize = 256;
@@ -48,6 +49,7 @@ struct Tools {
     extenders: Extenders,
     claims: ClaimWriter,
     searcher: Searcher,
+    intruders: Intruders,
 }
 
 pub(crate) struct Placement {
@@ -98,7 +100,14 @@ impl Jobs {
         let (client, recorder) = (context.client().clone(), context.recorder().clone());
         let (claims, searcher) = (ClaimWriter::new(client.clone()), Searcher::default());
         Self {
-            tools: Arc::new(Tools { client, recorder, extenders, claims, searcher }),
+            tools: Arc::new(Tools {
+                client,
+                recorder,
+                extenders,
+                claims,
+                searcher,
+                intruders: Intruders::new(context),
+            }),
             running: JoinSet::new(),
             writes: 0,
             saturated: false,
@@ -147,9 +156,8 @@ impl Jobs {
             }
             Action::Deallocate(deallocation) => self.spawn(|tools| async move {
                 tools.claims.deallocate(&deallocation).await;
-                // Only afterwards: a deposed leader cannot write, and would take its successor for the intruder.
                 if deallocation.contested {
-                    foreign::report_allocation(&deallocation.claim.meta);
+                    tools.intruders.report_allocation(&deallocation.claim.meta);
                 }
                 Outcome::Nothing
             }),

@@ -21,7 +21,6 @@ mod meters;
 mod pods;
 mod shadowing;
 mod status;
-mod version;
 mod volumes;
 
 use informer::Context;
@@ -50,6 +49,5 @@ pub fn start(
     }
     let whole_nodes = extenders::need_whole_nodes(extenders).then(|| inputs.watch_whole_nodes());
     let extenders = Extenders::new(extenders, context.client().clone(), pods, whole_nodes)?;
-    tokio::spawn(version::warn_if_untested(context.client().clone()));
     Ok(Executor::new(context, engine, inputs, Jobs::new(context, extenders)).run())
 }

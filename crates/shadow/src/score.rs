@@ -1,7 +1,8 @@
 //! The count of agreements and disagreements: metrics while the process runs, and a summary at its end.
 
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex};
 
+use client::lock;
 use metrics::{Counter, Counters, Gauge, Gauges};
 
 static COMPARISONS: LazyLock<Counters<2>> = LazyLock::new(|| {
@@ -39,14 +40,14 @@ impl Score {
             ["agreed", "compatible", "disagreed", "inconclusive"].map(|it| COMPARISONS.with([controller, it]));
         let [waiting, overdue] = ["waiting", "overdue"].map(|state| OPEN.with([controller, state]));
         let score = Self { controller, outcomes, waiting, overdue };
-        SCORES.lock().unwrap_or_else(PoisonError::into_inner).push(score.clone());
+        lock(&SCORES).push(score.clone());
         score
     }
 }
 
 /// Logs one line for each controller that has run in shadow.
 pub fn log_summary() {
-    let mut scores = SCORES.lock().unwrap_or_else(PoisonError::into_inner).clone();
+    let mut scores = lock(&SCORES).clone();
     scores.sort_by_key(|score| score.controller);
     for Score { controller, outcomes, waiting, overdue } in scores {
         let [agreed, compatible, disagreed, inconclusive] = outcomes.map(|count| count.get());

@@ -10,6 +10,7 @@ use client::{Client, Config, ErrorKind, Rate, Release};
 use tokio::time::{Instant, sleep};
 
 const OLDEST: Release = Release(1, 31);
+const REFERENCE: Release = Release(1, 34);
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 const REMIND_EVERY: Duration = Duration::from_secs(60);
@@ -83,8 +84,14 @@ pub(crate) async fn connect(config: &Config, rate: Option<Rate>) -> anyhow::Resu
         match client.version().await {
             Ok(version) => {
                 tracing::info!(server = client.server(), version = version.git_version, "connected");
-                if version.release().is_some_and(|release| release < OLDEST) {
-                    tracing::warn!("the server is older than Kubernetes {OLDEST}, the oldest that is supported");
+                match version.release() {
+                    Some(release) if release < OLDEST => {
+                        tracing::warn!("the server is older than Kubernetes {OLDEST}, the oldest that is supported");
+                    }
+                    Some(release) if release > REFERENCE => {
+                        tracing::warn!("the API server is newer than {REFERENCE}, whose rules sternpost follows");
+                    }
+                    _ => {}
                 }
                 return Ok(client);
             }

@@ -6,7 +6,7 @@
 //! 4. Each [`Team`] stands by until it leads.
 //! 5. On a signal, teams end their writes and release their Leases. Only then are the queued events written.
 //!
-//! A lost Lease or a failed controller skips the last step.
+//! A team that loses its Lease, or whose controller fails, ends the process without waiting for the other teams.
 
 use std::time::Duration;
 

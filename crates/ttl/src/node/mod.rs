@@ -12,6 +12,7 @@ use informer::{Context, Event, Subscription, WorkQueue};
 use metrics::{Heartbeat, Readiness};
 use model::{Node, Text};
 use serde_json::json;
+use shadow::ForeignWrites;
 
 use self::tiers::Tiers;
 
@@ -38,16 +39,15 @@ async fn run(context: Context, mut nodes: Subscription<Node>, readiness: Readine
     let (mut tiers, mut queue) = (Tiers::default(), WorkQueue::named("ttlcontroller"));
     let (mut leading, mut leads, mut writes) = (pin!(context.leading()), false, FuturesUnordered::new());
     let heartbeat = Heartbeat::new(CONTROLLER);
-    shadow::watch_for_foreign_writes(CONTROLLER, &[FOREIGN_TTL]);
+    let foreign = ForeignWrites::new(CONTROLLER, &[FOREIGN_TTL], context.client().gate());
     loop {
         let mut due = Vec::new();
         tokio::select! {
             event = nodes.recv() => match event {
                 Event::Added(node) => due = tiers.node_added(&node.name, node.ttl),
                 Event::Updated { old, new } => {
-                    if let Some(seconds) = tiers.seconds().filter(|&ttl| old.ttl == Some(ttl) && new.ttl != old.ttl) && context.still_leads() {
-                        let detail = format_args!("setting the TTL back to {seconds}");
-                        shadow::foreign_write(CONTROLLER, FOREIGN_TTL, &new.name, detail);
+                    if let Some(seconds) = tiers.seconds().filter(|&ttl| old.ttl == Some(ttl) && new.ttl != old.ttl) {
+                        foreign.report(FOREIGN_TTL, &new.name, format_args!("setting the TTL back to {seconds}"));
                     }
                     due = tiers.node_updated(&new.name, new.ttl);
                 }
