@@ -64,7 +64,10 @@ impl<T: Value> From<T> for Shared<T> {
 
 impl<T: Value> FromIterator<T> for Shared<Vec<T>> {
     fn from_iter<I: IntoIterator<Item = T>>(items: I) -> Self {
-        Self::new(items.into_iter().collect())
+        // Collecting may reuse the far larger buffer that the items were decoded into.
+        let mut items = Vec::from_iter(items);
+        items.shrink_to_fit();
+        Self::new(items)
     }
 }
 
@@ -185,6 +188,12 @@ mod tests {
             let (borrowed, owned) = (Text::from(text), Text::from(text.to_owned()));
             assert_eq!(borrowed, owned);
         }
+    }
+
+    #[test]
+    fn a_collected_list_keeps_no_spare_room() {
+        let firsts: Shared<Vec<u32>> = vec![[7; 40]; 4].into_iter().take(1).map(|wide| wide[0]).collect();
+        assert_eq!(firsts.capacity(), 1);
     }
 
     #[test]
