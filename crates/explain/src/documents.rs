@@ -118,7 +118,8 @@ pub(crate) fn normalise(value: &mut Value) {
             match field {
                 Value::Object(amounts) if QUANTITIES.contains(&key.as_str()) => {
                     // A CSINode's `allocatable.count` is a plain number.
-                    amounts.iter_mut().filter(|(name, _)| *name != "count").for_each(|(_, amount)| quote(amount));
+                    let is_quantity = |name: &str| (key.as_str(), name) != ("allocatable", "count");
+                    amounts.iter_mut().filter(|(name, _)| is_quantity(name)).for_each(|(_, amount)| quote(amount));
                 }
                 _ if matches!(key.as_str(), "sizeLimit" | "divisor") => quote(field),
                 _ => {}
@@ -189,6 +190,13 @@ mod tests {
         let text = "kind: List\nitems:\n- kind: List\n  items: [{apiVersion: v1, kind: Pod, a: [0-5, 0644, inf, '1']}]";
         let pod = json!({"apiVersion": "v1", "kind": "Pod", "a": ["0-5", 420, "inf", "1"]});
         assert_eq!(objects(text.as_bytes()), Ok(vec![(pod, 3)]));
+    }
+
+    #[test]
+    fn numbers_become_text_only_where_they_are_quantities() {
+        let mut object = json!({"allocatable": {"count": 1, "cpu": 2}, "capacity": {"count": 3}, "replicas": 4});
+        normalise(&mut object);
+        assert_eq!(object, json!({"allocatable": {"count": 1, "cpu": "2"}, "capacity": {"count": "3"}, "replicas": 4}));
     }
 
     #[test]
