@@ -20,7 +20,6 @@ pub struct ApiResource {
     pub namespaced: bool,
     pub verbs: Vec<Text>,
     pub short_names: Vec<Text>,
-    pub subresources: Vec<Text>,
     /// Whether this is the best of the versions that serve the resource. Exactly one is.
     pub preferred: bool,
 }
@@ -89,14 +88,7 @@ impl Discovery {
                 continue;
             }
             for APIResourceDiscovery {
-                resource,
-                response_kind,
-                scope,
-                singular_resource,
-                verbs,
-                short_names,
-                subresources,
-                ..
+                resource, response_kind, scope, singular_resource, verbs, short_names, ..
             } in served.resources
             {
                 // An entry without a kind only carries subresources.
@@ -114,7 +106,6 @@ impl Discovery {
                     namespaced: scope.as_deref() == Some("Namespaced"),
                     verbs: verbs.iter().map(|verb| verb.as_str().into()).collect(),
                     short_names: short_names.iter().map(|name| name.as_str().into()).collect(),
-                    subresources: subresources.into_iter().map(|sub| text(sub.subresource)).collect(),
                 });
             }
         }

@@ -49,10 +49,6 @@ impl<M: Clone, const N: usize> Family<M, N> {
     pub fn remove(&self, values: [&str; N]) {
         lock(&self.0.series).remove(&Values(values));
     }
-
-    pub fn clear(&self) {
-        lock(&self.0.series).clear();
-    }
 }
 
 impl<M, const N: usize> fmt::Debug for Family<M, N> {

@@ -118,14 +118,4 @@ mod tests {
         assert!(!encode().contains(r#"depth{a="x","#));
         assert_exposed(r#"depth{a="xy",b="z"} 1"#);
     }
-
-    #[test]
-    fn a_hook_may_register_metrics_and_runs_until_dropped() {
-        static SEEN: std::sync::LazyLock<Gauge> = std::sync::LazyLock::new(|| gauge("seen", "Seen"));
-        let hook = ScrapeHook::new(|| _ = SEEN.set(7));
-        assert_exposed("seen 7");
-        drop(hook);
-        SEEN.set(1);
-        assert_exposed("seen 1");
-    }
 }

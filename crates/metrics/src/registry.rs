@@ -29,6 +29,19 @@ pub(crate) fn register<M: Metric + Clone>(name: &'static str, help: &'static str
 }
 
 /// Sets gauges just before each scrape, for as long as it is held. For values that are dear to keep current, such as ages.
+///
+/// ```
+/// # use std::sync::LazyLock;
+/// static AGE: LazyLock<metrics::Gauge> = LazyLock::new(|| metrics::gauge("age", "Age"));
+///
+/// let hook = metrics::ScrapeHook::new(|| _ = AGE.set(7));
+/// assert!(metrics::encode().contains("\nage 7\n"));
+/// drop(hook);
+/// AGE.set(1);
+/// assert!(metrics::encode().contains("\nage 1\n"));
+/// ```
+///
+/// A scrape that is under way when the hook is dropped may still run it.
 #[must_use = "the hook ends when this is dropped"]
 pub struct ScrapeHook {
     _hook: Arc<Hook>,

@@ -77,7 +77,6 @@ mod tests {
             namespaced: true,
             verbs: verbs.iter().map(|&verb| verb.into()).collect(),
             short_names: Vec::new(),
-            subresources: Vec::new(),
             preferred: true,
         }
     }

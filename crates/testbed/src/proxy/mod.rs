@@ -63,13 +63,9 @@ struct Shared {
     rules: Rules,
     log: Mutex<Vec<Seen>>,
     watches: Mutex<Vec<(Seen, oneshot::Sender<Ending>)>>,
-    connections: Mutex<Vec<Connection>>,
+    /// Cancelling one cuts that connection.
+    connections: Mutex<Vec<CancellationToken>>,
     stopped: CancellationToken,
-}
-
-struct Connection {
-    cut: CancellationToken,
-    frozen: CancellationToken,
 }
 
 impl Proxy {
@@ -165,12 +161,7 @@ impl Proxy {
 
     /// Closes every connection without a goodbye. New ones are accepted.
     pub fn cut_connections(&self) {
-        lock(&self.shared.connections).iter().for_each(|connection| connection.cut.cancel());
-    }
-
-    /// Leaves every connection open but silent, even to pings, as a lost route does. New ones work.
-    pub fn freeze_connections(&self) {
-        lock(&self.shared.connections).iter().for_each(|connection| connection.frozen.cancel());
+        lock(&self.shared.connections).iter().for_each(CancellationToken::cancel);
     }
 }
 
@@ -183,17 +174,11 @@ impl Drop for Proxy {
 async fn accept(listener: TcpListener, tls: TlsAcceptor, shared: Arc<Shared>) {
     loop {
         let (socket, _) = listener.accept().await.expect("the proxy cannot accept a connection");
-        let (cut, frozen) = (shared.stopped.child_token(), CancellationToken::new());
+        let cut = shared.stopped.child_token();
         let mut connections = lock(&shared.connections);
         let serving = serve(socket, tls.clone(), shared.clone(), connections.len());
-        connections.push(Connection { cut: cut.clone(), frozen: frozen.clone() });
-        tokio::spawn(cut.run_until_cancelled_owned(async move {
-            // Borrowed, so that a frozen connection is no longer polled but keeps its socket.
-            let mut serving = Box::pin(serving);
-            if frozen.run_until_cancelled(&mut serving).await.is_none() {
-                std::future::pending::<()>().await;
-            }
-        }));
+        connections.push(cut.clone());
+        tokio::spawn(cut.run_until_cancelled_owned(serving));
     }
 }
 

@@ -13,7 +13,7 @@ use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, StreamBody};
 use hyper::body::{Frame, Incoming};
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep_until};
 
 use super::wire::{self, Encoding};
 use super::{Ending, Fault, Seen, Shared};
@@ -64,7 +64,6 @@ async fn relay(shared: Arc<Shared>, request: Seen) -> Result<Response<Body>> {
             Fault::Answer(code, body) => return answer(*code, body.to_string().into()),
             Fault::WatchError(code) => return answer(200, Encoding::Json.error_event(*code)),
             Fault::LoseRequest => bail!("the request was lost"),
-            Fault::Delay(delay) => rule.pause(sleep(*delay)).await,
             Fault::Hold => rule.pause(pending()).await,
             fault @ (Fault::LoseReply | Fault::ReplaceReply(_)) => {
                 instead_of_reply = Some(fault.clone());

@@ -26,8 +26,6 @@ pub enum Fault {
     LoseReply,
     /// Lets the server act, then answers with a `Status` of this code, as after a timeout.
     ReplaceReply(u16),
-    /// Sends the request on after this long, even if its client has given up.
-    Delay(Duration),
     /// Sends the request on when the rule is released, even if its client has given up.
     Hold,
     /// Delivers this much later, in order.

@@ -16,7 +16,7 @@ async fn the_fault_proxy() {
         delivers_a_held_write_after_its_client_left(&plane),
         holds_delays_and_rewrites_events(&plane),
         ends_watches(&plane),
-        cuts_and_freezes_connections(&plane),
+        cuts_connections(&plane),
         serves_the_real_scheduler(&plane),
     );
 }
@@ -75,11 +75,6 @@ async fn delivers_a_held_write_after_its_client_left(plane: &ControlPlane) {
     holds_for(MOMENT, "nothing is written", async || plane.api().list(&maps).await.is_empty()).await;
     hold.release();
     plane.api().until_exists(&format!("{maps}/late")).await;
-
-    proxy.inject(When::get(&maps), Fault::Delay(MOMENT));
-    let start = Instant::now();
-    proxy.api().get(&maps).await;
-    assert!(start.elapsed() >= MOMENT);
 }
 
 async fn holds_delays_and_rewrites_events(plane: &ControlPlane) {
@@ -128,15 +123,12 @@ async fn ends_watches(plane: &ControlPlane) {
     assert_eq!(next(&mut proxy.api().watch(&maps).await.unwrap()).await["object"]["code"], 410);
 }
 
-async fn cuts_and_freezes_connections(plane: &ControlPlane) {
+async fn cuts_connections(plane: &ControlPlane) {
     let (proxy, maps) = set_up(plane, "connections").await;
     let mut watch = proxy.api().watch(&maps).await.unwrap();
-    proxy.freeze_connections();
-    plane.api().create(&maps, objects::config_map("unheard")).await;
-    assert_eq!(proxy.api().list(&maps).await.len(), 1);
-    assert!(timeout(MOMENT, watch.next()).await.is_err());
     proxy.cut_connections();
     assert!(watch.next().await.is_err());
+    until("a new connection works", async || proxy.api().watch(&maps).await.is_ok()).await;
 }
 
 /// client-go judges the proxy's HTTP/2 and protobuf.
