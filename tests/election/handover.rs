@@ -33,8 +33,8 @@ async fn sigterm_drains_and_then_releases_to_a_watching_standby(plane: &ControlP
     assert_eq!(leader.process.exited().await.code(), Some(0));
     plane.api().until_bound(scene.name, "late").await;
     assert_eq!((leader.bindings(), standby.bindings()), (1, 1));
-    let written = plane.api().events(scene.name, "in-flight", "Scheduled").await.len() == 1;
-    assert!(written || leader.process.log().contains("some events were not written"), "the exit did not wait");
+    // The exit waits only briefly for the answer, so a busy server may never store the event.
+    assert_eq!(leader.proxy.count(&When::post("/apis/events.k8s.io/*")), 1, "the binding's event was not sent");
     assert_eq!(scene.lease().await["spec"]["leaseTransitions"], 1);
     assert_eq!(standby.proxy.seen(&When::post("*/binding"))[0].parameter("timeout"), Some("48000ms"));
 }

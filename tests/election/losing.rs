@@ -62,9 +62,10 @@ async fn a_leader_that_cannot_renew_exits(plane: &ControlPlane) {
     let scene = Scene::new(plane, "outage").await;
     let leader = scene.scheduler(BRISK).await.leading().await;
     leader.proxy.inject(When::any("*/leases/*"), Fault::Status(503));
-    // It quotes its last request, which a busy machine may not have answered at all.
     let line = assert_lost(&leader, NOT_RENEWED).await;
-    assert!(line.contains(&scene.lease_path()) && (line.contains("(503)") || line.contains("no answer")), "{line}");
+    assert!(line.contains(&scene.lease_path()), "{line}");
+    let log = leader.process.log();
+    assert!(log.lines().any(|line| line.contains("cannot renew the Lease") && line.contains("(503)")), "{log}");
 }
 
 async fn only_another_holder_ends_a_lease_early(plane: &ControlPlane) {
