@@ -1,11 +1,13 @@
 //! One seed, from an empty control plane to a verdict.
 
 use std::fs;
+use std::panic::AssertUnwindSafe;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use fastrand::Rng;
+use futures::FutureExt;
 use serde::Serialize;
 use testbed::{ControlPlane, PATIENCE, Sandbox};
 use tokio::time::{Instant, sleep};
@@ -59,7 +61,8 @@ pub(super) async fn run(seed: u64, settings: &Settings) -> Result<String> {
     };
     let gather = async {
         let played = tokio::select! {
-            played = play => played,
+            // The testbed reports trouble by panicking, and the evidence is wanted then too.
+            played = AssertUnwindSafe(play).catch_unwind() => played.unwrap_or_else(|_| Err(anyhow!("the testbed gave up"))),
             Err(crash) = replicas.supervise() => Err(crash),
             never = workload.stand_in() => match never {},
         };

@@ -14,12 +14,12 @@ pub(in crate::chaos) const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-ser
 
 pub(super) fn step(step: &Step) -> Result<()> {
     let world = step.before;
-    if step.new.or(step.old).is_some_and(|object| step.late.touched(step.resource, object)) {
+    if step.is_late {
         return Ok(());
     }
     match (step.resource, step.old, step.new) {
         (ATTACHMENTS, None, Some(new)) => {
-            let mut rivals = attachments_of(world, volume_of(new)).filter(|it| !step.late.touched(ATTACHMENTS, it));
+            let mut rivals = attachments_of(world, volume_of(new)).filter(|it| step.is_timely(it));
             if let Some(rival) = rivals.find(|rival| in_service(world, node_of(rival)).is_some()) {
                 bail!("{} is attached to {} while {} has it", volume_of(new), node_of(new), node_of(rival));
             }

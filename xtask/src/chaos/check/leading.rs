@@ -1,10 +1,10 @@
 //! One leader at a time, writes only from the leader, and a report of any write that outlived its Lease.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use jiff::{SignedDuration, Timestamp};
-use serde_json::Value;
-use testbed::objects::{name, text, uid};
+use testbed::objects::{text, uid};
 
 use super::time;
 use crate::chaos::evidence::{Evidence, StaleWrite, Write};
@@ -29,24 +29,43 @@ pub(super) struct Tenure<'a> {
     start: Timestamp,
     /// The release, or when the last renewal runs out.
     end: Timestamp,
+    /// As a revision.
+    last_renewal: u64,
 }
 
-/// The writes that were started in good time, and may have landed after the Lease had ended. The promises
-/// make an exception for those, as long as the cluster ends in the wanted state.
-#[derive(Default)]
-pub(super) struct LateWrites<'a>(Vec<&'a Write>);
+/// A write that was started in good time, and may have landed after the Lease had ended. The promises make an
+/// exception for those, as long as the cluster ends in the wanted state.
+struct LateWrite<'a> {
+    write: &'a Write,
+    /// It landed at one of these. The history has no clock but the renewals of Leases.
+    revisions: Range<u64>,
+}
 
-impl LateWrites<'_> {
-    pub(super) fn touched(&self, resource: &str, object: &Value) -> bool {
-        self.to(resource, name(object)).any(|write| write.uid.as_deref().is_none_or(|it| it == uid(object)))
+#[derive(Default)]
+pub(super) struct LateWrites<'a>(Vec<LateWrite<'a>>);
+
+impl<'a> LateWrites<'a> {
+    /// Whether a late write can have made this change to the object with this UID.
+    pub(super) fn made(&self, change: &Change, uid: &str) -> bool {
+        self.to(change.resource, &change.name).any(|LateWrite { write, revisions }| {
+            revisions.contains(&change.revision) && write.uid.as_deref().is_none_or(|it| it == uid)
+        })
+    }
+
+    fn add(&mut self, write: &'a Write, tenure: &Tenure, evidence: &Evidence) {
+        // The server may go on with a write after it has given up waiting for it.
+        let over = if write.succeeded() { write.ended } else { write.ended + evidence.margin };
+        let renewed = |change: &Change| time(&change.object.as_ref()?["spec"]["renewTime"]);
+        let next = evidence.changes.iter().filter(is_to_our_lease).find(|change| renewed(change) > Some(over));
+        self.0.push(LateWrite { write, revisions: tenure.last_renewal..next.map_or(u64::MAX, |next| next.revision) });
     }
 
     fn include(&self, write: &StaleWrite) -> bool {
         self.to(write.resource, &write.name).next().is_some()
     }
 
-    fn to(&self, resource: &str, name: &str) -> impl Iterator<Item = &Write> {
-        self.0.iter().copied().filter(move |write| write.resource == resource && write.name == name)
+    fn to(&self, resource: &str, name: &str) -> impl Iterator<Item = &LateWrite<'a>> {
+        self.0.iter().filter(move |late| late.write.resource == resource && late.write.name == name)
     }
 }
 
@@ -63,14 +82,16 @@ pub(super) fn judge(evidence: &Evidence) -> (LateWrites<'_>, Vec<String>) {
                 && leases_for(write).contains(&tenure.lease)
                 && tenure.start <= write.sent
         };
-        let end = tenures.iter().filter(is_behind_it).map(|tenure| tenure.end).max();
+        let tenure = tenures.iter().filter(is_behind_it).max_by_key(|tenure| tenure.end);
         let mut fault = |what: &str| {
             let Write { replica, verb, resource, name, subresource, sent, .. } = write;
             found.push(format!("{sent}, replica {replica}: {verb} {resource}/{name}/{subresource} {what}"));
         };
-        match end.filter(|&end| write.sent <= end || was_interrupted(write, end, evidence)) {
+        match tenure.filter(|tenure| write.sent <= tenure.end || was_interrupted(write, tenure.end, evidence)) {
             None => fault("was sent without the Lease"),
-            Some(end) if write.ended > end && !(400..500).contains(&write.status) => late.0.push(write),
+            Some(tenure) if write.ended > tenure.end && !(400..500).contains(&write.status) => {
+                late.add(write, tenure, evidence)
+            }
             Some(_) => {}
         }
         if write.timeout.is_none_or(|timeout| timeout > evidence.margin) {
@@ -96,16 +117,22 @@ pub(super) fn judge(evidence: &Evidence) -> (LateWrites<'_>, Vec<String>) {
     (late, found)
 }
 
+fn is_to_our_lease(change: &&Change) -> bool {
+    change.resource == LEASES && leases::ALL.contains(&&*change.name)
+}
+
 pub(super) fn tenures(changes: &[Change]) -> Vec<Tenure<'_>> {
     let mut tenures = Vec::<Tenure>::new();
-    for change in changes.iter().filter(|change| change.resource == LEASES && leases::ALL.contains(&&*change.name)) {
+    for change in changes.iter().filter(is_to_our_lease) {
         let Some(spec) = change.object.as_ref().map(|lease| &lease["spec"]) else { continue };
         let Some(renewed) = time(&spec["renewTime"]) else { continue };
         let end = renewed + SignedDuration::from_secs(spec["leaseDurationSeconds"].as_i64().unwrap_or_default());
         match (tenures.iter_mut().rfind(|tenure| tenure.lease == change.name), text(&spec["holderIdentity"])) {
             (Some(last), "") => last.end = last.end.min(renewed),
-            (Some(last), holder) if last.holder == holder => last.end = end,
-            (_, holder) => tenures.push(Tenure { lease: &change.name, holder, start: renewed, end }),
+            (Some(last), holder) if last.holder == holder => (last.end, last.last_renewal) = (end, change.revision),
+            (_, holder) => {
+                tenures.push(Tenure { lease: &change.name, holder, start: renewed, end, last_renewal: change.revision })
+            }
         }
     }
     tenures

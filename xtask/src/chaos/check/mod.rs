@@ -13,6 +13,8 @@ mod tally;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use serde_json::Value;
 use testbed::objects::{is_deleting, text, uid};
@@ -25,7 +27,6 @@ pub(super) use tally::Tally;
 
 use super::evidence::Evidence;
 use super::world::World;
-use leading::LateWrites;
 
 /// One stored write, with what is needed to judge it.
 struct Step<'a> {
@@ -35,10 +36,18 @@ struct Step<'a> {
     old: Option<&'a Value>,
     new: Option<&'a Value>,
     evidence: &'a Evidence,
-    late: &'a LateWrites<'a>,
+    /// This write may have outlived its Lease.
+    is_late: bool,
+    /// The UIDs of the objects that such writes have changed so far.
+    written_late: &'a BTreeSet<String>,
 }
 
 impl Step<'_> {
+    /// Whether the leader can be expected to have known of the object.
+    fn is_timely(&self, object: &Value) -> bool {
+        !self.written_late.contains(uid(object))
+    }
+
     /// The object, if this write began its deletion and the workload had not asked for that.
     fn deleted_by_sternpost(&self) -> Option<&Value> {
         let old = self.old.filter(|old| !is_deleting(old) && self.new.is_none_or(is_deleting))?;
@@ -51,10 +60,14 @@ pub(super) fn violations(evidence: &Evidence) -> Vec<String> {
     let (late, mut found) = leading::judge(evidence);
     let (mut world, mut budget, mut deaths) =
         (World::default(), placing::Spending::default(), collecting::Deaths::default());
+    let mut written_late = BTreeSet::new();
     for change in &evidence.changes {
         let (resource, name) = (change.resource, &*change.name);
         let (old, new) = (world.get(resource, name), change.object.as_deref());
-        let step = Step { before: &world, resource, name, old, new, evidence, late: &late };
+        let spoilt = new.or(old).map(uid).filter(|uid| late.made(change, uid));
+        written_late.extend(spoilt.map(str::to_owned));
+        let (is_late, written_late) = (spoilt.is_some(), &written_late);
+        let step = Step { before: &world, resource, name, old, new, evidence, is_late, written_late };
         let verdicts = [
             placing::step(&step),
             budget.step(&step),

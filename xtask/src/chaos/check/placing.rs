@@ -10,9 +10,8 @@ use crate::chaos::world::*;
 
 pub(super) fn step(step: &Step) -> Result<()> {
     let (Some(old), Some(new)) = (step.old, step.new) else { return Ok(()) };
-    let is_timely = |object: &&Value| !step.late.touched(step.resource, object);
-    let rivals = || step.before.all(step.resource).filter(is_timely).filter(|other| uid(other) != uid(new));
-    if !is_timely(&new) {
+    let rivals = || step.before.all(step.resource).filter(|other| step.is_timely(other) && uid(other) != uid(new));
+    if step.is_late {
         return Ok(());
     }
     match step.resource {
@@ -59,7 +58,7 @@ impl Spending {
             *self = Self { leader: leader.to_owned(), spent: 0 };
         }
         for budget in step.before.all(BUDGETS) {
-            if has_labels(victim, &budget["spec"]["selector"]["matchLabels"]) && !step.late.touched(PODS, victim) {
+            if has_labels(victim, &budget["spec"]["selector"]["matchLabels"]) && !step.is_late {
                 self.spent += 1;
                 ensure!(Some(self.spent) <= budget["status"]["disruptionsAllowed"].as_u64(), "its budget was spent");
             }

@@ -46,6 +46,29 @@ fn a_disk_in_use_stays() {
     unmounted().put(running).remove(&attachment("a")).fails("detached from a while in use");
 }
 
+/// A write to the object by replica 0, which takes the Lease at second 0 and loses it at 15. It ends at second 20.
+fn with_late_write(history: History, verb: &str, object: &Value) -> History {
+    let subresource = if resource(object) == NODES { "status" } else { "" }.into();
+    let (verb, resource) = (verb.into(), resource(object).into());
+    let write = Write { verb, resource, subresource, uid: None, ..binding(name(object), 1, 20) };
+    history.lead(leases::ATTACH_DETACH, 0, 0).send(write).lead(leases::ATTACH_DETACH, 1, 16)
+}
+
+#[test]
+fn a_late_write_excuses_nothing_before_or_after_it() {
+    let unlist = |history: History| history.edit(&node("a"), status(false, true));
+    let patched = |history| with_late_write(history, "patch", &node("a"));
+    unlist(patched(mounted())).passes();
+    patched(unlist(mounted())).fails("unlisted while in use");
+    unlist(patched(mounted()).lead(leases::ATTACH_DETACH, 1, 21)).fails("unlisted while in use");
+
+    let created = || with_late_write(mounted(), "create", &attachment("b")).put(attachment("b"));
+    created().passes();
+    let namesake = attachment("b").with(json!({"metadata": {"uid": "namesake"}}));
+    let repaired = created().lead(leases::ATTACH_DETACH, 1, 21).remove(&attachment("b"));
+    repaired.put(namesake).fails("attached to b while a has it");
+}
+
 #[test]
 fn a_disk_ends_where_it_is_needed_and_listed() {
     mounted().put(user("a")).is_settled();
