@@ -54,11 +54,12 @@ impl Backlog {
         let (stopwatch, running) = (Stopwatch::start(plane)?, subject.start(plane, &["scheduler"], &[]));
         cluster::until_all_bound(api, &running).await?;
         let figures = stopwatch.stop(&running).await?;
-        self.verify(&api.list(paths::ALL_PODS).await, nodes, count)?;
+        let evicted = if self == Self::Preemption { count * residents.len() } else { 0 };
+        self.verify(&api.list(paths::ALL_PODS).await, nodes, count, nodes * residents.len() - evicted)?;
         Ok(figures)
     }
 
-    pub(super) fn verify(self, pods: &[Value], nodes: usize, count: usize) -> Result<()> {
+    pub(super) fn verify(self, pods: &[Value], nodes: usize, count: usize, residents: usize) -> Result<()> {
         let (mut millicores, mut newcomers, mut zones) = (vec![0; nodes], vec![0; nodes], [0; ZONES]);
         for pod in pods {
             let node = text(&pod["spec"]["nodeName"]).strip_prefix('n').and_then(|index| index.parse::<usize>().ok());
@@ -77,28 +78,10 @@ impl Backlog {
         }
         zones.sort_unstable();
         ensure!(zones.iter().sum::<usize>() == count, "some pods are missing");
+        ensure!(pods.len() == count + residents, "{} residents are left, not {residents}", pods.len() - count);
         ensure!(self != Self::Spread || zones[ZONES - 1] - zones[0] <= MAX_SKEW, "the zones hold {zones:?}");
         Ok(())
     }
-}
-
-/// The clock runs from the owner's deletion until its last dependent is gone.
-pub(super) async fn cascade(plane: &ControlPlane, subject: &Subject, count: usize) -> Result<Figures> {
-    let (api, maps) = (plane.api(), paths::config_maps("default"));
-    let [owner, probe] =
-        [api.create(&maps, objects::config_map("owner")).await, api.create(&maps, objects::config_map("probe")).await];
-    let dependent =
-        |name: &str, of: &Value| objects::config_map(name).label("of", objects::name(of)).owners([objects::owner(of)]);
-    api.create_all(&maps, (0..count).map(|index| dependent(&format!("d{index}"), &owner))).await;
-    api.create(&maps, dependent("proof", &probe)).await;
-    api.delete(&format!("{maps}/probe")).await;
-
-    let running = subject.start(plane, &["garbagecollector"], &[]);
-    cluster::until_none(api, &running, &format!("{maps}?labelSelector=of%3Dprobe")).await?;
-    let stopwatch = Stopwatch::start(plane)?;
-    api.delete(&format!("{maps}/owner")).await;
-    cluster::until_none(api, &running, &format!("{maps}?labelSelector=of%3Downer")).await?;
-    stopwatch.stop(&running).await
 }
 
 #[cfg(test)]
@@ -111,7 +94,7 @@ mod tests {
             let placed =
                 |(index, node)| backlog.pod(index).with(json!({"metadata": {"namespace": "default"}})).on_node(node);
             backlog
-                .verify(&nodes.iter().copied().enumerate().map(placed).collect::<Vec<_>>(), 9, 3)
+                .verify(&nodes.iter().copied().enumerate().map(placed).collect::<Vec<_>>(), 9, 3, 0)
                 .map_err(|e| e.to_string())
         };
         assert_eq!(on(Backlog::Spread, &["n0", "n3", "n1"]), Ok(()));
@@ -123,5 +106,6 @@ mod tests {
         assert_eq!(on(Backlog::Preemption, &["n0", "n2", "n2"]).unwrap_err(), "n2 is overfull");
         assert_eq!(on(Backlog::Plain, &["n0", "n1", ""]).unwrap_err(), "p2 is on no node");
         assert_eq!(on(Backlog::Plain, &["n0", "n1"]).unwrap_err(), "some pods are missing");
+        assert_eq!(Backlog::Preemption.verify(&[], 9, 0, 2).unwrap_err().to_string(), "0 residents are left, not 2");
     }
 }

@@ -42,12 +42,13 @@ pub(super) fn draw(report: &Report, nodes: u32, path: &Path) -> Result<()> {
         let most =
             rows.clone().flat_map(|row| row.subjects.values()).map(|samples| samples.median()).fold(0.0, f64::max);
         for (row, y) in rows.zip((TOP..).step_by(ROW_HEIGHT as usize)) {
-            for ((samples, colour), y) in row.subjects.values().zip(COLOURS).zip([y, y + BAR_HEIGHT + 1]) {
+            // From the end, since Kubernetes may be left out.
+            for (samples, (colour, y)) in
+                row.subjects.values().rev().zip([(COLOURS[1], y + BAR_HEIGHT + 1), (COLOURS[0], y)])
+            {
                 bar((x, y), (samples.median() / most * LONGEST_BAR) as i32, colour, &rounded(samples.median()))?;
             }
         }
     }
-    area.present()?;
-    println!("The chart is {}.", path.display());
-    Ok(())
+    Ok(area.present()?)
 }

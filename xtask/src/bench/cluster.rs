@@ -12,6 +12,7 @@ use super::subject::Running;
 
 pub(super) const ZONE: &str = "topology.kubernetes.io/zone";
 pub(super) const ZONES: usize = 3;
+const SERVICES: usize = 200;
 /// Pods that were there before go here, and those being measured in `default`.
 pub(super) const RESIDENTS: &str = "kube-public";
 
@@ -35,25 +36,47 @@ pub(super) fn pod(name: &str, millicores: usize, mib: usize) -> Value {
         .spec(json!({"containers": [container], "volumes": [{"name": "settings", "configMap": {"name": "web"}}]}))
 }
 
-/// Nodes of four CPUs, each running pods of the given sizes.
+/// Nodes of four CPUs, each running pods of the given sizes. Those have the labels and owners of 200 services.
 pub(super) async fn populate(api: &Api, nodes: usize, residents: &[usize]) {
     let node = |index| objects::node(&node_name(index)).label(ZONE, &format!("z{}", index % ZONES));
     api.create_all(paths::NODES, (0..nodes).map(node)).await;
+    let replica_set = |index| objects::deployment(&format!("service-{index}"), 0).with(json!({"kind": "ReplicaSet"}));
+    let replica_sets = paths::namespaced("apps/v1", RESIDENTS, "replicasets");
+    let owners = api.create_all(&replica_sets, (0..SERVICES).map(replica_set)).await;
     for (slot, millicores) in residents.iter().enumerate() {
-        let resident = |index| pod(&format!("r{slot}-{index}"), *millicores, 500).on_node(&node_name(index));
+        let resident = |index: usize| {
+            let service = (index + slot) % SERVICES;
+            (pod(&format!("r{slot}-{index}"), *millicores, 500).on_node(&node_name(index)))
+                .label("app", objects::name(&owners[service]))
+                .label("pod-template-hash", &format!("{service:010x}"))
+                .owners([objects::controller(&owners[service])])
+        };
         api.create_all(&paths::pods(RESIDENTS), (0..nodes).map(resident)).await;
     }
 }
 
-/// Waits until a list is empty. Asking for one item keeps the asking cheap beside what is measured.
-pub(super) async fn until_none(api: &Api, running: &Running, list: &str) -> Result<()> {
+pub(super) async fn until(running: &Running, what: &str, check: impl AsyncFn() -> bool) -> Result<()> {
     let started = Instant::now();
-    while !api.list(&format!("{list}&limit=1")).await.is_empty() {
+    while !check().await {
         running.assert_running();
-        ensure!(started.elapsed() < LONGEST_RUN, "{list} never emptied");
+        ensure!(started.elapsed() < LONGEST_RUN, "gave up waiting until {what}");
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
     Ok(())
+}
+
+/// Waits until a list is empty. Asking for one item keeps the asking cheap beside what is measured.
+pub(super) async fn until_none(api: &Api, running: &Running, list: &str) -> Result<()> {
+    until(running, &format!("{list} is empty"), async || api.list(&format!("{list}&limit=1")).await.is_empty()).await
+}
+
+/// Waits until the collector has deleted an object whose owner is gone, which it does once it has read the cluster.
+pub(super) async fn until_collecting(api: &Api, running: &Running) -> Result<()> {
+    let maps = paths::config_maps("default");
+    let owner = objects::owner(&api.create(&maps, objects::config_map("probe")).await);
+    api.create(&maps, objects::config_map("proof").owners([owner])).await;
+    api.delete(&format!("{maps}/probe")).await;
+    until(running, "the collector works", async || !api.exists(&format!("{maps}/proof")).await).await
 }
 
 pub(super) async fn until_all_bound(api: &Api, running: &Running) -> Result<()> {

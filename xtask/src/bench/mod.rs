@@ -2,6 +2,7 @@
 
 mod backlog;
 mod chart;
+mod chores;
 mod cluster;
 mod engine;
 mod largest;
@@ -24,10 +25,11 @@ use self::subject::Subject;
 use crate::cargo::{self, Profile};
 
 const LONGEST_RUN: Duration = Duration::from_secs(1800);
+const LEGEND: &str = "Medians, with the range of the repeats.";
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
-    /// What to measure; everything if none is named
+    /// What to measure; everything but churn if none is named
     #[arg(conflicts_with = "engine")]
     workloads: Vec<Workload>,
 
@@ -38,6 +40,10 @@ pub(crate) struct Options {
     /// The size of the cluster; the number of pods follows from it
     #[arg(long, default_value_t = 5000, value_parser = clap::value_parser!(u32).range(10..), conflicts_with = "engine")]
     nodes: u32,
+
+    /// Measure sternpost without Kubernetes beside it
+    #[arg(long, conflicts_with = "engine")]
+    alone: bool,
 
     /// How many times to run each measurement
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
@@ -52,7 +58,7 @@ pub(crate) struct Options {
     out: PathBuf,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Workload {
     /// A backlog of identical pods
     Plain,
@@ -70,8 +76,14 @@ enum Workload {
     Idle,
     /// The deletion of an owner with many dependents
     Cascade,
+    /// A disk for each of two nodes in five
+    Attach,
+    /// The storage migration of many custom objects
+    Migrate,
     /// Start-up and failover with 30 pods to a node
     Largest,
+    /// Memory over ten rounds of creating and deleting two pods to a node
+    Churn,
 }
 
 impl Workload {
@@ -86,6 +98,7 @@ impl Workload {
     async fn measure(self, shared: Option<&ControlPlane>, subject: &Subject, nodes: usize) -> Result<Figures> {
         let plane = match shared {
             Some(plane) => plane,
+            None if self == Self::Migrate => &chores::plane_for_migrations().await?,
             None => &ControlPlane::builder().try_start().await?,
         };
         match self {
@@ -96,8 +109,11 @@ impl Workload {
             Self::Preemption => Backlog::Preemption.measure(plane, subject, nodes).await,
             Self::Steady => ongoing::steady(plane, subject, nodes).await,
             Self::Idle => ongoing::idle(plane, subject, nodes).await,
-            Self::Cascade => backlog::cascade(plane, subject, nodes).await,
+            Self::Cascade => chores::cascade(plane, subject, nodes).await,
+            Self::Attach => chores::attach(plane, subject, nodes * 2 / 5).await,
+            Self::Migrate => chores::migrate(plane, subject, nodes).await,
             Self::Largest => largest::measure(plane, subject).await,
+            Self::Churn => ongoing::churn(plane, subject, nodes).await,
         }
     }
 }
@@ -116,25 +132,35 @@ pub(crate) async fn run(options: Options) -> Result<()> {
     let mut report = Report::default();
     if options.engine {
         engine::run(&binary, options.repeats, &mut report)?;
-        return report.publish(&options.out.join("engine.json"));
+        let json = options.out.join("engine.json");
+        report.save(&json)?;
+        println!("{report}{LEGEND} Every sample is in {}.", json.display());
+        return Ok(());
     }
 
-    let workloads = if options.workloads.is_empty() { Workload::value_variants() } else { &options.workloads };
-    let subjects = [Subject::Kubernetes, Subject::Sternpost(binary)];
+    let mut workloads = options.workloads;
+    if workloads.is_empty() {
+        workloads.extend(Workload::value_variants().iter().filter(|workload| **workload != Workload::Churn));
+    }
+    let subjects = &[Subject::Kubernetes, Subject::Sternpost(binary)][usize::from(options.alone)..];
+    let (json, svg) = (options.out.join("bench.json"), options.out.join("bench.svg"));
     let bar = progress(workloads.len() * subjects.len() * options.repeats as usize)?;
     for workload in workloads {
         let name = workload.to_possible_value().context("a workload has no name")?.get_name().to_owned();
         bar.set_message(name.clone());
         let shared = workload.shared_plane(options.nodes as usize).await?;
-        for subject in (0..options.repeats).flat_map(|_| &subjects) {
+        for subject in (0..options.repeats).flat_map(|_| subjects) {
             bar.set_message(format!("{name}, {subject}"));
             let figures = workload.measure(shared.as_ref(), subject, options.nodes as usize).await;
             let line = report.add(&name, &subject.to_string(), figures.with_context(|| bar.message())?);
             bar.suspend(|| eprintln!("{line}"));
             bar.inc(1);
         }
+        // So that a later failure does not cost an hour's figures.
+        report.save(&json)?;
+        chart::draw(&report, options.nodes, &svg)?;
     }
     bar.finish_and_clear();
-    report.publish(&options.out.join("bench.json"))?;
-    chart::draw(&report, options.nodes, &options.out.join("bench.svg"))
+    println!("{report}{LEGEND} Every sample is in {}, and the chart is {}.", json.display(), svg.display());
+    Ok(())
 }

@@ -6,18 +6,20 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use futures::StreamExt;
 use serde_json::json;
-use testbed::{ControlPlane, objects, paths};
+use testbed::objects::{self, Edit};
+use testbed::{ControlPlane, paths};
 
 use super::backlog::Backlog;
 use super::cluster::{self, RESIDENTS};
 use super::report::Figures;
-use super::subject::{Running, Subject};
+use super::subject::{EVERYDAY, Running, Subject};
 use super::usage;
 
 const INTERVAL: Duration = Duration::from_millis(10);
 /// Each request in flight takes a connection, and a server that lags would drown in handshakes.
 const MOST_IN_FLIGHT: usize = 16;
 const STEADY_PODS: usize = 2000;
+const ROUNDS: usize = 10;
 
 /// Starts `work` on a fixed schedule. Returns when each was due, so that a late start counts as latency.
 async fn at_a_steady_rate(count: usize, work: impl AsyncFn(usize)) -> Vec<Instant> {
@@ -61,15 +63,14 @@ pub(super) async fn steady(plane: &ControlPlane, subject: &Subject, nodes: usize
     let bound_at = bound_at.context("not every pod was bound")??;
     let mut millis: Vec<_> = bound_at.iter().map(|(index, at)| (*at - sent_at[*index]).as_secs_f64() * 1e3).collect();
     millis.sort_by(f64::total_cmp);
-    Backlog::Plain.verify(&api.list(paths::ALL_PODS).await, nodes, count + 1)?;
+    Backlog::Plain.verify(&api.list(paths::ALL_PODS).await, nodes, count + 1, nodes)?;
     Ok(Figures::from([("median_ms", millis[count / 2]), ("p99_ms", millis[count * 99 / 100])]))
 }
 
 /// Every node and its pod report once, a hundred of each a second, and nothing needs doing.
 pub(super) async fn idle(plane: &ControlPlane, subject: &Subject, nodes: usize) -> Result<Figures> {
     let api = plane.api();
-    let controllers = ["scheduler", "garbagecollector", "attachdetach", "ttl-after-finished"];
-    let running = warmed_up(plane, subject, nodes, &controllers).await?;
+    let running = warmed_up(plane, subject, nodes, &EVERYDAY).await?;
     let before = usage::cpu_seconds(&running.0)?;
     at_a_steady_rate(nodes, async |tick| {
         let status = json!({"conditions": [{"type": "Ready", "status": "True", "message": format!("report {tick}")}]});
@@ -80,4 +81,23 @@ pub(super) async fn idle(plane: &ControlPlane, subject: &Subject, nodes: usize) 
     // By the schedule and not the clock, so that a server that falls behind flatters nobody.
     let millicores = (usage::cpu_seconds(&running.0)? - before) / (INTERVAL * nodes as u32).as_secs_f64() * 1e3;
     Ok(Figures::from([("millicores", millicores), ("peak_mib", usage::peak_mib(&running.0)?)]))
+}
+
+/// Resident memory after each round of creating, placing and deleting pods whose labels were never seen before.
+pub(super) async fn churn(plane: &ControlPlane, subject: &Subject, nodes: usize) -> Result<Figures> {
+    let (api, pods) = (plane.api(), paths::pods("default"));
+    let (running, mut figures) = (warmed_up(plane, subject, nodes, &EVERYDAY).await?, Figures::from([]));
+    for round in 1..=ROUNDS {
+        let fresh = |index| format!("round-{round}-{index}");
+        let pod = |name: String| objects::pod(&name).label("fresh", &name).label(&name, "fresh");
+        api.create_all(&pods, (0..2 * nodes).map(fresh).map(pod)).await;
+        cluster::until_all_bound(api, &running).await?;
+        // The server gives one request a minute.
+        while !api.list(&format!("{pods}?limit=1")).await.is_empty() {
+            api.delete(&format!("{pods}?gracePeriodSeconds=0&limit=1000")).await;
+        }
+        usage::until_resting(&running).await?;
+        figures = figures.with(&format!("mib_after_round_{round:02}"), usage::resident_mib(&running.0)?);
+    }
+    Ok(figures)
 }

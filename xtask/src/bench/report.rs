@@ -72,12 +72,9 @@ impl Report {
         format!("{workload}, {subject}: {}", told.join(", "))
     }
 
-    pub(super) fn publish(&self, json: &Path) -> Result<()> {
-        print!("{self}");
+    pub(super) fn save(&self, json: &Path) -> Result<()> {
         std::fs::write(json, serde_json::to_vec_pretty(&self.0)?)
-            .with_context(|| format!("cannot write {}", json.display()))?;
-        println!("Medians, with the range of the repeats. Every sample is in {}.", json.display());
-        Ok(())
+            .with_context(|| format!("cannot write {}", json.display()))
     }
 }
 

@@ -6,6 +6,9 @@ use std::path::PathBuf;
 use testbed::{ControlPlane, Process};
 
 const UNLIMITED: [&str; 2] = ["--kube-api-qps=100000", "--kube-api-burst=100000"];
+/// The controllers that every cluster needs, but for the nodes' TTL, which would write to every node once.
+pub(super) const EVERYDAY: [&str; 4] = ["scheduler", "garbagecollector", "attachdetach", "ttl-after-finished"];
+pub(super) const MIGRATOR: &str = "storage-version-migrator-controller";
 
 pub(super) enum Subject {
     Kubernetes,
@@ -20,10 +23,15 @@ impl fmt::Display for Subject {
 
 impl Subject {
     pub(super) fn start(&self, plane: &ControlPlane, controllers: &[&str], flags: &[&str]) -> Running {
-        let flags = [&UNLIMITED, flags].concat();
+        let mut flags = [&UNLIMITED, flags].concat();
         let Self::Sternpost(binary) = self else {
-            let others: Vec<_> = controllers.iter().copied().filter(|name| *name != "scheduler").collect();
+            let mut others: Vec<_> = controllers.iter().copied().filter(|name| *name != "scheduler").collect();
             let scheduler = (others.len() < controllers.len()).then(|| plane.run_scheduler(&flags));
+            if others.contains(&MIGRATOR) {
+                // It finds objects in the collector's caches.
+                others.push("garbagecollector");
+                flags.push("--feature-gates=StorageVersionMigrator=true,InformerResourceVersion=true");
+            }
             let manager = (!others.is_empty()).then(|| plane.run_controller_manager(&others.join(","), &flags));
             return Running(scheduler.into_iter().chain(manager).collect());
         };

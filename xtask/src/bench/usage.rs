@@ -32,8 +32,16 @@ pub(super) fn cpu_seconds<'a>(processes: impl IntoIterator<Item = &'a Process>) 
 }
 
 pub(super) fn peak_mib(processes: &[Process]) -> Result<f64> {
+    mib(processes, "VmHWM:")
+}
+
+pub(super) fn resident_mib(processes: &[Process]) -> Result<f64> {
+    mib(processes, "VmRSS:")
+}
+
+fn mib(processes: &[Process], field: &str) -> Result<f64> {
     sum(processes, "status", |status| {
-        Some(status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse::<f64>().ok()? / 1024.0)
+        Some(status.split_once(field)?.1.split_whitespace().next()?.parse::<f64>().ok()? / 1024.0)
     })
 }
 
