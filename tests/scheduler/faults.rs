@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::json;
 use testbed::objects::{self, Edit, condition, node};
-use testbed::{Ending, Fault, When, holds, paths, until};
+use testbed::{Ending, Fault, Proxy, When, holds, paths, until};
 
 use crate::harness::{Scene, pod, scenarios};
 
@@ -193,7 +193,8 @@ async fn missing_permissions_are_named(scene: &Scene<'_>) {
 
 async fn a_newer_server_gets_a_warning(scene: &Scene<'_>) {
     for (minor, is_newer) in [("34", false), ("35", true)] {
-        let proxy = scene.proxy().await;
+        // As an administrator: an older server's role for the scheduler lacks what these versions grant.
+        let proxy = Proxy::start(scene.plane).await;
         let version = json!({"major": "1", "minor": format!("{minor}+"), "gitVersion": format!("v1.{minor}.9")});
         proxy.inject(When::get("/version"), Fault::Answer(200, version));
         let scheduler = scene.scheduler_behind(&proxy);
