@@ -54,12 +54,25 @@ impl Backlog {
         let (stopwatch, running) = (Stopwatch::start(plane)?, subject.start(plane, &["scheduler"], &[]));
         cluster::until_all_bound(api, &running).await?;
         let figures = stopwatch.stop(&running).await?;
-        let evicted = if self == Self::Preemption { count * residents.len() } else { 0 };
-        self.verify(&api.list(paths::ALL_PODS).await, nodes, count, nodes * residents.len() - evicted)?;
-        Ok(figures)
+        let pods = api.list(paths::ALL_PODS).await;
+        self.verify(&pods, nodes, count)?;
+        let evicted = nodes * residents.len() + count - pods.len();
+        self.verify_evictions(subject, evicted, count * residents.len())?;
+        Ok(if self == Self::Preemption { figures.with("evicted", evicted as f64) } else { figures })
     }
 
-    pub(super) fn verify(self, pods: &[Value], nodes: usize, count: usize, residents: usize) -> Result<()> {
+    /// kube-scheduler now and then clears a node more than it needs. That is reported, and does not void its run.
+    fn verify_evictions(self, subject: &Subject, evicted: usize, in_the_way: usize) -> Result<()> {
+        let allowed = match (self, subject) {
+            (Self::Preemption, Subject::Kubernetes) => usize::MAX,
+            (Self::Preemption, Subject::Sternpost(_)) => in_the_way,
+            _ => 0,
+        };
+        ensure!(evicted <= allowed, "{evicted} pods were evicted where {allowed} would do");
+        Ok(())
+    }
+
+    pub(super) fn verify(self, pods: &[Value], nodes: usize, count: usize) -> Result<()> {
         let (mut millicores, mut newcomers, mut zones) = (vec![0; nodes], vec![0; nodes], [0; ZONES]);
         for pod in pods {
             let node = text(&pod["spec"]["nodeName"]).strip_prefix('n').and_then(|index| index.parse::<usize>().ok());
@@ -78,7 +91,6 @@ impl Backlog {
         }
         zones.sort_unstable();
         ensure!(zones.iter().sum::<usize>() == count, "some pods are missing");
-        ensure!(pods.len() == count + residents, "{} residents are left, not {residents}", pods.len() - count);
         ensure!(self != Self::Spread || zones[ZONES - 1] - zones[0] <= MAX_SKEW, "the zones hold {zones:?}");
         Ok(())
     }
@@ -94,7 +106,7 @@ mod tests {
             let placed =
                 |(index, node)| backlog.pod(index).with(json!({"metadata": {"namespace": "default"}})).on_node(node);
             backlog
-                .verify(&nodes.iter().copied().enumerate().map(placed).collect::<Vec<_>>(), 9, 3, 0)
+                .verify(&nodes.iter().copied().enumerate().map(placed).collect::<Vec<_>>(), 9, 3)
                 .map_err(|e| e.to_string())
         };
         assert_eq!(on(Backlog::Spread, &["n0", "n3", "n1"]), Ok(()));
@@ -106,6 +118,15 @@ mod tests {
         assert_eq!(on(Backlog::Preemption, &["n0", "n2", "n2"]).unwrap_err(), "n2 is overfull");
         assert_eq!(on(Backlog::Plain, &["n0", "n1", ""]).unwrap_err(), "p2 is on no node");
         assert_eq!(on(Backlog::Plain, &["n0", "n1"]).unwrap_err(), "some pods are missing");
-        assert_eq!(Backlog::Preemption.verify(&[], 9, 0, 2).unwrap_err().to_string(), "0 residents are left, not 2");
+    }
+
+    #[test]
+    fn needless_evictions_are_borne_only_from_a_preempting_kube_scheduler() {
+        let (ours, theirs) = (Subject::Sternpost("sternpost".into()), Subject::Kubernetes);
+        assert!(Backlog::Preemption.verify_evictions(&ours, 2, 2).is_ok());
+        assert!(Backlog::Preemption.verify_evictions(&theirs, 4, 2).is_ok());
+        assert!(Backlog::Plain.verify_evictions(&theirs, 1, 2).is_err());
+        let error = Backlog::Preemption.verify_evictions(&ours, 4, 2).unwrap_err();
+        assert_eq!(error.to_string(), "4 pods were evicted where 2 would do");
     }
 }

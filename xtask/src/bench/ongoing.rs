@@ -63,7 +63,7 @@ pub(super) async fn steady(plane: &ControlPlane, subject: &Subject, nodes: usize
     let bound_at = bound_at.context("not every pod was bound")??;
     let mut millis: Vec<_> = bound_at.iter().map(|(index, at)| (*at - sent_at[*index]).as_secs_f64() * 1e3).collect();
     millis.sort_by(f64::total_cmp);
-    Backlog::Plain.verify(&api.list(paths::ALL_PODS).await, nodes, count + 1, nodes)?;
+    Backlog::Plain.verify(&api.list(paths::ALL_PODS).await, nodes, count + 1)?;
     Ok(Figures::from([("median_ms", millis[count / 2]), ("p99_ms", millis[count * 99 / 100])]))
 }
 
