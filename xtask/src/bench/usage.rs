@@ -11,6 +11,7 @@ use super::subject::Running;
 
 /// Linux reports CPU time in these, whatever the kernel's own tick.
 const TICKS_PER_SECOND: f64 = 100.0;
+const LONGEST_SETTLING: Duration = Duration::from_secs(60);
 
 fn sum<'a>(
     processes: impl IntoIterator<Item = &'a Process>,
@@ -49,15 +50,28 @@ fn server_cpu_seconds(plane: &ControlPlane) -> Result<f64> {
     cpu_seconds([plane.server().process(), plane.etcd().process()])
 }
 
-/// Waits until the subject has finished whatever it was doing, such as writing events.
+/// Waits until the subject has finished reading and working. One that polls, as Kubernetes' attach-detach does, may
+/// never rest, so the wait is bounded.
 pub(super) async fn until_resting(running: &Running) -> Result<()> {
     let (started, mut before) = (Instant::now(), f64::NEG_INFINITY);
-    while cpu_seconds(&running.0)? - before > 0.015 {
-        ensure!(started.elapsed() < LONGEST_RUN, "the subject never rests");
+    while cpu_seconds(&running.0)? - before > 0.015 && started.elapsed() < LONGEST_SETTLING {
         before = cpu_seconds(&running.0)?;
         tokio::time::sleep(Duration::from_secs(1)).await;
     }
     Ok(())
+}
+
+/// Waits for a second in which nothing is stored. Waiting for rest instead would charge a subject for its polling.
+async fn until_writes_end(plane: &ControlPlane) -> Result<()> {
+    let started = Instant::now();
+    loop {
+        let before = plane.etcd().revision().await;
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        if plane.etcd().revision().await == before {
+            return Ok(());
+        }
+        ensure!(started.elapsed() < LONGEST_RUN, "the subject never stops writing");
+    }
 }
 
 pub(super) struct Stopwatch<'a> {
@@ -71,11 +85,11 @@ impl<'a> Stopwatch<'a> {
         Ok(Self { plane, started: Instant::now(), server_cpu_before: server_cpu_seconds(plane)? })
     }
 
-    /// The time and the servers' CPU until now, and all that the subject has used by the time it rests.
+    /// The time and the servers' CPU until now, and all that the subject has used by the time its last event is written.
     pub(super) async fn stop(self, running: &Running) -> Result<Figures> {
         let seconds = self.started.elapsed().as_secs_f64();
         let server_cpu = server_cpu_seconds(self.plane)? - self.server_cpu_before;
-        until_resting(running).await?;
+        until_writes_end(self.plane).await?;
         Ok(Figures::from([
             ("seconds", seconds),
             ("server_cpu_seconds", server_cpu),
