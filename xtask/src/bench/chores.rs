@@ -5,9 +5,10 @@ use std::collections::HashSet;
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt};
 use serde_json::{Value, json};
-use testbed::objects::{self, Edit, text};
-use testbed::{Api, ControlPlane, Watch, paths};
+use testbed::objects::{self, Edit};
+use testbed::{ControlPlane, paths};
 
+use super::changes::Changes;
 use super::report::Figures;
 use super::subject::{MIGRATOR, Subject};
 use super::usage::{self, Stopwatch};
@@ -31,11 +32,6 @@ pub(super) async fn cascade(plane: &ControlPlane, subject: &Subject, count: usiz
     stopwatch.stop(&running).await
 }
 
-async fn watch_from_now(api: &Api, collection: &str) -> Result<Watch> {
-    let list = api.get(&format!("{collection}?limit=1")).await;
-    api.watch(&format!("{collection}?resourceVersion={}", text(&list["metadata"]["resourceVersion"]))).await
-}
-
 /// Each node has a pod that needs a disk, and the driver answers at once. The clock runs from the controller's start
 /// until every node lists its disk.
 pub(super) async fn attach(plane: &ControlPlane, subject: &Subject, count: usize) -> Result<Figures> {
@@ -50,10 +46,9 @@ pub(super) async fn attach(plane: &ControlPlane, subject: &Subject, count: usize
     futures::stream::iter((0..count).map(cluster::node_name)).for_each_concurrent(AT_ONCE, add_user).await;
 
     let (attachments, mut nodes) =
-        (watch_from_now(api, paths::ATTACHMENTS).await?, watch_from_now(api, paths::NODES).await?);
-    let events = futures::stream::try_unfold(attachments, async |mut watch| {
-        anyhow::Ok(Some((watch.next().await?.context("the watch of attachments ended")?, watch)))
-    });
+        (Changes::from_now(api, paths::ATTACHMENTS, "").await?, Changes::from_now(api, paths::NODES, "").await?);
+    let events =
+        futures::stream::try_unfold(attachments, async |mut watch| anyhow::Ok(Some((watch.next().await?, watch))));
     let driver = events.try_for_each_concurrent(AT_ONCE, async |event| {
         if event["type"] == "ADDED" {
             let path = format!("{}/{}", paths::ATTACHMENTS, objects::name(&event["object"]));
@@ -64,7 +59,7 @@ pub(super) async fn attach(plane: &ControlPlane, subject: &Subject, count: usize
     let published = async {
         let mut done = HashSet::new();
         while done.len() < count {
-            let event = nodes.next().await?.context("the watch of nodes ended")?;
+            let event = nodes.next().await?;
             let (node, listed) = (objects::name(&event["object"]), objects::volumes_attached(&event["object"]));
             if !listed.is_empty() {
                 ensure!(

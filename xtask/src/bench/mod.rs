@@ -1,6 +1,7 @@
 //! Measures sternpost beside Kubernetes' own binaries, on fresh control planes, or the engine alone.
 
 mod backlog;
+mod changes;
 mod chart;
 mod chores;
 mod cluster;

@@ -10,6 +10,7 @@ use testbed::objects::{self, Edit};
 use testbed::{ControlPlane, paths};
 
 use super::backlog::Backlog;
+use super::changes::Changes;
 use super::cluster::{self, RESIDENTS};
 use super::report::Figures;
 use super::subject::{EVERYDAY, Running, Subject};
@@ -46,12 +47,12 @@ async fn warmed_up(plane: &ControlPlane, subject: &Subject, nodes: usize, contro
 pub(super) async fn steady(plane: &ControlPlane, subject: &Subject, nodes: usize) -> Result<Figures> {
     let (api, pods, count) = (plane.api(), paths::pods("default"), STEADY_PODS.min(nodes * 10));
     let _running = warmed_up(plane, subject, nodes, &["scheduler"]).await?;
-    let mut watch = api.watch(&format!("{pods}?fieldSelector=spec.nodeName!%3D")).await?;
+    let mut watch = Changes::from_now(api, &pods, "spec.nodeName!%3D").await?;
     let create = async |index: usize| drop(api.create(&pods, cluster::pod(&index.to_string(), 100, 500)).await);
     let observe = async {
         let mut bound_at = HashMap::new();
         while bound_at.len() < count {
-            let event = watch.next().await?.context("the watch ended")?;
+            let event = watch.next().await?;
             if let Ok(index) = objects::name(&event["object"]).parse::<usize>() {
                 bound_at.entry(index).or_insert_with(Instant::now);
             }
