@@ -26,7 +26,7 @@ impl ApiServer {
         let url = format!("https://127.0.0.1:{port}");
         let mut command = Command::new(Tool::ApiServer.locate()?);
         // Trading memory for fewer collections makes starting cheaper. The soft limit ends that on a large cluster.
-        command.envs([("GOGC", "400"), ("GOMEMLIMIT", "10GiB")]);
+        command.envs([("GOGC", "400"), ("GOMEMLIMIT", "6GiB")]);
         command.current_dir(sandbox.dir()).arg(format!("--secure-port={port}")).args(flags);
         let server = Self {
             api: Api::new(&url, authority.client_config(Some(&authority.client(ADMIN, Some("system:masters"))))),
