@@ -54,7 +54,11 @@ fn server_cpu_seconds(plane: &ControlPlane) -> Result<f64> {
 /// never rest, so the wait is bounded.
 pub(super) async fn until_resting(running: &Running) -> Result<()> {
     let (started, mut before) = (Instant::now(), f64::NEG_INFINITY);
-    while cpu_seconds(&running.0)? - before > 0.015 && started.elapsed() < LONGEST_SETTLING {
+    while cpu_seconds(&running.0)? - before > 0.015 {
+        if started.elapsed() > LONGEST_SETTLING {
+            eprintln!("warning: the subject is still busy after {LONGEST_SETTLING:?}, and is measured as it is");
+            break;
+        }
         before = cpu_seconds(&running.0)?;
         tokio::time::sleep(Duration::from_secs(1)).await;
     }
