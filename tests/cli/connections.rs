@@ -47,7 +47,8 @@ async fn relay_to_plane(plane: &ControlPlane, mut socket: BufReader<TcpStream>) 
 async fn watches_spill_onto_more_connections_and_leave_writes_their_own(plane: &ControlPlane) {
     let (proxy, client) = proxied(plane).await;
     let maps = config_maps(plane.api().create_namespace("pool").await);
-    let mut watches = try_join_all((0..110).map(|_| client.get(&maps).watch(Format::Metadata))).await.unwrap();
+    let open = |_| client.get(&maps).query("resourceVersion", 0).watch(Format::Metadata);
+    let mut watches = try_join_all((0..110).map(open)).await.unwrap();
     client.create(&maps, &objects::config_map("a")).discard().await.unwrap();
     for watch in &mut watches {
         assert_eq!(watch.next().await.unwrap().unwrap().0, client::Change::Added);

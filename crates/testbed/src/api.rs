@@ -151,9 +151,11 @@ impl Api {
         until(&format!("{path} is gone"), async || self.find(path).await.map(summary).map_or(Ok(()), Err)).await;
     }
 
-    /// Opens a watch on a collection. Without a `resourceVersion` in the query it first adds what exists.
-    pub async fn watch(&self, collection: &str) -> Result<Watch> {
-        let path = format!("{collection}{}watch=true", if collection.contains('?') { '&' } else { '?' });
+    /// Opens a watch on a collection. From version `0` it first adds what exists. An empty version asks for the latest
+    /// state, which on etcd 3.4 times out unless that kind is written within three seconds.
+    pub async fn watch(&self, collection: &str, version: &str) -> Result<Watch> {
+        let separator = if collection.contains('?') { '&' } else { '?' };
+        let path = format!("{collection}{separator}watch=true&resourceVersion={version}");
         self.stream(Method::GET, &path, None).await
     }
 

@@ -34,7 +34,7 @@ impl<'a> Changes<'a> {
 }
 
 async fn open(api: &Api, collection: &str, selector: &str, version: &str) -> Result<Watch> {
-    api.watch(&format!("{collection}?fieldSelector={selector}&resourceVersion={version}")).await
+    api.watch(&format!("{collection}?fieldSelector={selector}"), version).await
 }
 
 fn version_of(object: &Value) -> String {
@@ -55,7 +55,7 @@ mod tests {
         api.create(&maps, objects::config_map("before")).await;
         assert_eq!(objects::name(&changes.next().await?["object"]), "before");
 
-        changes.watch = api.watch(&format!("{}?timeoutSeconds=1", paths::NODES)).await?;
+        changes.watch = api.watch(&format!("{}?timeoutSeconds=1", paths::NODES), &changes.version).await?;
         for name in ["ignored", "after"] {
             api.create(&maps, objects::config_map(name)).await;
         }

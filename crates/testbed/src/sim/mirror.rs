@@ -49,7 +49,7 @@ async fn follow(api: &Api, collection: &str, objects: &Objects, changed: &Notify
     changed.notify_one();
 
     let version = text(&list["metadata"]["resourceVersion"]);
-    let mut watch = api.watch(&format!("{collection}?resourceVersion={version}")).await?;
+    let mut watch = api.watch(collection, version).await?;
     while let Some(mut event) = watch.next().await? {
         let object = event["object"].take();
         match text(&event["type"]) {

@@ -69,7 +69,7 @@ async fn shows_what_etcd_stores(plane: &ControlPlane) {
 
 async fn knows_whether_lists_stream(plane: &ControlPlane) {
     let query = "sendInitialEvents=true&resourceVersionMatch=NotOlderThan&allowWatchBookmarks=true";
-    let streams = match plane.api().watch(&format!("{}?{query}", paths::NAMESPACES)).await {
+    let streams = match plane.api().watch(&format!("{}?{query}", paths::NAMESPACES), "").await {
         Ok(mut watch) => watch.next().await.unwrap().unwrap()["type"] == "ADDED",
         Err(_) => false,
     };

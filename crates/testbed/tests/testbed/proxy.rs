@@ -79,7 +79,7 @@ async fn delivers_a_held_write_after_its_client_left(plane: &ControlPlane) {
 
 async fn holds_delays_and_rewrites_events(plane: &ControlPlane) {
     let (proxy, maps) = set_up(plane, "events").await;
-    let mut watch = proxy.api().watch(&maps).await.unwrap();
+    let mut watch = proxy.api().watch(&maps, "0").await.unwrap();
     let hold = proxy.inject(When::watch(&maps), Fault::HoldReply);
     for name in ["a", "b"] {
         plane.api().create(&maps, objects::config_map(name)).await;
@@ -106,7 +106,7 @@ async fn ends_watches(plane: &ControlPlane) {
     plane.api().create(&maps, objects::config_map("never-delivered")).await;
     proxy.inject(watches.clone(), Fault::HoldReply);
     let ended = async |ending| {
-        let watch = proxy.api().watch(&maps).await.unwrap();
+        let watch = proxy.api().watch(&maps, "0").await.unwrap();
         assert_eq!(proxy.end_watches(&watches, ending), 1);
         watch
     };
@@ -114,21 +114,21 @@ async fn ends_watches(plane: &ControlPlane) {
     assert!(ended(Ending::Cut).await.next().await.is_err());
     assert_eq!(next(&mut ended(Ending::Error(410)).await).await["object"]["reason"], "Expired");
 
-    let abandoned = proxy.api().watch(&maps).await.unwrap();
+    let abandoned = proxy.api().watch(&maps, "0").await.unwrap();
     assert_eq!(proxy.watches(&watches).len(), 1);
     drop(abandoned);
     until("the proxy notices", async || proxy.watches(&watches).is_empty()).await;
 
     proxy.inject(watches, Fault::WatchError(410));
-    assert_eq!(next(&mut proxy.api().watch(&maps).await.unwrap()).await["object"]["code"], 410);
+    assert_eq!(next(&mut proxy.api().watch(&maps, "0").await.unwrap()).await["object"]["code"], 410);
 }
 
 async fn cuts_connections(plane: &ControlPlane) {
     let (proxy, maps) = set_up(plane, "connections").await;
-    let mut watch = proxy.api().watch(&maps).await.unwrap();
+    let mut watch = proxy.api().watch(&maps, "0").await.unwrap();
     proxy.cut_connections();
     assert!(watch.next().await.is_err());
-    until("a new connection works", async || proxy.api().watch(&maps).await.is_ok()).await;
+    until("a new connection works", async || proxy.api().watch(&maps, "0").await.is_ok()).await;
 }
 
 /// client-go judges the proxy's HTTP/2 and protobuf.
