@@ -3,13 +3,12 @@
 mod inventory;
 mod snapshot;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
-use client::{Client, Config};
+use client::{Client, Config, ConnectionFlags};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use kube::config::Kubeconfig;
 use model::{Encoding, Format, Meta};
 use serde_json::Value;
 
@@ -25,20 +24,15 @@ const PAGE: usize = 2000;
 #[group(skip)]
 pub(crate) struct Options {
     /// Read the cluster from the output of `kubectl get -o yaml` or `-o json`, or - for standard input
-    #[arg(long, global = true, value_name = "FILE", conflicts_with = "source_context")]
+    #[arg(long, global = true, value_name = "FILE", conflicts_with_all = ConnectionFlags::NEED_A_SERVER)]
     cluster: Vec<PathBuf>,
 
     /// The namespace [default: the context's, or "default"]
     #[arg(short, long, global = true, value_name = "NAME")]
     namespace: Option<String>,
 
-    /// The kubeconfig file [default: $KUBECONFIG, or ~/.kube/config]
-    #[arg(id = "source_kubeconfig", long = "kubeconfig", global = true, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-
-    /// The kubeconfig's context [default: its current one]
-    #[arg(id = "source_context", long = "context", global = true, value_name = "NAME")]
-    context: Option<String>,
+    #[command(flatten)]
+    connection: ConnectionFlags,
 }
 
 pub(crate) struct Source {
@@ -53,11 +47,11 @@ enum Origin {
 
 impl Source {
     pub(crate) async fn open(options: &Options) -> Result<Self> {
-        let (kubeconfig, context) = (options.kubeconfig.as_deref(), options.context.as_deref());
         let mut namespace = options.namespace.clone().filter(|namespace| !namespace.is_empty());
         let origin = if options.cluster.is_empty() {
-            namespace = namespace.or_else(|| context_namespace(kubeconfig, context));
-            Origin::Live(Client::new(&Config::load_context(kubeconfig, context).await?, None).await?)
+            let config = Config::for_command(&options.connection).await?;
+            namespace.get_or_insert_with(|| config.namespace().into());
+            Origin::Live(Client::new(&config, None).await?)
         } else {
             Origin::Dump(options.cluster.clone())
         };
@@ -96,12 +90,6 @@ impl Source {
         }
         Err(anyhow!("{kind} {name:?} not found{place}; there is one in {}, so try -n", some_of(elsewhere)))
     }
-}
-
-fn context_namespace(kubeconfig: Option<&Path>, context: Option<&str>) -> Option<String> {
-    let file = kubeconfig.map_or_else(Kubeconfig::read, Kubeconfig::read_from).ok()?;
-    let wanted = context.or(file.current_context.as_deref())?;
-    file.contexts.iter().find(|named| named.name == wanted)?.context.as_ref()?.namespace.clone()
 }
 
 /// Shown on standard error, only if that is a terminal.

@@ -2,14 +2,13 @@
 
 mod display;
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use clap::ArgAction;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use client::{Client, Config};
+use client::{Client, Config, ConnectionFlags};
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::display::{Meter, complain, report};
@@ -46,13 +45,8 @@ pub struct Args {
     #[arg(value_parser = dry_run_modes())]
     dry_run: bool,
 
-    /// The kubeconfig file [default: $KUBECONFIG, or ~/.kube/config]
-    #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-
-    /// The kubeconfig's context [default: its current one]
-    #[arg(long, value_name = "NAME")]
-    context: Option<String>,
+    #[command(flatten)]
+    connection: ConnectionFlags,
 
     /// How many rewrites to have in flight
     #[arg(long, value_name = "N", default_value_t = CONCURRENCY, value_parser = concurrency_range())]
@@ -94,7 +88,7 @@ async fn interrupted() -> anyhow::Result<()> {
 
 async fn migrate_all(args: &Args) -> anyhow::Result<ExitCode> {
     anyhow::ensure!(args.stale_crds || !args.resources.is_empty(), "name a resource, or pass --stale-crds");
-    let config = Config::load_context(args.kubeconfig.as_deref(), args.context.as_deref()).await?;
+    let config = Config::for_command(&args.connection).await?;
     let patience = Some(args.give_up_after).filter(|patience| !patience.is_zero());
     let settings = Settings { concurrency: args.concurrency.into(), patience, dry_run: args.dry_run };
     let engine = Engine::new(Client::new(&config, None).await?, settings);

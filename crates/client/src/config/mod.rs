@@ -1,10 +1,14 @@
 //! Where the API server is, and who we are to it.
 
+mod flags;
+
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
 use http::Uri;
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+
+pub use self::flags::ConnectionFlags;
 
 /// A server and credentials for it.
 #[derive(Clone, Debug)]
@@ -36,7 +40,8 @@ impl Config {
     }
 
     /// Finds a cluster as kubectl does: `kubeconfig`, `$KUBECONFIG`, `~/.kube/config`, then the pod's service account.
-    pub async fn load_context(kubeconfig: Option<&Path>, context: Option<&str>) -> anyhow::Result<Self> {
+    pub async fn for_command(flags: &ConnectionFlags) -> anyhow::Result<Self> {
+        let (kubeconfig, context) = (flags.kubeconfig.as_deref(), flags.context.as_deref());
         let has_home_file = std::env::home_dir().is_some_and(|home| home.join(".kube/config").exists());
         let wants_file = kubeconfig.is_some() || context.is_some() || is_set("KUBECONFIG") || has_home_file;
         if !wants_file && is_set("KUBERNETES_SERVICE_HOST") {
@@ -53,6 +58,11 @@ impl Config {
             url.to_string()
         );
         Ok(Self { kube: config, origin: None })
+    }
+
+    /// The namespace of the context.
+    pub fn namespace(&self) -> &str {
+        &self.kube.default_namespace
     }
 
     pub(crate) fn file(&self) -> Option<&Path> {

@@ -1,0 +1,1 @@
+//! TLS that accepts the certificates and keys that Go accepts.
