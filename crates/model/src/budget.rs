@@ -12,7 +12,7 @@ pub struct DisruptionBudget {
     pub selector: Selector,
     pub disruptions_allowed: i32,
     pub current_healthy: i32,
-    /// Pods whose eviction `disruptions_allowed` already accounts for.
+    /// Pods whose eviction `disruptions_allowed` already accounts for, sorted.
     pub disrupted_pods: Vec<Name>,
 }
 
@@ -21,7 +21,7 @@ impl DisruptionBudget {
     pub fn is_spent_by(&self, pod: &Pod) -> bool {
         self.meta.namespace == pod.meta.namespace
             && self.selector.matches(&pod.labels)
-            && !self.disrupted_pods.contains(&pod.meta.name)
+            && self.disrupted_pods.binary_search(&pod.meta.name).is_err()
     }
 }
 

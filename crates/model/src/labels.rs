@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::shared::look_up;
 use crate::{Shared, Text};
 
 /// An interned set of labels, sorted by key.
@@ -10,7 +11,7 @@ pub struct Labels(Shared<Vec<(Text, Text)>>);
 
 impl Labels {
     pub fn get(&self, key: &Text) -> Option<&Text> {
-        self.iter().find_map(|(candidate, value)| (candidate == key).then_some(value))
+        look_up(&self.0, key)
     }
 
     /// Slower than [`Labels::get`], but needs no interned key.

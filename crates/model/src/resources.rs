@@ -1,5 +1,6 @@
 //! Amounts of resources, rounded as the scheduler counts them.
 
+use crate::shared::look_up;
 use crate::{Quantity, Text};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -28,6 +29,12 @@ impl Resources {
 
     pub fn get(&self, name: &str) -> i64 {
         self.iter().find_map(|(candidate, amount)| (candidate == name).then_some(amount)).unwrap_or(0)
+    }
+
+    /// The amount of a resource other than CPU and memory.
+    #[inline]
+    pub fn get_other(&self, name: &Text) -> i64 {
+        look_up(&self.other, name).copied().unwrap_or(0)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, i64)> {

@@ -98,6 +98,16 @@ impl Text {
     }
 }
 
+/// The value under `key` in a list that is sorted by key.
+#[inline]
+pub(crate) fn look_up<'a, T>(sorted: &'a [(Text, T)], key: &Text) -> Option<&'a T> {
+    // Equality is one pointer comparison, so a scan beats a search by content until the list is long.
+    if sorted.len() <= 64 {
+        return sorted.iter().find_map(|(candidate, value)| (candidate == key).then_some(value));
+    }
+    sorted.binary_search_by(|(candidate, _)| candidate.cmp(key)).ok().map(|index| &sorted[index].1)
+}
+
 impl Deref for Text {
     type Target = str;
 
@@ -187,6 +197,15 @@ mod tests {
         for text in ["", "short", "long enough not to be stored inline"] {
             let (borrowed, owned) = (Text::from(text), Text::from(text.to_owned()));
             assert_eq!(borrowed, owned);
+        }
+    }
+
+    #[test]
+    fn short_and_long_lists_find_the_same_keys() {
+        for length in [3, 300] {
+            let list: Vec<_> = (0..length).map(|n| (Text::from(format!("{n:03}")), n)).collect();
+            assert!(list.iter().all(|(key, value)| look_up(&list, key) == Some(value)));
+            assert_eq!(look_up(&list, &"0015".into()), None);
         }
     }
 

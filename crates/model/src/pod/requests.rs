@@ -19,7 +19,7 @@ pub struct Requests {
     pub scored: Resources,
 }
 
-/// Exact amounts by resource. An explicit zero differs from an absent entry.
+/// Exact amounts, sorted by resource. An explicit zero differs from an absent entry.
 #[derive(Clone, Default)]
 struct Amounts<'a>(SmallVec<[(&'a str, Quantity); 3]>);
 
@@ -34,9 +34,9 @@ impl<'a> Amounts<'a> {
 
     fn merge(&mut self, other: &[(&'a str, Quantity)], combine: fn(Quantity, Quantity) -> Quantity) {
         for &(name, amount) in other {
-            match self.0.iter_mut().find(|(candidate, _)| *candidate == name) {
-                Some((_, held)) => *held = combine(*held, amount),
-                None => self.0.push((name, amount)),
+            match self.0.binary_search_by_key(&name, |(candidate, _)| candidate) {
+                Ok(index) => self.0[index].1 = combine(self.0[index].1, amount),
+                Err(index) => self.0.insert(index, (name, amount)),
             }
         }
     }
@@ -57,14 +57,15 @@ enum Role {
     Init,
 }
 
-/// Until a resize has finished, a container holds the larger of its old and new size.
+/// Until a resize has finished, a container holds the larger of its old and new size. `statuses` is sorted by name.
 fn container_requests<'a>(
     container: &'a wire::Container,
     role: Role,
     status: &'a wire::PodStatus,
+    statuses: &[&'a wire::ContainerStatus],
 ) -> Result<Amounts<'a>, DecodeError> {
-    let mut statuses = status.container_statuses.iter().chain(&status.init_container_statuses);
-    let reported = statuses.find(|reported| role != Role::Init && reported.name == container.name);
+    let found = statuses.binary_search_by_key(&&container.name, |reported| &reported.name);
+    let reported = found.ok().filter(|_| role != Role::Init).map(|index| statuses[index]);
     let Some(wire::ContainerStatus { resources: Some(actual), allocated_resources, .. }) = reported else {
         return Amounts::parse(&container.resources.requests);
     };
@@ -95,9 +96,12 @@ fn peak<'a>(containers: &[(Role, Amounts<'a>)], assumed: &[(&'a str, Quantity)])
 
 impl Requests {
     pub(super) fn from_wire(spec: &wire::PodSpec, status: &wire::PodStatus) -> Result<Self, DecodeError> {
+        let mut statuses: SmallVec<[_; 4]> =
+            status.container_statuses.iter().chain(&status.init_container_statuses).collect();
+        statuses.sort_unstable_by_key(|reported| &reported.name);
         let init = spec.init_containers.iter().map(|c| (if c.is_sidecar() { Role::Sidecar } else { Role::Init }, c));
         let containers = (init.chain(spec.containers.iter().map(|container| (Role::Regular, container))))
-            .map(|(role, container)| Ok((role, container_requests(container, role, status)?)))
+            .map(|(role, container)| Ok((role, container_requests(container, role, status, &statuses)?)))
             .collect::<Result<Vec<_>, DecodeError>>()?;
         let overhead = Amounts::parse(&spec.overhead)?;
         let mut pod_level = Amounts::parse(&spec.resources.requests)?.0;

@@ -20,6 +20,7 @@ pub struct NodeRules {
 /// How a pod gets along with other pods.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct PodRules {
+    /// Sorted, and without repeats.
     pub ports: Vec<HostPort>,
     pub affinity: Vec<AffinityTerm>,
     pub anti_affinity: Vec<AffinityTerm>,
@@ -36,7 +37,7 @@ pub struct Toleration {
     pub effect: Option<Effect>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct HostPort {
     pub port: i32,
     pub protocol: Text,
@@ -132,13 +133,31 @@ impl PodRules {
         self.terms().next().is_some()
     }
 
+    /// Whether one of the pod's host ports conflicts with `port`.
+    pub fn takes_port(&self, port: &HostPort) -> bool {
+        // Among the entries with one number and protocol, the one for every address sorts first.
+        let first = self.ports.partition_point(|own| (own.port, &own.protocol) < (port.port, &port.protocol));
+        let rest = &self.ports[first..];
+        rest.first().is_some_and(|own| own.conflicts_with(port)) || rest.binary_search(port).is_ok()
+    }
+
+    /// Whether the two pods' host ports keep them off one node.
+    pub fn shares_a_port_with(&self, other: &Self) -> bool {
+        let (fewer, more) = if self.ports.len() <= other.ports.len() { (self, other) } else { (other, self) };
+        fewer.ports.iter().any(|port| more.takes_port(port))
+    }
+
     pub(super) fn from_wire(spec: &wire::PodSpec, namespace: &Text, labels: &Labels) -> Result<Self, DecodeError> {
         let (near, apart) = (&spec.affinity.pod_affinity, &spec.affinity.pod_anti_affinity);
         let term = |term| AffinityTerm::from_wire(term, namespace);
         let signed = near.preferred.iter().map(|w| (w, 1)).chain(apart.preferred.iter().map(|w| (w, -1)));
         let running = spec.init_containers.iter().filter(|c| c.is_sidecar()).chain(&spec.containers);
+        let mut ports: Vec<_> =
+            running.flat_map(|container| &container.ports).filter_map(HostPort::from_wire).collect();
+        ports.sort_unstable();
+        ports.dedup();
         Ok(Self {
-            ports: running.flat_map(|container| &container.ports).filter_map(HostPort::from_wire).collect(),
+            ports,
             affinity: near.required.iter().map(term).collect::<Result<_, _>>()?,
             anti_affinity: apart.required.iter().map(term).collect::<Result<_, _>>()?,
             preferred: signed

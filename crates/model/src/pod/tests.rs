@@ -111,3 +111,24 @@ fn an_unreadable_pod_still_names_its_node() {
     assert!(salvaged.unreadable);
     assert_eq!((salvaged.meta.to_string(), salvaged.node_name), ("team/p".to_owned(), Some("a".into())));
 }
+
+#[test]
+fn the_search_for_a_shared_port_agrees_with_comparing_every_pair() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut random = || {
+        let count = rng.usize(..6);
+        let port = |_| {
+            let (protocol, ip) = (["TCP", "UDP"][rng.usize(..2)], ["", "10.0.0.1", "10.0.0.2", "::1"][rng.usize(..4)]);
+            json!({"hostPort": rng.i32(1..4), "protocol": protocol, "hostIP": ip})
+        };
+        pod(json!({"containers": [{"ports": Vec::from_iter((0..count).map(port))}]}), json!({})).pod_rules
+    };
+    let mut outcomes = [0; 2];
+    for _ in 0..1000 {
+        let (a, b) = (random(), random());
+        let expected = a.ports.iter().any(|own| b.ports.iter().any(|other| own.conflicts_with(other)));
+        assert_eq!(a.shares_a_port_with(&b), expected, "{a:?} {b:?}");
+        outcomes[usize::from(expected)] += 1;
+    }
+    assert!(outcomes.iter().all(|count| *count > 200), "{outcomes:?}");
+}

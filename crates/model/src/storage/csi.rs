@@ -61,6 +61,8 @@ pub struct StorageCapacity {
     pub nodes: Selector,
     /// `maximumVolumeSize`, or else `capacity`.
     pub largest_bytes: Option<i64>,
+    /// `capacity`, which all new volumes share.
+    pub free_bytes: Option<i64>,
 }
 
 json_kind!(StorageCapacity, api::CSIStorageCapacity);
@@ -71,6 +73,7 @@ impl StorageCapacity {
             meta: Meta::from(&capacity.metadata),
             class: capacity.storage_class_name.into(),
             nodes: Selector::from_api(capacity.node_topology.as_ref())?,
+            free_bytes: bytes(capacity.capacity.as_ref())?,
             largest_bytes: bytes(capacity.maximum_volume_size.or(capacity.capacity).as_ref())?,
         })
     }
