@@ -115,20 +115,37 @@ impl<'a> Attempt<'a> {
             return ControlFlow::Break(Decision::Ask(question));
         }
         let chosen = if self.consults_extenders() {
-            let (accepted, unasked) = self.answers.split_by_extenders(world, &set);
+            let (mut accepted, unasked) = self.answers.split_by_extenders(world, &set);
+            self.avoid_failed_provisioning(&mut accepted);
             if accepted.is_clear() && !unasked.is_clear() {
                 let batch = self.score(filters, appraisal, &unasked).best(self.extender_batch(), self.random);
                 return ControlFlow::Break(Decision::Ask(self.answers.ask_extenders(world, &batch)));
             }
             self.score(filters, appraisal, &accepted)
                 .pick_with(|id| self.answers.extender_score(world, id), self.random)
-        } else if set.ones().nth(1).is_none() {
-            set.minimum()
         } else {
-            self.score(filters, appraisal, &set).pick(self.random)
+            self.avoid_failed_provisioning(&mut set);
+            match set.ones().nth(1) {
+                Some(_) => self.score(filters, appraisal, &set).pick(self.random),
+                None => set.minimum(),
+            }
         };
         let place = |id| ControlFlow::Break(Decision::Place(id, filters.claims.is_some()));
         chosen.map_or(ControlFlow::Continue(()), place)
+    }
+
+    /// Leaves out the nodes on which a provisioner gave up on one of the pod's claims. If that is all of them, it keeps
+    /// the one that failed longest ago.
+    fn avoid_failed_provisioning(&self, set: &mut NodeSet) {
+        let failed = self.world.volumes.failed_nodes(self.pod);
+        let mut oldest = None;
+        for id in failed.into_iter().filter_map(|name| self.world.cluster.find(name)) {
+            if set.contains(id) {
+                set.remove(id);
+                oldest = Some(id);
+            }
+        }
+        set.extend(oldest.filter(|_| set.is_clear()));
     }
 
     fn extender_batch(&self) -> usize {

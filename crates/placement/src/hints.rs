@@ -104,15 +104,11 @@ impl Waiter<'_> {
     }
 
     fn pod_left(&self, other: &Pod, node: &Text) -> bool {
-        let clashes = || {
-            let taken = &other.pod_rules.ports;
-            self.pod.pod_rules.ports.iter().any(|port| taken.iter().any(|taken| taken.conflicts_with(port)))
-        };
         // A nomination is unknown to the volume plugins, so their own hints do not cover it.
         let shares_storage = || !other.volumes.is_empty() && self.volume_blockers().count() > 0;
         (self.is_nominated_to(node) && !self.world.awaits_victims(self.pod))
             || (self.blockers.has(Blockers::UNREADABLE_POD) && other.unreadable)
-            || (self.blockers.has(Plugin::NodePorts) && clashes())
+            || (self.blockers.has(Plugin::NodePorts) && self.pod.pod_rules.shares_a_port_with(&other.pod_rules))
             || self.could_find_room(node)
             || self.spreads_with(other)
             || self.is_attracted_by(other)

@@ -22,6 +22,7 @@ mod plugins;
 mod protocol;
 mod queue;
 mod rejection;
+mod selector_index;
 mod sieve;
 mod workloads;
 mod world;

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use hashbrown::{HashMap, HashSet};
 use model::storage::{
     Claim, ClaimPhase, CsiNode, InTreePlugin, PersistentVolume, PodVolume, StorageCapacity, StorageClass,
     TranslateError, VolumeSource,
@@ -10,6 +11,7 @@ use model::storage::{
 use model::{Node, Pod, Text};
 use smallvec::SmallVec;
 
+use crate::capacity::{self, Room};
 use crate::claims::{self, Key};
 use crate::node_index::NodeIndex;
 use crate::pool::rank;
@@ -26,6 +28,8 @@ pub(crate) struct Needs {
     bound: Vec<Option<Arc<PersistentVolume>>>,
     /// Claims that are already being provisioned, and then the rest, smallest first.
     unbound: Vec<Unbound>,
+    /// Where there is room to provision, for each of their classes whose driver says.
+    rooms: HashMap<Text, NodeIndex<Room>>,
 }
 
 #[derive(Debug)]
@@ -34,21 +38,27 @@ struct Unbound {
     class: Arc<StorageClass>,
     selected_node: Option<Text>,
     candidates: NodeIndex<Arc<PersistentVolume>>,
-    /// Where there is room to provision the claim, if its driver says.
-    room: Option<NodeIndex<Arc<StorageCapacity>>>,
+    /// Another pod's reservation has already counted the claim against a capacity.
+    is_charged: bool,
 }
 
 /// How one unbound claim is to be served: by an existing volume, or else by provisioning.
-pub(crate) type Match<'a> = (&'a Arc<Claim>, Option<&'a Arc<PersistentVolume>>);
+pub(crate) struct Match<'a> {
+    pub claim: &'a Arc<Claim>,
+    pub volume: Option<&'a Arc<PersistentVolume>>,
+    /// What provisioning it would take room from.
+    pub capacity: Option<&'a StorageCapacity>,
+}
+
 type Matches<'a> = SmallVec<[Match<'a>; 4]>;
 
 impl Needs {
     pub(crate) fn of(pod: &Pod, state: &Volumes) -> Result<Option<Self>, Rejection> {
-        let mut claims: Vec<&Arc<Claim>> = Vec::new();
+        let (mut claims, mut seen) = (Vec::new(), HashSet::new());
         for (key, volume) in claims::of_pod(pod) {
             let claim = usable_claim(pod, volume, &key, state)?;
             // A claim that is mounted twice still takes one volume.
-            if !claims.iter().any(|listed| Arc::ptr_eq(listed, claim)) {
+            if seen.insert(&claim.meta.name) {
                 claims.push(claim);
             }
         }
@@ -61,7 +71,13 @@ impl Needs {
         let unbound = claims.iter().map(|claim| Unbound::of(claim, claims.len(), state));
         let mut unbound = unbound.collect::<Result<Vec<_>, _>>()?;
         unbound.sort_by_key(|unbound| unbound.selected_node.is_none().then_some(unbound.claim.requested_bytes));
-        Ok(Some(Self { bound, unbound }))
+        let mut rooms = HashMap::new();
+        for Unbound { claim, class, .. } in &unbound {
+            if state.drivers.get(&class.provisioner).is_some_and(|driver| driver.reports_capacity) {
+                rooms.entry_ref(&claim.class).or_insert_with(|| state.capacities.of_class(&claim.class));
+            }
+        }
+        Ok(Some(Self { bound, unbound, rooms }))
     }
 
     /// Decides how the unbound claims would be served on a node.
@@ -89,16 +105,28 @@ impl Needs {
         if self.unbound.iter().filter_map(|unbound| unbound.selected_node.as_ref()).any(|name| *name != node.name) {
             return Err(NO_VOLUME);
         }
-        let mut matches = Matches::new();
+        let (mut matches, mut taken, mut needing_room) = (Matches::new(), HashSet::new(), SmallVec::<[_; 4]>::new());
         for unbound in &self.unbound {
-            let taken =
-                |volume| matches.iter().any(|(_, chosen)| chosen.is_some_and(|other| Arc::ptr_eq(other, volume)));
-            let reachable = unbound.candidates.near(node).filter(|volume| reaches(volume, node) && !taken(volume));
-            let volume = reachable.min_by_key(|volume| rank(volume));
-            if volume.is_none() {
-                unbound.check_provisioning(node)?;
+            let untaken = unbound.candidates.near(node).filter(|volume| !taken.contains(&volume.name));
+            let volume = untaken.filter(|volume| reaches(volume, node)).min_by_key(|volume| rank(volume));
+            if let Some(volume) = volume {
+                // Only a later claim could want it too, and most pods have one.
+                taken.extend((self.unbound.len() > 1).then_some(&volume.name));
+            } else if !unbound.can_provision(node) {
+                return Err(NO_VOLUME);
+            } else if let Some(rooms) = self.rooms.get(&unbound.claim.class).filter(|_| !unbound.is_charged) {
+                if !rooms.near(node).any(|room| room.serves(&unbound.claim, node)) {
+                    return Err(NO_SPACE);
+                }
+                needing_room.push((matches.len(), (&*unbound.claim, rooms)));
             }
-            matches.push((&unbound.claim, volume));
+            matches.push(Match { claim: &unbound.claim, volume, capacity: None });
+        }
+        if !needing_room.is_empty() {
+            let (indices, claims): (SmallVec<[_; 4]>, SmallVec<[_; 4]>) = needing_room.into_iter().unzip();
+            for (index, capacity) in indices.into_iter().zip(capacity::share_out(&claims, node).ok_or(NO_SPACE)?) {
+                matches[index].capacity = Some(capacity);
+            }
         }
         Ok(matches)
     }
@@ -110,7 +138,8 @@ impl Unbound {
         let class = (state.classes.get(&claim.class))
             .filter(|class| class.waits_for_consumer && claim.volume_name.is_none())
             .ok_or(Rejection::unresolvable("pod has unbound immediate PersistentVolumeClaims"))?;
-        let selected_node = state.selected_nodes.get(&Key::from(&claim.meta)).or(claim.selected_node.as_ref()).cloned();
+        let key = Key::from(&claim.meta);
+        let selected_node = state.selected_nodes.get(&key).or(claim.selected_node.as_ref()).cloned();
 
         let mut candidates = NodeIndex::default();
         let mut offer = |volume: &Arc<PersistentVolume>| match &volume.node_affinity {
@@ -124,27 +153,12 @@ impl Unbound {
             }
         }
 
-        let room = state.drivers.get(&class.provisioner).filter(|driver| driver.reports_capacity).map(|_| {
-            let mut room = NodeIndex::default();
-            for capacity in state.capacities.values() {
-                if capacity.class == claim.class && capacity.largest_bytes >= Some(claim.requested_bytes) {
-                    room.insert(capacity.nodes.requirements(), &[], capacity);
-                }
-            }
-            room
-        });
-        Ok(Self { claim: claim.clone(), class: class.clone(), selected_node, candidates, room })
+        let is_charged = state.capacities.is_charged(&key);
+        Ok(Self { claim: claim.clone(), class: class.clone(), selected_node, candidates, is_charged })
     }
 
-    fn check_provisioning(&self, node: &Node) -> Result<(), &'static str> {
-        let allowed = self.class.allowed_topologies.as_ref().is_none_or(|nodes| nodes.matches(node));
-        if !(self.class.can_provision() && allowed) {
-            return Err(NO_VOLUME);
-        }
-        match &self.room {
-            Some(room) if !room.near(node).any(|capacity| capacity.nodes.matches(&node.labels)) => Err(NO_SPACE),
-            _ => Ok(()),
-        }
+    fn can_provision(&self, node: &Node) -> bool {
+        self.class.can_provision() && self.class.allowed_topologies.as_ref().is_none_or(|nodes| nodes.matches(node))
     }
 }
 

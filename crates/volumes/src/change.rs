@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 use model::storage::{
-    AttachmentSource, Claim, CsiDriver, CsiNode, PersistentVolume, StorageCapacity, StorageClass, VolumeAttachment,
+    AttachmentSource, Claim, CsiDriver, CsiNode, InTreePlugin, PersistentVolume, StorageCapacity, StorageClass,
+    VolumeAttachment,
 };
 use model::{Record, Text};
 
+use crate::binding::is_scheduled_as_csi;
 use crate::claims::Key;
 use crate::{Hint, Plugin, Volumes};
 
@@ -84,7 +86,23 @@ impl Volumes {
         hint.waiting = hint.claims.iter().flat_map(|claim| self.waiters.get(claim)).cloned().collect();
         hint.waiting.sort();
         hint.waiting.dedup();
+        self.wake_classes(&mut hint);
         hint
+    }
+
+    /// Keeps `without_volume` true for one claim.
+    fn set_without_volume(&mut self, key: &Key, class: &Text, is_without: bool) {
+        if is_without {
+            self.without_volume.entry_ref(class).or_default().insert(key.clone());
+        } else if let Some(claims) = self.without_volume.get_mut(class) {
+            claims.remove(key);
+            if claims.is_empty() {
+                self.without_volume.remove(class);
+            } else if claims.len() * 8 < claims.capacity() {
+                // At start every claim may be here until the volumes have been listed.
+                claims.shrink_to(claims.len() * 2);
+            }
+        }
     }
 
     fn apply_claim(&mut self, update: Update<Claim>, hint: &mut Hint) {
@@ -96,6 +114,15 @@ impl Volumes {
         }
         if let Some(volume) = new.as_ref().and_then(|claim| claim.volume_name.clone()) {
             self.claimants.insert(volume, key.clone());
+        }
+        if let Some(old) = old {
+            self.set_without_volume(&key, &old.class, false);
+            self.failed_nodes.claim_changed(&key, old, new.as_deref());
+            hint.classes.extend(self.capacities.claim_changed(&key, old, new.as_deref()));
+        }
+        if let Some(new) = new {
+            let is_without = new.volume_name.as_ref().is_none_or(|name| self.pool.get(name).is_none());
+            self.set_without_volume(&key, &new.class, is_without);
         }
         if let Some(promise) = self.selected_nodes.end(&key)
             && new.as_ref().is_some_and(|claim| claim.selected_node.as_ref() != Some(&promise.value))
@@ -122,54 +149,69 @@ impl Volumes {
             nodes.extend(self.attached_to.get(&name).iter().cloned());
             nodes.iter().for_each(|node| self.recount(node, hint));
         }
-        self.claimants.get(&name).iter().for_each(|claim| hint.wake_users(claim.clone()));
+        for key in self.claimants.get(&name).to_vec() {
+            if let Some(class) = self.claims.get(&key).map(|claim| claim.class.clone()) {
+                self.set_without_volume(&key, &class, new.is_none());
+            }
+            hint.wake_users(key);
+        }
     }
 
     fn apply_class(&mut self, update: Update<StorageClass>, hint: &mut Hint) {
         let name = update.name();
         let Some(step) = update.store(name.clone(), &mut self.classes) else { return };
+        // A class says nothing about a claim that has its volume.
+        let claims = self.without_volume.get(&name).cloned().unwrap_or_default();
         if differs(&step, |class| &class.provisioner) {
-            // Only a claim without a volume is counted by its class.
-            let has_volume = |claim: &Claim| claim.volume_name.as_ref().is_some_and(|it| self.pool.get(it).is_some());
-            let counted = self.claims.iter().filter(|(_, claim)| claim.class == name && !has_volume(claim));
-            self.nodes_using(counted.map(|(key, _)| key)).iter().for_each(|node| self.recount(node, hint));
-            hint.wake_everyone(Plugin::NodeVolumeLimits);
+            self.nodes_using(&claims).iter().for_each(|node| self.recount(node, hint));
         }
-        hint.wake_everyone(Plugin::VolumeBinding);
-        hint.wake_everyone(Plugin::VolumeZone);
+        hint.claims.extend(claims);
     }
 
     fn apply_driver(&mut self, update: Update<CsiDriver>, hint: &mut Hint) {
         let name = update.name();
-        if let Some((Some(old), new)) = update.store(name, &mut self.drivers)
+        if let Some((Some(old), new)) = update.store(name.clone(), &mut self.drivers)
             && old.reports_capacity
             && !new.is_some_and(|new| new.reports_capacity)
         {
-            hint.wake_everyone(Plugin::VolumeBinding);
+            let provisioned = self.classes.iter().filter(|(_, class)| class.provisioner == name);
+            hint.classes.extend(provisioned.map(|(class, _)| class.clone()));
         }
     }
 
     fn apply_csi_node(&mut self, update: Update<CsiNode>, hint: &mut Hint) {
         let node = update.name();
         let Some(step) = update.step(self.nodes.get(&node).and_then(|here| here.csi.as_ref())) else { return };
-        if differs(&step, |csi| &csi.migrated_plugins) {
+        let (old, new) = (step.0.as_deref(), step.1.as_deref());
+        let toggled =
+            |plugin| old.is_some_and(|csi| csi.has_migrated(plugin)) != new.is_some_and(|csi| csi.has_migrated(plugin));
+        // Kubelets list plugins as migrated whether or not the cluster has any such volume.
+        let mut listed = old.iter().chain(&new).flat_map(|csi| csi.migrated_plugins.iter().copied());
+        if listed.any(|plugin| toggled(plugin) && is_scheduled_as_csi(plugin) && self.pool.has_volumes_of(plugin)) {
             hint.wake_everyone(Plugin::VolumeBinding);
         }
-        if differs(&step, |csi| (&csi.limits, &csi.migrated_plugins)) {
+        // A node without a CSINode has no limits, so its first one lets no pod in.
+        let is_kept = |(driver, before): &(Text, i32)| {
+            new.is_some_and(|csi| csi.limits.iter().any(|(other, limit)| other == driver && limit <= before))
+        };
+        if old.is_some_and(|old| !old.limits.iter().all(is_kept) || toggled(InTreePlugin::Portworx)) {
             hint.wake_everyone(Plugin::NodeVolumeLimits);
         }
         self.nodes.entry_ref(&node).or_default().csi = step.1;
-        self.recount(&node, hint);
+        self.recount(&node, &mut Hint::default());
     }
 
     fn apply_capacity(&mut self, update: Update<StorageCapacity>, hint: &mut Hint) {
         let key = Key::from(&update.record().meta);
-        let Some((old, Some(new))) = update.store(key, &mut self.capacities) else { return };
+        let Some((old, Some(new))) = update.store(key, &mut self.capacities.objects) else { return };
         // Every provisioned volume shrinks some capacity, which helps nobody.
+        let unbounded = |free_bytes: Option<i64>| free_bytes.unwrap_or(i64::MAX);
         if !old.is_some_and(|old| {
-            (&old.class, &old.nodes) == (&new.class, &new.nodes) && old.largest_bytes >= new.largest_bytes
+            (&old.class, &old.nodes) == (&new.class, &new.nodes)
+                && old.largest_bytes >= new.largest_bytes
+                && unbounded(old.free_bytes) >= unbounded(new.free_bytes)
         }) {
-            hint.wake_everyone(Plugin::VolumeBinding);
+            hint.classes.push(new.class.clone());
         }
     }
 

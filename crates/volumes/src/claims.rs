@@ -19,11 +19,6 @@ impl Key {
     pub(crate) fn of_volume(pod: &Pod, volume: &PodVolume) -> Option<Self> {
         Some(Self { namespace: pod.meta.namespace.clone(), name: volume.claim_name(&pod.meta.name)?.into() })
     }
-
-    pub(crate) fn is_used_by(&self, pod: &Pod) -> bool {
-        let names_it = |volume: &PodVolume| volume.claim_name(&pod.meta.name).is_some_and(|name| *name == self.name);
-        self.namespace == pod.meta.namespace && pod.volumes.iter().any(names_it)
-    }
 }
 
 impl From<&Meta> for Key {

@@ -1,9 +1,13 @@
 //! Which pods a change concerns.
 
-use model::{Pod, Uid};
+use hashbrown::HashSet;
+use model::{Pod, Text, Uid};
 
-use crate::Plugin;
-use crate::claims::Key;
+use crate::claims::{self, Key};
+use crate::{Plugin, Volumes};
+
+/// With more unbound claims than this in a class, naming them would cost an event more than it saves.
+const MAX_NAMED_CLAIMS: usize = 64;
 
 /// A hint may wake a pod needlessly, but never misses one that the change lets fit.
 ///
@@ -15,14 +19,17 @@ pub struct Hint {
     /// For each plugin, whether any pod that it rejected may now pass.
     everyone: [bool; Plugin::ALL.len()],
     /// The users of these claims may now pass any plugin.
-    pub(crate) claims: Vec<Key>,
+    pub(crate) claims: HashSet<Key>,
+    /// These classes have more to offer. [`Volumes::wake_classes`] turns them into claims before the hint is given out.
+    pub(crate) classes: Vec<Text>,
     pub(crate) waiting: Vec<Uid>,
 }
 
 impl Hint {
     /// Whether a pod that `plugin` rejected is worth another attempt.
     pub fn helps(&self, plugin: Plugin, pod: &Pod) -> bool {
-        self.everyone[plugin as usize] || self.claims.iter().any(|claim| claim.is_used_by(pod))
+        self.everyone[plugin as usize]
+            || (!self.claims.is_empty() && claims::of_pod(pod).any(|(key, _)| self.claims.contains(&key)))
     }
 
     /// Whether it is certain to help no pod at all.
@@ -40,8 +47,19 @@ impl Hint {
     }
 
     pub(crate) fn wake_users(&mut self, claim: Key) {
-        if !self.claims.contains(&claim) {
-            self.claims.push(claim);
+        self.claims.insert(claim);
+    }
+}
+
+impl Volumes {
+    /// A free volume or more capacity can only help a claim of that class which has no volume.
+    pub(crate) fn wake_classes(&self, hint: &mut Hint) {
+        for claims in std::mem::take(&mut hint.classes).iter().filter_map(|class| self.without_volume.get(class)) {
+            if claims.len() > MAX_NAMED_CLAIMS {
+                hint.wake_everyone(Plugin::VolumeBinding);
+            } else {
+                hint.claims.extend(claims.iter().cloned());
+            }
         }
     }
 }

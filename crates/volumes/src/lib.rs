@@ -15,8 +15,10 @@
 //! [`Volumes::binding_progress`] says so. [`Volumes::release`] ends the reservation, however it went.
 
 mod binding;
+mod capacity;
 mod change;
 mod claims;
+mod failed_nodes;
 mod hint;
 mod limits;
 mod multimap;
@@ -31,12 +33,14 @@ mod zone;
 
 use std::sync::Arc;
 
-use hashbrown::HashMap;
-use model::storage::{Claim, CsiDriver, StorageCapacity, StorageClass, VolumeAttachment};
+use hashbrown::{HashMap, HashSet};
+use model::storage::{Claim, CsiDriver, StorageClass, VolumeAttachment};
 use model::{Name, Node, Pod, Text, Uid};
 
+use crate::capacity::Capacities;
 pub use crate::change::{Change, Update};
 use crate::claims::Key;
+use crate::failed_nodes::FailedNodes;
 pub use crate::hint::Hint;
 use crate::multimap::MultiMap;
 use crate::nodes::{NodeVolumes, User};
@@ -66,7 +70,7 @@ pub struct Volumes {
     pool: Pool,
     classes: HashMap<Text, Arc<StorageClass>>,
     drivers: HashMap<Text, Arc<CsiDriver>>,
-    capacities: HashMap<Key, Arc<StorageCapacity>>,
+    capacities: Capacities,
     attachments: HashMap<Name, Arc<VolumeAttachment>>,
     nodes: HashMap<Text, NodeVolumes>,
 
@@ -74,6 +78,8 @@ pub struct Volumes {
     users: MultiMap<Key, User>,
     /// The claims that name each volume.
     claimants: MultiMap<Text, Key>,
+    /// The claims that have no volume, or name one that does not exist, by class.
+    without_volume: HashMap<Text, HashSet<Key>>,
     /// The nodes on which each volume has an attachment.
     attached_to: MultiMap<Text, Text>,
 
@@ -82,6 +88,18 @@ pub struct Volumes {
     waiters: MultiMap<Key, Uid>,
     /// The node that each claim is about to be provisioned for.
     selected_nodes: Promises<Key, Text>,
+    failed_nodes: FailedNodes,
+}
+
+/// How a node is imagined to differ from what it is.
+#[derive(Clone, Copy, Default)]
+pub struct Trial<'a> {
+    /// These pods have left, and the volumes that only they used have been detached.
+    pub without: &'a [&'a Pod],
+    /// These pods have joined.
+    pub with: &'a [&'a Pod],
+    /// The volumes that no pod there uses even now have been detached too.
+    pub after_detaches: bool,
 }
 
 /// One plugin's work on one pod. It is good until the [`Volumes`] that made it next changes.
@@ -111,12 +129,12 @@ impl Volumes {
         Ok(needs.map(Prepared))
     }
 
-    /// A plugin's Filter, as if the pods `without` had left the node and the pods `with` had joined it.
-    pub fn filter(&self, prepared: &Prepared, node: &Node, without: &[&Pod], with: &[&Pod]) -> Result<(), Rejection> {
+    /// A plugin's Filter.
+    pub fn filter(&self, prepared: &Prepared, node: &Node, trial: Trial<'_>) -> Result<(), Rejection> {
         let here = self.nodes.get(&node.name);
         match &prepared.0 {
-            Needs::Restrictions(needs) => needs.check(here, without, with),
-            Needs::Limits(needs) => needs.check(here, without, with, self),
+            Needs::Restrictions(needs) => needs.check(here, trial.without, trial.with),
+            Needs::Limits(needs) => needs.check(here, trial, self),
             Needs::Binding(needs) => needs.choose(node, here.and_then(NodeVolumes::csi)).map(drop),
             Needs::Zone(needs) => needs.check(node),
         }

@@ -1,6 +1,6 @@
 //! NodeVolumeLimits: a node holds only so many distinct volumes of each CSI driver.
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 use model::storage::{
     AttachmentSource, Claim, CsiNode, CsiVolume, InTreePlugin, PodVolume, VolumeAttachment, VolumeSource,
 };
@@ -9,7 +9,7 @@ use model::{Pod, Text};
 use crate::binding::is_scheduled_as_csi;
 use crate::claims::{self, Key};
 use crate::nodes::NodeVolumes;
-use crate::{Code, Rejection, Volumes};
+use crate::{Code, Rejection, Trial, Volumes};
 
 /// One distinct volume of a driver.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -35,9 +35,14 @@ struct Demand {
 /// The slots in use on one node, for the drivers that it limits.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Tally {
-    /// How many pods and attachments hold each slot.
-    holders: HashMap<Slot, u32>,
+    holders: HashMap<Slot, Holders>,
     per_driver: HashMap<Text, i32>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Holders {
+    pods: u32,
+    attached: bool,
 }
 
 /// The pod's demands. A claim that cannot be resolved fails the filter and not PreFilter, which lets VolumeBinding
@@ -52,38 +57,51 @@ impl Needs {
         (!demands.as_ref().is_ok_and(Vec::is_empty)).then_some(Self(demands))
     }
 
-    pub(crate) fn check(
-        &self,
-        here: Option<&NodeVolumes>,
-        without: &[&Pod],
-        with: &[&Pod],
-        state: &Volumes,
-    ) -> Result<(), Rejection> {
+    pub(crate) fn check(&self, here: Option<&NodeVolumes>, trial: Trial<'_>, state: &Volumes) -> Result<(), Rejection> {
         let demands = self.0.as_ref().map_err(Rejection::clone)?;
         let Some((here, csi)) = here.and_then(|here| Some((here, here.csi()?))) else { return Ok(()) };
 
         // Only the slots of the pods that come and go are worked out here.
         let mut shifts: HashMap<Slot, i64> = HashMap::new();
-        for (pods, step) in [(without, -1), (with, 1)] {
+        for (pods, step) in [(trial.without, -1), (trial.with, 1)] {
             for slot in pods.iter().flat_map(|pod| state.slots(pod, csi)) {
                 *shifts.entry(slot).or_default() += step;
             }
         }
-        let held = |slot: &Slot| i64::from(here.tally.holders.get(slot).copied().unwrap_or_default());
-        let is_held = |slot: &Slot| held(slot) + shifts.get(slot).copied().unwrap_or_default() > 0;
+        let holders = &here.tally.holders;
+        if trial.after_detaches {
+            for (slot, _) in holders.iter().filter(|(_, holders)| holders.pods == 0) {
+                shifts.entry(slot.clone()).or_default();
+            }
+        }
+        // An attachment goes after the last pod that used it, unless this pod wants it.
+        let is_held = |slot: &Slot| {
+            let Holders { pods, attached } = holders.get(slot).copied().unwrap_or_default();
+            match shifts.get(slot) {
+                Some(shift) => {
+                    i64::from(pods) + shift > 0 || (attached && demands.iter().any(|it| it.on(csi) == Some(slot)))
+                }
+                None => pods > 0 || attached,
+            }
+        };
 
         for (driver, limit) in csi.limits.iter() {
             let wanted = demands.iter().filter_map(|demand| demand.on(csi)).filter(|slot| slot.driver == *driver);
-            let is_first = |&(index, slot): &(usize, &Slot)| !wanted.clone().take(index).any(|other| other == slot);
-            let new = wanted.clone().enumerate().filter(is_first).filter(|(_, slot)| !is_held(slot)).count();
+            let new = count_distinct(wanted.filter(|slot| !is_held(slot)));
             let shifted = shifts.keys().filter(|slot| slot.driver == *driver);
-            let shift: i64 = shifted.map(|slot| i64::from(is_held(slot)) - i64::from(held(slot) > 0)).sum();
+            let shift: i64 = shifted.map(|slot| i64::from(is_held(slot)) - i64::from(holders.contains_key(slot))).sum();
             if new > 0 && i64::from(here.tally.used(driver)) + shift + new as i64 > i64::from(*limit) {
                 return Err(Rejection::new(Code::Unschedulable, "node(s) exceed max volume count"));
             }
         }
         Ok(())
     }
+}
+
+fn count_distinct<'a>(mut slots: impl Iterator<Item = &'a Slot>) -> usize {
+    // This runs for every node, and most pods have one volume, which needs no set.
+    let Some(first) = slots.next() else { return 0 };
+    1 + slots.filter(|slot| *slot != first).collect::<HashSet<_>>().len()
 }
 
 impl Demand {
@@ -102,12 +120,13 @@ impl Tally {
     pub(crate) fn of(here: &NodeVolumes, state: &Volumes) -> Self {
         let mut tally = Self::default();
         let Some(csi) = here.csi().filter(|csi| !csi.limits.is_empty()) else { return tally };
-        let of_pods = here.pods().flat_map(|pod| state.slots(pod, csi));
-        let of_attachments = here.attachments.iter().filter_map(|attachment| state.attached_slot(attachment));
-        for slot in of_pods.chain(of_attachments) {
-            if csi.limits.iter().any(|(driver, _)| *driver == slot.driver) {
-                *tally.holders.entry(slot).or_default() += 1;
-            }
+        let is_limited = |slot: &Slot| csi.limits.iter().any(|(driver, _)| *driver == slot.driver);
+        for slot in here.pods().flat_map(|pod| state.slots(pod, csi)).filter(is_limited) {
+            tally.holders.entry(slot).or_default().pods += 1;
+        }
+        for slot in here.attachments.iter().filter_map(|attachment| state.attached_slot(attachment)).filter(is_limited)
+        {
+            tally.holders.entry(slot).or_default().attached = true;
         }
         for slot in tally.holders.keys() {
             *tally.per_driver.entry_ref(&slot.driver).or_default() += 1;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use hashbrown::HashSet;
-use model::storage::{CsiNode, VolumeAttachment};
+use model::storage::{AccessModes, CsiNode, VolumeAttachment};
 use model::{Pod, Text, Uid};
 
 use crate::claims::{self, Key};
@@ -68,7 +68,10 @@ impl Volumes {
         let pod = here.pods.swap_remove(position);
         for (key, _) in claims::of_pod(&pod) {
             self.users.remove(&key, &User { pod: pod.meta.uid.clone(), node: node.clone() });
-            hint.wake_users(key);
+            if self.claims.get(&key).is_some_and(|claim| claim.access_modes.contains(AccessModes::READ_WRITE_ONCE_POD))
+            {
+                hint.wake_users(key);
+            }
         }
         if exclusive_disks(&pod).next().is_some() {
             hint.wake_everyone(Plugin::VolumeRestrictions);

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use hashbrown::HashMap;
-use model::storage::{Claim, ClaimRef, PersistentVolume};
+use model::storage::{Claim, ClaimRef, InTreePlugin, PersistentVolume, VolumeSource};
 use model::{NodeSelector, Shared, Text, Uid};
 
+use crate::Hint;
 use crate::claims::Key;
 use crate::multimap::MultiMap;
 use crate::promises::{Promise, Promises};
-use crate::{Hint, Plugin};
 
 /// Volumes with one class and one node affinity, smallest first.
 type Group = BTreeMap<(i64, Text), Arc<PersistentVolume>>;
@@ -23,6 +23,8 @@ pub(crate) struct Pool {
     free: HashMap<Text, HashMap<Option<Shared<NodeSelector>>, Group>>,
     /// The volumes that refer to each claim, or are promised to it.
     earmarked: MultiMap<Key, Text>,
+    /// How many volumes each in-tree plugin has.
+    in_tree: HashMap<InTreePlugin, usize>,
 }
 
 /// The order in which volumes are preferred. The name only makes the choice repeatable.
@@ -33,6 +35,10 @@ pub(crate) fn rank(volume: &PersistentVolume) -> (i64, &Text) {
 impl Pool {
     pub(crate) fn get(&self, name: &Text) -> Option<&Arc<PersistentVolume>> {
         self.volumes.get(name)
+    }
+
+    pub(crate) fn has_volumes_of(&self, plugin: InTreePlugin) -> bool {
+        self.in_tree.get(&plugin).is_some_and(|count| *count > 0)
     }
 
     pub(crate) fn is_promised_to(&self, name: &Text, claim: &Claim) -> bool {
@@ -105,18 +111,24 @@ impl Pool {
     }
 
     fn index(&mut self, volume: Arc<PersistentVolume>, hint: &mut Hint) {
+        if let VolumeSource::Migrated(migrated) = &volume.source {
+            *self.in_tree.entry(migrated.plugin).or_default() += 1;
+        }
         if let Some(claim) = self.claim_of(&volume).map(Key::from) {
             self.earmarked.insert(claim.clone(), volume.name.clone());
             hint.wake_users(claim);
         } else if volume.available {
             let groups = self.free.entry(volume.class.clone()).or_default();
             let group = groups.entry(volume.node_affinity.clone()).or_default();
+            hint.classes.push(volume.class.clone());
             group.insert((volume.capacity_bytes, volume.name.clone()), volume);
-            hint.wake_everyone(Plugin::VolumeBinding);
         }
     }
 
     fn unindex(&mut self, volume: &PersistentVolume, hint: &mut Hint) {
+        if let VolumeSource::Migrated(migrated) = &volume.source {
+            self.in_tree.entry(migrated.plugin).and_modify(|count| *count -= 1);
+        }
         if let Some(claim) = self.claim_of(volume).map(Key::from) {
             self.earmarked.remove(&claim, &volume.name);
             hint.wake_users(claim);

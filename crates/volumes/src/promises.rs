@@ -6,7 +6,7 @@ use hashbrown::HashMap;
 use model::Uid;
 use smallvec::SmallVec;
 
-/// A promise amends one version of an object, and its write is guarded by that version. So it lasts until the next
+/// Where a promise amends one version of an object, its write is guarded by that version. So it lasts until the next
 /// version arrives: by then the write has either landed or can no longer do so.
 pub(crate) struct Promises<K, V>(HashMap<K, Promise<V>>);
 
@@ -32,13 +32,16 @@ impl<K: Eq + Hash, V> Promises<K, V> {
         self.0.entry(key).or_insert(Promise { value, holders: SmallVec::new() }).holders.push(pod.clone());
     }
 
-    /// The promise ends with its last holder.
-    pub(crate) fn withdraw(&mut self, key: &K, pod: &Uid) {
-        let Some(promise) = self.0.get_mut(key) else { return };
+    /// Joins the promise, and returns whether there is one.
+    pub(crate) fn join(&mut self, key: &K, pod: &Uid) -> bool {
+        self.0.get_mut(key).map(|promise| promise.holders.push(pod.clone())).is_some()
+    }
+
+    /// The promise ends with its last holder, and its value is then returned.
+    pub(crate) fn withdraw(&mut self, key: &K, pod: &Uid) -> Option<V> {
+        let promise = self.0.get_mut(key)?;
         promise.holders.retain(|holder| holder != pod);
-        if promise.holders.is_empty() {
-            self.0.remove(key);
-        }
+        if promise.holders.is_empty() { self.0.remove(key).map(|promise| promise.value) } else { None }
     }
 
     pub(crate) fn end(&mut self, key: &K) -> Option<Promise<V>> {

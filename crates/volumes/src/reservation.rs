@@ -5,7 +5,7 @@ use std::sync::Arc;
 use model::storage::{Claim, ClaimRef, PersistentVolume};
 use model::{Node, Pod, Text, Uid};
 
-use crate::binding::{self, can_mount};
+use crate::binding::{self, Match, can_mount};
 use crate::claims::Key;
 use crate::nodes::NodeVolumes;
 use crate::{Hint, Rejection, Volumes};
@@ -53,7 +53,7 @@ impl Volumes {
 
         // A pod that joins another's promise repeats the write, since the other may be released before it is sent.
         let (mut binds, mut selections, mut choices) = (Vec::new(), Vec::new(), Vec::new());
-        for (claim, volume) in matches {
+        for Match { claim, volume, capacity } in matches {
             let (key, reference) = (Key::from(&claim.meta), ClaimRef::from(&claim.meta));
             match volume {
                 Some(volume) if volume.claim.as_ref() != Some(&reference) => {
@@ -65,6 +65,9 @@ impl Volumes {
                     selections.push(Write::SelectNode { claim: claim.clone(), node: node.name.clone() });
                 }
                 _ => {}
+            }
+            if volume.is_none() {
+                self.capacities.charge(claim, capacity, &node.name, uid);
             }
             self.waiters.insert(key, uid.clone());
             choices.push(Choice { claim: claim.clone(), volume: volume.map(|volume| volume.name.clone()) });
@@ -83,6 +86,7 @@ impl Volumes {
         for choice in self.reservations.remove(uid).into_iter().flat_map(|reservation| reservation.choices) {
             let key = Key::from(&choice.claim.meta);
             self.waiters.remove(&key, uid);
+            hint.classes.extend(self.capacities.withdraw(&key, uid));
             match &choice.volume {
                 Some(volume) => self.pool.withdraw(volume, uid, &mut hint),
                 None if self.selected_nodes.get(&key).is_some() => {
@@ -92,6 +96,7 @@ impl Volumes {
                 None => {}
             }
         }
+        self.wake_classes(&mut hint);
         hint
     }
 

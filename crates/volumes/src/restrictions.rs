@@ -1,5 +1,6 @@
 //! VolumeRestrictions: some inline disks cannot be shared on a node, and a ReadWriteOncePod claim not at all.
 
+use hashbrown::{HashMap, HashSet};
 use model::storage::{AccessModes, Disk, PodVolume};
 use model::{Pod, Uid};
 
@@ -13,20 +14,23 @@ const CLAIM_TAKEN: &str =
 
 #[derive(Debug)]
 pub(crate) struct Needs {
-    disks: Vec<Disk>,
-    single_pod_claims: Vec<Key>,
+    /// By the name that [`exclusive_disks`] gives.
+    disks: HashMap<String, Vec<Disk>>,
+    single_pod_claims: HashSet<Key>,
     /// The pods that use those claims now, on any node.
     users: Vec<Uid>,
 }
 
 impl Needs {
     pub(crate) fn of(pod: &Pod, state: &Volumes) -> Result<Option<Self>, Rejection> {
-        let mut needs =
-            Self { disks: exclusive_disks(pod).cloned().collect(), single_pod_claims: vec![], users: vec![] };
+        let mut needs = Self { disks: HashMap::new(), single_pod_claims: HashSet::new(), users: Vec::new() };
+        for (name, disk) in exclusive_disks(pod) {
+            needs.disks.entry_ref(name).or_default().push(disk.clone());
+        }
         for key in claims::named_by(pod) {
             if state.claim(&key)?.access_modes.contains(AccessModes::READ_WRITE_ONCE_POD) {
                 needs.users.extend(state.users.get(&key).iter().map(|user| user.pod.clone()));
-                needs.single_pod_claims.push(key);
+                needs.single_pod_claims.insert(key);
             }
         }
         Ok((!needs.disks.is_empty() || !needs.single_pod_claims.is_empty()).then_some(needs))
@@ -34,14 +38,16 @@ impl Needs {
 
     pub(crate) fn check(&self, here: Option<&NodeVolumes>, without: &[&Pod], with: &[&Pod]) -> Result<(), Rejection> {
         let stays = |uid: &Uid| without.iter().all(|gone| gone.meta.uid != *uid);
-        let has_disk = |disk| {
-            let staying = here.into_iter().flat_map(NodeVolumes::pods).filter(|pod| stays(&pod.meta.uid));
-            staying.chain(with.iter().copied()).flat_map(exclusive_disks).any(|other| conflict(disk, other))
-        };
-        if self.disks.iter().any(has_disk) {
+        let is_wanted =
+            |name: &str, other: &Disk| self.disks.get(name).into_iter().flatten().any(|own| conflict(own, other));
+        let has_a_disk = |pod: &Pod| exclusive_disks(pod).any(|(name, disk)| is_wanted(name, disk));
+        let mut present = here.into_iter().flat_map(NodeVolumes::pods);
+        if !self.disks.is_empty()
+            && (present.any(|pod| has_a_disk(pod) && stays(&pod.meta.uid)) || with.iter().any(|pod| has_a_disk(pod)))
+        {
             return Err(Rejection::new(Code::Unschedulable, DISK_TAKEN));
         }
-        let uses_a_claim = |pod: &&Pod| self.single_pod_claims.iter().any(|claim| claim.is_used_by(pod));
+        let uses_a_claim = |pod: &&Pod| claims::of_pod(pod).any(|(key, _)| self.single_pod_claims.contains(&key));
         if self.users.iter().any(stays) || with.iter().any(uses_a_claim) {
             return Err(Rejection::new(Code::Unschedulable, CLAIM_TAKEN));
         }
@@ -49,10 +55,15 @@ impl Needs {
     }
 }
 
-/// The pod's inline disks of the kinds that can conflict.
-pub(crate) fn exclusive_disks(pod: &Pod) -> impl Iterator<Item = &Disk> {
-    let disks = pod.volumes.iter().filter_map(PodVolume::disk);
-    disks.filter(|disk| matches!(disk, Disk::AwsEbs(_) | Disk::GcePd(_) | Disk::Iscsi(_) | Disk::Rbd(_)))
+/// The pod's inline disks of the kinds that can conflict, each with a name that conflicting disks share.
+pub(crate) fn exclusive_disks(pod: &Pod) -> impl Iterator<Item = (&str, &Disk)> {
+    pod.volumes.iter().filter_map(PodVolume::disk).filter_map(|disk| match disk {
+        Disk::AwsEbs(ebs) => Some((ebs.volume_id.as_str(), disk)),
+        Disk::GcePd(pd) => Some((pd.pd_name.as_str(), disk)),
+        Disk::Iscsi(iscsi) => Some((iscsi.iqn.as_str(), disk)),
+        Disk::Rbd(rbd) => Some((rbd.image.as_str(), disk)),
+        _ => None,
+    })
 }
 
 fn conflict(a: &Disk, b: &Disk) -> bool {

@@ -2,11 +2,12 @@
 
 use std::sync::LazyLock;
 
-use model::storage::Claim;
 use model::storage::topology::{BETA_REGION, BETA_ZONE, REGION, ZONE};
+use model::storage::{Claim, PersistentVolume};
 use model::{Node, Pod, Text};
 
-use crate::{Rejection, Volumes, claims};
+use crate::claims::{self, Key};
+use crate::{Rejection, Volumes};
 
 /// Each label of a volume, and the label to try on a node that lacks it.
 static LABELS: LazyLock<[(Text, Text); 4]> = LazyLock::new(|| {
@@ -25,13 +26,13 @@ struct Place {
 impl Needs {
     pub(crate) fn of(pod: &Pod, state: &Volumes) -> Result<Option<Self>, Rejection> {
         let mut places = Vec::new();
-        for key in claims::named_by(pod) {
-            let claim = state.claim(&key)?;
-            let Some(name) = &claim.volume_name else {
-                check_may_stay_unbound(claim, state)?;
-                continue;
+        for (key, source) in claims::of_pod(pod) {
+            let volume = match volume_of(&key, state) {
+                Ok(Some(volume)) => volume,
+                // What is wrong with an ephemeral volume's claim is for VolumeBinding to say.
+                Err(rejection) if !source.is_ephemeral() => return Err(rejection),
+                _ => continue,
             };
-            let volume = state.pool.get(name).ok_or_else(|| Rejection::not_found("persistentvolume", name))?;
             places.extend(LABELS.iter().filter_map(|labels| {
                 // A list with an empty entry is malformed, and restricts nothing.
                 let allowed = volume.labels.get(&labels.0)?.split("__").map(|it| (!it.is_empty()).then(|| it.into()));
@@ -50,6 +51,13 @@ impl Needs {
         }
         Err(Rejection::unresolvable("node(s) had no available volume zone"))
     }
+}
+
+/// `None` for a claim that waits for the pod to be placed.
+fn volume_of<'a>(key: &Key, state: &'a Volumes) -> Result<Option<&'a PersistentVolume>, Rejection> {
+    let claim = state.claim(key)?;
+    let Some(name) = &claim.volume_name else { return check_may_stay_unbound(claim, state).map(|()| None) };
+    Ok(Some(state.pool.get(name).ok_or_else(|| Rejection::not_found("persistentvolume", name))?))
 }
 
 /// VolumeBinding refuses these claims first, unless the profile disables it.

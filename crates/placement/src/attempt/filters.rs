@@ -20,7 +20,8 @@ enum Step {
     Cordon,
     Taints,
     NodeAffinity,
-    Ports,
+    /// With the nodes on which one of its ports is taken.
+    Ports(NodeSet),
     Resources,
     Volumes(Plugin, Box<volumes::Prepared>),
     Spread,
@@ -44,7 +45,11 @@ pub(super) struct Trial<'a> {
     id: NodeId,
     node: &'a Node,
     extra: Extra,
+    /// How many of the pods have a host port that the pod wants.
     port_clashes: i64,
+    /// Attachments that no pod uses any more count as gone.
+    after_detaches: bool,
+    /// Only pods that have volumes.
     without: SmallVec<[&'a Pod; 8]>,
     with: SmallVec<[&'a Pod; 2]>,
 }
@@ -102,7 +107,11 @@ impl<'a> Filters<'a> {
             Plugin::NodeUnschedulable => Some(Step::Cordon),
             Plugin::TaintToleration => Some(Step::Taints),
             Plugin::NodeAffinity => Some(Step::NodeAffinity),
-            Plugin::NodePorts if !pod.pod_rules.ports.is_empty() => Some(Step::Ports),
+            Plugin::NodePorts if !pod.pod_rules.ports.is_empty() => {
+                let mut taken = world.cluster.empty_set();
+                world.cluster.ports.add_clashing(&pod.pod_rules.ports, &mut taken);
+                Some(Step::Ports(taken))
+            }
             Plugin::NodeResourcesFit => Some(Step::Resources),
             Plugin::PodTopologySpread if spread.is_some() => Some(Step::Spread),
             Plugin::InterPodAffinity if affinity.is_some() => Some(Step::PodAffinity),
@@ -124,18 +133,41 @@ impl<'a> Filters<'a> {
             && self.claims.is_none()
             && self.affinity.as_ref().is_none_or(|affinity| affinity.is_inert())
             && self.world.nominations.is_empty()
-            && !self.steps.iter().any(|step| matches!(step, Step::Ports | Step::Volumes(..)))
+            && !self.steps.iter().any(|step| matches!(step, Step::Ports(_) | Step::Volumes(..)))
     }
 
     pub(super) fn trial(&self, id: NodeId) -> Option<Trial<'a>> {
         let node = self.world.cluster.node(id)?;
         let (without, with) = Default::default();
-        Some(Trial { id, node, extra: self.demand.no_extra(), port_clashes: 0, without, with })
+        let taken = self.steps.iter().any(|step| matches!(step, Step::Ports(taken) if taken.contains(id)));
+        let others = if taken { self.world.cluster.pods(id) } else { &[] };
+        let port_clashes = others.iter().filter(|other| self.shares_a_port_with(other)).count() as i64;
+        Some(Trial { id, node, extra: self.demand.no_extra(), port_clashes, after_detaches: false, without, with })
+    }
+
+    /// A node with a nominated pod may still have the volumes of that pod's victims attached. Their slots are as good
+    /// as free, and nobody else has to go for them.
+    pub(super) fn preemption_trial(&self, id: NodeId) -> Option<Trial<'a>> {
+        let mut trial = self.trial(id)?;
+        trial.after_detaches = !self.pod.volumes.is_empty() && !self.world.nominations.on(&trial.node.name).is_empty();
+        Some(trial)
+    }
+
+    /// Whether all that keeps the pod off its nominated node is attachments that no pod uses any more.
+    pub(super) fn fits_only_after_detaches(&mut self, id: NodeId) -> bool {
+        let trial = self.preemption_trial(id).filter(|trial| trial.after_detaches);
+        trial.is_some_and(|mut trial| self.check(&mut trial).is_ok()) && self.check_node(id).is_err()
+    }
+
+    fn shares_a_port_with(&self, other: &Pod) -> bool {
+        !self.pod.pod_rules.ports.is_empty() && self.pod.pod_rules.shares_a_port_with(&other.pod_rules)
     }
 
     /// A pod that is taken off must be put back before the trial is dropped, since the topology counts are shared.
     pub(super) fn take_off(&mut self, trial: &mut Trial<'a>, pod: &'a Pod) {
-        trial.without.push(pod);
+        if !pod.volumes.is_empty() {
+            trial.without.push(pod);
+        }
         self.shift(trial, pod, -1);
     }
 
@@ -146,10 +178,7 @@ impl<'a> Filters<'a> {
 
     fn shift(&mut self, trial: &mut Trial<'a>, other: &Pod, count: i64) {
         self.demand.account(&mut trial.extra, &other.requests, count);
-        for port in &self.pod.pod_rules.ports {
-            let clashes = other.pod_rules.ports.iter().filter(|taken| taken.conflicts_with(port)).count();
-            trial.port_clashes += clashes as i64 * count;
-        }
+        trial.port_clashes += i64::from(self.shares_a_port_with(other)) * count;
         if self.spread.is_some() || self.affinity.is_some() {
             let (cluster, peer, on) = (&self.world.cluster, Peer::of(other), std::iter::once((trial.id, count)));
             self.spread.iter_mut().for_each(|spread| spread.account(cluster, &peer, on.clone()));
@@ -230,18 +259,15 @@ impl<'a> Filters<'a> {
             Step::Cordon | Step::Taints => Ok(()),
             Step::NodeAffinity => node_affinity::check(profile, rules, node)
                 .map_err(|reason| Rejection::unresolvable(Plugin::NodeAffinity, reason)),
-            Step::Ports => {
-                let taken = cluster.ports.clashes(&pod.pod_rules.ports).filter_map(|holders| holders.get(&trial.id));
-                if taken.sum::<i64>() + trial.port_clashes > 0 {
-                    return Err(Rejection::resolvable(Plugin::NodePorts, Reason::Ports));
-                }
-                Ok(())
-            }
+            Step::Ports(_) if trial.port_clashes > 0 => Err(Rejection::resolvable(Plugin::NodePorts, Reason::Ports)),
+            Step::Ports(_) => Ok(()),
             Step::Resources => self.demand.check(cluster.load(trial.id), &trial.extra),
             Step::Spread => self.spread.iter().try_for_each(|spread| spread.check(&pod.labels, node)),
             Step::PodAffinity => self.affinity.iter().try_for_each(|sums| sums.check(cluster, &pod.labels, node)),
             Step::Volumes(plugin, prepared) => {
-                world.volumes.filter(prepared, node, &trial.without, &trial.with).map_err(|rejection| {
+                let Trial { without, with, after_detaches, .. } = trial;
+                let changes = volumes::Trial { without, with, after_detaches: *after_detaches };
+                world.volumes.filter(prepared, node, changes).map_err(|rejection| {
                     if rejection.code == volumes::Code::Error {
                         *error = Some(filter_error(*plugin, &rejection.reasons.join(", ")));
                     }

@@ -14,6 +14,7 @@ use crate::rejection::{Blockers, Histogram, Reason, Rejection};
 
 const NEVER: &str = "not eligible due to preemptionPolicy=Never.";
 const WAITING: &str = "not eligible due to a terminating pod on the nominated node.";
+const DETACHING: &str = "not eligible due to a volume that has yet to be detached from the nominated node.";
 const VETOED: &str = "no candidate node for preemption";
 
 pub(crate) enum Preemption {
@@ -80,6 +81,9 @@ impl<'a> Attempt<'a> {
         if nominated.is_some() && world.awaits_victims(pod) {
             return Ok(Preemption::Declined(WAITING));
         }
+        if nominated.is_some_and(|id| filters.fits_only_after_detaches(id)) {
+            return Ok(Preemption::Declined(DETACHING));
+        }
         let mut with_victims = world.cluster.empty_set();
         with_victims.extend(resolvable.ones().filter(|&id| world.cluster.has_pods_below(id, pod.priority)));
         if let Some(question) = filters.claims.as_ref().and_then(|c| self.answers.search(world, c, &with_victims)) {
@@ -130,7 +134,7 @@ impl<'a> Attempt<'a> {
         'a: 'f,
     {
         let no_victims = || Rejection::resolvable(Blockers::default(), Reason::NoVictims);
-        let (mut trial, node) = filters.trial(id).zip(self.world.cluster.node(id)).ok_or_else(no_victims)?;
+        let (mut trial, node) = filters.preemption_trial(id).zip(self.world.cluster.node(id)).ok_or_else(no_victims)?;
         let mut lower: Vec<_> = self.world.cluster.pods_below(id, self.pod.priority).collect();
         lower.iter().for_each(|pod| filters.take_off(&mut trial, pod));
         let rejection =
@@ -167,7 +171,7 @@ impl<'a> Attempt<'a> {
         'a: 'f,
     {
         let id = self.world.cluster.find(node)?;
-        let mut trial = filters.trial(id)?;
+        let mut trial = filters.preemption_trial(id)?;
         let lower = self.world.cluster.pods_below(id, self.pod.priority);
         let mut victims: Vec<_> = lower.filter(|pod| chosen.contains(&pod.meta.uid)).collect();
         sort_by_importance(&mut victims);

@@ -2,7 +2,7 @@
 
 use std::hash::Hash;
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 use model::{Node, Operator, Requirement, Taint, Text};
 
 use super::members::Members;
@@ -32,7 +32,8 @@ fn leave<K: Eq + Hash>(groups: &mut HashMap<K, Members>, key: &K, id: NodeId) {
 }
 
 fn distinct_taints(node: &Node) -> impl Iterator<Item = &Taint> {
-    node.taints.iter().enumerate().filter(|(i, taint)| !node.taints[..*i].contains(taint)).map(|(_, taint)| taint)
+    let mut seen = HashSet::new();
+    node.taints.iter().filter(move |taint| seen.insert(*taint))
 }
 
 impl NodeIndex {

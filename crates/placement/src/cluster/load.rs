@@ -1,5 +1,6 @@
 //! What a node offers, and what its pods take.
 
+use hashbrown::HashMap;
 use model::{Node, Requests, Resources, Text};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -25,9 +26,7 @@ impl Resource {
             Self::Pods => 1,
             Self::Cpu => requests.cpu,
             Self::Memory => requests.memory,
-            Self::Other(name) => {
-                requests.other.iter().find(|(other, _)| other == name).map_or(0, |(_, amount)| *amount)
-            }
+            Self::Other(name) => requests.get_other(name),
         }
     }
 }
@@ -43,6 +42,10 @@ impl Gauge {
     pub(crate) fn free(self) -> i128 {
         i128::from(self.allocatable) - self.requested
     }
+
+    fn is_unused(self) -> bool {
+        self.allocatable == 0 && self.requested == 0
+    }
 }
 
 #[derive(Default)]
@@ -52,7 +55,7 @@ pub(crate) struct Load {
     memory: Gauge,
     assumed_cpu: i128,
     assumed_memory: i128,
-    other: Vec<(Text, Gauge)>,
+    other: HashMap<Text, Gauge>,
 }
 
 impl Load {
@@ -62,9 +65,7 @@ impl Load {
             Resource::Pods => self.pods,
             Resource::Cpu => self.cpu,
             Resource::Memory => self.memory,
-            Resource::Other(name) => {
-                self.other.iter().find(|(other, _)| other == name).map_or_else(Gauge::default, |(_, gauge)| *gauge)
-            }
+            Resource::Other(name) => self.other.get(name).copied().unwrap_or_default(),
         }
     }
 
@@ -82,11 +83,11 @@ impl Load {
         let nothing = Resources::default();
         let offered = node.map_or(&nothing, |node| &node.allocatable);
         (self.pods.allocatable, self.cpu.allocatable, self.memory.allocatable) = (0, offered.cpu, offered.memory);
-        self.other.iter_mut().for_each(|(_, gauge)| gauge.allocatable = 0);
+        self.other.values_mut().for_each(|gauge| gauge.allocatable = 0);
         for (name, amount) in &offered.other {
-            if name == "pods" { &mut self.pods } else { self.other(name) }.allocatable = *amount;
+            if name == "pods" { &mut self.pods } else { self.other.entry_ref(name).or_default() }.allocatable = *amount;
         }
-        self.forget_unused();
+        self.other.retain(|_, gauge| !gauge.is_unused());
     }
 
     pub(super) fn account(&mut self, requests: &Requests, count: i64) {
@@ -97,20 +98,11 @@ impl Load {
         self.assumed_cpu += times(requests.assumed_cpu);
         self.assumed_memory += times(requests.assumed_memory);
         for (name, amount) in &requests.real.other {
-            self.other(name).requested += times(*amount);
+            let gauge = self.other.entry_ref(name).or_default();
+            gauge.requested += times(*amount);
+            if gauge.is_unused() {
+                self.other.remove(name);
+            }
         }
-        self.forget_unused();
-    }
-
-    fn other(&mut self, name: &Text) -> &mut Gauge {
-        let position = self.other.iter().position(|(other, _)| other == name).unwrap_or_else(|| {
-            self.other.push((name.clone(), Gauge::default()));
-            self.other.len() - 1
-        });
-        &mut self.other[position].1
-    }
-
-    fn forget_unused(&mut self) {
-        self.other.retain(|(_, gauge)| gauge.allocatable != 0 || gauge.requested != 0);
     }
 }

@@ -1,35 +1,39 @@
 //! Which nodes have which host ports taken.
 
 use hashbrown::HashMap;
-use model::HostPort;
+use model::{HostPort, Text};
 
-use super::{NodeId, Placements, tally};
+use super::{NodeId, NodeSet, Placements, tally};
 
+/// By number and protocol, and then by address, where `None` is every address.
 #[derive(Default)]
-pub(crate) struct Ports {
-    by_number: HashMap<i32, HashMap<HostPort, Placements>>,
-}
+pub(crate) struct Ports(HashMap<(i32, Text), HashMap<Option<Text>, Placements>>);
 
 impl Ports {
     pub(super) fn account(&mut self, node: NodeId, ports: &[HostPort], count: i64) {
-        for port in ports {
-            let variants = self.by_number.entry(port.port).or_default();
-            let holders = variants.entry(port.clone()).or_default();
+        for HostPort { port, protocol, ip } in ports {
+            let key = (*port, protocol.clone());
+            let addresses = self.0.entry(key.clone()).or_default();
+            let holders = addresses.entry(ip.clone()).or_default();
             tally(holders, &node, count);
             if holders.is_empty() {
-                variants.remove(port);
+                addresses.remove(ip);
             }
-            if variants.is_empty() {
-                self.by_number.remove(&port.port);
+            if addresses.is_empty() {
+                self.0.remove(&key);
             }
         }
     }
 
-    /// For each taken port that clashes with a wanted one, where it is taken.
-    pub(crate) fn clashes<'a>(&'a self, wanted: &'a [HostPort]) -> impl Iterator<Item = &'a Placements> {
-        wanted.iter().flat_map(|wanted| {
-            let variants = self.by_number.get(&wanted.port).into_iter().flatten();
-            variants.filter(|(taken, _)| taken.conflicts_with(wanted)).map(|(_, holders)| holders)
-        })
+    /// Adds the nodes on which one of the wanted ports is taken. `nodes` must be as wide as the cluster.
+    pub(crate) fn add_clashing(&self, wanted: &[HostPort], nodes: &mut NodeSet) {
+        for HostPort { port, protocol, ip } in wanted {
+            let Some(addresses) = self.0.get(&(*port, protocol.clone())) else { continue };
+            let add = |holders: &Placements| holders.keys().for_each(|&id| nodes.insert(id));
+            match ip {
+                Some(_) => [ip, &None].into_iter().filter_map(|ip| addresses.get(ip)).for_each(add),
+                None => addresses.values().for_each(add),
+            }
+        }
     }
 }

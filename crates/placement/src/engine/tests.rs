@@ -10,4 +10,5 @@ mod properties;
 mod queueing;
 mod reference;
 mod simulation;
+mod storage;
 mod story;

@@ -80,9 +80,7 @@ impl<'a> Witness<'a> {
             Reason::Ports => {
                 let others = world.cluster.pods(scene.id).iter().chain(world.nominations.on(&scene.node.name));
                 let clashes = pod.pod_rules.ports.iter().filter_map(|port| {
-                    let holds = |other: &&Arc<Pod>| {
-                        other.meta.uid != pod.meta.uid && other.pod_rules.ports.iter().any(|p| p.conflicts_with(port))
-                    };
+                    let holds = |other: &&Arc<Pod>| other.meta.uid != pod.meta.uid && other.pod_rules.takes_port(port);
                     Some(Cause::Port { port: port.clone(), holder: others.clone().find(holds)?.clone() })
                 });
                 clashes.map(same).collect()

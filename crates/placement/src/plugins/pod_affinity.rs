@@ -146,10 +146,11 @@ impl Affinity {
 
     /// The required affinity terms that the node does not meet.
     pub(crate) fn unmet(&self, cluster: &Cluster, labels: &Labels, node: &Node) -> impl Iterator<Item = &AffinityTerm> {
-        self.subject.rules.affinity.iter().filter(|term| {
+        let may_go_first = self.may_go_first(cluster, labels);
+        self.subject.rules.affinity.iter().filter(move |term| {
             !node.labels.get(&term.topology_key).is_some_and(|domain| {
                 self.attracting.of(&term.topology_key).is_some_and(|topology| topology.by_domain.contains_key(domain))
-                    || self.may_go_first(cluster, labels)
+                    || may_go_first
             })
         })
     }
@@ -177,9 +178,10 @@ impl Affinity {
     }
 
     pub(crate) fn sift(&self, cluster: &Cluster, labels: &Labels, sieve: &mut Sieve<'_>) {
+        let may_go_first = self.may_go_first(cluster, labels);
         for key in self.subject.rules.affinity.iter().map(|term| &term.topology_key) {
             sieve.sift(refusal(Reason::PodAffinity), |nodes| match self.attracting.of(key) {
-                _ if self.may_go_first(cluster, labels) => cluster.index.keep_labelled(key, nodes),
+                _ if may_go_first => cluster.index.keep_labelled(key, nodes),
                 Some(topology) => nodes.intersect_with(&topology.reached),
                 None => nodes.clear(),
             });

@@ -94,9 +94,9 @@ fn an_attachment_holds_its_slot_after_its_pod_has_gone() {
     let (mut state, a, first) = (with_bound(&["x", "y"]), node("a", &[]), pod("first", &["x"]));
     state.put(csi_node("a", DRIVER, 1));
     state.place(&first, &a);
+    state.put(attachment("x", "a"));
     assert_eq!(state.verdict(NodeVolumeLimits, &pod("p", &["y"]), &a, &[&first], &[]), Ok(()));
 
-    state.put(attachment("x", "a"));
     assert!(!state.pod_removed(&first, &a.name).helps(NodeVolumeLimits, &pod("p", &["y"])));
     assert_eq!(state.says(NodeVolumeLimits, &pod("p", &["y"]), &a), TOO_MANY);
     assert_eq!(state.says(NodeVolumeLimits, &pod("replacement", &["x"]), &a), "");

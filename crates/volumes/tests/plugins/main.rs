@@ -2,7 +2,9 @@
 
 mod binding;
 mod filters;
+mod hints;
 mod objects;
+mod provisioning;
 mod races;
 mod random;
 mod reference;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use model::storage::*;
 use model::{Labels, Meta, Node, NodeSelector, NodeTerm, OwnerRef, Pod, Requirement, Selector, Shared, Text};
-use volumes::{Change, Hint, Plugin, Rejection, Update, Volumes};
+use volumes::{Change, Hint, Plugin, Rejection, Trial, Update, Volumes};
 
 pub(crate) const DRIVER: &str = "csi.example.com";
 
@@ -113,8 +113,14 @@ pub(crate) fn driver(reports_capacity: bool) -> CsiDriver {
     CsiDriver { meta: meta("", DRIVER), attach_required: true, reports_capacity }
 }
 
-pub(crate) fn capacity(name: &str, class: &str, nodes: Selector, largest_bytes: i64) -> StorageCapacity {
-    StorageCapacity { meta: meta("system", name), class: class.into(), nodes, largest_bytes: Some(largest_bytes) }
+pub(crate) fn capacity(name: &str, class: &str, nodes: Selector, bytes: i64) -> StorageCapacity {
+    StorageCapacity {
+        meta: meta("system", name),
+        class: class.into(),
+        nodes,
+        largest_bytes: Some(bytes),
+        free_bytes: Some(bytes),
+    }
 }
 
 pub(crate) fn csi_node(name: &str, driver: &str, limit: i32) -> CsiNode {
@@ -184,6 +190,7 @@ impl Drive for Volumes {
         without: &[&Pod],
         with: &[&Pod],
     ) -> Result<(), Rejection> {
-        self.prepare(plugin, pod)?.map_or(Ok(()), |prepared| self.filter(&prepared, node, without, with))
+        let trial = Trial { without, with, after_detaches: false };
+        self.prepare(plugin, pod)?.map_or(Ok(()), |prepared| self.filter(&prepared, node, trial))
     }
 }

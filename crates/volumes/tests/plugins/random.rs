@@ -120,7 +120,8 @@ impl World {
             13 => change(state, &mut reference.csi_nodes, csi_node(pick(rng, &NODES), DRIVER, rng.i32(0..4)), delete),
             14 => {
                 let nodes = if one_in(rng, 4) { Selector::EVERYTHING } else { selector("host", pick(rng, &NODES)) };
-                let new = capacity(pick(rng, &["x", "y"]), pick(rng, &CLASSES), nodes, rng.i64(1..=3));
+                let mut new = capacity(pick(rng, &["x", "y"]), pick(rng, &CLASSES), nodes, rng.i64(1..=3));
+                new.free_bytes = (!one_in(rng, 6)).then(|| rng.i64(1..=5));
                 change(state, &mut reference.capacities, new, delete)
             }
             _ => {
@@ -146,7 +147,7 @@ impl World {
         }
         let writes = state.reserve(pod, node).ok();
         assert_eq!(writes, reference.writes(pod, node));
-        reference.reserved.extend(writes.map(|writes| (pod.meta.uid.clone(), writes)));
+        reference.reserve(pod, node);
         None
     }
 
@@ -201,6 +202,7 @@ fn decisions_match_the_reference_and_hints_miss_nobody() {
                 }
                 Some(hint)
             };
+            world.reference.end_charges();
             let after = world.verdicts();
             for ((pod, plugin, fitted), (.., fits)) in before.iter().zip(&after) {
                 if let Some(hint) = hint.as_ref().filter(|_| *fits && !fitted) {

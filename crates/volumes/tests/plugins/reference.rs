@@ -21,6 +21,23 @@ pub(crate) struct Reference {
     pub placed: Vec<(Arc<Pod>, Text)>,
     /// The writes of the pods that are reserved. Each counts for as long as its object is unchanged.
     pub reserved: BTreeMap<Uid, Vec<Write>>,
+    /// By claim.
+    pub charges: BTreeMap<Name, Charge>,
+}
+
+/// Room that a claim takes while pods wait for it to be provisioned.
+pub(crate) struct Charge {
+    capacity: Name,
+    bytes: i64,
+    node: Text,
+    pods: Vec<Uid>,
+}
+
+/// What reserving a node would do.
+struct Plan<'a> {
+    writes: Vec<Write>,
+    /// Each claim to provision, with the capacity that it newly takes room from.
+    provisioned: Vec<(&'a Claim, Option<Name>)>,
 }
 
 fn claim_names(pod: &Pod) -> Vec<Name> {
@@ -36,7 +53,7 @@ impl Reference {
         };
         match plugin {
             Plugin::VolumeRestrictions => self.is_unrestricted(pod, &pods(true), &pods(false)),
-            Plugin::NodeVolumeLimits => self.is_within_limits(pod, node, &pods(true)),
+            Plugin::NodeVolumeLimits => self.is_within_limits(pod, node, &pods(true), without),
             Plugin::VolumeBinding => self.writes(pod, node).is_some(),
             Plugin::VolumeZone => self.is_in_zone(pod, node),
         }
@@ -73,12 +90,16 @@ impl Reference {
     }
 
     fn is_in_zone(&self, pod: &Pod, node: &Node) -> bool {
-        self.named_claims_pass(pod, |claim| match &claim.volume_name {
+        let volume_of = |claim: &Claim| self.volumes.get(claim.volume_name.as_deref()?);
+        let is_known = |claim: &Claim| match &claim.volume_name {
             None => self.classes.get(claim.class.as_str()).is_some_and(|class| class.waits_for_consumer),
-            Some(name) => self.volumes.get(name.as_str()).is_some_and(|volume| {
-                volume.labels.get_str(ZONE).zip(node.labels.get_str(ZONE)).is_none_or(|(a, b)| a == b)
-            }),
-        })
+            Some(_) => volume_of(claim).is_some(),
+        };
+        let names = claim_names(pod);
+        let mut volumes = names.iter().filter_map(|name| volume_of(self.claims.get(name)?));
+        self.named_claims_pass(pod, is_known)
+            && volumes
+                .all(|volume| volume.labels.get_str(ZONE).zip(node.labels.get_str(ZONE)).is_none_or(|(a, b)| a == b))
     }
 
     fn handle(&self, volume: &str, driver: &Text) -> Option<String> {
@@ -100,17 +121,20 @@ impl Reference {
         pod.volumes.iter().filter_map(of_volume).collect()
     }
 
-    fn is_within_limits(&self, pod: &Pod, node: &Node, neighbours: &[&Pod]) -> bool {
+    fn is_within_limits(&self, pod: &Pod, node: &Node, neighbours: &[&Pod], gone: &[&Pod]) -> bool {
         let mut limits = self.csi_nodes.get(node.name.as_str()).into_iter().flat_map(|csi| csi.limits.iter());
         self.claims_of(pod).is_some()
             && limits.all(|(driver, limit)| {
                 let mut used: BTreeSet<_> = neighbours.iter().flat_map(|other| self.handles(other, driver)).collect();
+                let wanted = self.handles(pod, driver);
+                let released: BTreeSet<_> = gone.iter().flat_map(|other| self.handles(other, driver)).collect();
                 for attachment in self.attachments.values().filter(|attachment| attachment.node_name == node.name) {
                     if let AttachmentSource::Volume(name) = &attachment.source {
-                        used.extend(self.handle(name, driver));
+                        used.extend(
+                            self.handle(name, driver).filter(|it| wanted.contains(it) || !released.contains(it)),
+                        );
                     }
                 }
-                let wanted = self.handles(pod, driver);
                 wanted.is_subset(&used) || wanted.union(&used).count() as i32 <= *limit
             })
     }
@@ -133,11 +157,40 @@ impl Reference {
 
     /// What reserving the node would write, if the pod fits there.
     pub(crate) fn writes(&self, pod: &Pod, node: &Node) -> Option<Vec<Write>> {
+        self.plan(pod, node).map(|plan| plan.writes)
+    }
+
+    pub(crate) fn reserve(&mut self, pod: &Pod, node: &Node) {
+        let Some(Plan { writes, provisioned }) = self.plan(pod, node) else { return };
+        let provisioned: Vec<_> = provisioned.into_iter().map(|(claim, capacity)| (claim.clone(), capacity)).collect();
+        for (claim, capacity) in provisioned {
+            if let Some(capacity) = capacity {
+                let charge = Charge { capacity, bytes: claim.requested_bytes, node: node.name.clone(), pods: vec![] };
+                self.charges.insert(claim.meta.name.clone(), charge);
+            }
+            self.charges.entry(claim.meta.name).and_modify(|charge| charge.pods.push(pod.meta.uid.clone()));
+        }
+        self.reserved.insert(pod.meta.uid.clone(), writes);
+    }
+
+    /// Call after every change.
+    pub(crate) fn end_charges(&mut self) {
+        let mut charges = std::mem::take(&mut self.charges);
+        charges.retain(|name, charge| {
+            charge.pods.retain(|pod| self.reserved.contains_key(pod));
+            let claim = self.claims.get(name).filter(|claim| claim.volume_name.is_none());
+            !charge.pods.is_empty()
+                && claim.is_some_and(|claim| self.selected_node(claim).as_ref() == Some(&charge.node))
+        });
+        self.charges = charges;
+    }
+
+    fn plan(&self, pod: &Pod, node: &Node) -> Option<Plan<'_>> {
         let mut claims = self.claims_of(pod)?;
         let mut seen = BTreeSet::new();
         claims.retain(|claim| seen.insert(&claim.meta.name));
         claims.sort_by_key(|claim| self.selected_node(claim).is_none().then_some(claim.requested_bytes));
-        let (mut taken, mut writes) = (Vec::new(), Vec::new());
+        let (mut taken, mut writes, mut provisioned) = (Vec::new(), Vec::new(), Vec::new());
         for claim in claims {
             if let Some(name) = &claim.volume_name {
                 self.volumes.get(name.as_str()).filter(|volume| claim.bind_completed && reaches(volume, node))?;
@@ -153,7 +206,8 @@ impl Reference {
                 taken.push(volume);
                 let write = Write::BindVolume { volume: volume.clone().into(), claim: claim.clone().into() };
                 writes.extend((volume.claim != Some((&claim.meta).into())).then_some(write));
-            } else if self.can_provision(claim, class, node) {
+            } else if class.can_provision() && class.allowed_topologies.as_ref().is_none_or(|it| it.matches(node)) {
+                provisioned.push(claim);
                 let write = Write::SelectNode { claim: claim.clone().into(), node: node.name.clone() };
                 writes.extend(claim.selected_node.is_none().then_some(write));
             } else {
@@ -161,7 +215,8 @@ impl Reference {
             }
         }
         writes.sort_by_key(|write| matches!(write, Write::SelectNode { .. }));
-        Some(writes)
+        provisioned.sort_by_key(|claim| std::cmp::Reverse(claim.requested_bytes));
+        Some(Plan { writes, provisioned: self.share_out(&provisioned, node, Vec::new())? })
     }
 
     fn best_volume(&self, claim: &Claim, node: &Node, taken: &[&PersistentVolume]) -> Option<&PersistentVolume> {
@@ -183,16 +238,28 @@ impl Reference {
         })
     }
 
-    fn can_provision(&self, claim: &Claim, class: &StorageClass, node: &Node) -> bool {
-        let has_room = |capacity: &StorageCapacity| {
+    fn share_out<'a>(
+        &self,
+        claims: &[&'a Claim],
+        node: &Node,
+        placed: Vec<(&'a Claim, Option<Name>)>,
+    ) -> Option<Vec<(&'a Claim, Option<Name>)>> {
+        let Some((&claim, rest)) = claims.split_first() else { return Some(placed) };
+        let go_on = |capacity| self.share_out(rest, node, [&placed[..], &[(claim, capacity)]].concat());
+        let driver = self.drivers.get(self.classes[claim.class.as_str()].provisioner.as_str());
+        if !driver.is_some_and(|driver| driver.reports_capacity) || self.charges.contains_key(&claim.meta.name) {
+            return go_on(None);
+        }
+        let has_room = |(name, capacity): &(&Name, &StorageCapacity)| {
+            let charged = self.charges.values().filter(|charge| charge.capacity == **name).map(|charge| charge.bytes);
+            let own = placed.iter().filter(|(_, it)| it.as_ref() == Some(name)).map(|(claim, _)| claim.requested_bytes);
+            let others: i64 = charged.chain(own).sum();
             capacity.class == claim.class
                 && capacity.nodes.matches(&node.labels)
                 && capacity.largest_bytes.is_some_and(|largest| largest >= claim.requested_bytes)
+                && (others == 0 || capacity.free_bytes.is_none_or(|free| others + claim.requested_bytes <= free))
         };
-        class.can_provision()
-            && class.allowed_topologies.as_ref().is_none_or(|nodes| nodes.matches(node))
-            && (!self.drivers.get(class.provisioner.as_str()).is_some_and(|driver| driver.reports_capacity)
-                || self.capacities.values().any(has_room))
+        self.capacities.iter().filter(has_room).find_map(|(name, _)| go_on(Some(name.clone())))
     }
 }
 

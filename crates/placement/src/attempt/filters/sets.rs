@@ -65,10 +65,11 @@ impl Filters<'_> {
             Step::Cordon => sieve.sift(taints::cordoned(), |nodes| taints::narrow_by_cordon(cluster, rules, nodes)),
             Step::Taints => sieve.sift(taints::tainted(), |nodes| taints::narrow(cluster, rules, nodes)),
             Step::NodeAffinity => node_affinity::sift(cluster, profile, rules, sieve),
-            Step::Ports => sieve.sift(Rejection::resolvable(Plugin::NodePorts, Reason::Ports), |nodes| {
-                let clashes = cluster.ports.clashes(&pod.pod_rules.ports);
-                clashes.flat_map(|holders| holders.keys()).for_each(|&id| nodes.remove(id));
-            }),
+            Step::Ports(taken) => {
+                sieve.sift(Rejection::resolvable(Plugin::NodePorts, Reason::Ports), |nodes| {
+                    nodes.difference_with(taken)
+                });
+            }
             Step::Resources => match &mut sieve.refusals {
                 Some(refusals) => self.demand.refuse(cluster, &mut sieve.nodes, refusals),
                 None => fitting.iter().for_each(|fitting| sieve.nodes.intersect_with(fitting)),
