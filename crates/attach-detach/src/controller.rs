@@ -1,12 +1,13 @@
 //! The task that owns the state: it feeds in events and replies, and hands out the actions that result.
 
 use crate::executor::{LONGEST_WRITE, execute};
+use crate::guard::StopMark;
 use crate::meters::{self, Census};
 use crate::protocol::{Action, Failure, Notice, Remark, Reply, Request};
 use crate::state::State;
 use crate::view::PodRef;
 use crate::watches::Watches;
-use crate::{CONTROLLER, Options, guard, shadowing};
+use crate::{CONTROLLER, Options, shadowing};
 use client::{Client, Event, ObjectRef};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
@@ -30,6 +31,7 @@ const STOP: &str = "the controller stopped";
 pub fn start(
     context: &Context,
     options: &Options,
+    lease_namespace: &str,
 ) -> anyhow::Result<impl Future<Output = anyhow::Result<()>> + Send + use<>> {
     if options.attach_detach_reconcile_sync_period.is_some() {
         tracing::warn!("--attach-detach-reconcile-sync-period has no effect: attachments are verified as they change");
@@ -42,7 +44,7 @@ pub fn start(
         heartbeat: Heartbeat::new(CONTROLLER),
         readiness: Readiness::new(CONTROLLER),
     };
-    Ok(controller.run(leads_from_the_start))
+    Ok(controller.run(leads_from_the_start, StopMark::new(context.process_client(), lease_namespace)))
 }
 
 struct Controller {
@@ -54,16 +56,15 @@ struct Controller {
 }
 
 impl Controller {
-    async fn run(mut self, leads_from_the_start: bool) -> anyhow::Result<()> {
+    async fn run(mut self, leads_from_the_start: bool, mark: StopMark) -> anyhow::Result<()> {
         if self.context.is_shadow() {
             return self.shadow().await;
         }
         let foreign = meters::register(self.context.client().gate());
-        let (client, leading) = (self.context.process_client().clone(), self.context.leading());
-        self.stand_by(leading).await;
+        self.stand_by(self.context.leading()).await;
         let mut lists_are_new = leads_from_the_start;
         loop {
-            let was_stopped = self.stand_by(guard::until_clear(&client)).await;
+            let was_stopped = self.stand_by(mark.until_clear()).await;
             if was_stopped || !lists_are_new {
                 self.watches.catch_up();
             }
@@ -73,7 +74,7 @@ impl Controller {
             tracing::info!("Attach-detach has taken over the cluster's attachments");
             self.state.lead(Instant::now());
             let attachment = self.work(&foreign).await;
-            self.stand_by(guard::trip(&client, &attachment)).await;
+            self.stand_by(mark.set(&format!("kube-controller-manager created VolumeAttachment {attachment}"))).await;
             lists_are_new = false;
         }
     }

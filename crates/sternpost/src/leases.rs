@@ -61,6 +61,11 @@ pub(crate) struct Family {
 }
 
 impl Options {
+    /// Where every Lease but the scheduler's is kept.
+    pub(crate) fn namespace(&self) -> &str {
+        self.leader_elect_resource_namespace.as_deref().filter(|name| !name.is_empty()).unwrap_or(DEFAULT_NAMESPACE)
+    }
+
     /// Lays the flags and the defaults over the scheduler's file.
     pub(crate) fn complete(&self, configuration: &mut scheduler::Configuration) {
         let profiles: Vec<&str> = configuration.engine.profiles.iter().map(|profile| &*profile.name).collect();

@@ -125,7 +125,9 @@ fn start(
                         scheduler::start(context, scheduling.context("it has no configuration")?)?.boxed()
                     }
                     Controller::GarbageCollector => garbage_collector::start(context, &cli.garbage_collector)?.boxed(),
-                    Controller::AttachDetach => attach_detach::start(context, &cli.attach_detach)?.boxed(),
+                    Controller::AttachDetach => {
+                        attach_detach::start(context, &cli.attach_detach, cli.election.namespace())?.boxed()
+                    }
                     Controller::NodeTtl => ttl::node::start(context, &cli.node_ttl)?.boxed(),
                     Controller::TtlAfterFinished => ttl::finished::start(context, &cli.ttl_after_finished)?.boxed(),
                     Controller::Migrator => migrator::start(context, &cli.migrator)?.boxed(),
