@@ -113,4 +113,5 @@ async fn work_goes_on_after_the_server_restarts(plane: &ControlPlane) {
     assert!(process.until_logged("will keep trying").await.contains(plane.url()));
     plane.server().restart().await;
     until_annotated(plane, "after").await;
+    assert!(!process.log().contains("afresh"), "{}", process.log());
 }

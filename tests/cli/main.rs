@@ -8,6 +8,7 @@ mod events;
 mod flags;
 mod lifecycle;
 mod requests;
+mod restore;
 mod support;
 mod watches;
 
@@ -22,5 +23,7 @@ async fn client_and_informer() {
 
 #[tokio::test]
 async fn binary() {
-    lifecycle::run(&ControlPlane::start().await).await;
+    let plane = &ControlPlane::start().await;
+    lifecycle::run(plane).await;
+    restore::run(plane).await;
 }

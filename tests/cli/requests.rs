@@ -14,7 +14,7 @@ pub(crate) async fn run(plane: &ControlPlane) {
         refusals_are_told_apart(plane),
         patches_and_pages(plane),
         lists_and_unanswered_requests_are_timed(plane),
-        only_a_429_is_retried(plane),
+        a_request_is_repeated_only_where_that_is_safe(plane),
         a_rate_spaces_requests_but_not_those_of_another_budget(plane),
         discovery_reports_a_dead_group_beside_the_rest(plane),
     );
@@ -102,7 +102,7 @@ async fn patches_and_pages(plane: &ControlPlane) {
     }
 }
 
-async fn only_a_429_is_retried(plane: &ControlPlane) {
+async fn a_request_is_repeated_only_where_that_is_safe(plane: &ControlPlane) {
     let (proxy, client) = proxied(plane).await;
     let maps = config_maps(plane.api().create_namespace("retries").await);
     let create = |name| client.create(&maps, &objects::config_map(name));
@@ -120,6 +120,14 @@ async fn only_a_429_is_retried(plane: &ControlPlane) {
         let error = create(name).discard().await.unwrap_err();
         assert_eq!((error.kind(), error.may_have_happened(), proxy.count(&creating(name))), (expected, true, 1));
         assert!(plane.api().exists(&paths::config_map("retries", name)).await);
+    }
+
+    let later = |code| Fault::Answer(code, json!({"message": "later", "details": {"retryAfterSeconds": 1}}));
+    proxy.inject(When::get("*/throttled").times(1), later(500));
+    client.get(&maps.clone().name("throttled")).discard().await.unwrap();
+    for (name, code, is_repeated) in [("unavailable", 503, true), ("timed-out", 504, false)] {
+        proxy.inject(creating(name).times(1), later(code));
+        assert_eq!(create(name).discard().await.is_ok(), is_repeated);
     }
 
     proxy.inject(creating("slow"), Fault::Hold);

@@ -109,7 +109,8 @@ async fn subscribers_share_one_watch_and_its_records(plane: &ControlPlane) {
 async fn an_ended_watch_resumes_and_an_expired_one_is_reconciled(plane: &ControlPlane) {
     let (api, ns, (proxy, context)) = (plane.api(), "ending", context_in(plane, "ending").await);
     let (collection, watching) = (paths::config_maps(ns), When::watch("*"));
-    let lists = || proxy.count(&When::get("*")) + proxy.count(&When::watch("*").query("sendInitialEvents"));
+    let lists =
+        || proxy.count(&When::get("*").query("limit")) + proxy.count(&When::watch("*").query("sendInitialEvents"));
     let mut subscription = context.subscribe_to::<Meta>(maps(ns));
     before(&mut subscription, "synced").await;
     let first_lists = lists();
@@ -163,7 +164,7 @@ async fn a_large_resource_is_paged_and_catches_up(plane: &ControlPlane) {
     let secrets = paths::secrets(ns);
     api.create_all(&secrets, (0..2001).map(|n| objects::object("v1", "Secret", &format!("s-{n}")))).await;
     proxy.inject(When::watch("*").query("sendInitialEvents"), Fault::WatchError(500));
-    proxy.inject(When::get("*").query("continue").skip(1).times(1), Fault::Status(410));
+    proxy.inject(When::get("*").query("continue").skip(1), Fault::Status(410));
     let mut subscription = context.subscribe_to::<Meta>(Query::new("", "v1", "secrets").namespace(ns));
     assert_eq!(before(&mut subscription, "synced").await.len(), 2001);
 

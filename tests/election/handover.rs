@@ -1,6 +1,7 @@
 //! Leaders that step down in good order.
 
 use nix::sys::signal::Signal;
+use serde_json::Value;
 use testbed::{ControlPlane, Fault, Proxy, SCHEDULER, When, holds, objects, paths};
 
 use crate::rig::{EAGER, GLACIAL, Scene, holder, lease_path, sternpost, timing_flags};
@@ -9,6 +10,7 @@ pub(crate) async fn run(plane: &ControlPlane) {
     tokio::join!(
         sigterm_drains_and_then_releases_to_a_watching_standby(plane),
         a_write_that_a_proxy_gave_up_on_delays_the_release(plane),
+        a_slow_write_lengthens_the_lease_and_lands(plane),
         replicas_that_each_win_one_lease_both_work(plane),
         kube_scheduler_and_sternpost_take_turns(plane),
     );
@@ -36,7 +38,7 @@ async fn sigterm_drains_and_then_releases_to_a_watching_standby(plane: &ControlP
     // The exit waits only briefly for the answer, so a busy server may never store the event.
     assert_eq!(leader.proxy.count(&When::post("/apis/events.k8s.io/*")), 1, "the binding's event was not sent");
     assert_eq!(scene.lease().await["spec"]["leaseTransitions"], 1);
-    assert_eq!(standby.proxy.seen(&When::post("*/binding"))[0].parameter("timeout"), Some("48000ms"));
+    assert_eq!(standby.proxy.seen(&When::post("*/binding"))[0].parameter("timeout"), Some("50000ms"));
 }
 
 async fn a_write_that_a_proxy_gave_up_on_delays_the_release(plane: &ControlPlane) {
@@ -48,8 +50,23 @@ async fn a_write_that_a_proxy_gave_up_on_delays_the_release(plane: &ControlPlane
     scene.add_pod("in-doubt").await;
     refusal.until_hit().await;
     leader.process.signal(Signal::SIGTERM);
-    leader.process.until_logged("stopping").await;
-    holds("the Lease outlasts the doubt", async || holder(&scene.lease().await) == holder(&first)).await;
+    assert_eq!(leader.process.exited().await.code(), Some(0));
+    let left = scene.lease().await;
+    assert_eq!(holder(&left), holder(&first));
+    assert!((2..=50).contains(&left["spec"]["leaseDurationSeconds"].as_u64().unwrap()), "{left}");
+}
+
+async fn a_slow_write_lengthens_the_lease_and_lands(plane: &ControlPlane) {
+    let scene = Scene::new(plane, "slow").await;
+    let leader = scene.scheduler(["601s", "10m", "200ms"]).await.leading().await;
+    let slow = leader.proxy.inject(When::post("*/binding"), Fault::Hold);
+    scene.add_pod("slow").await;
+    let seconds = |lease: &Value| lease["spec"]["leaseDurationSeconds"].as_u64();
+    plane.api().until(&scene.lease_path(), "outlasts the write", |lease| seconds(lease) > Some(604)).await;
+    slow.release();
+    plane.api().until_bound(scene.name, "slow").await;
+    assert_eq!(leader.bindings(), 1);
+    plane.api().until(&scene.lease_path(), "is as short as before", |lease| seconds(lease) == Some(601)).await;
 }
 
 async fn replicas_that_each_win_one_lease_both_work(plane: &ControlPlane) {
@@ -62,7 +79,7 @@ async fn replicas_that_each_win_one_lease_both_work(plane: &ControlPlane) {
     blind.release();
     first.proxy.until_watching(&When::watch("*/leases")).await;
 
-    let has_ttl = |node: &serde_json::Value| node["metadata"]["annotations"]["node.alpha.kubernetes.io/ttl"] == "0";
+    let has_ttl = |node: &Value| node["metadata"]["annotations"]["node.alpha.kubernetes.io/ttl"] == "0";
     plane.api().until(&paths::node("a"), "has a TTL", has_ttl).await;
     assert_eq!((first.bindings(), second.proxy.count(&When::patch("*/nodes/a"))), (0, 0));
 

@@ -1,10 +1,12 @@
 //! Leaders that lose their Lease, and mishaps that must not cost it.
 
+use std::process::Command;
+
 use nix::sys::signal::Signal;
 use serde_json::json;
-use testbed::{ControlPlane, Fault, Proxy, When, paths, until};
+use testbed::{ControlPlane, Fault, Process, Proxy, When, paths, until};
 
-use crate::rig::{BRISK, EAGER, Replica, Scene, holder};
+use crate::rig::{BRISK, EAGER, Replica, Scene, holder, lease_path};
 
 const NOT_RENEWED: &str = "not renewed within 7s";
 
@@ -13,6 +15,7 @@ pub(crate) async fn run(plane: &ControlPlane) {
         a_leader_paused_past_its_lease_writes_nothing_more(plane),
         a_leader_that_cannot_renew_exits(plane),
         only_another_holder_ends_a_lease_early(plane),
+        a_log_that_nobody_reads_stalls_nothing(plane),
     );
 }
 
@@ -89,4 +92,20 @@ async fn only_another_holder_ends_a_lease_early(plane: &ControlPlane) {
     api.patch(&path, json!({"spec": {"holderIdentity": "usurper"}})).await;
     assert_lost(&leader, "\"usurper\" holds it now").await;
     assert_eq!(holder(&scene.lease().await), "usurper");
+}
+
+async fn a_log_that_nobody_reads_stalls_nothing(plane: &ControlPlane) {
+    let (api, scene, proxy) = (plane.api(), Scene::new(plane, "unread").await, Proxy::start(plane).await);
+    // This error alone is more than a pipe holds.
+    let failure = json!({"kind": "Status", "message": "x".repeat(200_000)});
+    let logged = proxy.inject(When::put("*/leases/*").times(1), Fault::Answer(500, failure));
+    let mut command = Command::new("sh");
+    command.args(["-c", r#""$0" "$@" 2>&1 | sleep 600"#, env!("CARGO_BIN_EXE_sternpost"), &proxy.kubeconfig_flag()]);
+    command.args(["--controllers=storage-version-gc", "--secure-port=0", "--leader-elect-retry-period=200ms"]);
+    command.arg(format!("--leader-elect-resource-namespace={}", scene.name));
+    let _process = Process::spawn(command);
+    logged.until_hit().await;
+    let path = lease_path(scene.name, "sternpost-storage-migration");
+    let seen = api.get(&path).await;
+    api.until(&path, "is renewed", |lease| lease["spec"]["renewTime"] != seen["spec"]["renewTime"]).await;
 }

@@ -3,6 +3,7 @@
 //! Timings are either far longer than the test, so that nothing can happen by expiry, or are waited out.
 
 mod accounts;
+mod groups;
 mod handover;
 mod losing;
 mod rig;
@@ -13,5 +14,5 @@ use testbed::{ControlPlane, objects, paths};
 async fn election() {
     let plane = &ControlPlane::start().await;
     plane.api().create(paths::NODES, objects::node("a")).await;
-    tokio::join!(handover::run(plane), losing::run(plane), accounts::run(plane));
+    tokio::join!(handover::run(plane), groups::run(plane), losing::run(plane), accounts::run(plane));
 }

@@ -11,7 +11,7 @@ pub(crate) type Timings = [&'static str; 3];
 pub(crate) const GLACIAL: Timings = ["10m", "9m", "5m"];
 /// Nothing expires, and the leader renews often.
 pub(crate) const EAGER: Timings = ["10m", "9m", "200ms"];
-/// Short enough to wait out. On a busy machine, writes time out and are repeated, and the Lease may be lost early.
+/// Short enough to wait out. On a busy machine, the Lease may be lost early.
 pub(crate) const BRISK: Timings = ["9s", "7s", "500ms"];
 
 /// A namespace for Leases and pods, and a scheduler profile of the same name.
@@ -36,10 +36,20 @@ impl<'a> Scene<'a> {
     }
 
     pub(crate) fn replica(&self, proxy: Proxy, timings: Timings, flags: &[&str]) -> Replica {
+        self.replica_with_profiles(proxy, timings, flags, &[self.name])
+    }
+
+    pub(crate) fn replica_with_profiles(
+        &self,
+        proxy: Proxy,
+        timings: Timings,
+        flags: &[&str],
+        names: &[&str],
+    ) -> Replica {
         let config = json!({
             "apiVersion": "kubescheduler.config.k8s.io/v1",
             "kind": "KubeSchedulerConfiguration",
-            "profiles": [{"schedulerName": self.name}],
+            "profiles": Vec::from_iter(names.iter().map(|name| json!({"schedulerName": name}))),
         });
         let name = format!("{}-{}.json", self.name, fastrand::u64(..));
         let config = format!("--config={}", self.plane.sandbox().write(&name, config.to_string()).display());

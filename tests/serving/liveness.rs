@@ -57,7 +57,7 @@ pub(crate) async fn only_a_stalled_controller_fails_livez(plane: &ControlPlane) 
     let client = Client::new(&Config::load(Some(plane.kubeconfig()), None).await.unwrap(), None).await.unwrap();
     let context = Context::new(client);
 
-    let standby = WriteGate::leased(Duration::from_secs(5));
+    let standby = WriteGate::leased(Duration::from_secs(5), 1);
     for (role, gate) in [("standby", standby), ("shadow", WriteGate::shadow()), ("leader", WriteGate::open())] {
         let mut controllers = start_all(&context.for_controller(&gate)).unwrap();
         let ready = until("all are ready", async || caller.get("/readyz").await.status == 200);

@@ -9,11 +9,12 @@ use serde::{Serialize, de::DeserializeOwned};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::{
-    Client, Error, ErrorKind, Items, Path, Result, Watch,
-    client::timeout_parameter,
+    Client, Error, ErrorKind, Flow, Items, Path, Result, Watch,
+    gate::WRITE_TIMEOUT,
     measure::Meter,
     path::push_escaped,
-    transport::Lane,
+    transport::{Lane, Link},
+    warnings,
     wire::{self, Reader, Status, media},
 };
 
@@ -90,7 +91,8 @@ pub struct Call {
     body: Result<Bytes>,
     timeout: Duration,
     server_timeout: Option<Duration>,
-    retry_throttled: bool,
+    retries: bool,
+    flow: Option<Flow>,
 }
 
 /// Names a request in its errors.
@@ -137,7 +139,8 @@ impl Call {
             body: Ok(Bytes::new()),
             timeout: DEFAULT_TIMEOUT,
             server_timeout: None,
-            retry_throttled: true,
+            retries: true,
+            flow: None,
         }
     }
 
@@ -156,14 +159,20 @@ impl Call {
         Self { timeout, ..self }
     }
 
-    /// Tells the server to abandon the request after this long. A write gets its gate's timeout if that is shorter.
+    /// Tells the server to abandon the request after this long. Behind a slow webhook, such a write never lands.
     pub fn server_timeout(self, timeout: Duration) -> Self {
         Self { server_timeout: Some(timeout), ..self }
     }
 
-    /// Reports a 429 at once, for a caller with its own backoff.
+    /// Names the requests that are likely to be slow together with this one, for their fair share of the cap on
+    /// requests in flight. By default they are those with the same method, resource and namespace.
+    pub fn flow(self, flow: Flow) -> Self {
+        Self { flow: Some(flow), ..self }
+    }
+
+    /// Reports a 429 or a 5xx at once, for a caller with its own backoff.
     pub fn without_retries(self) -> Self {
-        Self { retry_throttled: false, ..self }
+        Self { retries: false, ..self }
     }
 
     /// Keeps `secret` out of errors and logs. A server or a proxy may quote the request in its complaint.
@@ -222,8 +231,7 @@ impl Call {
 
     /// Reads one object out of a collection, which takes the right to `list` and not to `get`.
     pub async fn find<R: Record>(self, name: &str) -> Result<Option<Decoded<R>>> {
-        let escaped = name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
-        let mut items = self.query("fieldSelector", format!("metadata.name={escaped}")).items(R::FORMAT).await?;
+        let mut items = self.select_name(name).items(R::FORMAT).await?;
         while let Some(object) = items.next().await? {
             let decoded = R::decode(items.encoding(), &object);
             let decoded = decoded.map_err(|error| items.target.error(ErrorKind::Undecodable, error))?;
@@ -240,6 +248,11 @@ impl Call {
         let call = self.query("watch", true);
         let (reader, _) = call.send(Lane::Streams, media::object(format)).await?;
         Ok(Watch::new(reader, call.target))
+    }
+
+    pub(crate) fn select_name(self, name: &str) -> Self {
+        let escaped = name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
+        self.query("fieldSelector", format!("metadata.name={escaped}"))
     }
 
     pub(crate) async fn json_as<T: DeserializeOwned>(self, accept: &'static str) -> Result<T> {
@@ -262,10 +275,11 @@ impl Call {
         if let Some(name) = path.invalid_segment() {
             return Err(self.target.error(ErrorKind::InvalidName, format_args!("{name:?} is not a valid name")));
         }
-        let gates = if self.is_write() { client.timeout_parameter() } else { "" };
-        let own = self.server_timeout.filter(|own| gates.is_empty() || *own < client.gate().write_timeout());
-        let timeout = own.map(timeout_parameter);
-        let uri = client.transport().uri(path.as_str(), [timeout.as_deref().unwrap_or(gates), &self.query]);
+        // A server may be set to allow more, and successors count on this bound.
+        let bound = self.is_write().then_some(WRITE_TIMEOUT);
+        let timeout = self.server_timeout.into_iter().chain(bound).min();
+        let timeout = timeout.map(|timeout| format!("timeout={}ms", timeout.as_millis().max(1))).unwrap_or_default();
+        let uri = client.transport().uri(path.as_str(), [&timeout, &self.query]);
         uri.map_err(|error| self.target.error(ErrorKind::InvalidName, error))
     }
 
@@ -286,6 +300,7 @@ impl Call {
         loop {
             let error = match self.attempt(lane, &uri, accept).await {
                 Ok(Attempt::Answered(reader, body)) => return Ok((reader, body)),
+                Ok(Attempt::Delayed) => continue,
                 Ok(Attempt::GateClosed) => std::future::pending().await,
                 Ok(Attempt::TurnedAway) if retries < MOST_RETRIES => {
                     retries += 1;
@@ -298,11 +313,11 @@ impl Call {
             };
             tracing::trace!("{error}");
             let status = match error.kind() {
-                ErrorKind::Throttled if self.retry_throttled && retries < MOST_RETRIES => {
+                _ if self.retries && retries < MOST_RETRIES && self.should_repeat(&error) => {
                     let unadvised = Duration::from_millis(50 << retries.min(5));
                     sleep(error.retry_after().unwrap_or(unadvised).min(LONGEST_RETRY_WAIT)).await;
                     retries += 1;
-                    StatusCode::TOO_MANY_REQUESTS
+                    error.code().and_then(|code| StatusCode::from_u16(code).ok()).unwrap_or_default()
                 }
                 ErrorKind::Unauthorized if !renewed && client.transport().renew_credentials(begun_at).await => {
                     renewed = true;
@@ -314,16 +329,26 @@ impl Call {
         }
     }
 
+    /// Of the 5xx, only a 503 that asks for a repeat says that a write was not begun.
+    fn should_repeat(&self, error: &Error) -> bool {
+        match error.kind() {
+            ErrorKind::Throttled => true,
+            ErrorKind::Server => error.retry_after().is_some() && (!self.is_write() || error.code() == Some(503)),
+            _ => false,
+        }
+    }
+
     /// Sends the request once. A stream's body is left in the reader; any other is read to its end.
     async fn attempt(&self, lane: Lane, uri: &Uri, accept: &'static str) -> Result<Attempt> {
-        let target @ Target { client, method, .. } = &self.target;
-        let (transport, in_flight) = (client.transport(), client.in_flight());
+        let target @ Target { client, method, path, .. } = &self.target;
+        let transport = client.transport();
         let meter = target.meter();
         let body = self.body.as_ref().map_err(Error::clone)?;
         let slot = match lane {
             Lane::Requests => {
                 client.await_budget(method).await;
-                Some(in_flight.enter().await)
+                let flow = self.flow.unwrap_or_else(|| Flow::of((method, path.without_name())));
+                Some(client.in_flight().enter(flow).await)
             }
             Lane::Streams => None,
         };
@@ -334,8 +359,7 @@ impl Call {
             headers.insert(header::CONTENT_LENGTH, body.len().into());
         }
 
-        let margin = client.gate().margin().filter(|_| self.is_write());
-        let (started, timeout) = (Instant::now(), margin.map_or(self.timeout, |margin| margin.min(self.timeout)));
+        let (started, timeout) = (Instant::now(), self.timeout);
         let deadline = started + timeout;
         let failed = |kind, cause: &dyn fmt::Display| {
             meter.count(None);
@@ -346,6 +370,17 @@ impl Call {
         let link = (timeout_at(deadline, transport.connect(lane)).await)
             .map_err(|_| too_slow(ErrorKind::Unreachable))?
             .map_err(|cause| failed(ErrorKind::Unreachable, &cause))?;
+
+        if let Some(history) = client.history() {
+            if let Link::Http2(_, connection) = &link {
+                history.using_connection(connection.opened_at);
+            }
+            if self.is_write() && !history.is_proven() {
+                let cause = "not sent: the server has yet to show that its history was not rewound";
+                let proven = Box::pin(timeout_at(deadline, history.proven())).await;
+                return proven.map(|()| Attempt::Delayed).map_err(|_| target.error(ErrorKind::Unreachable, cause));
+            }
+        }
 
         // Nothing waits between this check and the send.
         let mut permit = match self.is_write().then(|| client.gate().try_admit()) {
@@ -366,8 +401,9 @@ impl Call {
         let response = response.map_err(|failure| failed(failure.kind, &failure.cause))?;
         let Some((head, reply)) = response.map(http::Response::into_parts) else { return Ok(Attempt::TurnedAway) };
         meter.count(Some(head.status));
-        if slot.is_some() {
-            if head.status == StatusCode::TOO_MANY_REQUESTS { in_flight.throttled() } else { in_flight.answered() }
+        warnings::show(&head.headers);
+        if let Some(slot) = &slot {
+            if head.status == StatusCode::TOO_MANY_REQUESTS { slot.throttled() } else { slot.answered() }
         }
 
         let mut reader = Reader::new(reply, media::encoding(&head.headers), deadline);
@@ -378,7 +414,11 @@ impl Call {
         meter.finished(started.elapsed(), body.len(), reply.as_ref().map_or(0, Bytes::len));
         if !head.status.is_success() {
             let status = Status::from_reply(head.status.as_u16(), reader.encoding, &reply.unwrap_or_default());
-            return Err(target.refused(status.with_retry_after(&head.headers)));
+            let error = target.refused(status.with_retry_after(&head.headers));
+            if let Some(permit) = permit.as_mut().filter(|_| !error.may_have_happened()) {
+                permit.settle();
+            }
+            return Err(error);
         }
         Ok(Attempt::Answered(reader, reply.map_err(|fault| fault.blame(target))?))
     }
@@ -393,6 +433,8 @@ enum Attempt {
     Answered(Reader, Bytes),
     /// A closing connection did not read the request.
     TurnedAway,
+    /// It waited unsent, and should start afresh.
+    Delayed,
     /// The process is about to end.
     GateClosed,
 }

@@ -1,16 +1,13 @@
 //! The handle that controllers hold, and its verbs.
 
-use std::{
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::sync::{Arc, Mutex};
 
 use anyhow::Context;
 use http::Method;
 use serde::Serialize;
 
 use crate::{
-    Call, Config, DeleteOptions, Patch, Path, Rate, TokenBucket, WriteGate, limits::InFlight, lock,
+    Call, Config, DeleteOptions, History, Patch, Path, Rate, TokenBucket, WriteGate, in_flight::InFlight, lock,
     transport::Transport,
 };
 
@@ -23,8 +20,7 @@ struct Inner {
     rate: Option<Rate>,
     bucket: Option<Mutex<TokenBucket>>,
     gate: WriteGate,
-    /// Ends the query of a write, so that the server abandons it inside the gate's margin.
-    timeout_parameter: String,
+    history: Option<History>,
 }
 
 struct Shared {
@@ -59,23 +55,27 @@ impl Client {
 
     /// Like [`Client::with_own_budget`], at another rate.
     pub fn with_rate(&self, rate: Option<Rate>) -> Self {
-        Self::sharing(self.0.shared.clone(), rate, self.gate().clone())
+        Self::sharing(self.0.shared.clone(), rate, self.gate().clone(), self.0.history.clone())
     }
 
     /// Like [`Client::with_own_budget`], with writes that must pass `gate`. A shadow's gate is never replaced.
     pub fn with_gate(&self, gate: WriteGate) -> Self {
         let gate = if self.gate().is_shadow() { self.gate().clone() } else { gate };
-        Self::sharing(self.0.shared.clone(), self.0.rate, gate)
+        Self::sharing(self.0.shared.clone(), self.0.rate, gate, self.0.history.clone())
+    }
+
+    /// Like [`Client::with_own_budget`], with writes that wait while `history` is in doubt.
+    pub fn with_history(&self, history: &History) -> Self {
+        Self::sharing(self.0.shared.clone(), self.0.rate, self.gate().clone(), Some(history.clone()))
     }
 
     fn on(transport: Transport, rate: Option<Rate>, gate: WriteGate) -> Self {
-        Self::sharing(Arc::new(Shared { transport, in_flight: InFlight::new() }), rate, gate)
+        Self::sharing(Arc::new(Shared { transport, in_flight: InFlight::new() }), rate, gate, None)
     }
 
-    fn sharing(shared: Arc<Shared>, rate: Option<Rate>, gate: WriteGate) -> Self {
-        let timeout_parameter = gate.margin().map(|_| timeout_parameter(gate.write_timeout())).unwrap_or_default();
+    fn sharing(shared: Arc<Shared>, rate: Option<Rate>, gate: WriteGate, history: Option<History>) -> Self {
         let bucket = rate.map(|rate| Mutex::new(rate.into()));
-        Self(Arc::new(Inner { shared, rate, bucket, gate, timeout_parameter }))
+        Self(Arc::new(Inner { shared, rate, bucket, gate, history }))
     }
 
     pub fn gate(&self) -> &WriteGate {
@@ -130,12 +130,12 @@ impl Client {
         &self.0.shared.transport
     }
 
-    pub(crate) fn in_flight(&self) -> &InFlight {
-        &self.0.shared.in_flight
+    pub(crate) fn history(&self) -> Option<&History> {
+        self.0.history.as_ref()
     }
 
-    pub(crate) fn timeout_parameter(&self) -> &str {
-        &self.0.timeout_parameter
+    pub(crate) fn in_flight(&self) -> &InFlight {
+        &self.0.shared.in_flight
     }
 
     pub(crate) async fn await_budget(&self, method: &Method) {
@@ -146,10 +146,6 @@ impl Client {
             tokio::time::sleep(wait).await;
         }
     }
-}
-
-pub(crate) fn timeout_parameter(timeout: Duration) -> String {
-    format!("timeout={}ms", timeout.as_millis().max(1))
 }
 
 impl std::fmt::Debug for Client {

@@ -28,7 +28,7 @@ pub enum ErrorKind {
     Invalid,
     /// 429, even after retries.
     Throttled,
-    /// 5xx. A write may or may not have happened.
+    /// 5xx. Unless admission refused it, a write may or may not have happened.
     Server,
     /// Any other status.
     Other,
@@ -96,7 +96,16 @@ impl Error {
 
     /// Whether a write that failed this way may have taken effect all the same, or may yet.
     pub fn may_have_happened(&self) -> bool {
-        matches!(self.kind(), ErrorKind::NoAnswer | ErrorKind::Server | ErrorKind::Undecodable)
+        match self.kind() {
+            ErrorKind::Server => !self.is_from_admission(),
+            kind => matches!(kind, ErrorKind::NoAnswer | ErrorKind::Undecodable),
+        }
+    }
+
+    /// Admission comes before storage. Only the wording tells its 5xx from that of a write that etcd may have taken.
+    fn is_from_admission(&self) -> bool {
+        let cause = self.message().trim_start_matches("Internal error occurred: ");
+        cause.starts_with("failed calling webhook \"") || cause.starts_with("admission webhook \"")
     }
 
     /// Whether the same request may well succeed later: the server was busy, broken or away.
@@ -156,6 +165,17 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_webhooks_5xx_is_a_certain_refusal() {
+        let may_have_happened = |message: &str| {
+            let status = Status { code: 500, message: message.into(), ..Status::default() };
+            Error::refused(&"POST", &Path::new("", "v1", "pods"), status).may_have_happened()
+        };
+        assert!(!may_have_happened(r#"Internal error occurred: failed calling webhook "a.test": no endpoints"#));
+        assert!(!may_have_happened(r#"admission webhook "a.test" denied the request: broken"#));
+        assert!(may_have_happened("etcdserver: request timed out"));
+    }
 
     #[test]
     fn only_a_404_that_names_the_object_proves_absence() {

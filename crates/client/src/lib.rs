@@ -13,8 +13,9 @@
 //! # }
 //! ```
 //!
-//! Every write must pass the client's [`WriteGate`]. A 429 is retried here, and so is a 401 once the credentials have
-//! been read again. Every other failure is the caller's to judge by its [`ErrorKind`].
+//! Every write must pass the client's [`WriteGate`]. A request that the server asks us to repeat is retried here, if
+//! that is safe, and so is a 401 once the credentials have been read again. Every other failure is the caller's to
+//! judge by its [`ErrorKind`].
 
 mod call;
 mod client;
@@ -22,12 +23,16 @@ mod config;
 mod discovery;
 mod error;
 mod events;
+mod fair_queue;
 mod gate;
+mod history;
+mod in_flight;
 mod limits;
 mod measure;
 mod path;
 mod release;
 mod transport;
+mod warnings;
 mod wire;
 
 pub use call::{Call, DeleteOptions, Patch, Propagation, Reply};
@@ -36,11 +41,14 @@ pub use config::{Config, ConnectionFlags};
 pub use discovery::{ApiResource, Discovery};
 pub use error::{Error, ErrorKind, Result};
 pub use events::{Event, ObjectRef, Recorder};
+pub use fair_queue::{FairQueue, Flow};
 pub use gate::{Permit, WriteGate, uptime};
+pub use history::{History, WatchProgress};
 pub use http::Method;
 pub use limits::{Rate, TokenBucket};
 pub use path::Path;
 pub use release::{Release, Version};
+pub use warnings::WARNING_TARGET;
 pub use wire::{Change, Items, ListMeta, Watch};
 
 /// Locks a mutex. A panic ends the process, so poisoning carries no news.

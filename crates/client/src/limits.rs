@@ -1,10 +1,8 @@
-//! What keeps us from flooding the server: an optional rate, and a cap on requests in flight.
+//! An optional limit on the rate of requests.
 
-use std::{sync::Mutex, time::Duration};
+use std::time::Duration;
 
-use tokio::{sync::Semaphore, time::Instant};
-
-use crate::lock;
+use tokio::time::Instant;
 
 /// A sustained rate of requests a second, and how many may go at once after a pause.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -62,99 +60,9 @@ impl From<Rate> for TokenBucket {
     }
 }
 
-const MOST_IN_FLIGHT: usize = 64;
-const FEWEST_IN_FLIGHT: usize = 4;
-/// The 429s of one burst arrive together, and count once.
-const SHRINK_EVERY: Duration = Duration::from_millis(500);
-
-/// The cap on requests in flight. It halves on a 429 and grows by one after each capful of other answers.
-pub(crate) struct InFlight {
-    slots: Semaphore,
-    cap: Mutex<Cap>,
-}
-
-struct Cap {
-    size: usize,
-    /// Slots that are in use and must not come back, because the cap shrank.
-    owed: usize,
-    answers: usize,
-    shrunk_at: Option<Instant>,
-}
-
-pub(crate) struct Slot<'a>(&'a InFlight);
-
-impl InFlight {
-    pub(crate) fn new() -> Self {
-        let cap = Cap { size: MOST_IN_FLIGHT, owed: 0, answers: 0, shrunk_at: None };
-        Self { slots: Semaphore::new(MOST_IN_FLIGHT), cap: Mutex::new(cap) }
-    }
-
-    pub(crate) async fn enter(&self) -> Slot<'_> {
-        self.slots.acquire().await.expect("the semaphore is never closed").forget();
-        Slot(self)
-    }
-
-    /// Whether there is enough going on that work which can wait should.
-    pub(crate) fn is_busy(&self) -> bool {
-        self.slots.available_permits() * 4 < lock(&self.cap).size * 3
-    }
-
-    pub(crate) fn throttled(&self) {
-        let mut cap = lock(&self.cap);
-        if cap.shrunk_at.is_none_or(|at| at.elapsed() >= SHRINK_EVERY) {
-            let size = (cap.size / 2).max(FEWEST_IN_FLIGHT);
-            let lost = cap.size - size;
-            let owed = cap.owed + lost - self.slots.forget_permits(lost);
-            *cap = Cap { size, owed, answers: 0, shrunk_at: Some(Instant::now()) };
-        }
-    }
-
-    pub(crate) fn answered(&self) {
-        let mut cap = lock(&self.cap);
-        cap.answers += 1;
-        if cap.answers >= cap.size && cap.size < MOST_IN_FLIGHT {
-            (cap.size, cap.answers) = (cap.size + 1, 0);
-            self.slots.add_permits(1);
-        }
-    }
-}
-
-impl Drop for Slot<'_> {
-    fn drop(&mut self) {
-        let mut cap = lock(&self.0.cap);
-        match cap.owed.checked_sub(1) {
-            Some(owed) => cap.owed = owed,
-            None => self.0.slots.add_permits(1),
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
-    use futures::FutureExt;
-
     use super::*;
-
-    fn fill(in_flight: &InFlight) -> Vec<Slot<'_>> {
-        std::iter::from_fn(|| tokio::task::unconstrained(in_flight.enter()).now_or_never()).collect()
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn the_cap_halves_once_per_burst_of_429s_and_recovers() {
-        let in_flight = InFlight::new();
-        let held = fill(&in_flight);
-        assert_eq!(held.len(), MOST_IN_FLIGHT);
-        held.iter().for_each(|_| in_flight.throttled());
-        drop(held);
-        assert_eq!(fill(&in_flight).len(), MOST_IN_FLIGHT / 2);
-        for _ in 0..10 {
-            tokio::time::advance(SHRINK_EVERY).await;
-            in_flight.throttled();
-        }
-        assert_eq!(fill(&in_flight).len(), FEWEST_IN_FLIGHT);
-        (0..10_000).for_each(|_| in_flight.answered());
-        assert_eq!(fill(&in_flight).len(), MOST_IN_FLIGHT);
-    }
 
     #[test]
     fn a_bucket_allows_its_burst_then_its_rate() {

@@ -100,6 +100,13 @@ impl Path {
         &self.url
     }
 
+    /// The resource and namespace, and any subresource.
+    pub(crate) fn without_name(&self) -> [&str; 2] {
+        let (length, after) = self.name_from_end.unwrap_or_default();
+        let (before, subresource) = self.url.split_at(self.url.len() - after);
+        [&before[..before.len() - length], subresource]
+    }
+
     pub(crate) fn invalid_segment(&self) -> Option<&str> {
         self.invalid.as_deref()
     }
@@ -151,6 +158,7 @@ mod tests {
         for path in [pods().namespace("a").name("b c"), pods().name("b c").namespace("a")] {
             let path = path.subresource("binding");
             assert_eq!(path.as_str(), "/api/v1/namespaces/a/pods/b%20c/binding");
+            assert_eq!(path.without_name(), ["/api/v1/namespaces/a/pods/", "/binding"]);
             assert!(path.names("b c") && !path.names("a") && !path.names("binding"));
         }
         assert_eq!(Path::new("batch", "v1", "jobs").namespace("").as_str(), "/apis/batch/v1/jobs");

@@ -1,12 +1,15 @@
 //! Reads, watches and writes one Lease.
 
-use std::{sync::LazyLock, time::Duration};
+use std::{collections::BTreeSet, sync::LazyLock, time::Duration};
 
 use anyhow::{Context as _, anyhow};
 use client::{Call, Change, Client, ErrorKind, ObjectRef, WriteGate, uptime};
 use jiff::Timestamp;
 use model::Format;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, timeout},
+};
 
 use crate::{LeaseName, Timings, candidate::Candidate, lease::Lease, timings::JITTER};
 
@@ -34,12 +37,15 @@ pub fn identity() -> String {
 
 /// One replica's part in one election: [`acquire`](Self::acquire), [`hold`](Self::hold), then
 /// [`release`](Self::release). The first two may be cancelled for the third.
-pub struct Elector {
+pub(crate) struct Elector {
     client: Client,
     name: LeaseName,
     candidate: Candidate,
-    gate: WriteGate,
-    leading: metrics::Gauge,
+    /// The controllers that the Lease is for, and its place among the Leases that their gates need.
+    gates: Vec<(&'static str, WriteGate)>,
+    index: usize,
+    /// The controllers that the Lease itself has been seen to leave out.
+    separate: watch::Sender<BTreeSet<String>>,
     /// When our right to start writes ends, on the clock of [`uptime`].
     deadline: Duration,
     /// A claim was sent, so the Lease may name us whatever we have heard.
@@ -48,14 +54,20 @@ pub struct Elector {
 }
 
 impl Elector {
-    /// `client` should be [dedicated](Client::dedicated), so that no load delays a renewal.
-    pub fn new(client: Client, name: LeaseName, identity: &str, timings: Timings) -> Self {
-        SLOW_RENEWALS.with([&name.name]);
+    pub(crate) fn new(
+        client: Client,
+        name: LeaseName,
+        identity: &str,
+        timings: Timings,
+        index: usize,
+        gates: Vec<(&'static str, WriteGate)>,
+    ) -> Self {
         Self {
             client,
             candidate: Candidate::new(identity, &name.name, timings),
-            gate: WriteGate::leased(timings.margin()),
-            leading: LEADING.with([&name.name]),
+            gates,
+            index,
+            separate: watch::Sender::default(),
             name,
             deadline: Duration::ZERO,
             has_claimed: false,
@@ -63,17 +75,18 @@ impl Elector {
         }
     }
 
-    pub fn identity(&self) -> &str {
-        &self.candidate.identity
+    /// Makes our claims leave these controllers to Leases of their own.
+    pub(crate) fn leaving_out(mut self, controllers: &[&str]) -> Self {
+        self.candidate.separate.extend(controllers.iter().copied().map(String::from));
+        self
     }
 
-    /// Open while this replica leads.
-    pub fn gate(&self) -> &WriteGate {
-        &self.gate
+    pub(crate) fn separate_controllers(&self) -> watch::Receiver<BTreeSet<String>> {
+        self.separate.subscribe()
     }
 
     /// The Lease, as the subject of an event.
-    pub fn reference(&self) -> ObjectRef {
+    pub(crate) fn reference(&self) -> ObjectRef {
         ObjectRef {
             api_version: "coordination.k8s.io/v1".into(),
             kind: "Lease".into(),
@@ -84,7 +97,9 @@ impl Elector {
     }
 
     /// Stands by for as long as it takes, and returns as the leader.
-    pub async fn acquire(&mut self) {
+    pub(crate) async fn acquire(&mut self) {
+        SLOW_RENEWALS.with([&self.name.name]);
+        self.set_leading(false);
         let mut is_known = false;
         while uptime() >= self.deadline {
             let outcome = match is_known {
@@ -103,13 +118,14 @@ impl Elector {
                 sleep(self.retry_pause()).await;
             }
         }
-        self.gate.open_until(self.deadline);
-        self.leading.set(1);
+        self.gates.retain(|(controller, _)| !self.candidate.separate.contains(*controller));
+        self.open_gates_until(self.deadline);
+        self.set_leading(true);
         tracing::info!(lease = %self.name, identity = self.candidate.identity, "leading");
     }
 
-    /// Renews the Lease until that fails, and returns why. The gate is shut by then.
-    pub async fn hold(&mut self) -> anyhow::Error {
+    /// Renews the Lease until that fails, and returns why. The gates are shut by then.
+    pub(crate) async fn hold(&mut self) -> anyhow::Error {
         let Timings { retry_period, renew_deadline, .. } = self.candidate.timings;
         let (mut pause, mut failure) = (retry_period, None);
         let cause = loop {
@@ -125,7 +141,7 @@ impl Elector {
                     holder => break anyhow!("{holder:?} holds it now"),
                 },
                 Ok(Ok(())) => {
-                    self.gate.open_until(self.deadline);
+                    self.open_gates_until(self.deadline);
                     (pause, failure) = (retry_period.saturating_sub(started.elapsed()), None);
                 }
                 Ok(Err(error)) => {
@@ -135,28 +151,28 @@ impl Elector {
                 Err(_) => {}
             }
         };
-        self.gate.open_until(Duration::ZERO);
-        self.leading.set(0);
+        self.open_gates_until(Duration::ZERO);
+        self.set_leading(false);
         cause.context(format!("lost the Lease {}", self.name))
     }
 
-    /// Closes the gate, waits until no write can be alive, and frees the Lease if it is ours.
-    pub async fn release(mut self) {
-        self.gate.close().await;
-        self.leading.set(0);
+    /// Gives up the Lease if it is ours. The gates must be closed.
+    pub(crate) async fn release(mut self) {
         if !self.has_claimed {
             return;
         }
-        let outcome = timeout(RELEASE_TIME, self.clear_holder()).await.context("the server did not answer");
+        self.set_leading(false);
+        let outcome = timeout(RELEASE_TIME, self.give_up()).await.context("the server did not answer");
         if let Err(error) = outcome.and_then(|cleared| Ok(cleared?)) {
             tracing::warn!(lease = %self.name, "cannot release the Lease, so others must wait for it to expire: {error}");
         }
     }
 
-    async fn clear_holder(&mut self) -> client::Result<()> {
+    async fn give_up(&mut self) -> client::Result<()> {
         loop {
             if self.candidate.is_holder() && self.candidate.exists() {
-                match self.write(self.candidate.release(Timestamp::now())).await {
+                let alive_for = self.gates.iter().map(|(_, gate)| gate.writes_alive_for()).max().unwrap_or_default();
+                match self.write(self.candidate.release(Timestamp::now(), alive_for)).await {
                     Err(error) if was_outrun(&error) => {}
                     outcome => return outcome.inspect(|()| tracing::info!(lease = %self.name, "released the Lease")),
                 }
@@ -240,7 +256,8 @@ impl Elector {
     async fn claim(&mut self) -> client::Result<()> {
         self.has_claimed = true;
         let sent_at = uptime();
-        self.write(self.candidate.claim(Timestamp::now())).await?;
+        let longest_write = self.gates.iter().map(|(_, gate)| gate.expected_write()).max().unwrap_or_default();
+        self.write(self.candidate.claim(Timestamp::now(), longest_write)).await?;
         (self.deadline, self.complained) = (self.candidate.deadline(sent_at), None);
         Ok(())
     }
@@ -268,10 +285,20 @@ impl Elector {
     fn observe(&mut self, lease: Option<Lease>) {
         let before = self.candidate.holder().to_owned();
         self.candidate.observe(lease, uptime());
+        let listed = self.candidate.lease().metadata.separate_controllers();
+        self.separate.send_modify(|separate| separate.extend(listed.map(String::from)));
         let holder = self.candidate.holder();
         if holder != before && !holder.is_empty() && !self.candidate.is_holder() && self.time_left().is_zero() {
             tracing::info!(lease = %self.name, holder, "standing by");
         }
+    }
+
+    fn open_gates_until(&self, deadline: Duration) {
+        self.gates.iter().for_each(|(_, gate)| gate.open_until(self.index, deadline));
+    }
+
+    fn set_leading(&self, is_leading: bool) {
+        LEADING.with([&self.name.name]).set(is_leading.into());
     }
 
     fn time_left(&self) -> Duration {

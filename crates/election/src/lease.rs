@@ -1,13 +1,19 @@
 //! The Lease object. Whatever the election does not read is written back as it came.
 
-use std::fmt;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 use anyhow::ensure;
 use client::Path;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// Lists the controllers of a group that are each elected through a Lease of their own, with commas between.
+const SEPARATE_CONTROLLERS: &str = "sternpost/separate-controllers";
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct LeaseName {
     pub(crate) namespace: String,
     pub(crate) name: String,
@@ -25,6 +31,11 @@ impl LeaseName {
             "{name:?} cannot name a Lease: use up to 253 lower-case letters, digits, and inner hyphens and dots"
         );
         Ok(Self { namespace: namespace.into(), name: name.into() })
+    }
+
+    /// The Lease of one controller, in the same namespace.
+    pub(crate) fn of_controller(&self, controller: &str) -> anyhow::Result<Self> {
+        Self::new(&self.namespace, &format!("sternpost-{controller}"))
     }
 
     pub(crate) fn collection(&self) -> Path {
@@ -63,8 +74,23 @@ pub(crate) struct Metadata {
     pub(crate) uid: String,
     /// Makes an update conditional. Empty if the Lease has yet to be created.
     pub(crate) resource_version: String,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    annotations: BTreeMap<String, String>,
     #[serde(flatten)]
     rest: Map<String, Value>,
+}
+
+impl Metadata {
+    pub(crate) fn separate_controllers(&self) -> impl Iterator<Item = &str> {
+        self.annotations.get(SEPARATE_CONTROLLERS).into_iter().flat_map(|list| list.split_terminator(','))
+    }
+
+    pub(crate) fn set_separate_controllers(&mut self, controllers: &BTreeSet<String>) {
+        if !controllers.is_empty() {
+            let list: Vec<_> = controllers.iter().map(String::as_str).collect();
+            self.annotations.insert(SEPARATE_CONTROLLERS.into(), list.join(","));
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]

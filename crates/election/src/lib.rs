@@ -6,14 +6,16 @@
 //! ```
 //!
 //! The leader counts from when it sent its last successful renewal, and the others from when they saw it, which is
-//! later. No clock is compared with another machine's. An [`Elector`] keeps a [`client::WriteGate`] open for the first
-//! span, and the gate gives each write a timeout that fits in the second.
+//! later. No clock is compared with another machine's. An [`Election`] keeps a [`client::WriteGate`] open for the first
+//! span. A write may take longer than the second, so while writes are slow each renewal states a longer duration.
 
 mod candidate;
 mod elector;
+mod group;
 mod lease;
 mod timings;
 
-pub use elector::{Elector, identity};
+pub use elector::identity;
+pub use group::{Election, Membership};
 pub use lease::LeaseName;
 pub use timings::Timings;

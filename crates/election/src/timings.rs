@@ -40,10 +40,15 @@ impl Timings {
         self.lease_duration - self.renew_deadline
     }
 
-    /// Rounded up, so that others wait no less than we count on.
-    pub(crate) fn lease_seconds(&self) -> i64 {
-        self.lease_duration.as_secs_f64().ceil() as i64
+    /// The duration to state on the Lease, so that it outlasts a write that takes this long and starts at the deadline.
+    pub(crate) fn lease_seconds(&self, longest_write: Duration) -> i64 {
+        whole_seconds(self.lease_duration.max(self.renew_deadline + longest_write))
     }
+}
+
+/// Rounded up, so that others wait no less than we count on.
+pub(crate) fn whole_seconds(duration: Duration) -> i64 {
+    duration.min(LONGEST_LEASE).as_secs_f64().ceil() as i64
 }
 
 #[cfg(test)]
@@ -73,7 +78,8 @@ mod tests {
 
     #[test]
     fn part_of_a_second_counts_as_a_whole_one() {
-        assert_eq!(timings([15_000, 10_000, 2000]).unwrap().lease_seconds(), 15);
-        assert_eq!(timings([2500, 1000, 100]).unwrap().lease_seconds(), 3);
+        assert_eq!(timings([15_000, 10_000, 2000]).unwrap().lease_seconds(Duration::from_secs(5)), 15);
+        assert_eq!(timings([15_000, 10_000, 2000]).unwrap().lease_seconds(Duration::from_secs(50)), 60);
+        assert_eq!(timings([2500, 1000, 100]).unwrap().lease_seconds(Duration::ZERO), 3);
     }
 }

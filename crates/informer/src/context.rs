@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use client::{Client, Discovery, Rate, Recorder, WriteGate, lock};
+use client::{Client, Discovery, History, Rate, Recorder, WriteGate, lock};
 use model::{Kind, Meta, Record};
 use tokio::sync::watch;
 
@@ -34,7 +34,8 @@ pub struct Context {
 impl Context {
     /// Opens no watch until something subscribes.
     pub fn new(client: Client) -> Self {
-        let watches = Watches { client: client.with_own_budget(), running: Mutex::default() };
+        let history = History::start(client.with_rate(None));
+        let watches = Watches { client: client.with_history(&history), history, running: Mutex::default() };
         Self {
             recorder: Recorder::start(&client),
             process_client: client.clone(),
@@ -60,11 +61,12 @@ impl Context {
         Self { recorder: Recorder::start(&client), client, ..self.clone() }
     }
 
-    /// The context of one controller, whose writes must pass `gate`. Its events need not: they change nothing.
+    /// The context of one controller, whose writes must pass `gate`, and wait while the server's history is in doubt.
+    /// Its events need not: they change nothing.
     pub fn for_controller(&self, gate: &WriteGate) -> Self {
         Self {
-            client: self.client.with_gate(gate.clone()),
-            process_client: self.process_client.with_gate(gate.clone()),
+            client: self.client.with_gate(gate.clone()).with_history(&self.watches.history),
+            process_client: self.process_client.with_gate(gate.clone()).with_history(&self.watches.history),
             syncing: Arc::default(),
             ..self.clone()
         }
@@ -113,6 +115,12 @@ impl Context {
         async move { drop(stopping.wait_for(|stopping| *stopping).await) }
     }
 
+    /// Resolves, with the evidence, if the server has lost changes that the watches had seen. No controller's write
+    /// is sent after that, and nothing that the process remembers can be trusted.
+    pub async fn rewound(&self) -> String {
+        self.watches.history.rewound().await
+    }
+
     pub fn is_stopping(&self) -> bool {
         *self.stopping.borrow()
     }
@@ -156,6 +164,7 @@ impl Context {
 /// The running watches of the process.
 pub(crate) struct Watches {
     client: Client,
+    history: History,
     running: Mutex<Running>,
 }
 
@@ -180,7 +189,7 @@ impl Watches {
         {
             return watch;
         }
-        let watch = Arc::new(Watch::start(self.client.clone(), query, !running.paged_lists_only));
+        let watch = Arc::new(Watch::start(self.client.clone(), self.history.clone(), query, !running.paged_lists_only));
         if running.unnarrowed {
             watch.widen_unless(None);
         }

@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use client::{ListMeta, Result};
+use client::{ErrorKind, ListMeta, Result};
 use model::{Format, Header, Record};
 use tokio::{task::yield_now, time::sleep};
 
@@ -70,11 +70,19 @@ async fn probe<T: Record>(feed: &Feed<T>, covers: u64) -> Result<()> {
             sleep(BOOKMARK_WAIT).await;
         }
         while !page.continue_token.is_empty() {
-            page = count_page(feed, PAGE_SIZE, &page.continue_token, &mut census).await?;
+            page = match count_page(feed, PAGE_SIZE, &page.continue_token, &mut census).await {
+                Err(error) if error.kind() == ErrorKind::Expired => return relist(feed).await,
+                page => page?,
+            };
         }
         feed.cache().aim_for(Goal { covers, version, census });
         until_stalled(feed).await;
     }
+    relist(feed).await
+}
+
+/// The list answers the calls.
+async fn relist<T: Record>(feed: &Feed<T>) -> Result<()> {
     feed.restart(Restart::Relist);
     std::future::pending().await
 }

@@ -81,6 +81,13 @@ impl From<&ApiResource> for Query {
 }
 
 impl Scope {
+    /// The whole collection, if its versions are those of the cluster's main etcd. Events often have an etcd of their
+    /// own, and any other group may be an aggregated API's.
+    pub(crate) fn in_main_storage(&self) -> Option<Path> {
+        let is_built_in = !self.group.contains('.') || self.group.ends_with(".k8s.io");
+        (is_built_in && self.plural != "events").then(|| Path::new(&self.group, &self.version, &self.plural))
+    }
+
     pub(crate) fn request(&self, client: &Client, narrowing: Option<&str>) -> Call {
         client
             .get(&Path::new(&self.group, &self.version, &self.plural).namespace(&self.namespace))

@@ -5,9 +5,13 @@
 //! | A streaming list fails | A paged list, at once |
 //! | A watch that made progress ends or breaks | A watch from the last version, at once |
 //! | The version has expired, or the resource is gone | A list; after a pause if that is not the first time |
+//! | A continue token has expired | The same list, without pages |
+//! | The server is away, and the last version is not that of a change | A list, since a restore may use it again |
 //! | Discovery lacks an optional resource | Discovery again, until it appears |
 //! | A server that is too old to grant a resource forbids it | A list now and then, until it is allowed |
 //! | Anything else | The same again after a pause, or a list if the server keeps failing the watch |
+//!
+//! A server that may have been away puts its [history](client::History) in doubt.
 
 use std::time::Duration;
 
@@ -24,7 +28,8 @@ use crate::{
 
 pub(crate) const PAGE_SIZE: usize = 500;
 const WATCH_SECONDS: std::ops::Range<u64> = 300..600;
-/// The server sends a bookmark two seconds before a watch times out.
+/// The server sends a bookmark this long before a watch times out.
+const BOOKMARK_LEAD: Duration = Duration::from_secs(2);
 const BOOKMARK_WATCH_SECONDS: u64 = 3;
 /// How long past its timeout a watch may stay open before we take it for dead.
 const WATCH_GRACE: Duration = Duration::from_secs(30);
@@ -71,15 +76,24 @@ impl<T: Record> Reflector<'_, T> {
     /// One stream from start to end, and any pause that its end calls for.
     async fn step(&mut self, for_bookmark: bool) {
         let position = self.feed.cache().position().cloned();
+        let seconds =
+            if for_bookmark && position.is_some() { BOOKMARK_WATCH_SECONDS } else { fastrand::u64(WATCH_SECONDS) };
+        let due_at = Instant::now() + Duration::from_secs(seconds) - BOOKMARK_LEAD;
         let opened = match position {
             Some(version) => {
-                let seconds = if for_bookmark { BOOKMARK_WATCH_SECONDS } else { fastrand::u64(WATCH_SECONDS) };
                 self.watch_request(seconds).query("resourceVersion", version).watch(T::FORMAT).await.map(Some)
             }
-            None => self.list().await,
+            None => self.list(seconds).await,
         };
+        if opened.as_ref().is_err_and(may_mean_a_restart) {
+            self.feed.history.doubt();
+            let mut cache = self.feed.cache();
+            if cache.progress.is_past_newest_change() {
+                cache.require_list();
+            }
+        }
         let outcome = match opened {
-            Ok(Some(stream)) => self.follow(stream).await,
+            Ok(Some(stream)) => self.follow(stream, due_at).await,
             Ok(None) => Ok(()),
             Err(error) => Err(error),
         };
@@ -94,10 +108,10 @@ impl<T: Record> Reflector<'_, T> {
     }
 
     /// Replaces the records. A streaming list leaves its stream open, to be followed.
-    async fn list(&mut self) -> Result<Option<client::Watch>> {
+    async fn list(&mut self, seconds: u64) -> Result<Option<client::Watch>> {
         let mut refused = false;
         if self.streaming_lists {
-            match Box::pin(self.streaming_list()).await {
+            match Box::pin(self.streaming_list(seconds)).await {
                 Ok(Some(stream)) => return Ok(Some(stream)),
                 Ok(None) => refused = true,
                 Err(error) if matches!(error.kind(), ErrorKind::Unreachable | ErrorKind::Unauthorized) => {
@@ -109,15 +123,19 @@ impl<T: Record> Reflector<'_, T> {
                 }
             }
         }
-        Box::pin(self.paged_list()).await?;
+        match Box::pin(self.list_in_pages(Some(PAGE_SIZE))).await {
+            // Paging took longer than the server keeps its history, and might do so every time.
+            Err(error) if error.kind() == ErrorKind::Expired => Box::pin(self.list_in_pages(None)).await?,
+            outcome => outcome?,
+        }
         self.streaming_lists &= !refused;
         Ok(None)
     }
 
     /// `None` if the initial events never ended.
-    async fn streaming_list(&mut self) -> Result<Option<client::Watch>> {
+    async fn streaming_list(&mut self, seconds: u64) -> Result<Option<client::Watch>> {
         self.feed.cache().begin_list();
-        let request = self.watch_request(fastrand::u64(WATCH_SECONDS));
+        let request = self.watch_request(seconds);
         let request = request.query("sendInitialEvents", true).query("resourceVersionMatch", "NotOlderThan");
         let Ok(opened) = timeout(INITIAL_EVENTS_SILENCE, request.watch(T::FORMAT)).await else { return Ok(None) };
         let mut stream = opened?;
@@ -138,11 +156,14 @@ impl<T: Record> Reflector<'_, T> {
         }
     }
 
-    async fn paged_list(&mut self) -> Result<()> {
+    async fn list_in_pages(&mut self, size: Option<usize>) -> Result<()> {
         self.feed.cache().begin_list();
         let mut next_page = String::new();
         loop {
-            let mut request = self.feed.request().query("limit", PAGE_SIZE).query("continue", &next_page);
+            let mut request = self.feed.request().query("continue", &next_page);
+            if let Some(size) = size {
+                request = request.query("limit", size);
+            }
             if next_page.is_empty() {
                 // A later page is worth waiting for. If the first is refused, subscribers should hear of it.
                 request = request.without_retries();
@@ -170,7 +191,7 @@ impl<T: Record> Reflector<'_, T> {
         self.feed.probe_wanted.notify_one();
     }
 
-    async fn follow(&mut self, mut stream: client::Watch) -> Result<()> {
+    async fn follow(&mut self, mut stream: client::Watch, due_at: Instant) -> Result<()> {
         let (opened_at, encoding, mut progressed) = (Instant::now(), stream.encoding(), false);
         let end = loop {
             match stream.next().await {
@@ -181,6 +202,9 @@ impl<T: Record> Reflector<'_, T> {
                 self.backoff.succeeded(&self.feed.scope);
             }
         };
+        if end.is_err() || Instant::now() < due_at {
+            self.feed.history.doubt();
+        }
         let healthy = progressed || opened_at.elapsed() >= SHORTEST_WATCH;
         self.just_expired &= !healthy;
         match end {
@@ -262,4 +286,9 @@ impl<T: Record> Reflector<'_, T> {
         sleep(FIRST_PAUSE).await;
         let _ = timeout(pause.saturating_sub(FIRST_PAUSE), self.feed.attempt_wanted.notified()).await;
     }
+}
+
+/// Whether the server, or a proxy in its place, failed a request outright.
+fn may_mean_a_restart(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::Unreachable | ErrorKind::NoAnswer | ErrorKind::Server | ErrorKind::Expired)
 }

@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, Mutex, MutexGuard},
 };
 
-use client::{Call, Client, lock};
+use client::{Call, Client, History, lock};
 use model::Record;
 use tokio::{sync::Notify, task::AbortHandle};
 
@@ -21,6 +21,7 @@ use crate::{
 /// What the task and the subscribers share.
 pub(crate) struct Feed<T> {
     pub(crate) client: Client,
+    pub(crate) history: History,
     pub(crate) scope: Scope,
     cache: Mutex<Cache<T>>,
     /// `cache.restart` was set.
@@ -55,11 +56,16 @@ pub(crate) struct Watch<T> {
 }
 
 impl<T: Record> Watch<T> {
-    pub(crate) fn start(client: Client, query: &Query, streaming_lists: bool) -> Self {
+    pub(crate) fn start(client: Client, history: History, query: &Query, streaming_lists: bool) -> Self {
+        let cache = Cache::new(query.scope.clone(), query.narrowing);
+        if let Some(collection) = query.scope.in_main_storage() {
+            history.follow(collection, &cache.progress);
+        }
         let feed = Arc::new(Feed {
             client,
+            history,
             scope: query.scope.clone(),
-            cache: Mutex::new(Cache::new(query.scope.clone(), query.narrowing)),
+            cache: Mutex::new(cache),
             restart_wanted: Notify::new(),
             attempt_wanted: Notify::new(),
             probe_wanted: Notify::new(),

@@ -105,7 +105,7 @@ impl Record for Meta {
 }
 
 /// What a watch needs from a bookmark, or from an object that is otherwise unreadable.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Header {
     pub namespace: Text,
     pub name: Name,

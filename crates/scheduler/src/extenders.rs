@@ -267,7 +267,7 @@ mod tests {
         let config = json!({"urlPrefix": address, "bindVerb": "bind", "httpTimeout": "1m"});
         let config: ExtenderConfig = serde_json::from_value(config).unwrap();
         let extender = Extender { summary: config.summary(), endpoint: Endpoint::new(&config).unwrap(), config };
-        let (pod, gate) = (Pod::default(), WriteGate::leased(Duration::from_secs(5)));
+        let (pod, gate) = (Pod::default(), WriteGate::leased(Duration::from_secs(5), 1));
         let bind = async || {
             tokio::select! {
                 result = extender.bind(&pod, "node", &gate) => result.map_err(|error| (error.message, error.grace)),
@@ -278,9 +278,9 @@ mod tests {
         let refused = Err((message, Duration::ZERO));
 
         assert_eq!(bind().await, refused);
-        gate.open_until(client::uptime() + Duration::from_secs(3600));
+        gate.open_until(0, client::uptime() + Duration::from_secs(3600));
         assert_eq!(bind().await, Ok(()));
-        gate.open_until(client::uptime());
+        gate.open_until(0, client::uptime());
         assert_eq!(bind().await, refused);
     }
 }

@@ -46,12 +46,12 @@ mod tests {
     #[test]
     fn only_a_leader_whose_lease_still_runs_reports() {
         let (hour, counted) = (Duration::from_secs(3600), || SEEN.with(["test", "binding"]).get());
-        let gate = WriteGate::leased(hour);
+        let gate = WriteGate::leased(hour, 1);
         let writes = ForeignWrites::new("test", &["binding"], &gate);
         assert_eq!((writes.report("binding", "as a standby", ""), counted()), (false, 0));
-        gate.open_until(uptime() + hour);
+        gate.open_until(0, uptime() + hour);
         assert_eq!((writes.report("binding", "as the leader", ""), counted()), (true, 1));
-        gate.open_until(uptime());
+        gate.open_until(0, uptime());
         assert_eq!((writes.report("binding", "after a pause", ""), counted()), (false, 1));
     }
 }

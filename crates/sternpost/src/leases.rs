@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use election::{LeaseName, Timings};
+use election::{LeaseName, Membership, Timings};
 use model::parse_go_duration;
 use scheduler::LeaderElection;
 
@@ -40,7 +40,7 @@ pub(crate) struct Options {
     #[arg(long, value_name = "DURATION", value_parser = parse_go_duration)]
     leader_elect_retry_period: Option<Duration>,
 
-    /// The name of the scheduler's Lease [default: kube-scheduler for the profile default-scheduler, else sternpost-PROFILE]
+    /// The name of the scheduler's Lease [default: kube-scheduler for the profile default-scheduler, else sternpost-PROFILE for each profile]
     #[arg(long, value_name = "NAME")]
     leader_elect_resource_name: Option<String>,
 
@@ -57,7 +57,7 @@ pub(crate) struct Options {
 pub(crate) struct Family {
     pub(crate) controllers: Vec<Controller>,
     /// `None` without an election.
-    pub(crate) lease: Option<(LeaseName, Timings)>,
+    pub(crate) election: Option<Membership>,
 }
 
 impl Options {
@@ -68,18 +68,14 @@ impl Options {
 
     /// Lays the flags and the defaults over the scheduler's file.
     pub(crate) fn complete(&self, configuration: &mut scheduler::Configuration) {
-        let profiles: Vec<&str> = configuration.engine.profiles.iter().map(|profile| &*profile.name).collect();
-        self.complete_for(&profiles, &mut configuration.election);
+        let replaces_stock = configuration.engine.profiles.iter().any(|profile| *profile.name == *STOCK_PROFILE);
+        self.complete_for(replaces_stock, &mut configuration.election);
     }
 
-    fn complete_for(&self, profiles: &[&str], settings: &mut LeaderElection) {
+    fn complete_for(&self, replaces_stock: bool, settings: &mut LeaderElection) {
         self.overlay(settings);
-        let replaces_stock = profiles.contains(&STOCK_PROFILE);
-        if settings.resource_name.is_empty() {
-            settings.resource_name = match profiles {
-                [first, ..] if !replaces_stock => format!("sternpost-{first}"),
-                _ => STOCK_SCHEDULER.into(),
-            };
+        if replaces_stock && settings.resource_name.is_empty() {
+            settings.resource_name = STOCK_SCHEDULER.into();
         }
         let LeaderElection { leader_elect, resource_namespace: namespace, resource_name: name, .. } = settings;
         if *leader_elect && replaces_stock && [&**namespace, name] != [DEFAULT_NAMESPACE, STOCK_SCHEDULER] {
@@ -105,20 +101,28 @@ impl Options {
         }
     }
 
-    /// `scheduler` holds the [completed](Self::complete) settings of the scheduler, if it runs.
-    pub(crate) fn families(&self, selected: &[Controller], scheduler: Option<&LeaderElection>) -> Result<Vec<Family>> {
+    /// `scheduler` is the [completed](Self::complete) configuration of the scheduler, if it runs.
+    pub(crate) fn families(
+        &self,
+        selected: &[Controller],
+        scheduler: Option<&scheduler::Configuration>,
+    ) -> Result<Vec<Family>> {
+        let profiles: Vec<&str> = scheduler.iter().flat_map(|file| &file.engine.profiles).map(|p| &*p.name).collect();
+        self.families_for(selected, scheduler.map(|file| &file.election), &profiles)
+    }
+
+    fn families_for(
+        &self,
+        selected: &[Controller],
+        scheduler: Option<&LeaderElection>,
+        profiles: &[&str],
+    ) -> Result<Vec<Family>> {
         let mut settings = LeaderElection::default();
         self.overlay(&mut settings);
         let mut families = Vec::new();
         if let Some(settings) = scheduler {
-            let name = &settings.resource_name;
-            let is_taken = name == STOCK_MANAGER || FAMILIES.iter().any(|(taken, _)| taken == name);
-            let lease = lease(settings, name).and_then(|lease| {
-                ensure!(lease.is_none() || !is_taken, "the Lease {name} belongs to other controllers");
-                Ok(lease)
-            });
-            let lease = lease.context("the scheduler's election (--leader-elect-* or leaderElection)")?;
-            families.push(Family { controllers: vec![Controller::Scheduler], lease });
+            let family = scheduler_family(settings, profiles);
+            families.push(family.context("the scheduler's election (--leader-elect-* or leaderElection)")?);
         } else {
             ensure!(
                 !settings.leader_elect || settings.resource_name.is_empty(),
@@ -126,23 +130,44 @@ impl Options {
             );
         }
         for (name, members) in FAMILIES {
-            let controllers: Vec<_> = members.iter().copied().filter(|member| selected.contains(member)).collect();
-            if !controllers.is_empty() {
-                families.push(Family { controllers, lease: lease(&settings, name).context("--leader-elect-*")? });
+            let (running, absent): (Vec<_>, Vec<_>) = members.iter().partition(|member| selected.contains(member));
+            if !running.is_empty() {
+                families.push(family(&settings, &[name.into()], running, &absent).context("--leader-elect-*")?);
             }
         }
         Ok(families)
     }
 }
 
-fn lease(settings: &LeaderElection, name: &str) -> Result<Option<(LeaseName, Timings)>> {
+/// Unless a Lease is named, each profile has one. Two replicas that share any profile then never both lead, in
+/// whatever order and company their files list it.
+fn scheduler_family(settings: &LeaderElection, profiles: &[&str]) -> Result<Family> {
+    let names = match &*settings.resource_name {
+        "" => profiles.iter().map(|profile| format!("sternpost-{profile}")).collect(),
+        name => vec![name.to_owned()],
+    };
+    for name in names.iter().filter(|_| settings.leader_elect) {
+        let is_taken = name == STOCK_MANAGER || FAMILIES.iter().any(|(taken, _)| taken == name);
+        ensure!(!is_taken, "the Lease {name} belongs to other controllers");
+    }
+    family(settings, &names, vec![Controller::Scheduler], &[])
+}
+
+fn family(
+    settings: &LeaderElection,
+    leases: &[String],
+    controllers: Vec<Controller>,
+    absent: &[Controller],
+) -> Result<Family> {
     if !settings.leader_elect {
-        return Ok(None);
+        return Ok(Family { controllers, election: None });
     }
     let lock = &settings.resource_lock;
     ensure!(lock.is_empty() || lock == "leases", "the resource lock is {lock:?}, but only \"leases\" is supported");
     let timings = Timings::new(settings.lease_duration, settings.renew_deadline, settings.retry_period)?;
-    Ok(Some((LeaseName::new(&settings.resource_namespace, name)?, timings)))
+    let leases = leases.iter().map(|name| LeaseName::new(&settings.resource_namespace, name)).collect::<Result<_>>()?;
+    let [running, absent] = [&controllers, absent].map(|some| some.iter().map(|member| member.name()).collect());
+    Ok(Family { controllers, election: Some(Membership { leases, timings, running, absent }) })
 }
 
 #[cfg(test)]
@@ -150,9 +175,10 @@ mod tests {
     use super::{Controller::*, *};
 
     fn leases(flags: &Options, profiles: &[&str], mut file: LeaderElection) -> Result<Vec<String>> {
-        flags.complete_for(profiles, &mut file);
-        let families = flags.families(&[Scheduler, NodeTtl, TtlAfterFinished], Some(&file))?;
-        Ok(families.into_iter().filter_map(|family| Some(family.lease?.0.to_string())).collect())
+        flags.complete_for(profiles.contains(&STOCK_PROFILE), &mut file);
+        let families = flags.families_for(&[Scheduler, NodeTtl, TtlAfterFinished], Some(&file), profiles)?;
+        let elections = families.into_iter().filter_map(|family| family.election);
+        Ok(elections.flat_map(|election| election.leases).map(|lease| lease.to_string()).collect())
     }
 
     #[test]
@@ -160,7 +186,10 @@ mod tests {
         let leases = |profiles| leases(&Options::default(), profiles, LeaderElection::default());
         let [stock, ttl] = ["kube-system/kube-scheduler", "kube-system/sternpost-ttl"];
         assert_eq!(leases(&["batch", STOCK_PROFILE]).unwrap(), [stock, ttl]);
-        assert_eq!(leases(&["batch", "web"]).unwrap(), ["kube-system/sternpost-batch", ttl]);
+        assert_eq!(
+            leases(&["batch", "web"]).unwrap(),
+            ["kube-system/sternpost-batch", "kube-system/sternpost-web", ttl]
+        );
         assert!(leases(&["ttl"]).is_err() && leases(&["Batch Jobs"]).is_err());
     }
 

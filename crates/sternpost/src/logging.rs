@@ -8,6 +8,8 @@ use std::{
 use tracing::Level;
 use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
+use crate::stderr;
+
 /// Their debug output is about connections, and may show headers.
 const QUIET_LIBRARIES: [&str; 5] = ["h2", "hyper", "kube", "rustls", "tower"];
 
@@ -29,7 +31,15 @@ pub(crate) enum Format {
     Json,
 }
 
-pub(crate) fn start(options: &Options) {
+/// A command has its own output, and shows only the API server's warnings.
+pub(crate) fn start(options: &Options, is_command: bool) -> anyhow::Result<()> {
+    stderr::start()?;
+    if is_command {
+        let lines = tracing_subscriber::fmt::layer().without_time().with_level(false).with_target(false);
+        let filter = Targets::new().with_target(client::WARNING_TARGET, Level::WARN);
+        tracing_subscriber::registry().with(filter).with(lines.with_writer(|| Line("Warning: ".into()))).init();
+        return Ok(());
+    }
     let level = match options.v {
         0..=1 => Level::INFO,
         2..=4 => Level::DEBUG,
@@ -42,6 +52,7 @@ pub(crate) fn start(options: &Options) {
         Format::Text => registry.with(lines).init(),
         Format::Json => registry.with(lines.json().flatten_event(true)).init(),
     }
+    Ok(())
 }
 
 /// Reports the error that ends the process.
@@ -67,8 +78,7 @@ impl Write for Line {
 
 impl Drop for Line {
     fn drop(&mut self) {
-        // With standard error closed there is nobody to tell.
-        let _ = io::stderr().write_all(one_line(&String::from_utf8_lossy(&self.0)).as_bytes());
+        stderr::write(&one_line(&String::from_utf8_lossy(&self.0)));
     }
 }
 

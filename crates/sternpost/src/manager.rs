@@ -6,13 +6,15 @@
 //! 4. Each [`Team`] stands by until it leads.
 //! 5. On a signal, teams end their writes and release their Leases. Only then are the queued events written.
 //!
+//! If the server's history is rewound, the process stops as on a signal and then starts afresh.
+//!
 //! A team that loses its Lease, or whose controller fails, ends the process without waiting for the other teams.
 
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use clap::ArgMatches;
-use election::Elector;
+use election::Election;
 use futures::FutureExt;
 use metrics::Readiness;
 use tokio::{
@@ -34,11 +36,17 @@ use crate::{
 /// How long queued events may delay the exit.
 const FLUSH_TIME: Duration = Duration::from_secs(2);
 
-pub(crate) async fn run(mut cli: Cli, matches: &ArgMatches) -> Result<()> {
+pub(crate) enum Ending {
+    Stopped,
+    /// The server has lost changes that this process saw, so nothing that it remembers can be trusted.
+    Rewound,
+}
+
+pub(crate) async fn run(mut cli: Cli, matches: &ArgMatches) -> Result<Ending> {
     runtime::exit_on_panic();
     upstream::check_flags(matches)?;
     if let Some(path) = &cli.scheduler.write_config_to {
-        return load_scheduling(&cli)?.write_to(path);
+        return load_scheduling(&cli)?.write_to(path).map(|()| Ending::Stopped);
     }
 
     let runs_everything = cli.shadow && cli.controllers.is_empty();
@@ -46,11 +54,11 @@ pub(crate) async fn run(mut cli: Cli, matches: &ArgMatches) -> Result<()> {
     let gates = Gates::resolve(&cli.feature_gates, &selected)?;
     cli.attach_detach.portworx_unregistered = gates.portworx_unregistered;
     let scheduling = selected.contains(&Controller::Scheduler).then(|| load_scheduling(&cli)).transpose()?;
-    let mut families = cli.election.families(&selected, scheduling.as_ref().map(|file| &file.election))?;
+    let mut families = cli.election.families(&selected, scheduling.as_ref())?;
     for family in &mut families {
         let is_off =
             family.controllers == [Controller::GarbageCollector] && !cli.garbage_collector.enable_garbage_collector;
-        family.lease.take_if(|_| cli.shadow || is_off);
+        family.election.take_if(|_| cli.shadow || is_off);
     }
     warn_of_idle_flags(&cli, scheduling.is_some());
 
@@ -62,23 +70,27 @@ pub(crate) async fn run(mut cli: Cli, matches: &ArgMatches) -> Result<()> {
     };
     let (_server, contexts) = tokio::select! {
         opened = opening => opened?,
-        () = signals.next() => return Ok(()),
+        () = signals.next() => return Ok(Ending::Stopped),
     };
     if !gates.streaming_lists {
         contexts.shared.disable_streaming_lists();
     }
     let mut teams = start(&cli, families, scheduling.as_ref(), &contexts)?;
     running.set(true);
-    tokio::select! {
-        Some(failure) = teams.join_next() => return failure?,
-        () = signals.next() => {}
-    }
+    let ending = tokio::select! {
+        Some(failure) = teams.join_next() => return failure?.map(|()| Ending::Stopped),
+        evidence = contexts.shared.rewound() => {
+            tracing::warn!("starting afresh, as the server's history may have been rewound: {evidence}");
+            Ending::Rewound
+        }
+        () = signals.next() => Ending::Stopped,
+    };
 
     tracing::info!("stopping");
     running.set(false);
     let outcome = tokio::select! {
-        outcome = stop(teams, &contexts) => outcome,
-        () = signals.next() => Ok(()),
+        outcome = stop(teams, &contexts) => outcome.map(|()| ending),
+        () = signals.next() => Ok(Ending::Stopped),
     };
     if cli.shadow {
         shadow::log_summary();
@@ -115,9 +127,10 @@ fn start(
     use storage_migration::{migrator, version_gc};
 
     let (identity, mut teams) = (election::identity(), JoinSet::new());
-    for Family { controllers, lease } in families {
-        let elect = |(name, timings)| Elector::new(contexts.lease_client(controllers[0]), name, &identity, timings);
-        let mut team = Team::new(lease.map(elect), cli.shadow);
+    let elections = families.iter().any(|family| family.election.is_some()).then(runtime::for_elections).transpose()?;
+    for Family { controllers, election } in families {
+        let elect = |membership| Election::new(&contexts.lease_client(controllers[0]), &identity, membership);
+        let mut team = Team::new(election.map(elect).transpose()?.zip(elections.clone()), cli.shadow);
         for &controller in &controllers {
             team.start(controller, contexts.of(controller), |context| {
                 Ok(match controller {
@@ -135,7 +148,7 @@ fn start(
                 })
             })?;
         }
-        teams.spawn(team.run());
+        teams.spawn(team.run(identity.clone()));
     }
     Ok(teams)
 }

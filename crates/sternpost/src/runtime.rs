@@ -1,9 +1,11 @@
-//! The one thread that everything runs on. Only name look-ups, exec plugins and heavy work go to others.
+//! The thread that every controller runs on, the thread of the elections, and how the process ends.
 
-use std::{sync::Mutex, time::Duration};
+use std::{env, os::unix::process::CommandExt, process::Command, sync::Mutex, time::Duration};
 
 use client::{TokenBucket, lock};
-use tokio::time::Instant;
+use tokio::{runtime::Handle, time::Instant};
+
+use crate::stderr;
 
 /// Under load, waking for every packet costs more than the work in it. After a burst of wake-ups the thread wakes only
 /// this often, so that one read, and one write, carries many messages. A quiet process answers at once.
@@ -22,10 +24,31 @@ pub(crate) fn run<T>(main: impl Future<Output = T>) -> anyhow::Result<T> {
     Ok(outcome)
 }
 
+/// A runtime on a thread of its own, so that no computation can cost a Lease.
+pub(crate) fn for_elections() -> anyhow::Result<Handle> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let handle = runtime.handle().clone();
+    std::thread::Builder::new()
+        .name("election".into())
+        .spawn(move || runtime.block_on(std::future::pending::<()>()))?;
+    Ok(handle)
+}
+
+/// Replaces the process with a new run of the same command, so that no memory survives. Returns only if that fails.
+pub(crate) fn start_afresh() -> anyhow::Error {
+    stderr::flush();
+    let mut arguments = env::args_os();
+    let name = arguments.next().unwrap_or_default();
+    let error =
+        env::current_exe().map_or_else(|error| error, |path| Command::new(path).arg0(name).args(arguments).exec());
+    anyhow::Error::new(error).context("cannot start afresh")
+}
+
 /// tokio would let the other tasks carry on, on state that may be half changed.
 pub(crate) fn exit_on_panic() {
     std::panic::set_hook(Box::new(|panic| {
         tracing::error!(backtrace = %std::backtrace::Backtrace::capture(), "{panic}");
+        stderr::flush();
         std::process::exit(1);
     }));
 }

@@ -39,6 +39,10 @@ impl Controller {
         }
     }
 
+    pub(crate) fn name(self) -> &'static str {
+        self.names().0
+    }
+
     /// The account in kube-system that Kubernetes has a role for.
     pub(crate) fn service_account(self) -> Option<&'static str> {
         match self {
@@ -69,7 +73,7 @@ impl Controller {
 
 impl fmt::Display for Controller {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.names().0)
+        f.write_str(self.name())
     }
 }
 

@@ -1,41 +1,43 @@
-//! One family of controllers and its Lease, from standing by to the release.
+//! One family of controllers and its election, from standing by to the release.
 //!
 //! Teams do not wait for each other, so replicas may each lead some and stand by for the rest.
 
 use anyhow::{Context as _, Result, ensure};
 use client::{Event, WriteGate};
-use election::Elector;
+use election::Election;
 use futures::future::select_all;
 use informer::Context;
-use tokio::task::JoinSet;
+use tokio::{runtime::Handle, sync::oneshot, task::JoinSet};
 
 use crate::selection::Controller;
 
 pub(crate) struct Team {
-    election: Option<Elector>,
+    /// With the runtime that it runs on, where no controller's work can delay a renewal.
+    election: Option<(Election, Handle)>,
+    /// The gate of every member when there is no election.
     gate: WriteGate,
     members: Vec<Context>,
     running: JoinSet<Result<()>>,
 }
 
 impl Team {
-    pub(crate) fn new(election: Option<Elector>, shadow: bool) -> Self {
-        let gate = match &election {
-            Some(elector) => elector.gate().clone(),
-            None if shadow => WriteGate::shadow(),
-            None => WriteGate::open(),
-        };
+    pub(crate) fn new(election: Option<(Election, Handle)>, shadow: bool) -> Self {
+        let gate = if shadow { WriteGate::shadow() } else { WriteGate::open() };
         Self { election, gate, members: Vec::new(), running: JoinSet::new() }
     }
 
-    /// Starts a controller on a context whose writes depend on this team's Lease.
+    /// Starts the election's next controller, on a context whose writes depend on leading it.
     pub(crate) fn start<F: Future<Output = Result<()>> + Send + 'static>(
         &mut self,
         controller: Controller,
         context: &Context,
         start: impl FnOnce(&Context) -> Result<F>,
     ) -> Result<()> {
-        let context = context.for_controller(&self.gate);
+        let gate = match &self.election {
+            Some((election, _)) => election.gates().nth(self.members.len()).context("it is not in its election")?,
+            None => &self.gate,
+        };
+        let context = context.for_controller(gate);
         let work = start(&context).with_context(|| format!("cannot start {controller}"))?;
         self.members.push(context.clone());
         self.running.spawn(async move {
@@ -48,30 +50,51 @@ impl Team {
     }
 
     /// Ends when the process stops, or with an error that must end the process at once.
-    pub(crate) async fn run(mut self) -> Result<()> {
+    pub(crate) async fn run(mut self, identity: String) -> Result<()> {
+        let (stop, stopped) = oneshot::channel();
+        let mut leading = match self.election {
+            Some((election, runtime)) => runtime.spawn(lead(election, self.members.clone(), identity, stopped)),
+            None => tokio::spawn(async move {
+                let _ = stopped.await;
+                self.gate.close().await;
+                Ok(())
+            }),
+        };
         let outcome = tokio::select! {
             biased;
             () = self.members[0].stopping() => Ok(()),
-            lost = lead(self.election.as_mut(), &self.members) => return Err(lost),
+            lost = &mut leading => return lost?,
             Some(ended) = self.running.join_next() => ended?,
         };
         // The controllers go on meanwhile, since it is they who read the replies to their last writes.
-        match self.election {
-            Some(elector) => elector.release().await,
-            None => self.gate.close().await,
-        }
+        let _ = stop.send(());
+        let released = leading.await?;
         self.running.shutdown().await;
-        outcome
+        outcome.and(released)
     }
 }
 
-/// Returns only if the Lease is won and then lost.
-async fn lead(election: Option<&mut Elector>, members: &[Context]) -> anyhow::Error {
-    let Some(elector) = election else { return std::future::pending().await };
-    // A replica that cannot work yet must not take the Lease from one that can.
-    select_all(members.iter().map(|member| Box::pin(member.synced()))).await;
-    elector.acquire().await;
-    let news = format!("{} became leader", elector.identity());
-    members[0].recorder().core("sternpost", Event::normal(elector.reference(), "LeaderElection", news));
-    elector.hold().await
+/// Fails if a Lease is won and then lost.
+async fn lead(
+    mut election: Election,
+    members: Vec<Context>,
+    identity: String,
+    stopped: oneshot::Receiver<()>,
+) -> Result<()> {
+    let announce = |lease| {
+        let news = format!("{identity} became leader");
+        members[0].recorder().core("sternpost", Event::normal(lease, "LeaderElection", news));
+    };
+    let leading = async {
+        // A replica that cannot work yet must not take the Lease from one that can.
+        select_all(members.iter().map(|member| Box::pin(member.synced()))).await;
+        election.lead(announce).await
+    };
+    tokio::select! {
+        biased;
+        _ = stopped => {}
+        lost = leading => return Err(lost),
+    }
+    election.release().await;
+    Ok(())
 }

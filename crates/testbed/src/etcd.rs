@@ -1,4 +1,5 @@
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 
@@ -9,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::objects::{items, text};
 use crate::server::until_serving;
-use crate::{Api, Authority, Port, Process, Sandbox, Tool, Watch};
+use crate::{Api, Authority, Port, Process, Sandbox, Signal, Tool, Watch};
 
 /// The control plane's etcd, reached through its JSON gateway.
 pub struct Etcd {
@@ -17,6 +18,7 @@ pub struct Etcd {
     api: Api,
     version: String,
     process: Process,
+    data: PathBuf,
     _ports: [Port; 2],
 }
 
@@ -41,7 +43,7 @@ impl Etcd {
         let api = Api::new(&url, authority.client_config(None));
         until_serving(&process, &api, "/health").await?;
         let version = text(&api.get("/version").await["etcdserver"]).to_owned();
-        Ok(Self { url, api, version, process, _ports: ports })
+        Ok(Self { url, api, version, process, data: sandbox.dir().join("etcd"), _ports: ports })
     }
 
     pub fn process(&self) -> &Process {
@@ -88,6 +90,21 @@ impl Etcd {
         self.api.create("/v3/kv/compaction", json!({"revision": revision})).await;
     }
 
+    /// Copies the data as it is now, over any earlier backup.
+    pub fn back_up(&self) {
+        self.process.signal(Signal::SIGSTOP);
+        copy(&self.data, &self.data.with_extension("backup"));
+        self.process.signal(Signal::SIGCONT);
+    }
+
+    /// Takes back every write since [`Etcd::back_up`], so that revisions are used again. Stop the API servers first.
+    pub async fn restore(&self) {
+        self.process.kill();
+        copy(&self.data.with_extension("backup"), &self.data);
+        self.process.restart();
+        until_serving(&self.process, &self.api, "/health").await.unwrap_or_else(|error| panic!("{error:#}"));
+    }
+
     /// Follows every write from now on, in order and whether or not an API server runs.
     pub async fn journal(&self) -> Result<Journal> {
         let everything = BASE64_STANDARD.encode([0]);
@@ -123,6 +140,11 @@ impl Journal {
         };
         Ok(items(&result["events"]).iter().map(entry).collect())
     }
+}
+
+fn copy(from: &Path, to: &Path) {
+    let _ = std::fs::remove_dir_all(to);
+    assert!(Command::new("cp").arg("-R").args([from, to]).status().is_ok_and(|status| status.success()));
 }
 
 fn bytes(field: &Value) -> Vec<u8> {

@@ -30,5 +30,5 @@ patches:
         value:
           apiGroups: [coordination.k8s.io]
           resources: [leases]
-          resourceNames: [sternpost-storage-migration]
+          resourceNames: [sternpost-storage-migration, sternpost-storage-version-migrator-controller]
           verbs: [get, watch, update]

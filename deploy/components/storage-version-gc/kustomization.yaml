@@ -33,5 +33,5 @@ patches:
         value:
           apiGroups: [coordination.k8s.io]
           resources: [leases]
-          resourceNames: [sternpost-storage-migration]
+          resourceNames: [sternpost-storage-migration, sternpost-storageversion-garbage-collector-controller]
           verbs: [get, watch, update]

@@ -24,5 +24,5 @@ patches:
         value:
           apiGroups: [coordination.k8s.io]
           resources: [leases]
-          resourceNames: [sternpost-ttl]
+          resourceNames: [sternpost-ttl, sternpost-ttl-after-finished-controller]
           verbs: [get, watch, update]

@@ -30,6 +30,7 @@ const PING_TIMEOUT: Duration = Duration::from_secs(15);
 pub(crate) struct Connection {
     sender: SendRequest<Bytes>,
     driver: JoinHandle<()>,
+    pub(crate) opened_at: Instant,
 }
 
 impl Connection {
@@ -56,7 +57,7 @@ impl Connection {
                 () = until_silent(pings) => tracing::warn!("the API server stopped answering pings; reconnecting"),
             }
         });
-        Ok(Self { sender, driver })
+        Ok(Self { sender, driver, opened_at: Instant::now() })
     }
 
     fn has_room(self: &Arc<Self>) -> bool {

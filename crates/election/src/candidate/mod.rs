@@ -5,13 +5,14 @@
 #[cfg(test)]
 mod tests;
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use jiff::Timestamp;
 
 use crate::{
     Timings,
     lease::{Lease, Spec},
+    timings::whole_seconds,
 };
 
 pub(crate) struct Candidate {
@@ -21,13 +22,15 @@ pub(crate) struct Candidate {
     lease: Lease,
     /// When the spec was last seen to change.
     changed_at: Duration,
+    /// The controllers that any holder has left to Leases of their own. None returns, as that Lease may be held.
+    pub(crate) separate: BTreeSet<String>,
 }
 
 impl Candidate {
     pub(crate) fn new(identity: &str, name: &str, timings: Timings) -> Self {
         let mut lease = Lease::default();
         lease.metadata.name = name.into();
-        Self { identity: identity.into(), timings, lease, changed_at: Duration::ZERO }
+        Self { identity: identity.into(), timings, lease, changed_at: Duration::ZERO, separate: BTreeSet::new() }
     }
 
     /// `None` means that the Lease does not exist.
@@ -37,6 +40,7 @@ impl Candidate {
                 if lease.spec != self.lease.spec {
                     self.changed_at = now;
                 }
+                self.separate.extend(lease.metadata.separate_controllers().map(String::from));
                 self.lease = lease;
             }
             None if self.exists() => {
@@ -76,23 +80,26 @@ impl Candidate {
     }
 
     /// The Lease as it is to be once we have taken or renewed it.
-    pub(crate) fn claim(&self, time: Timestamp) -> Lease {
+    pub(crate) fn claim(&self, time: Timestamp, longest_write: Duration) -> Lease {
         let mut lease = self.lease.clone();
+        lease.metadata.set_separate_controllers(&self.separate);
         let spec = &mut lease.spec;
         if !self.is_holder() {
             spec.holder_identity.clone_from(&self.identity);
             spec.lease_transitions = spec.lease_transitions.saturating_add(spec.acquire_time.is_some().into());
             spec.acquire_time = Some(micro_time(time));
         }
-        stamp(spec, self.timings.lease_seconds(), time);
+        stamp(spec, self.timings.lease_seconds(longest_write), time);
         lease
     }
 
-    /// The Lease as it is to be once we have given it up.
-    pub(crate) fn release(&self, time: Timestamp) -> Lease {
+    /// The Lease as it is to be once we have given it up. While writes may be alive, it expires when they have ended.
+    pub(crate) fn release(&self, time: Timestamp, writes_alive_for: Duration) -> Lease {
         let mut lease = self.lease.clone();
-        lease.spec.holder_identity.clear();
-        stamp(&mut lease.spec, 1, time);
+        if writes_alive_for.is_zero() {
+            lease.spec.holder_identity.clear();
+        }
+        stamp(&mut lease.spec, whole_seconds(writes_alive_for).max(1), time);
         lease
     }
 

@@ -44,7 +44,7 @@ fn a_deleted_lease_is_waited_out() {
 fn claims_and_releases_change_only_what_client_go_changes() {
     let (mut us, at) = (candidate("us", 15), |second| Timestamp::from_second(second).unwrap());
     us.observe(held(7, ""), SECOND);
-    us.observe(Some(us.claim(at(1))), SECOND);
+    us.observe(Some(us.claim(at(1), Duration::ZERO)), SECOND);
     let mut expected = json!({
         "metadata": {"name": "lease", "uid": "", "resourceVersion": "7", "annotations": {"note": "kept"}},
         "spec": {
@@ -52,9 +52,31 @@ fn claims_and_releases_change_only_what_client_go_changes() {
             "acquireTime": "1970-01-01T00:00:01.000000Z", "renewTime": "1970-01-01T00:00:02.000000Z",
         },
     });
-    assert_eq!(json!(us.claim(at(2))), expected);
+    assert_eq!(json!(us.claim(at(2), Duration::ZERO)), expected);
     (expected["spec"]["holderIdentity"], expected["spec"]["leaseDurationSeconds"]) = (json!(""), json!(1));
-    assert_eq!(json!(us.release(at(2))), expected);
+    assert_eq!(json!(us.release(at(2), Duration::ZERO)), expected);
+}
+
+#[test]
+fn a_successor_waits_out_slow_and_abandoned_writes() {
+    let (mut us, mut successor, time) = (candidate("us", 15), candidate("successor", 15), Timestamp::UNIX_EPOCH);
+    us.observe(Some(us.claim(time, 50 * SECOND)), SECOND);
+    successor.observe(Some(us.lease().clone()), SECOND);
+    assert_eq!(successor.wait(SECOND), 60 * SECOND);
+    successor.observe(Some(us.release(time, 9 * SECOND / 2)), 2 * SECOND);
+    assert_eq!(successor.wait(2 * SECOND), 5 * SECOND);
+}
+
+#[test]
+fn a_controller_that_one_holder_left_out_stays_separate_even_if_the_lease_is_deleted() {
+    let (mut partial, mut whole, time) = (candidate("partial", 15), candidate("whole", 15), Timestamp::UNIX_EPOCH);
+    partial.separate.insert("ttl-controller".into());
+    let mut written = partial.claim(time, Duration::ZERO);
+    written.metadata.resource_version = "1".into();
+    whole.observe(Some(written), SECOND);
+    whole.observe(None, SECOND);
+    let annotations = &json!(whole.claim(time, Duration::ZERO))["metadata"]["annotations"];
+    assert_eq!(*annotations, json!({"sternpost/separate-controllers": "ttl-controller"}));
 }
 
 /// A request and its reply each take any time, and either may be lost.
@@ -91,11 +113,11 @@ fn no_two_replicas_ever_have_writes_alive_at_once() {
             *exchange = match exchange.take().filter(|_| rng.u8(..8) > 0) {
                 None if candidate.is_holder() && rng.u8(..10) == 0 => {
                     *writes_end = now;
-                    Some(Exchange::Sent { write: Some(candidate.release(time)), at: local })
+                    Some(Exchange::Sent { write: Some(candidate.release(time, Duration::ZERO)), at: local })
                 }
                 None => {
                     let claims = candidate.wait(local).is_zero() && rng.bool();
-                    Some(Exchange::Sent { write: claims.then(|| candidate.claim(time)), at: local })
+                    Some(Exchange::Sent { write: claims.then(|| candidate.claim(time, Duration::ZERO)), at: local })
                 }
                 Some(Exchange::Sent { write, at }) => {
                     let version = stored.as_ref().map_or("", |lease| &lease.metadata.resource_version).to_owned();

@@ -5,8 +5,8 @@ mod subscribers;
 #[cfg(test)]
 mod tests;
 
-use client::Change;
-use model::{Decoded, Encoding, Header, Name, Record};
+use client::{Change, WatchProgress};
+use model::{Decoded, Encoding, Header, Meta, Name, Record};
 
 use self::subscribers::Subscribers;
 pub(crate) use self::{
@@ -48,6 +48,7 @@ pub(crate) struct Cache<T> {
     /// A field selector that every subscriber so far has agreed to.
     pub(crate) narrowing: Option<&'static str>,
     pub(crate) restart: Option<Restart>,
+    pub(crate) progress: WatchProgress,
     /// Whether a list has completed under the present narrowing.
     listed: bool,
     /// The version that the records reflect. `None` until a list completes, and during every later one.
@@ -66,6 +67,7 @@ impl<T: Record> Cache<T> {
             subscribers: Subscribers::default(),
             narrowing,
             restart: None,
+            progress: WatchProgress::default(),
             listed: false,
             position: None,
             skip_through: None,
@@ -107,10 +109,13 @@ impl<T: Record> Cache<T> {
         self.require_list();
         self.list_covers = self.subscribers.asked();
         self.objects.begin_list();
+        self.progress.reset();
     }
 
     pub(crate) fn list_item(&mut self, encoding: Encoding, bytes: &[u8]) {
-        self.objects.upsert(T::decode(encoding, bytes), encoding, bytes, &self.subscribers);
+        let decoded = T::decode(encoding, bytes);
+        decoded.iter().for_each(|decoded| self.saw(decoded));
+        self.objects.upsert(decoded, encoding, bytes, &self.subscribers);
     }
 
     pub(crate) fn finish_list(&mut self, version: Name) {
@@ -118,6 +123,7 @@ impl<T: Record> Cache<T> {
             return;
         }
         self.objects.finish_list(&self.subscribers);
+        self.progress.reached(&version);
         (self.listed, self.position) = (true, Some(version));
         self.subscribers.listed(self.list_covers);
         self.check_goal();
@@ -135,6 +141,7 @@ impl<T: Record> Cache<T> {
                 if self.is_history(version.as_ref()) {
                     return;
                 }
+                decoded.iter().for_each(|decoded| self.saw(decoded));
                 self.objects.upsert(decoded, encoding, bytes, &self.subscribers);
                 version
             }
@@ -145,11 +152,13 @@ impl<T: Record> Cache<T> {
                 }
                 if change == Change::Deleted {
                     self.objects.remove(Key { namespace: &header.namespace, name: &header.name }, &self.subscribers);
+                    self.progress.saw(&header.resource_version, true, || header.clone());
                 }
                 Some(header.resource_version)
             }
         };
         if let Some(version) = version.filter(|version| !version.is_empty()) {
+            self.progress.reached(&version);
             (self.position, self.skip_through) = (Some(version), None);
             self.check_goal();
         }
@@ -158,6 +167,13 @@ impl<T: Record> Cache<T> {
     pub(crate) fn aim_for(&mut self, goal: Goal) {
         self.goal = Some(goal);
         self.check_goal();
+    }
+
+    fn saw(&self, Decoded { record, resource_version }: &Decoded<T>) {
+        self.progress.saw(resource_version, false, || {
+            let Meta { namespace, name, uid, .. } = record.meta().clone();
+            Header { namespace, name, uid, resource_version: resource_version.clone(), initial_events_end: false }
+        });
     }
 
     fn is_history(&self, version: Option<&Name>) -> bool {
@@ -173,7 +189,9 @@ impl<T: Record> Cache<T> {
             if !goal.census.is_some_and(|census| census.newest <= position && census.count == self.objects.count()) {
                 return;
             }
-            (self.position, self.skip_through) = (Some(goal.version.to_string().into()), Some(goal.version));
+            let version = goal.version.to_string();
+            self.progress.reached(&version);
+            (self.position, self.skip_through) = (Some(version.into()), Some(goal.version));
         }
         self.goal = None;
         self.subscribers.caught_up(goal.covers);

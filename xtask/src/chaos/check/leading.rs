@@ -19,6 +19,8 @@ pub(in crate::chaos) mod leases {
     pub(in crate::chaos) const ALL: [&str; 5] = [SCHEDULER, COLLECTOR, ATTACH_DETACH, TTL, MIGRATION];
 }
 
+/// Flow control may queue a write for 15 s, and its admission and storage then get 34.
+pub(super) const WRITE_TIMEOUT: SignedDuration = SignedDuration::from_secs(50);
 /// How long after a stall a request that it interrupted may take to arrive.
 const RESUMPTION: SignedDuration = SignedDuration::from_secs(2);
 
@@ -94,8 +96,8 @@ pub(super) fn judge(evidence: &Evidence) -> (LateWrites<'_>, Vec<String>) {
             }
             Some(_) => {}
         }
-        if write.timeout.is_none_or(|timeout| timeout > evidence.margin) {
-            fault("has no timeout inside the Lease's margin");
+        if write.timeout.is_none_or(|timeout| timeout != WRITE_TIMEOUT) {
+            fault("does not have the time that Kubernetes gives a write");
         }
         // The audit log lacks the body of a request that failed early.
         let is_final = write.verb.starts_with("delete") || write.subresource == "binding";

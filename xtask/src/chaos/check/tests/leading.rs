@@ -45,8 +45,8 @@ fn a_pause_excuses_only_a_write_that_it_can_have_interrupted() {
 
 #[test]
 fn a_write_has_a_timeout_and_a_uid() {
-    for timeout in [None, Some(MARGIN * 2)] {
-        led().send(Write { timeout, ..binding("web", 1, 1) }).fails("has no timeout");
+    for timeout in [None, Some(MARGIN), Some(MARGIN * 100)] {
+        led().send(Write { timeout, ..binding("web", 1, 1) }).fails("does not have the time");
     }
     let unguarded = Write { uid: None, ..binding("web", 1, 1) };
     led().send(unguarded.clone()).fails("does not name a UID");

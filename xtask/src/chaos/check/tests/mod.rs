@@ -136,7 +136,7 @@ fn binding(pod: &str, sent: i64, ended: i64) -> Write {
         subresource: "binding".into(),
         name: pod.into(),
         uid: Some(pod.into()),
-        timeout: Some(MARGIN),
+        timeout: Some(super::leading::WRITE_TIMEOUT),
         sent: at(sent),
         ended: at(ended),
         status: 201,
