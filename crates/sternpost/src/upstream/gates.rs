@@ -2,32 +2,103 @@ use std::{collections::BTreeMap, str::FromStr};
 
 use anyhow::{Context, bail};
 
-use crate::selection::Controller::{self, AttachDetach, Scheduler};
+use crate::selection::Controller::{self, AttachDetach, Migrator, Scheduler, StorageVersionGc};
 
 const STREAMING_LISTS: &str = "WatchListClient";
 const PORTWORX_UNREGISTER: &str = "InTreePluginPortworxUnregister";
 const HONOURED: [&str; 2] = [STREAMING_LISTS, PORTWORX_UNREGISTER];
 
-/// Gates that change a controller's decisions, each with the only value that sternpost implements.
-const FIXED: &[(&str, Controller, bool)] = &[
-    ("CSIMigrationPortworx", AttachDetach, true),
-    ("DRAAdminAccess", Scheduler, true),
-    ("DRAConsumableCapacity", Scheduler, false),
-    ("DRADeviceBindingConditions", Scheduler, false),
-    ("DRADeviceTaints", Scheduler, false),
-    ("DRAExtendedResource", Scheduler, false),
-    ("DRAPartitionableDevices", Scheduler, false),
-    ("DRAPrioritizedList", Scheduler, true),
-    ("DynamicResourceAllocation", Scheduler, true),
-    ("InPlacePodVerticalScaling", Scheduler, true),
-    ("MatchLabelKeysInPodAffinity", Scheduler, true),
-    ("MatchLabelKeysInPodTopologySpread", Scheduler, true),
-    ("NodeInclusionPolicyInPodTopologySpread", Scheduler, true),
-    ("NominatedNodeNameForExpectation", Scheduler, false),
-    ("PodLevelResources", Scheduler, true),
-    ("SidecarContainers", Scheduler, true),
-    ("StorageCapacityScoring", Scheduler, false),
-    ("VolumeAttributesClass", Scheduler, true),
+/// Gates that change what some controllers do, and the only value of them that sternpost implements.
+struct Fixed {
+    gates: &'static [&'static str],
+    value: bool,
+    controllers: &'static [Controller],
+    /// Follows the refusal of the other value.
+    advice: &'static str,
+}
+
+const LEAVE_IT_OUT: &str = "; to turn the controller off, use --controllers";
+
+/// It has the gates of releases before and after 1.34 too, since a command line may come from any of them.
+const FIXED: &[Fixed] = &[
+    Fixed {
+        gates: &[
+            "CSIStorageCapacity",
+            "DRAAdminAccess",
+            "DRAPrioritizedList",
+            "DynamicResourceAllocation",
+            "InPlacePodVerticalScaling",
+            "MatchLabelKeysInPodAffinity",
+            "MatchLabelKeysInPodTopologySpread",
+            "MinDomainsInPodTopologySpread",
+            "NodeInclusionPolicyInPodTopologySpread",
+            "PodDisruptionConditions",
+            "PodLevelResources",
+            "PodObservedGenerationTracking",
+            "PodSchedulingReadiness",
+            "ReadWriteOncePod",
+            "SidecarContainers",
+            "VolumeAttributesClass",
+        ],
+        value: true,
+        controllers: &[Scheduler],
+        advice: "",
+    },
+    Fixed {
+        gates: &[
+            "DRAConsumableCapacity",
+            "DRAControlPlaneController",
+            "DRADeviceBindingConditions",
+            "DRADeviceTaintRules",
+            "DRADeviceTaints",
+            "DRAExtendedResource",
+            "DRAListTypeAttributes",
+            "DRANodeAllocatableResources",
+            "DRAPartitionableDevices",
+            "DRAWorkloadResourceClaims",
+            "GangScheduling",
+            "GenericWorkload",
+            "InPlacePodLevelResourcesVerticalScaling",
+            "InPlacePodVerticalScalingSchedulerPreemption",
+            "NodeDeclaredFeatures",
+            "NominatedNodeNameForExpectation",
+            "StorageCapacityScoring",
+            "TaintTolerationComparisonOperators",
+            "TopologyAwareWorkloadScheduling",
+            "VolumeCapacityPriority",
+            "VolumeLimitScaling",
+            "WorkloadAwarePreemption",
+        ],
+        value: false,
+        controllers: &[Scheduler],
+        advice: "",
+    },
+    Fixed {
+        gates: &["DRASchedulerFilterTimeout"],
+        value: true,
+        controllers: &[Scheduler],
+        advice: "; for searches without a limit, set the DynamicResources plugin's filterTimeout to 0s",
+    },
+    Fixed { gates: &["CSIMigrationPortworx"], value: true, controllers: &[Scheduler, AttachDetach], advice: "" },
+    Fixed { gates: &["NodeOutOfServiceVolumeDetach"], value: true, controllers: &[AttachDetach], advice: "" },
+    Fixed {
+        gates: &["InformerResourceVersion", "StorageVersionMigrator"],
+        value: true,
+        controllers: &[Migrator],
+        advice: LEAVE_IT_OUT,
+    },
+    Fixed {
+        gates: &["APIServerIdentity", "StorageVersionAPI"],
+        value: true,
+        controllers: &[StorageVersionGc],
+        advice: LEAVE_IT_OUT,
+    },
+    Fixed {
+        gates: &["CoordinatedLeaderElection"],
+        value: false,
+        controllers: &Controller::ALL,
+        advice: "; it takes its Lease itself, and registers no LeaseCandidate",
+    },
 ];
 
 /// One item of `--feature-gates`. A stray comma leaves an empty one.
@@ -73,12 +144,14 @@ impl Gates {
 }
 
 fn check(name: &str, value: bool, running: &[Controller]) -> anyhow::Result<()> {
-    let known = FIXED.iter().map(|(name, ..)| *name).chain(HONOURED);
+    let known = FIXED.iter().flat_map(|fixed| fixed.gates).copied().chain(HONOURED);
     let is_near = |known: &&str| strsim::levenshtein(&known.to_lowercase(), &name.to_lowercase()) <= 2;
-    match FIXED.iter().find(|(fixed, ..)| *fixed == name) {
-        Some((_, _, implemented)) if value == *implemented => {}
-        Some((_, controller, implemented)) if running.contains(controller) => {
-            bail!("feature gate {name}={value} is not supported: {controller} behaves as with {name}={implemented}");
+    match FIXED.iter().find(|fixed| fixed.gates.contains(&name)) {
+        Some(fixed) if value == fixed.value => {}
+        Some(Fixed { controllers, advice, .. })
+            if let Some(one) = running.iter().find(|it| controllers.contains(it)) =>
+        {
+            bail!("feature gate {name}={value} is not supported: {one} behaves as with {name}={}{advice}", !value);
         }
         None if name == "AllBeta" || (name == "AllAlpha" && value) => {
             bail!("feature gate {name}={value} is not supported: name the gates that you need");
@@ -114,5 +187,21 @@ mod tests {
             assert!(resolve(flag, Scheduler).is_err(), "{flag}");
         }
         assert!(resolve("DRADeviceTaints=true,AllAlpha=false", Controller::NodeTtl).is_ok());
+    }
+
+    #[test]
+    fn a_refusal_names_the_gate_and_its_other_value_passes() {
+        for (gate, value, controller) in [
+            ("CoordinatedLeaderElection", true, Controller::NodeTtl),
+            ("DRASchedulerFilterTimeout", false, Scheduler),
+            ("CSIMigrationPortworx", false, Scheduler),
+            ("VolumeLimitScaling", true, Scheduler),
+            ("StorageVersionMigrator", false, Migrator),
+            ("StorageVersionAPI", false, StorageVersionGc),
+        ] {
+            let refusal = resolve(&format!("{gate}={value}"), controller).unwrap_err().to_string();
+            assert!(refusal.starts_with(&format!("feature gate {gate}={value} is not supported")), "{refusal}");
+            assert!(resolve(&format!("{gate}={}", !value), controller).is_ok(), "{gate}");
+        }
     }
 }
