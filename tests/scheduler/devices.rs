@@ -22,6 +22,7 @@ scenarios! { devices needs API:
     a_refused_write_undoes_the_others_and_frees_its_device,
     a_failing_selector_fails_only_its_pod,
     a_slow_search_holds_up_no_other_pod => "schedules nothing else during a search",
+    a_slow_search_holds_up_no_node_that_fits => "waits for every node's search",
     stuck_claim_writes_hold_up_no_other_pod => "does not read a claim before it joins it",
     a_lost_reply_promises_no_device_twice => "does not repeat a write whose reply was lost",
     a_late_allocation_of_a_taken_device_is_taken_back => "reports no foreign write",
@@ -269,13 +270,40 @@ async fn a_failing_selector_fails_only_its_pod(scene: &Scene<'_>) {
     assert_eq!(scene.bound("sound").await, "a");
 }
 
+/// `groups` values of `n`, each shared by `size` devices.
+fn grouped_slice(scene: &Scene, node: &str, groups: usize, size: usize) -> Value {
+    let mut slice = slice(scene, node, groups * size);
+    (0..groups * size)
+        .for_each(|index| slice["spec"]["devices"][index]["attributes"]["n"]["int"] = (index / size).into());
+    slice
+}
+
+/// Each pair must agree on `n`. Eleven groups of three have devices enough, so only trying shows that they will not do.
+async fn add_claim_for_twelve_pairs(scene: &Scene<'_>, name: &str) {
+    let requests = Value::from_iter((0..12).map(|n| request(&format!("r{n}"), json!({"count": 2}))));
+    let matched = |n| json!({"requests": [format!("r{n}")], "matchAttribute": format!("{DRIVER}/n")});
+    let devices = json!({"requests": requests, "constraints": Value::from_iter((0..12).map(matched))});
+    scene.api.create(&claims(scene), json!({"metadata": {"name": name}, "spec": {"devices": devices}})).await;
+}
+
+async fn a_slow_search_holds_up_no_node_that_fits(scene: &Scene<'_>) {
+    set_up(scene, &[("a", 0), ("b", 0), ("c", 0)]).await;
+    for (node, groups, size) in [("a", 11, 3), ("b", 12, 2), ("c", 11, 3)] {
+        publish(scene, grouped_slice(scene, node, groups, size)).await;
+    }
+    add_claim_for_twelve_pairs(scene, "p").await;
+    scene.add_pod(user_of("p", "p")).await;
+    let unlimited = json!([{"name": "DynamicResources", "args": {"filterTimeout": "0s"}}]);
+    let _scheduler = scene.scheduler_with(json!({"profiles": [{"pluginConfig": unlimited}]}));
+    assert_eq!(scene.bound("p").await, "b");
+}
+
 async fn a_slow_search_holds_up_no_other_pod(scene: &Scene<'_>) {
-    set_up(scene, &[("a", 15)]).await;
-    // Sixteen requests for fifteen devices, no two of which are interchangeable.
-    let requests = Value::from_iter((0..16).map(|n| request(&format!("r{n}"), selecting(&format!("n != {n}")))));
+    set_up(scene, &[("a", 0)]).await;
+    publish(scene, grouped_slice(scene, "a", 11, 3)).await;
     let profile = |name: &str, timeout: &str| json!({"schedulerName": name, "pluginConfig": [{"name": "DynamicResources", "args": {"filterTimeout": timeout}}]});
     for name in ["endless-0", "endless-1", "endless-2", "endless-3", "endless-4", "hasty"] {
-        add_claim(scene, name, requests.clone()).await;
+        add_claim_for_twelve_pairs(scene, name).await;
         let profile = if name == "hasty" { name } else { "default-scheduler" };
         scene.add_pod(user_of(name, name).spec(json!({"schedulerName": profile}))).await;
     }
@@ -322,9 +350,9 @@ async fn a_lost_reply_promises_no_device_twice(scene: &Scene<'_>) {
     }
     // From here the scheduler can learn of its writes only by asking.
     proxy.inject(When::watch("*/resourceclaims"), Fault::HoldReply);
-    let lost = proxy.inject(When::write("*/resourceclaims/*/status").times(3), Fault::LoseReply);
+    let lost = proxy.inject(When::write("*/resourceclaims/*/status").times(1), Fault::LoseReply);
     publish(scene, slice(scene, "a", 1).spec(json!({"pool": {"name": format!("{}/more", scene.namespace)}}))).await;
-    lost.until_hits(3).await;
+    lost.until_hit().await;
     let is_bound = async |name| scene.pod(name).await["spec"]["nodeName"] == "a";
     testbed::until("a pod is bound", async || is_bound("first").await || is_bound("second").await).await;
     let (winner, loser) = if is_bound("first").await { ("first", "second") } else { ("second", "first") };

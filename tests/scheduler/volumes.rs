@@ -19,6 +19,9 @@ scenarios! {
     a_lost_reply_and_a_lagging_watch_cost_no_attempt => "fails the attempt and offers the volume again",
     a_new_volume_wakes_a_parked_pod => "sometimes misses the volume",
     forbidden_attachments_are_done_without_only_before_1_32 => "does not look at the server's version",
+    preemption_frees_an_attachment_slot => "counts the victim's attachment as staying",
+    provisioning_moves_on_from_a_node_that_failed => "selects the best node again",
+    the_claims_of_a_pod_share_a_capacity => "compares each claim with the whole capacity",
     an_attached_volume_needs_no_second_slot => "counts the volume twice",
     a_claim_mounted_twice_takes_one_volume => "looks for two volumes",
     volume_affinity_can_name_its_node => "ignores matchFields on a volume",
@@ -181,6 +184,61 @@ async fn forbidden_attachments_are_done_without_only_before_1_32(scene: &Scene<'
     }
 }
 
+async fn preemption_frees_an_attachment_slot(scene: &Scene<'_>) {
+    let class = objects::object("scheduling.k8s.io/v1", "PriorityClass", "takes-slots").with(json!({"value": 10}));
+    scene.api.create(paths::PRIORITY_CLASSES, class).await;
+    add_full_node(scene, "contended", "held").await;
+    scene.add_pod(objects::pod("holder").claims(&["held"]).on_node("contended")).await;
+    scene.api.create_bound_volume(&scene.namespace, objects::volume("wanted")).await;
+    let _scheduler = scene.scheduler();
+    add_once_admitted(
+        scene,
+        objects::pod("urgent").claims(&["wanted"]).spec(json!({"priorityClassName": "takes-slots"})),
+    )
+    .await;
+
+    // Before 1.32, the built-in role cannot see attachments.
+    if !scene.predates(32).await {
+        scene.refused("urgent", "a volume that has yet to be detached from the nominated node").await;
+        assert_eq!(scene.pod("urgent").await["status"]["nominatedNodeName"], "contended");
+        scene.api.delete(&format!("{}/held", paths::ATTACHMENTS)).await;
+    }
+    assert_eq!(scene.bound("urgent").await, "contended");
+    assert!(!scene.api.exists(&scene.pod_path("holder")).await);
+}
+
+async fn provisioning_moves_on_from_a_node_that_failed(scene: &Scene<'_>) {
+    let storage = Storage::open(scene, DRIVER).await;
+    scene.add_node(objects::node("roomy").capacity(json!({"cpu": "64", "memory": "256Gi"}))).await;
+    storage.add_claim(storage.new_claim("db")).await;
+    scene.add_pod(crate::harness::pod("db", "2").claims(&["db"])).await;
+    let _scheduler = scene.scheduler();
+    assert_eq!(storage.selected_node("db").await, "roomy");
+    let given_up = json!({"metadata": {"annotations": {SELECTED_NODE: null}}});
+    scene.api.patch(&paths::claim(&scene.namespace, "db"), given_up).await;
+    assert_ne!(storage.selected_node("db").await, "roomy");
+}
+
+async fn the_claims_of_a_pod_share_a_capacity(scene: &Scene<'_>) {
+    let driver = "sharing.example.test";
+    let storage = Storage::open(scene, driver).await;
+    let reporting = storage_object("CSIDriver", driver).spec(json!({"storageCapacity": true}));
+    scene.api.create(paths::CSI_DRIVERS, reporting).await;
+    let capacities = paths::namespaced("storage.k8s.io/v1", &scene.namespace, "csistoragecapacities");
+    let west = json!({"matchLabels": {ZONE: "west"}});
+    let capacity = json!({"storageClassName": scene.namespace, "nodeTopology": west, "capacity": "1536Mi"});
+    scene.api.create(&capacities, storage_object("CSIStorageCapacity", "west").with(capacity)).await;
+    for claim in ["logs", "tables"] {
+        storage.add_claim(storage.new_claim(claim)).await;
+    }
+    scene.add_pod(objects::pod("db").claims(&["logs", "tables"])).await;
+    let _scheduler = scene.scheduler();
+
+    scene.refused("db", "2 node(s) did not have enough free storage").await;
+    scene.api.patch(&format!("{capacities}/west"), json!({"capacity": "2Gi"})).await;
+    assert_eq!([storage.selected_node("logs").await, storage.selected_node("tables").await], ["b", "b"]);
+}
+
 async fn an_attached_volume_needs_no_second_slot(scene: &Scene<'_>) {
     add_full_node(scene, "crowded", "lingering").await;
     scene.add_pod(objects::pod("replacement").claims(&["lingering"])).await;
@@ -203,10 +261,7 @@ async fn a_read_write_once_pod_claim_has_one_user(scene: &Scene<'_>) {
     let class = objects::object("scheduling.k8s.io/v1", "PriorityClass", "takes-volumes").with(json!({"value": 10}));
     scene.api.create(paths::PRIORITY_CLASSES, class).await;
     let urgent = objects::pod("urgent").claims(&["single"]).spec(json!({"priorityClassName": "takes-volumes"}));
-    // Admission learns of the class through a watch of its own.
-    let pods = paths::pods(&scene.namespace);
-    until("the pod is admitted", async || scene.api.request(Method::POST, &pods, Some(&urgent)).await.is_success())
-        .await;
+    add_once_admitted(scene, urgent).await;
     assert_eq!(scene.bound("urgent").await, node);
     assert!(!scene.api.exists(&scene.pod_path("second")).await);
 }
@@ -274,6 +329,12 @@ async fn volume_affinity_can_name_its_node(scene: &Scene<'_>) {
     scene.refused("db", "1 node(s) didn't match PersistentVolume's node affinity").await;
     scene.add_node(objects::node("b")).await;
     assert_eq!(scene.bound("db").await, "b");
+}
+
+/// Admission learns of a new PriorityClass through a watch of its own.
+async fn add_once_admitted(scene: &Scene<'_>, pod: Value) {
+    let pods = paths::pods(&scene.namespace);
+    until("the pod is admitted", async || scene.api.request(Method::POST, &pods, Some(&pod)).await.is_success()).await;
 }
 
 /// A class of the scenario's own that waits for its first consumer, on the nodes of [`add_nodes`].

@@ -1,8 +1,11 @@
 //! Chooses devices for a demand on one node.
 //!
-//! It backtracks over requests, their alternatives and devices, each in order, and the first solution wins. Two
-//! shortcuts leave that solution unchanged: a request takes its devices in ascending order, and once a device has led
-//! nowhere, the devices that nothing in the demand can tell from it are not tried in its place.
+//! It backtracks over requests, their alternatives and devices, each in order, and the first solution wins. Three
+//! shortcuts leave that solution unchanged: a request takes its devices in ascending order; once a device has led
+//! nowhere, the devices that nothing in the demand can tell from it are not tried in its place; and from the first dead
+//! end on, `pruning` cuts the branches that lack the devices to succeed.
+
+mod pruning;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -108,17 +111,24 @@ struct Allocator<'a> {
 impl<'a> Allocator<'a> {
     fn solve(&mut self) -> Result<(), Stop> {
         let mut choices = vec![self.choice(Goal::Request(0), 0)];
+        // Most searches never undo a pick, and need not evaluate every selector on every device.
+        let (mut candidates, mut has_backtracked) = (None, false);
         while let Some(choice) = choices.last_mut() {
             self.check_halt()?;
             self.undo_to(choice.picks);
             let following = match choice.goal {
                 Goal::Request(request) if request == self.demand.requests.len() => return Ok(()),
+                _ if candidates.as_ref().map_or(Ok(false), |candidates| self.is_hopeless(candidates, choice))? => None,
                 Goal::Request(request) => self.next_alternative(request, choice)?,
                 Goal::Devices { ask, missing } => self.next_device(ask, missing, choice)?,
             };
-            match following {
-                Some(following) => choices.push(following),
-                None => drop(choices.pop()),
+            if let Some(following) = following {
+                choices.push(following);
+                continue;
+            }
+            choices.pop();
+            if !has_backtracked && !self.picks.is_empty() {
+                (candidates, has_backtracked) = (self.find_candidates()?, true);
             }
         }
         Err(Stop::Unmet(self.cause.take()))
@@ -263,19 +273,28 @@ impl<'a> Allocator<'a> {
         Ok(kind)
     }
 
+    /// The offer's value of the attribute that a constraint is about.
+    fn value(&self, constraint: usize, offer: usize) -> Option<&'a Attribute> {
+        self.shelf.offers[offer].device.profile.attribute(&self.demand.constraints[constraint])
+    }
+
+    /// Whether the ask's constraints allow the offer beside the picks so far.
+    fn agrees(&self, ask: usize, offer: usize) -> bool {
+        self.demand.asks[ask].constraints.iter().all(|&constraint| {
+            let agreed = self.agreed[constraint];
+            self.value(constraint, offer).is_some_and(|value| agreed.is_none_or(|(agreed, _)| agreed == value))
+        })
+    }
+
     /// Takes the offer if the constraints allow it.
     fn pick(&mut self, ask: usize, offer: usize) -> bool {
-        let Ask { claim, constraints, .. } = &self.demand.asks[ask];
-        let (device, names) = (self.shelf.offers[offer].device, &self.demand.constraints);
-        let value_for = |constraint: usize| device.profile.attribute(&names[constraint]);
-        let agrees = |&constraint: &usize| {
-            value_for(constraint).is_some_and(|value| self.agreed[constraint].is_none_or(|(agreed, _)| agreed == value))
-        };
-        if !constraints.iter().all(agrees) {
+        if !self.agrees(ask, offer) {
             return false;
         }
+        let Ask { claim, constraints, .. } = &self.demand.asks[ask];
         for &constraint in constraints {
-            self.agreed[constraint] = self.agreed[constraint].or(value_for(constraint).zip(Some(self.picks.len())));
+            let fixed = self.value(constraint, offer).zip(Some(self.picks.len()));
+            self.agreed[constraint] = self.agreed[constraint].or(fixed);
         }
         self.users[offer].push(*claim);
         self.picks.push((ask, offer));

@@ -1,6 +1,7 @@
 //! The published devices, by pool and by node, and which of them are taken.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use model::{Name, Node, Text};
@@ -16,8 +17,8 @@ pub(crate) struct Inventory {
     snapshot: Snapshot,
     /// Counts the changes that can give a search a better result: those to slices, and devices set free.
     revision: u64,
-    /// The revision of each place's last such change.
-    revised: HashMap<Place, u64>,
+    /// The revision of the last such change that the pools of a node's own slices do not show.
+    shared_revision: u64,
 }
 
 /// What a search reads. Taking one is two reference counts; a change copies what a running search shares.
@@ -29,12 +30,47 @@ pub(crate) struct Snapshot {
 
 #[derive(Clone, Debug, Default)]
 struct Pool {
-    /// Of every generation, sorted by name.
+    /// Of every generation, sorted by place and then by name.
     slices: Vec<Arc<ResourceSlice>>,
+    /// The inventory's revision at the pool's last change.
+    revision: u64,
     /// How many allocations and reservations hold each device. A device can be held without being published.
     holds: HashMap<Text, usize>,
-    /// Whether any generation has a device name twice.
-    repeats_names: OnceLock<bool>,
+    newest: OnceLock<Newest>,
+}
+
+/// A pool's highest generation. A driver replaces the whole pool at once, so older slices count on no node.
+#[derive(Clone, Copy, Debug)]
+struct Newest {
+    generation: i64,
+    slices: usize,
+    /// Some device name occurs twice, though perhaps not on one node.
+    repeats_names: bool,
+}
+
+impl Pool {
+    fn newest(&self) -> Newest {
+        *self.newest.get_or_init(|| {
+            let generation = self.slices.iter().map(|slice| slice.generation).max().unwrap_or_default();
+            let current = self.slices.iter().filter(|slice| slice.generation == generation);
+            Newest { generation, slices: current.clone().count(), repeats_names: repeated_name(current).is_some() }
+        })
+    }
+
+    /// Where the slices of one place are in `slices`.
+    fn range_of(&self, place: Option<&Text>) -> Range<usize> {
+        let start = self.slices.partition_point(|slice| slice.reach.only_node() < place);
+        start..self.slices.partition_point(|slice| slice.reach.only_node() <= place)
+    }
+
+    /// The newest generation's slices that reach the node, sorted by name.
+    fn slices_for(&self, node: &Node) -> Vec<&Arc<ResourceSlice>> {
+        let near = [Some(&node.name), None].into_iter().flat_map(|place| &self.slices[self.range_of(place)]);
+        let generation = self.newest().generation;
+        let mut slices: Vec<_> = near.filter(|it| it.generation == generation && it.reach.includes(node)).collect();
+        slices.sort_by_key(|slice| &slice.meta.name);
+        slices
+    }
 }
 
 /// The devices that one node can use, in the order that they are tried.
@@ -64,11 +100,15 @@ impl Inventory {
 
     /// Whether, since `revision`, the devices that `node` reaches have at most been taken.
     pub(crate) fn only_taken_since(&self, revision: u64, node: &Text) -> bool {
-        [None, Some(node.clone())].iter().filter_map(|place| self.revised.get(place)).all(|last| *last <= revision)
+        let Snapshot { pools, places } = &self.snapshot;
+        let mut local = places.get(&Some(node.clone())).into_iter().flatten().filter_map(|id| pools.get(id));
+        self.shared_revision <= revision && local.all(|pool| pool.revision <= revision)
     }
 
+    /// Whether the slice exists, and belongs to the newest generation of its pool.
     pub(crate) fn publishes(&self, slice: &Arc<ResourceSlice>) -> bool {
         self.slices.get(&slice.meta.name) == Some(slice)
+            && self.snapshot.pools.get(&slice.pool).is_some_and(|pool| pool.newest().generation == slice.generation)
     }
 
     pub(crate) fn is_held(&self, pool: &PoolId, device: &Text) -> bool {
@@ -85,8 +125,10 @@ impl Inventory {
         let places = Arc::make_mut(&mut self.snapshot.places);
         places.entry(place_of(&slice)).or_default().insert(slice.pool.clone());
         let pool = self.pool_mut(&slice.pool);
-        pool.slices.insert(pool.slices.partition_point(|other| other.meta.name <= slice.meta.name), slice.clone());
-        pool.repeats_names.take();
+        let order = (slice.reach.only_node(), &slice.meta.name);
+        let index = pool.slices.partition_point(|other| (other.reach.only_node(), &other.meta.name) <= order);
+        pool.slices.insert(index, slice.clone());
+        pool.newest.take();
         self.revise(&slice.pool);
         if let Some(old) = old {
             self.withdraw(&old);
@@ -102,20 +144,19 @@ impl Inventory {
     fn withdraw(&mut self, slice: &Arc<ResourceSlice>) {
         self.revise(&slice.pool);
         let (pool, place) = (self.pool_mut(&slice.pool), place_of(slice));
-        if let Some(index) = pool.slices.iter().position(|other| Arc::ptr_eq(other, slice)) {
+        if let Some(index) = pool.range_of(place.as_ref()).find(|&index| Arc::ptr_eq(&pool.slices[index], slice)) {
             pool.slices.remove(index);
         }
-        pool.repeats_names.take();
-        if pool.slices.iter().all(|other| other.reach.only_node() != place.as_ref()) {
+        pool.newest.take();
+        if pool.range_of(place.as_ref()).is_empty() {
             let places = Arc::make_mut(&mut self.snapshot.places);
             let pools = places.entry(place.clone()).or_default();
             pools.remove(&slice.pool);
             if pools.is_empty() {
                 places.remove(&place);
-                // The node's entry goes with its last slice, so the change is recorded against every node.
-                self.revised.remove(&place);
-                self.revised.insert(None, self.revision);
             }
+            // The node no longer leads to the pool, so the change is recorded against every node.
+            self.shared_revision = self.revision;
         }
         self.forget_if_unused(&slice.pool);
     }
@@ -147,8 +188,12 @@ impl Inventory {
 
     fn revise(&mut self, id: &PoolId) {
         self.revision += 1;
-        let slices = self.snapshot.pools.get(id).into_iter().flat_map(|pool| &pool.slices);
-        self.revised.extend(slices.map(|slice| (place_of(slice), self.revision)));
+        let revision = self.revision;
+        let pool = self.pool_mut(id);
+        pool.revision = revision;
+        if !pool.range_of(None).is_empty() {
+            self.shared_revision = revision;
+        }
     }
 
     fn forget_if_unused(&mut self, id: &PoolId) {
@@ -159,7 +204,7 @@ impl Inventory {
 
     #[cfg(test)]
     pub(crate) fn is_empty(&self) -> bool {
-        self.snapshot.pools.is_empty() && self.snapshot.places.is_empty() && self.revised.keys().all(Option::is_none)
+        self.snapshot.pools.is_empty() && self.snapshot.places.is_empty()
     }
 }
 
@@ -173,15 +218,12 @@ impl Snapshot {
         let [local, shared] = [Some(node.name.clone()), None].map(|place| self.places.get(&place).unwrap_or(&NO_POOLS));
         let mut shelf = Shelf::default();
         for (id, pool) in local.union(shared).filter_map(|id| self.pools.get_key_value(id)) {
-            let reaching = || pool.slices.iter().filter(|slice| slice.reach.includes(node));
-            let Some(newest) = reaching().max_by_key(|slice| slice.generation) else { continue };
-            let current = || reaching().filter(|slice| slice.generation == newest.generation);
-            if pool.slices.iter().filter(|slice| slice.generation == newest.generation).count() != newest.slice_count {
+            let (slices, newest) = (pool.slices_for(node), pool.newest());
+            if slices.last().is_some_and(|slice| slice.slice_count != newest.slices) {
                 shelf.incomplete.get_or_insert(id);
             }
-            let suspect = *pool.repeats_names.get_or_init(|| repeated_name(pool.slices.iter()).is_some());
-            let duplicate = if suspect { repeated_name(current()) } else { None };
-            for slice in current() {
+            let duplicate = if newest.repeats_names { repeated_name(slices.iter().copied()) } else { None };
+            for slice in slices {
                 let offer = |device: &'a Device| Offer {
                     slice,
                     device,
@@ -197,8 +239,7 @@ impl Snapshot {
 
 fn repeated_name<'a>(slices: impl Iterator<Item = &'a Arc<ResourceSlice>>) -> Option<&'a Text> {
     let mut seen = HashSet::new();
-    let mut names = slices.flat_map(|slice| slice.devices.iter().map(|device| (slice.generation, &device.name)));
-    names.find(|name| !seen.insert(*name)).map(|(_, name)| name)
+    slices.flat_map(|slice| slice.devices.iter()).map(|device| &device.name).find(|name| !seen.insert(*name))
 }
 
 impl Offer<'_> {

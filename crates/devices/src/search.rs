@@ -16,14 +16,29 @@ const CANNOT_ALLOCATE: &str = "cannot allocate all claims";
 const TIMED_OUT: &str = "timed out trying to allocate devices";
 const NOT_AVAILABLE: &str = "resourceclaim not available on the node";
 
+/// The time for a node in each of the first rounds. One try is not enough, since it may have compiled the selectors.
+const SHORT_PATIENCE: Duration = Duration::from_millis(50);
+const SHORT_ROUNDS: u32 = 2;
+/// The time for a node in the round after those. Each later round has four times that of the one before.
+const LONG_PATIENCE: Duration = Duration::from_secs(1);
+/// How many slow nodes may hold up a node that fits.
+const MAX_DELAYS: usize = 8;
+
 /// The work of finding devices for one pod on some nodes.
+///
+/// It goes in rounds. A node that is interrupted waits for the next one, which is more patient, and is left out
+/// altogether once another node fits.
 #[derive(Debug)]
 pub struct Search {
     prepared: Prepared,
     snapshot: Snapshot,
     revision: u64,
-    /// The nodes still to search, last first.
+    /// The nodes still to search in this round, last first.
     nodes: Vec<Arc<Node>>,
+    interrupted: Vec<Arc<Node>>,
+    round: u32,
+    /// How many nodes were interrupted since one was known to fit, if one is.
+    delays: Option<usize>,
     findings: Findings,
 }
 
@@ -32,7 +47,7 @@ pub enum Progress {
     Finished,
     /// There are more nodes to search.
     Unfinished,
-    /// The current node was given up. The next step starts it again.
+    /// The current node was given up for this round, and there are more steps to take.
     Interrupted,
 }
 
@@ -49,7 +64,15 @@ pub(crate) struct Finding {
     node: Arc<Node>,
     /// The inventory's revision when the search began.
     pub revision: u64,
-    pub picks: Result<Vec<Pick>, Text>,
+    pub picks: Result<Vec<Pick>, Miss>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Miss {
+    /// The search ran to its end.
+    Refused(Text),
+    TimedOut,
+    Postponed,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -57,6 +80,8 @@ pub enum Verdict {
     Fits,
     /// With the reason. Preemption cannot help.
     Rejected(Text),
+    /// The node was left out because another fits and the search was slow. Search it if the others fall through.
+    Postponed,
     /// The node was not searched for this demand, or its labels have changed since.
     Unknown,
 }
@@ -66,7 +91,29 @@ impl Search {
         nodes.reverse();
         let error = oversized(prepared).filter(|_| !nodes.is_empty());
         let findings = Findings { demand: prepared.demand.clone(), nodes: HashMap::new(), error };
-        Self { prepared: prepared.clone(), snapshot, revision, nodes, findings }
+        Self {
+            prepared: prepared.clone(),
+            snapshot,
+            revision,
+            nodes,
+            interrupted: Vec::new(),
+            round: 0,
+            delays: None,
+            findings,
+        }
+    }
+
+    /// Says that a node outside this search fits, so that slow nodes are not waited for.
+    pub fn note_fit(&mut self) {
+        self.delays.get_or_insert(0);
+    }
+
+    /// How long the next step should be given before it is interrupted.
+    pub fn patience(&self) -> Duration {
+        match self.round.checked_sub(SHORT_ROUNDS) {
+            None => SHORT_PATIENCE,
+            Some(long_rounds) => LONG_PATIENCE.saturating_mul(4u32.saturating_pow(long_rounds)),
+        }
     }
 
     /// A number that is the same for searches that ask for the same, while any of them exists.
@@ -85,7 +132,7 @@ impl Search {
 
     /// Searches one node, unless `interrupt` returns true on the way. This lets searches take turns on a thread.
     pub fn step(&mut self, timeout: Duration, clock: &dyn Fn() -> Duration, interrupt: &dyn Fn() -> bool) -> Progress {
-        let Some(node) = self.nodes.last().filter(|_| self.findings.error.is_none()).cloned() else {
+        let Some(node) = self.nodes.pop().filter(|_| self.findings.error.is_none()) else {
             return Progress::Finished;
         };
         let start = clock();
@@ -97,22 +144,41 @@ impl Search {
         };
         let picks = match outcome {
             Ok(picks) => Ok(picks),
-            Err(Stop::Unmet(None)) => Err(CANNOT_ALLOCATE.into()),
-            Err(Stop::Unmet(Some(cause))) => Err(format!("{CANNOT_ALLOCATE}: {cause}").into()),
-            Err(Stop::Halted) if timed_out() => Err(TIMED_OUT.into()),
-            Err(Stop::Halted) => return Progress::Interrupted,
+            Err(Stop::Unmet(None)) => Err(Miss::Refused(CANNOT_ALLOCATE.into())),
+            Err(Stop::Unmet(Some(cause))) => Err(Miss::Refused(format!("{CANNOT_ALLOCATE}: {cause}").into())),
+            Err(Stop::Halted) if timed_out() => Err(Miss::TimedOut),
+            Err(Stop::Halted) => {
+                self.interrupted.push(node);
+                self.delays = self.delays.map(|delays| delays + 1);
+                return if self.move_on() { Progress::Interrupted } else { Progress::Finished };
+            }
             Err(Stop::Selector(failure)) => {
                 self.findings.error = Some(self.describe(failure));
                 return Progress::Finished;
             }
         };
-        self.nodes.pop();
+        if picks.is_ok() && self.prepared.unavailable_on(&node).next().is_none() {
+            self.note_fit();
+        }
         self.findings.nodes.insert(node.name.clone(), Finding { node, revision: self.revision, picks });
-        if self.nodes.is_empty() { Progress::Finished } else { Progress::Unfinished }
+        if self.move_on() { Progress::Unfinished } else { Progress::Finished }
+    }
+
+    /// Starts the next round if this one has ended, and returns whether to go on.
+    fn move_on(&mut self) -> bool {
+        if self.nodes.is_empty() {
+            self.nodes.extend(self.interrupted.drain(..).rev());
+            self.round = self.round.saturating_add(1);
+        }
+        !self.nodes.is_empty() && self.delays.is_none_or(|delays| delays < MAX_DELAYS && self.round < SHORT_ROUNDS)
     }
 
     /// The findings so far.
-    pub fn finish(self) -> Findings {
+    pub fn finish(mut self) -> Findings {
+        for node in self.nodes.into_iter().chain(self.interrupted) {
+            let finding = Finding { node: node.clone(), revision: self.revision, picks: Err(Miss::Postponed) };
+            self.findings.nodes.insert(node.name.clone(), finding);
+        }
         self.findings
     }
 
@@ -155,7 +221,9 @@ impl Findings {
     pub fn verdict(&self, prepared: &Prepared, node: &Node) -> Verdict {
         match self.on(node).filter(|_| self.serves(prepared)).map(|finding| &finding.picks) {
             None => Verdict::Unknown,
-            Some(Err(reason)) => Verdict::Rejected(reason.clone()),
+            Some(Err(Miss::Refused(reason))) => Verdict::Rejected(reason.clone()),
+            Some(Err(Miss::TimedOut)) => Verdict::Rejected(TIMED_OUT.into()),
+            Some(Err(Miss::Postponed)) => Verdict::Postponed,
             Some(Ok(_)) if prepared.unavailable_on(node).next().is_some() => Verdict::Rejected(NOT_AVAILABLE.into()),
             Some(Ok(_)) => Verdict::Fits,
         }
@@ -187,6 +255,6 @@ impl Findings {
 impl Finding {
     /// Whether the search ran to its end and found nothing.
     pub(crate) fn is_refusal(&self) -> bool {
-        self.picks.as_ref().is_err_and(|reason| reason != TIMED_OUT)
+        matches!(self.picks, Err(Miss::Refused(_)))
     }
 }

@@ -7,6 +7,7 @@ use model::{ClaimSource, Meta, Name, Node, Pod, PodClaim, Shared, Text, Uid};
 use smallvec::SmallVec;
 
 use crate::allocation;
+use crate::allocator::Pick;
 use crate::demand::{Demand, Prepared, Rejection};
 use crate::inventory::Inventory;
 use crate::records::{Alternative, ClassSpec, DeviceClass, MAX_CONSUMERS, ResourceClaim, ResourceSlice};
@@ -176,7 +177,9 @@ impl Devices {
             findings.on(node).and_then(|finding| finding.picks.as_ref().ok()).filter(|_| usable).ok_or(Stale)?;
         let demand = &prepared.demand;
         let allocate = |(index, claim)| {
-            let picks: Vec<_> = picks.iter().filter(|pick| demand.asks[pick.ask].claim == index).collect();
+            let claim_of = |pick: &Pick| demand.asks[pick.ask].claim;
+            let from_here = picks[picks.partition_point(|pick| claim_of(pick) < index)..].iter();
+            let picks: Vec<_> = from_here.take_while(|pick| claim_of(pick) == index).collect();
             let grants = picks.iter().map(|pick| pick.grant(demand)).collect();
             ClaimWrite { claim, allocation: Some(allocation::render(demand, index, &picks)), grants }
         };

@@ -110,6 +110,7 @@ impl<'a> Attempt<'a> {
         mut set: NodeSet,
     ) -> ControlFlow<Decision> {
         let world = self.world;
+        let with_claims = filters.claims.as_ref().map(|claims| (claims, set.clone()));
         if let Some(question) = filters.claims.as_ref().and_then(|c| self.answers.narrow_by_devices(world, c, &mut set))
         {
             return ControlFlow::Break(Decision::Ask(question));
@@ -130,6 +131,12 @@ impl<'a> Attempt<'a> {
                 None => set.minimum(),
             }
         };
+        // The nodes whose device search was postponed are the last that could do.
+        if let Some((claims, nodes)) = with_claims.filter(|_| chosen.is_none())
+            && let Some(question) = self.answers.search(world, claims, &nodes)
+        {
+            return ControlFlow::Break(Decision::Ask(question));
+        }
         let place = |id| ControlFlow::Break(Decision::Place(id, filters.claims.is_some()));
         chosen.map_or(ControlFlow::Continue(()), place)
     }

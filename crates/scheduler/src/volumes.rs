@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ::volumes::Write;
 use backon::{ExponentialBuilder, Retryable};
-use client::{Client, Error, Patch, Path};
+use client::{Client, Error, ErrorKind, Patch, Path};
 use model::storage::{Claim, ClaimRef, PersistentVolume};
 use model::{Kind, Meta};
 use serde_json::{Value, json};
@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 /// Tells the volume controller that it may undo the binding if the claim ends up with another volume.
 const BOUND_BY_CONTROLLER: &str = "pv.kubernetes.io/bound-by-controller";
 
-/// About three seconds in all. After that the pod gives up its node and backs off.
+/// The pauses come to about three seconds. After that the pod gives up its node and backs off.
 const RETRIES: ExponentialBuilder =
     ExponentialBuilder::new().with_min_delay(Duration::from_millis(100)).with_max_times(5);
 
@@ -21,10 +21,15 @@ const RETRIES: ExponentialBuilder =
 /// Cancels `trouble` before it retries one.
 pub(crate) async fn write(client: &Client, writes: &[Write], trouble: &CancellationToken) -> Result<(), String> {
     for write in writes {
-        let attempts = (|| attempt(client, write)).retry(RETRIES).when(Error::is_transient);
+        let attempts = (|| attempt(client, write)).retry(RETRIES).when(is_worth_repeating);
         attempts.notify(|_, _| trouble.cancel()).await.map_err(|error| error.message().to_owned())?;
     }
     Ok(())
+}
+
+/// A webhook's failure is a certain refusal, and may have taken half a minute. The pod should not hold its room for more.
+pub(crate) fn is_worth_repeating(error: &Error) -> bool {
+    error.is_transient() && (error.kind() != ErrorKind::Server || error.may_have_happened())
 }
 
 async fn attempt(client: &Client, write: &Write) -> client::Result<()> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::fixtures::*;
-use crate::{Progress, Verdict};
+use crate::{Change, Verdict};
 
 const NO: &str = "cannot allocate all claims";
 
@@ -109,12 +109,21 @@ fn each_class_configuration_appears_once_and_names_its_requests() {
 }
 
 #[test]
-fn only_the_newest_generation_that_reaches_the_node_counts() {
-    let elsewhere = with(part_of_pool("b", 3, 1, &["far"]), [("/spec/nodeName", json!("b"))]);
-    let slices = [part_of_pool("a1", 1, 1, &["old"]), part_of_pool("a2", 2, 1, &["new"]), elsewhere];
-    let mut cluster = Cluster::new(slices, [claim("c", vec![exactly("r", all())])]);
-    assert_eq!(cluster.outcome(&pod("p", &["c"]), 0), "r=new");
-    assert_eq!(cluster.outcome(&pod("p", &["c"]), 1), "r=far");
+fn only_the_newest_generation_counts_wherever_its_slices_are() {
+    let slices = [part_of_pool("a1", 1, 1, &["old"]), part_of_pool("a2", 2, 1, &["new"])];
+    let (mut cluster, pod) = (Cluster::new(slices, [claim("c", vec![exactly("r", all())])]), pod("p", &["c"]));
+    assert_eq!(cluster.outcome(&pod, 0), "r=new");
+
+    let (_, before) = cluster.search(&pod);
+    let moved = with(part_of_pool("b", 3, 1, &["far"]), [("/spec/nodeName", json!("b"))]);
+    cluster.publish(&moved);
+    assert_eq!([0, 1].map(|node| cluster.outcome(&pod, node)), [NO, "r=far"]);
+    assert!(cluster.devices.reserve(&pod, &cluster.nodes[0], &before).is_err());
+
+    let (_, before) = cluster.search(&pod);
+    assert!(cluster.devices.apply(Change::SliceDeleted(decode(&moved))).helps(&pod));
+    assert!(cluster.nodes.iter().all(|node| !cluster.devices.is_current(&before, node)));
+    assert_eq!([0, 1].map(|node| cluster.outcome(&pod, node)), ["r=new", NO]);
 }
 
 #[test]
@@ -184,38 +193,6 @@ fn the_node_selector_is_as_narrow_as_the_devices() {
             {"key": "rack", "operator": "In", "values": ["1"]},
         ])
     );
-}
-
-/// Searches with a clock that advances a millisecond each time it is read.
-fn verdicts_within(cluster: &Cluster, timeout: Duration) -> Vec<Verdict> {
-    let prepared = cluster.devices.prepare(&pod("p", &["c"])).unwrap().unwrap();
-    let now = Cell::new(Duration::ZERO);
-    let clock = || now.replace(now.get() + Duration::from_millis(1));
-    let findings = cluster.devices.search(&prepared, cluster.nodes.clone()).run(timeout, &clock);
-    cluster.nodes.iter().map(|node| findings.verdict(&prepared, node)).collect()
-}
-
-#[test]
-fn a_shortage_of_interchangeable_devices_is_found_in_few_steps() {
-    let singles = (0..16).map(|index| exactly(&format!("r{index}"), json!({})));
-    let requests = singles.chain([exactly("many", json!({"count": 16}))]).collect();
-    let cluster = Cluster::new([slice("a", numbered(0..31))], [claim("c", requests)]);
-    assert_eq!(verdicts_within(&cluster, Duration::from_secs(1))[0], Verdict::Rejected(NO.into()));
-}
-
-#[test]
-fn a_slow_search_ends_at_the_timeout_of_each_node_and_can_be_interrupted() {
-    let request = |n| exactly(&format!("r{n}"), json!({"selectors": selecting(&format!("n != {n}"))}));
-    let slices = [slice("a", numbered(0..15)), slice("b", numbered([99; 16]))];
-    let cluster = Cluster::new(slices, [claim("c", (0..16).map(request).collect())]);
-    let timed_out = Verdict::Rejected("timed out trying to allocate devices".into());
-    assert_eq!(verdicts_within(&cluster, Duration::from_secs(1)), [timed_out, Verdict::Fits]);
-
-    let prepared = cluster.devices.prepare(&pod("p", &["c"])).unwrap().unwrap();
-    let mut search = cluster.devices.search(&prepared, vec![cluster.nodes[1].clone()]);
-    assert_eq!(search.step(Duration::ZERO, &|| Duration::ZERO, &|| true), Progress::Interrupted);
-    assert_eq!(search.step(Duration::ZERO, &|| Duration::ZERO, &|| false), Progress::Finished);
-    assert_eq!(search.finish().verdict(&prepared, &cluster.nodes[1]), Verdict::Fits);
 }
 
 #[test]

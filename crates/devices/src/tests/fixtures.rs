@@ -207,7 +207,7 @@ impl Cluster {
         }
         let (prepared, findings) = self.search(pod);
         match findings.verdict(&prepared, &self.nodes[node]) {
-            Verdict::Unknown => format!("error: {}", findings.error().unwrap()),
+            Verdict::Unknown | Verdict::Postponed => format!("error: {}", findings.error().unwrap()),
             Verdict::Rejected(reason) => reason.to_string(),
             Verdict::Fits => {
                 let writes = self.devices.reserve(pod, &self.nodes[node], &findings).unwrap();

@@ -6,3 +6,4 @@ pub(crate) mod fixtures;
 mod interleavings;
 mod reference;
 mod reservations;
+mod slow_searches;

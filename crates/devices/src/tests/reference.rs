@@ -50,7 +50,7 @@ impl Case {
         };
         let devices = (0..rng.usize(2..8)).map(|_| device(rng)).collect();
         let (mut requests, mut claim) = (Vec::new(), 0);
-        for request in 0..rng.usize(1..4) {
+        for request in 0..rng.usize(1..5) {
             let names = if rng.bool() {
                 vec![format!("r{request}")]
             } else {
@@ -180,8 +180,8 @@ impl Case {
             held.extend(device.held.then(|| json!({"driver": "gpu.test", "pool": "a", "device": format!("d{index}")})));
         }
         let holder = with(claim_of_one("holder"), [("/status/allocation", json!({"devices": {"results": held}}))]);
-        let claims = (0..3).map(|index| self.claim_object(index)).chain([holder]);
-        let outcome = Cluster::new([slice("a", devices)], claims).outcome(&pod("p", &["c0", "c1", "c2"]), 0);
+        let claims = (0..4).map(|index| self.claim_object(index)).chain([holder]);
+        let outcome = Cluster::new([slice("a", devices)], claims).outcome(&pod("p", &["c0", "c1", "c2", "c3"]), 0);
         outcome.split(':').next().unwrap().to_owned()
     }
 }

@@ -18,6 +18,14 @@ pub(crate) enum Question {
     Victims(Vec<Candidate>),
 }
 
+/// What a device search has to find out.
+#[derive(Clone, Copy, PartialEq)]
+enum Goal {
+    /// Slow nodes may stay unsettled beside one that fits.
+    SomeFit,
+    EveryNode,
+}
+
 #[derive(Default)]
 pub(crate) struct Answers {
     /// May start out as another pod's, in which case only the nodes that have changed are searched again.
@@ -39,10 +47,19 @@ impl Answers {
 
     /// The search that is still needed to know about devices on `nodes`.
     pub(super) fn search(&mut self, world: &World, claims: &Prepared, nodes: &NodeSet) -> Option<Question> {
+        self.search_for(Goal::EveryNode, world, claims, nodes)
+    }
+
+    fn search_for(&mut self, goal: Goal, world: &World, claims: &Prepared, nodes: &NodeSet) -> Option<Question> {
         let findings = self.findings.as_ref().filter(|findings| findings.serves(claims));
+        let is_answer = |verdict| match verdict {
+            devices::Verdict::Fits | devices::Verdict::Rejected(_) => true,
+            devices::Verdict::Postponed => goal == Goal::SomeFit,
+            devices::Verdict::Unknown => false,
+        };
         let known = |id, node: &Node| {
             findings.is_some_and(|findings| {
-                let own = self.searched.contains(id) && findings.verdict(claims, node) != devices::Verdict::Unknown;
+                let own = self.searched.contains(id) && is_answer(findings.verdict(claims, node));
                 own || world.devices.is_current(findings, node)
             })
         };
@@ -52,7 +69,14 @@ impl Answers {
         if unknown.is_empty() {
             return None;
         }
-        let search = world.devices.search(claims, unknown);
+        let mut search = world.devices.search(claims, unknown);
+        let fits = |node: &Node| {
+            findings
+                .is_some_and(|it| it.verdict(claims, node) == devices::Verdict::Fits && world.devices.is_free(it, node))
+        };
+        if goal == Goal::SomeFit && world.cluster.nodes(nodes).any(|(_, node)| fits(node)) {
+            search.note_fit();
+        }
         if claims.needs_allocation() {
             return Some(Question::Devices(Box::new(search)));
         }
@@ -65,7 +89,7 @@ impl Answers {
             devices::Verdict::Rejected(reason) => {
                 Some(Rejection::unresolvable(Plugin::DynamicResources, Reason::Other(reason)))
             }
-            devices::Verdict::Fits | devices::Verdict::Unknown => None,
+            devices::Verdict::Fits | devices::Verdict::Postponed | devices::Verdict::Unknown => None,
         }
     }
 
@@ -76,7 +100,7 @@ impl Answers {
         claims: &Prepared,
         set: &mut NodeSet,
     ) -> Option<Question> {
-        if let Some(question) = self.search(world, claims, set) {
+        if let Some(question) = self.search_for(Goal::SomeFit, world, claims, set) {
             return Some(question);
         }
         let findings = self.findings.as_ref()?;

@@ -1,7 +1,7 @@
 //! Runs device searches on blocking threads, so that a slow one holds up neither the engine nor the other searches.
 //!
-//! Searches take short turns in the first lane. A node that is not settled within a lane's patience is searched again
-//! in the next, so a search only ever waits behind others that are about as hard as itself.
+//! Searches take turns in lanes. One that is interrupted moves to a later lane, which depends on how long it now spends
+//! on a node, so a search only ever waits behind others that are about as hard as itself.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,9 +10,10 @@ use devices::{Findings, Progress, Search};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
-/// Each lane's number of threads, and how long it spends on one node.
-const LANES: [(usize, Duration); 3] = [(2, Duration::from_millis(50)), (1, Duration::from_secs(1)), (1, Duration::MAX)];
-/// A turn in the first lane ends with the node that takes it past this.
+/// Each lane's number of threads, and the longest that a search in it spends on one node.
+const LANES: [(usize, Duration); 4] =
+    [(2, Duration::from_millis(50)), (1, Duration::from_millis(50)), (1, Duration::from_secs(1)), (1, Duration::MAX)];
+/// A turn ends with the node that takes it past this.
 const TURN: Duration = Duration::from_millis(20);
 
 /// Clones share their threads.
@@ -38,7 +39,7 @@ impl Searcher {
             let thread = self.lanes[lane].clone().acquire_owned().await;
             let abandoned = abandoned.clone();
             let turn = tokio::task::spawn_blocking(move || {
-                let progress = take_turn(&mut search, lane, timeout, &abandoned);
+                let progress = take_turn(&mut search, timeout, &abandoned);
                 drop(thread);
                 (search, progress)
             });
@@ -48,22 +49,23 @@ impl Searcher {
                 Err(Ok(panic)) => std::panic::resume_unwind(panic),
                 Err(Err(_shutting_down)) => std::future::pending().await,
             };
-            lane = match progress {
+            match progress {
                 Progress::Finished => return search.finish(),
-                Progress::Unfinished => 0,
-                Progress::Interrupted => (lane + 1).min(LANES.len() - 1),
-            };
+                Progress::Unfinished => {}
+                Progress::Interrupted => lane = lane.max(1),
+            }
+            lane = lane.max(LANES.partition_point(|(_, longest)| *longest < search.patience()));
         }
     }
 }
 
-fn take_turn(search: &mut Search, lane: usize, timeout: Duration, abandoned: &CancellationToken) -> Progress {
-    let (start, (_, patience)) = (Instant::now(), LANES[lane]);
+fn take_turn(search: &mut Search, timeout: Duration, abandoned: &CancellationToken) -> Progress {
+    let (start, patience) = (Instant::now(), search.patience());
     loop {
         let node_start = Instant::now();
         let interrupt = || abandoned.is_cancelled() || node_start.elapsed() > patience;
         let progress = search.step(timeout, &|| start.elapsed(), &interrupt);
-        if progress != Progress::Unfinished || lane > 0 || start.elapsed() > TURN {
+        if progress != Progress::Unfinished || search.patience() != patience || start.elapsed() > TURN {
             return progress;
         }
     }

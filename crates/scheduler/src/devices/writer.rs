@@ -5,7 +5,6 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
-use std::time::Duration;
 
 use client::{Client, Error, ErrorKind, Patch, Path};
 use devices::{ClaimPatch, ClaimWrite, Deallocation, Receipt, ResourceClaim, Writes};
@@ -15,11 +14,8 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use crate::pods::pause;
+use crate::volumes::is_worth_repeating;
 
-/// The server is told to abandon a write after this long, or sooner if the Lease calls for that.
-const SERVER_TIMEOUT: Duration = Duration::from_secs(10);
-/// How long after a failure its write is still thought able to land.
-const DOUBT: Duration = Duration::from_secs(15);
 /// How often one patch is sent while the server fails in a way that may pass.
 const MOST_SENDS: u32 = 3;
 /// How many versions of a claim one pod's write goes through before it gives up.
@@ -124,36 +120,40 @@ impl ClaimWriter {
     /// Patches one version of a claim, and returns a later one, whoever wrote it. An error means that the patch has not
     /// landed and never will.
     async fn write(&self, claim: &ResourceClaim, patch: &ClaimPatch) -> client::Result<Latest> {
-        let (mut may_land_until, mut failures) = (None, 0);
-        let error = loop {
+        let (mut may_land_until, mut sends, mut failures) = (None, 0, 0u32);
+        loop {
+            sends += 1;
             let error = match self.send(&claim.meta, patch).await {
                 Ok(written) => return Ok(Some(written)),
                 Err(error) => error,
             };
             if error.may_have_happened() {
-                may_land_until = Some(Instant::now() + DOUBT);
+                may_land_until = Some(Instant::now() + self.client.gate().write_timeout());
             }
-            failures += 1;
-            if failures == MOST_SENDS || !error.is_transient() {
-                break error;
+            let repeat = sends < MOST_SENDS && is_worth_repeating(&error);
+            let maybe_outdated = matches!(error.kind(), ErrorKind::Conflict | ErrorKind::Invalid | ErrorKind::NotFound);
+            if may_land_until.is_none() && !maybe_outdated && !repeat {
+                return Err(error);
             }
-            self.back_off(failures).await;
-        };
-        let maybe_outdated = matches!(error.kind(), ErrorKind::Conflict | ErrorKind::Invalid | ErrorKind::NotFound);
-        if may_land_until.is_none() && !maybe_outdated {
-            return Err(error);
-        }
-        loop {
-            let too_late_to_land = may_land_until.is_none_or(|until| Instant::now() > until);
-            match self.read(&claim.meta).await {
-                Ok(latest) if latest.as_deref() != Some(claim) => return Ok(latest),
-                Ok(_) if too_late_to_land => return Err(error),
-                Ok(_) => {}
-                Err(unread) if may_land_until.is_none() => return Err(unread),
-                Err(unread) => tracing::warn!(claim = %claim.meta, "cannot tell whether a claim was written: {unread}"),
+            // A repeat that lands ends the doubt at once, so none is spent until a read shows that the server is back.
+            loop {
+                let too_late_to_land = may_land_until.is_none_or(|until| Instant::now() > until);
+                let is_unchanged = match self.read(&claim.meta).await {
+                    Ok(latest) if latest.as_deref() != Some(claim) => return Ok(latest),
+                    Ok(_) if too_late_to_land && !repeat => return Err(error),
+                    Ok(_) => true,
+                    Err(unread) if may_land_until.is_none() => return Err(unread),
+                    Err(unread) => {
+                        tracing::warn!(claim = %claim.meta, "cannot tell whether a claim was written: {unread}");
+                        false
+                    }
+                };
+                failures = failures.saturating_add(1);
+                self.back_off(failures).await;
+                if is_unchanged && repeat {
+                    break;
+                }
             }
-            failures = failures.saturating_add(1);
-            self.back_off(failures).await;
         }
     }
 
@@ -165,8 +165,7 @@ impl ClaimWriter {
     async fn send(&self, claim: &Meta, patch: &ClaimPatch) -> client::Result<Arc<ResourceClaim>> {
         let path = Path::of::<ResourceClaim>().object(claim);
         let path = if patch.status { path.subresource("status") } else { path };
-        let call = self.client.patch(&path, Patch::Json, &patch.operations).timeout(DOUBT);
-        let written = call.server_timeout(SERVER_TIMEOUT).record();
+        let written = self.client.patch(&path, Patch::Json, &patch.operations).record();
         Ok(Arc::new(written.await?.record))
     }
 
@@ -189,7 +188,9 @@ impl ClaimWriter {
 
     fn turn(&self, claim: &Uid) -> Arc<tokio::sync::Mutex<()>> {
         let mut turns = client::lock(&self.turns);
-        turns.retain(|_, turn| turn.strong_count() > 0);
+        if turns.len() == turns.capacity() {
+            turns.retain(|_, turn| turn.strong_count() > 0);
+        }
         let turn = turns.get(claim).and_then(Weak::upgrade).unwrap_or_default();
         turns.insert(claim.clone(), Arc::downgrade(&turn));
         turn

@@ -1,11 +1,12 @@
 use std::sync::Arc;
+use std::time::Duration;
 
 use model::Pod;
 use serde_json::{Value, json};
 
 use super::objects::{bound, metadata, node, pod, record};
 use super::story::Story;
-use crate::{Change, Config};
+use crate::{Action, Change, Config, Reply};
 
 /// Adds a claim with the given `spec` and `status`, and gives a pod of the same name that uses it.
 fn claimant(story: &mut Story, name: &str, priority: i32, mut claim: Value) -> Arc<Pod> {
@@ -71,4 +72,35 @@ fn a_workload_with_slow_searches_does_not_keep_another_from_searching() {
     assert_eq!(story.run().len(), 63);
     add(&mut story, "easy", 1);
     assert_eq!(story.run(), ["search for easy"]);
+}
+
+#[test]
+fn a_postponed_node_is_searched_once_the_node_that_fitted_is_gone() {
+    let nodes = [node("quick", "1"), node("slow", "1")];
+    let mut story = Story::new(Config::default(), &nodes, &[]);
+    story.engine.devices_changed(devices::Change::Class(record(&json!({"metadata": metadata("", "gpu"), "spec": {}}))));
+    for name in ["quick", "slow"] {
+        let pool = json!({"name": name, "generation": 1, "resourceSliceCount": 1});
+        let spec = json!({"driver": "gpu.test", "nodeName": name, "pool": pool, "devices": [{"name": "d"}]});
+        story
+            .engine
+            .devices_changed(devices::Change::Slice(record(&json!({"metadata": metadata("", name), "spec": spec}))));
+    }
+    let request = json!({"name": "gpu", "exactly": {"deviceClassName": "gpu"}});
+    let pod = claimant(&mut story, "p", 0, json!({"spec": {"devices": {"requests": [request]}}}));
+    story.add(&pod);
+    story.engine.schedule_next();
+    // Each search settles its first node, and is interrupted on any other.
+    for _ in 0..2 {
+        let Some(Action::SearchDevices { ticket, mut search, .. }) = story.engine.take_actions().next() else {
+            panic!("no search");
+        };
+        let mut interrupt = false;
+        while search.step(Duration::ZERO, &|| Duration::ZERO, &|| interrupt) != devices::Progress::Finished {
+            interrupt = true;
+        }
+        story.engine.node_changed(Change { old: Some(nodes[0].clone()), new: None });
+        story.engine.reply(ticket, Reply::Devices(search.finish()));
+    }
+    assert_eq!(story.run(), ["bind p to slow"]);
 }
