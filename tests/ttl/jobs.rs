@@ -57,3 +57,19 @@ pub(crate) async fn a_ttl_removed_behind_the_watch_is_honoured(api: &Api, proxy:
     testbed::holds("no delete is sent", async || proxy.count(&When::delete(&job)) == 0).await;
     lag.release();
 }
+
+pub(crate) async fn a_namespace_whose_deletes_hang_delays_no_other(api: &Api, proxy: &Proxy) {
+    const HUNG: &str = "kube-public";
+    let deletes = When::delete(&paths::job(HUNG, "*"));
+    let hung = proxy.inject(deletes.clone(), Fault::Hold);
+    for name in ["a", "b", "c", "d", "e", "f"] {
+        api.create(&paths::jobs(HUNG), objects::job(name).with(ttl(Some(0)))).await;
+        api.complete_job(HUNG, name).await;
+    }
+    hung.until_hits(5).await;
+    let job = create(api, "spared", Some(0)).await;
+    api.complete_job(NAMESPACE, "spared").await;
+    api.until(&job, "is deleted", is_deleting).await;
+    assert_eq!(proxy.count(&deletes), 5, "the namespace has more workers than the flag allows");
+    hung.release();
+}

@@ -30,7 +30,8 @@ async fn both_controllers_work_with_their_documented_permissions() {
             jobs::a_job_goes_when_it_expires(api, &proxy),
             jobs::a_ttl_extended_during_the_delete_is_honoured(api, &proxy),
         );
+        jobs::a_namespace_whose_deletes_hang_delays_no_other(api, &proxy).await;
         jobs::a_ttl_removed_behind_the_watch_is_honoured(api, &proxy).await;
     };
-    tokio::join!(job_scenarios, nodes::annotations_follow_the_count(api, &proxy));
+    tokio::join!(job_scenarios, nodes::annotations_follow_the_count(&plane, &proxy));
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::json;
 use testbed::objects::{self, Edit, text};
-use testbed::{Api, Fault, Proxy, When, paths, until};
+use testbed::{Api, ControlPlane, Fault, Proxy, When, holds, paths, until};
 
 const TTL: &str = "node.alpha.kubernetes.io/ttl";
 
@@ -17,7 +17,8 @@ async fn until_all(api: &Api, seconds: &str) {
     .await;
 }
 
-pub(crate) async fn annotations_follow_the_count(api: &Api, proxy: &Proxy) {
+pub(crate) async fn annotations_follow_the_count(plane: &ControlPlane, proxy: &Proxy) {
+    let api = plane.api();
     let node = |index: usize| objects::object("v1", "Node", &format!("n-{index}"));
     let remove = async |indexes: std::ops::Range<usize>| {
         for index in indexes {
@@ -41,6 +42,15 @@ pub(crate) async fn annotations_follow_the_count(api: &Api, proxy: &Proxy) {
     until_all(api, "15").await;
     assert_eq!(api.get(&paths::node("n-1")).await, untouched);
 
-    remove(89..90).await;
+    // The stock controller starts in the lower tier, and has its way for as long as the count allows that one.
+    let patches = || proxy.count(&When::patch("*/nodes/*"));
+    let (before, stock) = (patches(), plane.run_controller_manager("ttl", &["--kube-api-qps=500"]));
+    until_all(api, "0").await;
+    holds("no node is set back", async || patches() == before).await;
+    stock.kill();
+    api.create_all(paths::NODES, (90..101).map(node)).await;
+    until_all(api, "15").await;
+
+    remove(89..101).await;
     until_all(api, "0").await;
 }

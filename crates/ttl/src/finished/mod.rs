@@ -9,7 +9,7 @@ use std::pin::pin;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use client::{Client, DeleteOptions, Path, Propagation};
+use client::{Client, DeleteOptions, FairQueue, Flow, Path, Propagation};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use informer::{Context, Event, Subscription, WorkQueue};
@@ -31,7 +31,7 @@ static LATENESS: LazyLock<Histogram> = LazyLock::new(|| {
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "ttl-after-finished")]
 pub struct Options {
-    /// How many expired Jobs are handled at once
+    /// How many expired Jobs are handled at once. A namespace with less than its share of them may go beyond that
     #[arg(long, value_name = "N", default_value = "5")]
     pub concurrent_ttl_after_finished_syncs: NonZeroUsize,
 }
@@ -56,6 +56,7 @@ async fn run(
     let (mut jobs, mut work) = (HashMap::<Uid, Arc<Job>>::new(), FuturesUnordered::new());
     let (mut leading, mut leads, mut caught_up) = (pin!(context.leading()), false, false);
     let (mut queue, heartbeat) = (WorkQueue::named("ttl_jobs_to_delete"), Heartbeat::new(CONTROLLER));
+    let mut expired = FairQueue::<Arc<Job>>::new(workers);
     LazyLock::force(&LATENESS);
     loop {
         tokio::select! {
@@ -81,27 +82,33 @@ async fn run(
                 leads = true;
                 events.catch_up(0);
             }
-            uid = queue.next(), if queue.held() < workers => {
+            uid = queue.next() => {
                 match jobs.get(&uid).map(|job| (job, job.expiry(Timestamp::now()))) {
-                    Some((job, Expiry::Reached)) => {
-                        let (client, job) = (context.client(), job.clone());
-                        work.push(async move { (uid, delete_if_expired(client, &job).await) });
-                        continue;
+                    Some((job, Expiry::Reached)) => expired.push(Flow::of(&job.meta.namespace), job.clone()),
+                    Some((_, Expiry::In(wait))) => {
+                        queue.succeeded(&uid);
+                        queue.add_after(uid, wait.min(LONGEST_WAIT));
                     }
-                    Some((_, Expiry::In(wait))) => queue.add_after(uid.clone(), wait.min(LONGEST_WAIT)),
                     Some((job, Expiry::Undated)) => {
                         tracing::warn!(job = %job.meta, "kept, since its finishing condition has no lastTransitionTime");
+                        queue.succeeded(&uid);
                     }
-                    Some((_, Expiry::None)) | None => {}
+                    Some((_, Expiry::None)) | None => queue.succeeded(&uid),
                 }
-                queue.succeeded(&uid);
             }
-            Some((uid, result)) = work.next() => match result {
-                // If the server's Job had not expired, it may change back to ours without an event.
-                Ok(()) => crate::recheck(&mut queue, uid),
-                Err(error) => crate::retry(&mut queue, &uid, &error),
-            },
+            Some((flow, uid, result)) = work.next() => {
+                expired.done(flow);
+                match result {
+                    // If the server's Job had not expired, it may change back to ours without an event.
+                    Ok(()) => crate::recheck(&mut queue, uid),
+                    Err(error) => crate::retry(&mut queue, &uid, &error),
+                }
+            }
             () = heartbeat.probed() => {}
+        }
+        while let Some((flow, job)) = expired.pop() {
+            let client = context.client();
+            work.push(async move { (flow, job.meta.uid.clone(), delete_if_expired(client, &job).await) });
         }
     }
 }

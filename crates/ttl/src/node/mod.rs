@@ -18,7 +18,8 @@ use self::tiers::Tiers;
 
 const CONTROLLER: &str = "ttl";
 const FOREIGN_TTL: &str = "node_ttl";
-const WORKERS: usize = 5;
+/// A node has one patch in flight at most, so this many nodes must hang before another waits.
+const WORKERS: usize = 32;
 
 /// This controller has no flags.
 #[derive(Clone, Debug, clap::Args)]
@@ -46,10 +47,10 @@ async fn run(context: Context, mut nodes: Subscription<Node>, readiness: Readine
             event = nodes.recv() => match event {
                 Event::Added(node) => due = tiers.node_added(&node.name, node.ttl),
                 Event::Updated { old, new } => {
-                    if let Some(seconds) = tiers.seconds().filter(|&ttl| old.ttl == Some(ttl) && new.ttl != old.ttl) {
+                    due = tiers.node_updated(&new.name, new.ttl);
+                    if let Some(seconds) = tiers.wanted(&new.name).filter(|&ttl| old.ttl == Some(ttl)) {
                         foreign.report(FOREIGN_TTL, &new.name, format_args!("setting the TTL back to {seconds}"));
                     }
-                    due = tiers.node_updated(&new.name, new.ttl);
                 }
                 Event::Deleted(node) => due = tiers.node_deleted(&node.name),
                 Event::Synced => readiness.set(true),

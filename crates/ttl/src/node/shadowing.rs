@@ -51,7 +51,9 @@ impl Shadow {
 
     fn compare(&mut self, name: &Text, before: Option<&Node>) {
         let (Some(is), Some(seconds)) = (self.tiers.carried(name), self.tiers.seconds()) else { return };
-        let sighting = Sighting { was: before.map_or(is, |node| node.ttl), is, would: Some(Some(seconds)) };
+        let is_conceded = is != Some(seconds) && self.tiers.wanted(name).is_none();
+        let would = Some(if is_conceded { is } else { Some(seconds) });
+        let sighting = Sighting { was: before.map_or(is, |node| node.ttl), is, would };
         self.comparison.track(name.clone(), sighting, |ttl| match ttl {
             Some(seconds) => Deed::new(format_args!("set the node's TTL to {seconds}"), name),
             None => Deed::new("remove the node's TTL", name),

@@ -1,6 +1,9 @@
 //! Which TTL the cluster's size calls for, and which nodes lack it.
+//!
+//! Where two tiers overlap, the choice depends on history, so another controller may rightly make the other one. A node
+//! that it changes is left to it, or the two would undo each other's writes without end.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::RangeInclusive;
 
 use model::Text;
@@ -25,6 +28,8 @@ pub(super) struct Tiers {
     carried: HashMap<Text, Option<i64>>,
     /// An index into `TIERS`, from [`Tiers::resume`] on.
     current: Option<usize>,
+    /// The nodes that someone changed from the current tier to the other one that the count allows.
+    conceded: HashSet<Text>,
 }
 
 impl Tiers {
@@ -35,19 +40,28 @@ impl Tiers {
 
     pub(super) fn node_updated(&mut self, name: &Text, ttl: Option<i64>) -> Vec<Text> {
         // Status updates must not hurry the backoff of a patch that keeps failing.
-        if self.carried.get(name) == Some(&ttl) { Vec::new() } else { self.node_added(name, ttl) }
+        if self.carried(name) == Some(ttl) {
+            return Vec::new();
+        }
+        let was_right = self.current.is_some() && self.carried(name) == Some(self.seconds());
+        if was_right && self.allowed().any(|tier| Some(TIERS[tier].seconds) == ttl) {
+            self.conceded.insert(name.clone());
+        } else {
+            self.conceded.remove(name);
+        }
+        self.node_added(name, ttl)
     }
 
     pub(super) fn node_deleted(&mut self, name: &Text) -> Vec<Text> {
         self.carried.remove(name);
+        self.conceded.remove(name);
         if self.retier() { self.outdated() } else { Vec::new() }
     }
 
     /// Starts in the tier that most nodes carry, among those that their count allows. A tie goes to the lower.
     pub(super) fn resume(&mut self) -> Vec<Text> {
         let carriers = |&tier: &usize| self.carried.values().filter(|ttl| **ttl == Some(TIERS[tier].seconds)).count();
-        let allowed = (0..TIERS.len()).rev().filter(|&tier| TIERS[tier].nodes.contains(&self.carried.len()));
-        self.current = allowed.max_by_key(carriers);
+        self.current = self.allowed().rev().max_by_key(carriers);
         self.outdated()
     }
 
@@ -61,17 +75,22 @@ impl Tiers {
         self.carried.get(name).copied()
     }
 
-    /// The seconds to write on a node, unless it has them or is gone.
+    /// The seconds to write on a node, unless it has them, is conceded or is gone.
     pub(super) fn wanted(&self, name: &Text) -> Option<i64> {
         let seconds = self.seconds()?;
-        (self.carried(name)? != Some(seconds)).then_some(seconds)
+        (self.carried(name)? != Some(seconds) && !self.conceded.contains(name)).then_some(seconds)
     }
 
-    /// The count moves by one at a time, so one step is enough.
+    fn allowed(&self) -> impl DoubleEndedIterator<Item = usize> {
+        (0..TIERS.len()).filter(|&tier| TIERS[tier].nodes.contains(&self.carried.len()))
+    }
+
+    /// Says whether other nodes may now need a write. The count moves by one at a time, so one step is enough.
     fn retier(&mut self) -> bool {
         let (Some(tier), count) = (self.current, self.carried.len()) else { return false };
+        let ends_concessions = self.allowed().count() == 1 && !std::mem::take(&mut self.conceded).is_empty();
         if TIERS[tier].nodes.contains(&count) {
-            return false;
+            return ends_concessions;
         }
         self.current = Some(if count > *TIERS[tier].nodes.end() { tier + 1 } else { tier - 1 });
         true
@@ -132,6 +151,17 @@ mod tests {
     }
 
     #[test]
+    fn a_controller_in_the_other_tier_has_the_last_word_until_the_count_leaves_the_overlap() {
+        let (mut tiers, due) = resumed(&[(60, Some(15)), (40, Some(0))]);
+        for node in &due {
+            assert!(tiers.node_updated(node, Some(15)).is_empty());
+            assert!(tiers.node_updated(node, Some(0)).is_empty() && tiers.wanted(node).is_none());
+        }
+        assert_eq!(tiers.node_updated(&name(0), Some(30)), [name(0)], "the count does not allow 30");
+        assert_eq!(tiers.node_added(&name(100), Some(15)).len(), 41);
+    }
+
+    #[test]
     fn every_node_ends_with_a_tier_that_fits_whatever_the_history() {
         for seed in 0..30 {
             let mut rng = fastrand::Rng::with_seed(seed);
@@ -155,7 +185,8 @@ mod tests {
                     break;
                 }
             }
-            assert!(tiers.carried.values().all(|ttl| *ttl == Some(seconds(&tiers))), "seed {seed}");
+            let allowed: Vec<_> = tiers.allowed().map(|tier| Some(TIERS[tier].seconds)).collect();
+            assert!(tiers.carried.values().all(|ttl| allowed.contains(ttl)), "seed {seed}");
             assert!(TIERS[tiers.current.unwrap()].nodes.contains(&tiers.carried.len()), "seed {seed}");
         }
     }
