@@ -27,9 +27,10 @@ spec:
         - --controllers=scheduler
         # Keep only those that are off in every kube-controller-manager.
         - --controllers=garbagecollector
-        - --controllers=attachdetach
         - --controllers=ttl,ttl-after-finished
         - --controllers=svm,storage-version-gc
+        # Two attach-detach controllers can attach one disk twice. Add ours only once the stock one is off everywhere.
+        # - --controllers=attachdetach
         - --kubeconfig=/etc/sternpost/kubeconfig
         - --authentication-kubeconfig=/etc/sternpost/kubeconfig
         - --authorization-kubeconfig=/etc/sternpost/kubeconfig

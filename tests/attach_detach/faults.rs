@@ -1,7 +1,8 @@
 //! Restarts, failed requests and lagging watches.
 
 use crate::rig::{Rig, until_in_charge};
-use testbed::objects;
+use serde_json::json;
+use testbed::objects::{self, Edit};
 use testbed::{Behaviour, Fault, Operation, Process, When, paths, until};
 
 #[tokio::test]
@@ -13,11 +14,13 @@ async fn faults_neither_strand_a_disk_nor_attach_it_twice() {
         a_pod_returns_after_a_failed_withdrawal(&rig),
         the_kubelet_takes_a_disk_just_before_its_withdrawal(&rig),
         a_create_loses_its_reply(&rig),
+        one_drivers_creates_hang(&rig),
     );
     the_node_watch_lags(&rig).await;
     a_restart_comes_between_attaching_and_publishing(&rig, &sternpost).await;
     a_restart_comes_during_a_failing_detach(&rig, &sternpost).await;
     a_leftover_has_lost_its_volume(&rig, &sternpost).await;
+    a_restart_follows_the_deletion_of_a_node(&rig, &sternpost).await;
     sternpost.assert_running();
 }
 
@@ -65,6 +68,23 @@ async fn a_create_loses_its_reply(rig: &Rig) {
     disk.mount(&disk.a).await;
     assert_eq!(lost.hits(), 1);
     assert_eq!(disk.history(), [(Operation::Attach, disk.a.clone())]);
+}
+
+async fn one_drivers_creates_hang(rig: &Rig) {
+    let disk = rig.disk("spared").await;
+    let creates = When::post(paths::ATTACHMENTS).body("ebs.csi.aws.com");
+    let hung = rig.proxy.inject(creates.clone(), Fault::Hold);
+    let volume = |it| json!({"name": format!("v{it}"), "awsElasticBlockStore": {"volumeID": format!("vol-{it}")}});
+    let pod = objects::pod("hung").on_node(&disk.a).spec(json!({"volumes": Vec::from_iter((0..70).map(volume))}));
+    rig.api().create(&paths::pods("default"), pod).await;
+    hung.until_hit().await;
+    disk.mount(&disk.a).await;
+    for create in rig.proxy.seen(&creates) {
+        assert_eq!(create.status, None, "the other driver's disk waited for it");
+        let timeout = create.parameter("timeout").map(|timeout| model::parse_go_duration(timeout).unwrap());
+        assert!(timeout.is_none_or(|timeout| timeout.as_secs() > 30), "a webhook may take longer than {timeout:?}");
+    }
+    hung.release();
 }
 
 async fn the_node_watch_lags(rig: &Rig) {
@@ -121,10 +141,21 @@ async fn a_leftover_has_lost_its_volume(rig: &Rig, sternpost: &Process) {
     sternpost.kill();
     disk.delete_pod(&disk.a).await;
     api.delete(&paths::volume(disk.name)).await;
-    api.patch_status(&paths::node(&disk.a), serde_json::json!({"volumesAttached": null})).await;
+    api.patch_status(&paths::node(&disk.a), json!({"volumesAttached": null})).await;
     sternpost.restart();
     until_in_charge(sternpost).await;
     disk.stays_only_on_a().await;
     disk.set_in_use(&disk.a, false).await;
     api.until_gone(&disk.attachment(&disk.a)).await;
+}
+
+async fn a_restart_follows_the_deletion_of_a_node(rig: &Rig, sternpost: &Process) {
+    let (api, disk) = (rig.api(), rig.disk("deleted").await);
+    disk.mount(&disk.a).await;
+    sternpost.kill();
+    api.delete(&paths::node(&disk.a)).await;
+    disk.add_pod(&disk.b).await;
+    sternpost.restart();
+    disk.until_told(&disk.b, "used by pod(s) deleted-a").await;
+    disk.stays_only_on_a().await;
 }

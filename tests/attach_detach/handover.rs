@@ -3,7 +3,7 @@
 use crate::rig::{Disk, LEASE, LEASES, Rig, until_in_charge};
 use serde_json::{Value, json};
 use testbed::objects::{self, Edit};
-use testbed::{Fault, Operation, Process, When, holds, paths};
+use testbed::{Behaviour, Fault, Operation, Process, When, holds, paths};
 
 const ANNOTATION: &str = "sternpost/second-controller";
 
@@ -13,6 +13,15 @@ async fn takes_over_from_the_stock_controller_hands_back_and_yields() {
     let stock = rig.plane.run_controller_manager("attachdetach", &[]);
     let sternpost = attachments_change_hands_untouched(&rig, &stock).await;
     the_guard_stops_sternpost_until_the_operator_says(&rig, &stock, &sternpost).await;
+    the_guard_works_in_another_namespace_and_without_optional_permissions(&rig).await;
+}
+
+fn mark(lease: &Value) -> &str {
+    objects::text(&lease["metadata"]["annotations"][ANNOTATION])
+}
+
+fn unmark() -> Value {
+    json!({"metadata": {"annotations": {ANNOTATION: null}}})
 }
 
 async fn assert_untouched(rig: &Rig, disk: &Disk<'_>, attachment: &Value) {
@@ -36,8 +45,7 @@ async fn attachments_change_hands_untouched(rig: &Rig, stock: &Process) -> Proce
     api.until(&paths::node(&theirs.b), "lists the volume", |node| objects::volumes_attached(node).len() == 1).await;
     stock.kill();
 
-    let sternpost = rig.run_sternpost();
-    until_in_charge(&sternpost).await;
+    let sternpost = sternpost_waits_while_the_stock_controller_seems_to_run(rig).await;
     let made = ours.mount(&ours.a).await;
     theirs.stays_only_on_a().await;
     assert_untouched(rig, &theirs, &inherited).await;
@@ -55,6 +63,34 @@ async fn attachments_change_hands_untouched(rig: &Rig, stock: &Process) -> Proce
     sternpost
 }
 
+/// Plays the stock manager's pod and Lease. Returns sternpost in charge.
+async fn sternpost_waits_while_the_stock_controller_seems_to_run(rig: &Rig) -> Process {
+    let (api, pods) = (rig.api(), paths::pods("kube-system"));
+    let manager = |name: &str, controllers: &str| {
+        let mut pod = objects::pod(&format!("kube-controller-manager-{name}"));
+        pod["spec"]["containers"][0]["command"] = json!(["kube-controller-manager", "--controllers", controllers]);
+        pod
+    };
+    let (past, future) = ("2000-01-01T00:00:00.000000Z", "2999-01-01T00:00:00.000000Z");
+    let spec = json!({"holderIdentity": "first", "leaseDurationSeconds": 15, "acquireTime": past, "renewTime": future});
+    api.create(LEASES, objects::object("coordination.k8s.io/v1", "Lease", "kube-controller-manager").spec(spec)).await;
+    api.create_all(&pods, [manager("old", "*"), manager("new", "*,-attachdetach")]).await;
+
+    let sternpost = rig.run_sternpost();
+    sternpost.until_logged("pod kube-system/kube-controller-manager-old").await;
+    api.delete(&format!("{pods}/kube-controller-manager-old")).await;
+    sternpost.until_logged("first created a VolumeAttachment").await;
+    assert!(!sternpost.log().contains("has taken over"));
+    let successor = json!({"spec": {"holderIdentity": "second", "acquireTime": future}});
+    api.patch(&format!("{LEASES}/kube-controller-manager"), successor).await;
+    until_in_charge(&sternpost).await;
+
+    api.create(&pods, manager("upgraded", "*")).await;
+    sternpost.until_logged("pod kube-system/kube-controller-manager-upgraded").await;
+    api.delete(&format!("{pods}/kube-controller-manager-upgraded")).await;
+    sternpost
+}
+
 async fn the_guard_stops_sternpost_until_the_operator_says(rig: &Rig, stock: &Process, sternpost: &Process) {
     let (api, lease) = (rig.api(), format!("{LEASES}/{LEASE}"));
     let is_marked = |lease: &Value| lease["metadata"]["annotations"][ANNOTATION].is_string();
@@ -62,8 +98,7 @@ async fn the_guard_stops_sternpost_until_the_operator_says(rig: &Rig, stock: &Pr
     sternpost.restart();
     until_in_charge(sternpost).await;
     // The stock controller has to win the race.
-    let losing = || rig.proxy.inject(When::post(paths::ATTACHMENTS), Fault::Status(403));
-    let rule = losing();
+    let rule = rig.proxy.inject(When::post(paths::ATTACHMENTS), Fault::Status(403));
     first.mount(&first.a).await;
     api.until(&lease, "is created with the mark", is_marked).await;
     sternpost.until_logged("a second controller was seen").await;
@@ -81,8 +116,31 @@ async fn the_guard_stops_sternpost_until_the_operator_says(rig: &Rig, stock: &Pr
     api.patch(&lease, json!({"metadata": {"annotations": {ANNOTATION: null}}, "spec": spec})).await;
     waiting.until_listed(&waiting.a).await;
 
-    losing();
+    // This time the stock controller finds the attachment made, and leaves no trace but an event.
+    rig.attacher.set_for(second.name, Operation::Attach, Behaviour::Fail("busy".into()));
     second.add_pod(&second.a).await;
+    second.until_told(&second.a, "busy").await;
     stock.restart();
-    assert_eq!(api.until(&lease, "is marked again", is_marked).await["spec"], spec);
+    let marked = api.until(&lease, "is marked again", is_marked).await;
+    assert!(mark(&marked).contains("recorded the event default/second-a"), "{marked}");
+    assert_eq!(marked["spec"], spec);
+    stock.kill();
+    sternpost.kill();
+}
+
+/// Starts with the annotation on the Lease in kube-system, as 0.1.0 leaves it.
+async fn the_guard_works_in_another_namespace_and_without_optional_permissions(rig: &Rig) {
+    let (api, old_lease) = (rig.api(), format!("{LEASES}/{LEASE}"));
+    rig.proxy.inject(When::any("/api/v1/events"), Fault::Status(403));
+    rig.proxy.inject(When::any("*/leases/kube-controller-manager"), Fault::Status(403));
+    let sternpost = rig.run_sternpost_with(&["--leader-elect-resource-namespace=default"]);
+    sternpost.until_logged("kubectl -n kube-system annotate").await;
+    api.patch(&old_lease, unmark()).await;
+    until_in_charge(&sternpost).await;
+
+    let status = format!("{}/status?fieldManager=kube-controller-manager", paths::node("second-b"));
+    api.patch(&status, json!({"status": {"volumesAttached": [{"name": "any", "devicePath": ""}]}})).await;
+    sternpost.until_logged("kubectl -n default annotate").await;
+    let lease = api.get(&paths::lease("default", LEASE)).await;
+    assert_eq!(mark(&lease), "kube-controller-manager wrote the status of node second-b");
 }

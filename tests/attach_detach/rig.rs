@@ -23,15 +23,18 @@ impl Rig {
         let plane = ControlPlane::start().await;
         let mut own_lease = rule("coordination.k8s.io", &["leases"], &["get", "patch"]);
         own_lease["resourceNames"] = json!([LEASE]);
+        let mut stock_lease = rule("coordination.k8s.io", &["leases"], &["get"]);
+        stock_lease["resourceNames"] = json!(["kube-controller-manager"]);
         let rules = json!([
             rule("", &["pods", "persistentvolumeclaims", "persistentvolumes"], &["list", "watch"]),
             rule("storage.k8s.io", &["csidrivers", "csinodes"], &["list", "watch"]),
             rule("", &["nodes"], &["get", "list", "watch"]),
             rule("", &["nodes/status"], &["patch"]),
             rule("storage.k8s.io", &["volumeattachments"], &["get", "list", "watch", "create", "delete"]),
-            rule("", &["events"], &["create", "patch"]),
+            rule("", &["events"], &["create", "patch", "list", "watch"]),
             rule("coordination.k8s.io", &["leases"], &["create"]),
             own_lease,
+            stock_lease,
         ]);
         plane.grant("attach", rules).await;
         Self { attacher: Attacher::start(plane.api(), DRIVER), proxy: Proxy::start_as(&plane, "attach").await, plane }
@@ -42,9 +45,13 @@ impl Rig {
     }
 
     pub(crate) fn run_sternpost(&self) -> Process {
+        self.run_sternpost_with(&[])
+    }
+
+    pub(crate) fn run_sternpost_with(&self, more: &[&str]) -> Process {
         let flags =
             ["--controllers=attachdetach", &self.proxy.kubeconfig_flag(), "--leader-elect=false", "--secure-port=0"];
-        Process::run(env!("CARGO_BIN_EXE_sternpost"), flags)
+        Process::run(env!("CARGO_BIN_EXE_sternpost"), flags.iter().chain(more))
     }
 
     /// How many writes sternpost has sent to attachments and nodes.

@@ -107,7 +107,10 @@ async fn works(cluster: &Cluster, installation: Installation<'_>, controller: Co
 async fn the_static_pod_replaces_everything(cluster: &Cluster) {
     let api = cluster.api();
     let (overlay, static_pod) = (manifest("overlays/full"), manifest("static-pod/sternpost.yaml"));
-    let installation = Installation::apply_for_static_pod(cluster, &overlay, &static_pod, "sternpost").await;
+    let mut installation = Installation::apply_for_static_pod(cluster, &overlay, &static_pod, "sternpost").await;
+    let args = installation.pod_spec["containers"][0]["args"].as_array_mut().unwrap();
+    assert!(args.iter().all(|arg| !text(arg).contains("attach")), "attach-detach must be the operator's choice");
+    args.push("--controllers=attachdetach".into());
     let pod = Pod::start(&installation).await;
     let chores = Controller::ALL.map(async |controller| Chore::set(api, controller, "full").await.until_done().await);
     join_all(chores).await;

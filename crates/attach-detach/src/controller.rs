@@ -1,7 +1,8 @@
 //! The task that owns the state: it feeds in events and replies, and hands out the actions that result.
 
-use crate::executor::{LONGEST_WRITE, execute};
-use crate::guard::StopMark;
+use crate::dispatch::{Dispatcher, Ticket};
+use crate::executor::execute;
+use crate::guard::{Evidence, Guard, STOCK};
 use crate::meters::{self, Census};
 use crate::protocol::{Action, Failure, Notice, Remark, Reply, Request};
 use crate::state::State;
@@ -13,15 +14,13 @@ use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use informer::Context;
 use metrics::{Heartbeat, Readiness};
-use model::Name;
 use shadow::ForeignWrites;
-use std::collections::VecDeque;
 use std::pin::pin;
 use std::time::{Duration, Instant};
 use tokio_util::sync::CancellationToken;
 
-/// Half of what the client allows, so that a burst of attaches leaves room for other controllers.
-const MOST_IN_FLIGHT: usize = 32;
+/// How many volumes and nodes are decided on before other tasks have their turn.
+const DECISIONS_AT_ONCE: usize = 64;
 /// How long after a change the volumes are counted.
 const CENSUS_DELAY: Duration = Duration::from_secs(10);
 /// Why the requests that are out when the guard trips fail.
@@ -40,11 +39,11 @@ pub fn start(
     let controller = Controller {
         context: context.clone(),
         watches: Watches::subscribe(context),
-        state: State::new(options.policy(context.write_timeout().min(LONGEST_WRITE)), options.portworx_unregistered),
+        state: State::new(options.policy(context.write_timeout()), options.portworx_unregistered),
         heartbeat: Heartbeat::new(CONTROLLER),
         readiness: Readiness::new(CONTROLLER),
     };
-    Ok(controller.run(leads_from_the_start, StopMark::new(context.process_client(), lease_namespace)))
+    Ok(controller.run(leads_from_the_start, Guard::new(context, lease_namespace)))
 }
 
 struct Controller {
@@ -56,26 +55,30 @@ struct Controller {
 }
 
 impl Controller {
-    async fn run(mut self, leads_from_the_start: bool, mark: StopMark) -> anyhow::Result<()> {
+    async fn run(mut self, leads_from_the_start: bool, guard: Guard) -> anyhow::Result<()> {
         if self.context.is_shadow() {
             return self.shadow().await;
         }
         let foreign = meters::register(self.context.client().gate());
         self.stand_by(self.context.leading()).await;
-        let mut lists_are_new = leads_from_the_start;
+        let mut may_be_behind = !leads_from_the_start;
         loop {
-            let was_stopped = self.stand_by(mark.until_clear()).await;
-            if was_stopped || !lists_are_new {
+            may_be_behind |= self.stand_by(guard.mark.until_clear()).await;
+            if std::mem::replace(&mut may_be_behind, true) {
                 self.watches.catch_up();
             }
             while !self.watches.are_current() {
                 self.follow().await;
             }
+            if self.stand_by(guard.until_alone(self.state.planner.last_created_by_stock())).await {
+                continue;
+            }
+            let evidence = self.stand_by(guard.watch()).await;
             tracing::info!("Attach-detach has taken over the cluster's attachments");
             self.state.lead(Instant::now());
-            let attachment = self.work(&foreign).await;
-            self.stand_by(mark.set(&format!("kube-controller-manager created VolumeAttachment {attachment}"))).await;
-            lists_are_new = false;
+            if let Evidence::Write(write) = self.work(&foreign, evidence).await {
+                self.stand_by(guard.mark.set(&write)).await;
+            }
         }
     }
 
@@ -128,64 +131,76 @@ impl Controller {
         }
     }
 
-    /// Acts until the stock controller is seen, and returns the attachment that it created.
-    async fn work(&mut self, foreign: &ForeignWrites) -> Name {
-        let mut queued = VecDeque::<Request>::new();
-        let mut in_flight = FuturesUnordered::new();
-        let stop = CancellationToken::new();
+    /// Acts until the stock controller is seen, by the planner or through `evidence`.
+    async fn work(&mut self, foreign: &ForeignWrites, evidence: impl Future<Output = Evidence>) -> Evidence {
+        let (mut dispatcher, mut in_flight) = (Dispatcher::default(), FuturesUnordered::new());
+        let (client, stop, mut evidence) = (self.context.client().clone(), CancellationToken::new(), pin!(evidence));
+        let send = |(ticket, request)| execute_unless_stopped(client.clone(), ticket, request, stop.clone());
         let (mut census, mut census_due) = (Census::default(), Some(Instant::now()));
-        let attachment = 'work: loop {
-            for action in self.state.plan(Instant::now()) {
+        let evidence = 'work: loop {
+            for action in self.state.plan_at_most(DECISIONS_AT_ONCE, Instant::now()) {
                 match action {
-                    Action::Send(request) => queued.push_back(request),
+                    Action::Send(request) => dispatcher.push(request),
                     Action::Notify(pod, notice) => self.record(pod, &notice),
-                    Action::Yield(attachment) => break 'work attachment,
+                    Action::Yield(write) => break 'work Evidence::Write(write),
                 }
             }
             self.state.take_remarks().into_iter().for_each(|remark| meters::record(remark, foreign));
             if census_due.take_if(|due| *due <= Instant::now()).is_some() {
                 census.take(self.state.census());
             }
-            while in_flight.len() < MOST_IN_FLIGHT
-                && let Some(request) = queued.pop_front()
-            {
-                in_flight.push(execute_unless_stopped(self.context.client().clone(), request, stop.clone()));
+            in_flight.extend(std::iter::from_fn(|| dispatcher.pop()).map(send));
+            let is_unfinished = self.state.planner.has_undecided();
+            if is_unfinished {
+                tokio::task::yield_now().await;
             }
             let deadline = self.state.next_deadline().into_iter().chain(census_due).min();
             tokio::select! {
+                evidence = &mut evidence => break evidence,
                 () = self.watches.deliver(&mut self.state) => {
                     census_due.get_or_insert_with(|| Instant::now() + CENSUS_DELAY);
                 }
-                Some(reply) = in_flight.next() => self.state.replied(reply, Instant::now()),
+                Some((ticket, reply)) = in_flight.next() => {
+                    dispatcher.done(ticket);
+                    self.state.replied(reply, Instant::now());
+                }
+                () = std::future::ready(()), if is_unfinished => {}
                 () = sleep_until(deadline) => {}
                 () = self.heartbeat.probed() => {}
             }
         };
 
+        self.state.planner.stand_by();
         census.take(std::iter::empty());
         stop.cancel();
-        let unsent = queued.into_iter().map(|request| request.failed(Failure::Refused(STOP.into())));
-        for reply in in_flight.collect::<Vec<_>>().await.into_iter().chain(unsent) {
+        while let Some((ticket, reply)) = in_flight.next().await {
+            dispatcher.done(ticket);
             self.state.replied(reply, Instant::now());
+            in_flight.extend(std::iter::from_fn(|| dispatcher.pop()).map(send));
         }
         // The pods need not hear of those failures.
         self.state.plan(Instant::now());
-        attachment
+        evidence
     }
 
     fn record(&self, PodRef { namespace, name, uid }: PodRef, notice: &Notice) {
         let pod = ObjectRef { api_version: "v1".into(), kind: "Pod".into(), namespace, name, uid };
         let event = if notice.is_warning() { Event::warning } else { Event::normal };
-        self.context.recorder().core("attachdetach-controller", event(pod, notice.reason(), notice.message()));
+        self.context.recorder().core(STOCK.event_source, event(pod, notice.reason(), notice.message()));
     }
 }
 
-async fn execute_unless_stopped(client: Client, request: Request, stop: CancellationToken) -> Reply {
-    tokio::select! {
-        biased;
-        () = stop.cancelled() => request.failed(Failure::Lost(STOP.into())),
-        reply = execute(client, request.clone()) => reply,
+async fn execute_unless_stopped(
+    client: Client,
+    ticket: Ticket,
+    request: Request,
+    stop: CancellationToken,
+) -> (Ticket, Reply) {
+    if stop.is_cancelled() {
+        return (ticket, request.failed(Failure::Refused(STOP.into())));
     }
+    let reply = stop.run_until_cancelled(execute(client, request.clone(), ticket.kind)).await;
+    (ticket, reply.unwrap_or_else(|| request.failed(Failure::Lost(STOP.into()))))
 }
 
 async fn sleep_until(deadline: Option<Instant>) {

@@ -1,12 +1,13 @@
-//! Which pods want which volumes. A change to a claim or volume resolves again only the pods that use it.
+//! Which pods want which volumes. A change to any object resolves again only the pods that depend on it.
 
 use crate::planner::Planner;
 use crate::protocol::Notice;
-use crate::resolve::{Catalog, Resolution};
+use crate::resolve::{Catalog, Dependency, Resolution};
 use crate::view::{PodRef, Volume, Want};
 use model::storage::{Claim, CsiDriver, CsiNode, Disk, InTreePlugin, PersistentVolume, PodSource, PodVolume};
 use model::{Meta, Name, Pod, Text, Uid};
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::hash::Hash;
 use std::sync::Arc;
 
 #[derive(Default)]
@@ -15,9 +16,8 @@ pub(crate) struct Demand {
     pods: HashMap<Uid, Tracked>,
     /// The pods that name each claim, whether or not it exists.
     users: HashMap<(Text, Name), HashSet<Uid>>,
+    dependents: HashMap<Dependency, HashSet<Uid>>,
     changed: BTreeSet<Uid>,
-    /// A driver or node changed how volumes resolve. That is rare, so no index says whose.
-    all_changed: bool,
 }
 
 struct Tracked {
@@ -25,6 +25,7 @@ struct Tracked {
     node: Text,
     /// For each of the pod's volumes, its latest resolution and the disk that the planner was told of.
     volumes: Vec<(Resolution, Option<Arc<Volume>>)>,
+    dependencies: Box<[Dependency]>,
 }
 
 /// The node on which a pod may need something attached. No other pod is remembered.
@@ -42,6 +43,12 @@ fn claims_of(pod: &Pod) -> impl Iterator<Item = (Text, Name)> {
 /// Adds or removes `item`, and says whether that changed the set.
 fn set_member(set: &mut HashSet<Text>, item: Text, member: bool) -> bool {
     if member { set.insert(item) } else { set.remove(&item) }
+}
+
+fn unindex<K: Hash + Eq>(index: &mut HashMap<K, HashSet<Uid>>, key: &K, pod: &Uid) {
+    if index.get_mut(key).is_some_and(|pods| pods.remove(pod) && pods.is_empty()) {
+        index.remove(key);
+    }
 }
 
 impl Demand {
@@ -62,7 +69,10 @@ impl Demand {
                     self.users.entry(claim).or_default().insert(uid.clone());
                 }
                 let volumes = vec![(Resolution::Unresolved, None); pod.volumes.len()];
-                self.pods.insert(uid.clone(), Tracked { pod: pod.clone(), node: node.clone(), volumes });
+                self.pods.insert(
+                    uid.clone(),
+                    Tracked { pod: pod.clone(), node: node.clone(), volumes, dependencies: Box::default() },
+                );
                 self.changed.insert(uid.clone());
             }
         }
@@ -72,11 +82,8 @@ impl Demand {
         let Some(tracked) = self.pods.remove(uid) else { return };
         tracked.retract(planner);
         self.changed.remove(uid);
-        for claim in claims_of(&tracked.pod) {
-            if self.users.get_mut(&claim).is_some_and(|users| users.remove(uid) && users.is_empty()) {
-                self.users.remove(&claim);
-            }
-        }
+        claims_of(&tracked.pod).for_each(|claim| unindex(&mut self.users, &claim, uid));
+        tracked.dependencies.iter().for_each(|dependency| unindex(&mut self.dependents, dependency, uid));
     }
 
     pub(crate) fn claim_changed(&mut self, meta: &Meta, claim: Option<Arc<Claim>>) {
@@ -100,12 +107,20 @@ impl Demand {
 
     pub(crate) fn driver_changed(&mut self, name: &str, driver: Option<&CsiDriver>) {
         let skips_attach = driver.is_some_and(|driver| !driver.attach_required);
-        self.all_changed |= set_member(&mut self.catalog.drivers_without_attach, name.into(), skips_attach);
+        if set_member(&mut self.catalog.drivers_without_attach, name.into(), skips_attach) {
+            self.touch(&Dependency::Driver(name.into()));
+        }
     }
 
     pub(crate) fn csi_node_changed(&mut self, name: &str, node: Option<&CsiNode>) {
         let migrated = node.is_some_and(|node| node.has_migrated(InTreePlugin::Portworx));
-        self.all_changed |= set_member(&mut self.catalog.portworx_nodes, name.into(), migrated);
+        if set_member(&mut self.catalog.portworx_nodes, name.into(), migrated) {
+            self.touch(&Dependency::CsiNode(name.into()));
+        }
+    }
+
+    fn touch(&mut self, dependency: &Dependency) {
+        self.changed.extend(self.dependents.get(dependency).into_iter().flatten().cloned());
     }
 
     fn touch_claim(&mut self, claim: &(Text, Name)) {
@@ -114,20 +129,27 @@ impl Demand {
 
     /// Tells the planner what the changes since the last call amount to.
     pub(crate) fn update(&mut self, planner: &mut Planner) {
-        let all = std::mem::take(&mut self.all_changed);
-        let changed = std::mem::take(&mut self.changed);
-        for uid in &changed {
-            self.pods.get_mut(uid).into_iter().for_each(|tracked| tracked.resolve(&self.catalog, planner));
-        }
-        if all {
-            let others = self.pods.iter_mut().filter(|(uid, _)| !changed.contains(uid));
-            others.for_each(|(_, tracked)| tracked.resolve(&self.catalog, planner));
+        for uid in std::mem::take(&mut self.changed) {
+            let Some(tracked) = self.pods.get_mut(&uid) else { continue };
+            let mut resolver = self.catalog.resolver();
+            let resolutions = tracked.pod.volumes.iter().map(|it| resolver.resolve(&tracked.pod, &tracked.node, it));
+            tracked.update(resolutions.collect(), planner);
+            tracked.dependencies.iter().for_each(|dependency| unindex(&mut self.dependents, dependency, &uid));
+            tracked.dependencies = resolver.dependencies.into();
+            for dependency in &tracked.dependencies {
+                self.dependents.entry(dependency.clone()).or_default().insert(uid.clone());
+            }
         }
     }
 
     #[cfg(test)]
+    pub(crate) fn pods_to_resolve(&self) -> usize {
+        self.changed.len()
+    }
+
+    #[cfg(test)]
     pub(crate) fn remembers_pods(&self) -> bool {
-        !(self.pods.is_empty() && self.users.is_empty() && self.changed.is_empty())
+        !(self.pods.is_empty() && self.users.is_empty() && self.dependents.is_empty() && self.changed.is_empty())
     }
 }
 
@@ -138,9 +160,7 @@ impl Tracked {
         }
     }
 
-    fn resolve(&mut self, catalog: &Catalog, planner: &mut Planner) {
-        let resolutions: Vec<_> =
-            self.pod.volumes.iter().map(|it| catalog.resolve(&self.pod, &self.node, it)).collect();
+    fn update(&mut self, resolutions: Vec<Resolution>, planner: &mut Planner) {
         if resolutions.iter().eq(self.volumes.iter().map(|(resolution, _)| resolution)) {
             return;
         }

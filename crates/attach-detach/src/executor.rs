@@ -3,44 +3,45 @@
 use crate::identity::{SlotId, csi_parts};
 use crate::protocol::{Failure, Found, LiveNode, Reply, Request, StatusWrite};
 use crate::view::Volume;
-use client::{Call, Client, DeleteOptions, ErrorKind, Patch, Path};
+use client::{Client, DeleteOptions, ErrorKind, Flow, Patch, Path};
 use k8s_openapi::api::core::v1::AttachedVolume;
 use k8s_openapi::api::storage::v1 as api;
 use model::storage::VolumeAttachment;
 use model::{Meta, Node, Text, Uid};
 use serde_json::json;
-use std::time::Duration;
 
-/// A volume waits this long after a write that lost its reply, or less if an election bounds writes more tightly.
-pub(crate) const LONGEST_WRITE: Duration = Duration::from_secs(10);
-
-pub(crate) async fn execute(client: Client, request: Request) -> Reply {
+pub(crate) async fn execute(client: Client, request: Request, flow: Flow) -> Reply {
     match request {
         Request::CreateAttachment(id, volume) => {
-            let result = create(&client, &id, &volume).await;
+            let result = create(&client, &id, &volume, flow).await;
             Reply::Created(id, result)
         }
         Request::ReadAttachment(id) => {
             let found = optional(client.get(&attachment_path(&id)).record::<VolumeAttachment>().await);
             Reply::Read(id, found.map(|found| found.map(|decoded| Found::from(decoded.record))))
         }
-        Request::DeleteAttachment(id, uid) => {
-            let delete = bounded(client.delete(&attachment_path(&id), &DeleteOptions::default().uid(uid)));
+        Request::DeleteAttachment { id, uid, .. } => {
+            let delete = client.delete(&attachment_path(&id), &DeleteOptions::default().uid(uid)).flow(flow);
             Reply::Deleted(id, optional(delete.discard().await).map(drop))
         }
         Request::ReadNode(name) => {
             let result = read_node(&client, &name).await;
             Reply::NodeRead(name, result)
         }
+        Request::ReadStatusWriter(name) => {
+            let is_stock =
+                stock_manager::manages_field(&client, &Path::of::<Node>().name(&name), "volumesAttached").await;
+            Reply::StatusWriterRead(name, is_stock.map_err(failure))
+        }
         Request::WriteStatus(write) => {
             let path = Path::of::<Node>().name(&write.node).subresource("status");
-            let patch = bounded(client.patch(&path, Patch::Merge, &status_patch(&write)));
+            let patch = client.patch(&path, Patch::Merge, &status_patch(&write)).flow(flow);
             Reply::StatusWritten(write.node, patch.discard().await.map_err(failure))
         }
     }
 }
 
-async fn create(client: &Client, id: &SlotId, volume: &Volume) -> Result<Uid, Failure> {
+async fn create(client: &Client, id: &SlotId, volume: &Volume, flow: Flow) -> Result<Uid, Failure> {
     let mut attachment = api::VolumeAttachment::default();
     attachment.metadata.name = Some(id.attachment_name().to_string());
     attachment.spec.attacher = csi_parts(&volume.name).unwrap_or_default().0.to_owned();
@@ -49,7 +50,7 @@ async fn create(client: &Client, id: &SlotId, volume: &Volume) -> Result<Uid, Fa
         Some(spec) => attachment.spec.source.inline_volume_spec = Some((**spec).clone()),
         None => attachment.spec.source.persistent_volume_name = Some(volume.label.to_string()),
     }
-    let created = bounded(client.create(&Path::of::<VolumeAttachment>(), &attachment)).record::<Meta>().await;
+    let created = client.create(&Path::of::<VolumeAttachment>(), &attachment).flow(flow).record::<Meta>().await;
     created.map(|created| created.record.uid).map_err(failure)
 }
 
@@ -72,10 +73,6 @@ fn status_patch(write: &StatusWrite) -> serde_json::Value {
 
 fn attachment_path(id: &SlotId) -> Path {
     Path::of::<VolumeAttachment>().name(&id.attachment_name().to_string())
-}
-
-fn bounded(write: Call) -> Call {
-    write.server_timeout(LONGEST_WRITE).timeout(2 * LONGEST_WRITE)
 }
 
 fn optional<T>(result: client::Result<T>) -> Result<Option<T>, Failure> {

@@ -1,107 +1,88 @@
 //! The guard against a second attach-detach controller.
 //!
-//! kube-controller-manager holds a different Lease, so nothing stops both from running. Once one of its writes is seen,
-//! this controller stops, and says so in an annotation on its own Lease. That outlasts restarts and changes of leader.
+//! kube-controller-manager holds a different Lease, so nothing stops both from running. This controller stands aside
+//! for as long as the stock one can be seen to run. Nothing says when one that is known only by a write has stopped,
+//! so that sets the [`StopMark`], which the operator removes.
 
-use client::{Client, ErrorKind, Patch, Path};
-use k8s_openapi::api::coordination::v1::Lease;
-use serde_json::json;
-use std::sync::LazyLock;
+use crate::meters::STOPPED;
+use crate::stop_mark::StopMark;
+use client::Client;
+use informer::Context;
+use jiff::Timestamp;
 use std::time::Duration;
+use stock_manager::{ManagerPods, StockController, StockEvents};
 
-const DEFAULT_NAMESPACE: &str = "kube-system";
-const LEASE: &str = "sternpost-attach-detach";
-const ANNOTATION: &str = "sternpost/second-controller";
-const RETRY: Duration = Duration::from_secs(2);
+pub(crate) const STOCK: StockController = StockController {
+    names: &["persistentvolume-attach-detach-controller", "attachdetach"],
+    on_by_default: true,
+    event_source: "attachdetach-controller",
+};
+const RECHECK: Duration = Duration::from_secs(2);
 
-static STOPPED: LazyLock<metrics::Gauge> = LazyLock::new(|| {
-    let help = "1 while attach-detach is stopped because kube-controller-manager attaches too";
-    metrics::gauge("sternpost_attach_detach_stopped_by_guard", help)
-});
+/// Why the controller has to stop.
+pub(crate) enum Evidence {
+    /// A pod's command line runs the stock controller.
+    Pod,
+    /// The stock controller made the write that this describes.
+    Write(String),
+}
 
-/// The annotation that keeps the controller stopped.
-pub(crate) struct StopMark {
+pub(crate) struct Guard {
+    /// The stock role of the controller's service account may not read events or Leases.
     client: Client,
-    /// The election's, and then kube-system, where 0.1.0 put the annotation whatever the election's was.
-    namespaces: Vec<String>,
+    pods: ManagerPods,
+    pub(crate) mark: StopMark,
 }
 
-fn leases(namespace: &str) -> Path {
-    Path::new("coordination.k8s.io", "v1", "leases").namespace(namespace)
-}
-
-fn report(namespace: &str, evidence: &str) {
-    STOPPED.set(1);
-    tracing::error!(
-        "Attach-detach is stopped because a second controller was seen: {}. Turn off one of the two, then run: \
-         kubectl -n {namespace} annotate lease {LEASE} {ANNOTATION}-",
-        evidence.escape_debug()
-    );
-}
-
-impl StopMark {
-    pub(crate) fn new(client: &Client, lease_namespace: &str) -> Self {
-        let mut namespaces = vec![lease_namespace.to_owned(), DEFAULT_NAMESPACE.to_owned()];
-        namespaces.dedup();
-        Self { client: client.clone(), namespaces }
+impl Guard {
+    pub(crate) fn new(context: &Context, lease_namespace: &str) -> Self {
+        let client = context.process_client().clone();
+        Self { pods: ManagerPods::new(context, STOCK), mark: StopMark::new(&client, lease_namespace), client }
     }
 
-    /// Returns once a Lease records why the controller has stopped.
-    pub(crate) async fn set(&self, evidence: &str) {
-        STOPPED.set(1);
+    /// Waits until no stock controller can be seen to run, and says whether that took a wait.
+    ///
+    /// `last_created` is when the stock controller made the newest of its VolumeAttachments.
+    pub(crate) async fn until_alone(&self, last_created: Option<Timestamp>) -> bool {
+        let (mut waited, mut reported) = (false, None);
         loop {
-            for namespace in &self.namespaces {
-                let Err(error) = self.annotate(namespace, evidence).await else { return };
-                tracing::error!(%error, evidence, "Cannot record on the Lease that attach-detach is stopped");
-                if error.kind() != ErrorKind::Forbidden {
-                    break;
+            match self.running_stock_controller(last_created).await {
+                Ok(None) => break,
+                Ok(found) if found == reported => {}
+                Ok(found) => {
+                    STOPPED.set(1);
+                    let evidence = found.as_deref();
+                    tracing::error!(evidence, "Attach-detach stands aside while kube-controller-manager runs it");
+                    reported = found;
                 }
+                Err(error) => tracing::error!(%error, "Attach-detach waits until it can look for a stock controller"),
             }
-            tokio::time::sleep(RETRY).await;
+            waited = true;
+            tokio::time::sleep(RECHECK).await;
         }
+        STOPPED.set(0);
+        waited
     }
 
-    /// Leaves the spec to the election.
-    async fn annotate(&self, namespace: &str, evidence: &str) -> client::Result<()> {
-        let lease = json!({"metadata": {"name": LEASE, "annotations": {ANNOTATION: evidence}}});
-        match self.client.patch(&leases(namespace).name(LEASE), Patch::Merge, &lease).discard().await {
-            Err(error) if error.is_not_found() => self.client.create(&leases(namespace), &lease).discard().await,
-            result => result,
+    async fn running_stock_controller(&self, last_created: Option<Timestamp>) -> client::Result<Option<String>> {
+        if let Some(pod) = self.pods.find().await? {
+            return Ok(Some(format!("the --controllers of pod {} do not have -{}", pod.meta, STOCK.names[0])));
         }
+        let Some(last_created) = last_created else { return Ok(None) };
+        let leader = stock_manager::leader_since(&self.client, last_created).await?;
+        Ok(leader.map(|leader| format!("{leader} created a VolumeAttachment at {last_created}, and still leads")))
     }
 
-    /// Returns once the annotation is known to be absent, and says whether the controller had been stopped.
-    pub(crate) async fn until_clear(&self) -> bool {
-        let mut reported = None;
-        loop {
-            match self.read().await {
-                Ok(None) => return STOPPED.set(0) == 1,
-                Ok(mark) if mark == reported => {}
-                Ok(mark) => {
-                    mark.iter().for_each(|(namespace, evidence)| report(namespace, evidence));
-                    reported = mark;
+    /// Returns a future that resolves on the first evidence from now on, other than what the planner sees for itself.
+    pub(crate) async fn watch(&self) -> impl Future<Output = Evidence> {
+        let events = StockEvents::from_now(&self.client, &STOCK).await;
+        async {
+            tokio::select! {
+                _ = self.pods.until_found() => Evidence::Pod,
+                event = events.until_recorded() => {
+                    Evidence::Write(format!("kube-controller-manager recorded the event {event}"))
                 }
-                Err(error) => tracing::error!(%error, "Attach-detach waits until it can read its Lease"),
-            }
-            tokio::time::sleep(RETRY).await;
-        }
-    }
-
-    /// The namespace and text of the annotation. It is enough to be allowed to read one of the Leases.
-    async fn read(&self) -> client::Result<Option<(&str, String)>> {
-        let mut refusals = Vec::new();
-        for namespace in &self.namespaces {
-            match self.client.get(&leases(namespace).name(LEASE)).json::<Lease>().await {
-                Ok(lease) => {
-                    if let Some(evidence) = lease.metadata.annotations.unwrap_or_default().remove(ANNOTATION) {
-                        return Ok(Some((namespace, evidence)));
-                    }
-                }
-                Err(error) if error.is_not_found() => {}
-                Err(error) if error.kind() == ErrorKind::Forbidden => refusals.push(error),
-                Err(error) => return Err(error),
             }
         }
-        if refusals.len() == self.namespaces.len() { Err(refusals.swap_remove(0)) } else { Ok(None) }
     }
 }

@@ -9,6 +9,10 @@ pub(crate) fn csi_parts(volume: &str) -> Option<(&str, &str)> {
     volume.strip_prefix("kubernetes.io/csi/")?.split_once('^')
 }
 
+pub(crate) fn csi_name(driver: &str, handle: &str) -> Text {
+    format!("kubernetes.io/csi/{driver}^{handle}").into()
+}
+
 /// What stands for a volume on a node, apart from its entry in the node's status.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) enum Backing {

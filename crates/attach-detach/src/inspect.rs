@@ -69,7 +69,7 @@ pub fn inspect(
     state.plan(now);
     let catalog = &state.demand.catalog;
     let any_node = catalog.portworx_nodes.iter().next().cloned().unwrap_or_default();
-    let handling = match catalog.persistent(volume, &any_node) {
+    let handling = match catalog.resolver().persistent(volume, &any_node) {
         Resolution::Attach(disk) => Handling::Attached { name: disk.name.clone(), exclusive: disk.exclusive },
         Resolution::NoAttach => Handling::MountedOnly,
         Resolution::Unresolved => Handling::Unsupported("no node hands its in-tree plugin to a CSI driver".into()),

@@ -10,6 +10,7 @@
 
 mod controller;
 mod demand;
+mod dispatch;
 mod executor;
 mod guard;
 mod identity;
@@ -23,6 +24,7 @@ mod shadowing;
 #[cfg(test)]
 mod simulation;
 mod state;
+mod stop_mark;
 #[cfg(test)]
 mod tests;
 mod view;

@@ -34,6 +34,11 @@ static IN_USE: LazyLock<Gauges<2>> = LazyLock::new(|| {
     metrics::gauges("storage_count_attachable_volumes_in_use", help, ["node", "volume_plugin"])
 });
 
+pub(crate) static STOPPED: LazyLock<metrics::Gauge> = LazyLock::new(|| {
+    let help = "1 while attach-detach is stopped because kube-controller-manager attaches too";
+    metrics::gauge("sternpost_attach_detach_stopped_by_guard", help)
+});
+
 const FORCE_REASONS: [&str; 2] = ["timeout", "out-of-service"];
 /// By [`Foreign`].
 const FOREIGN_KINDS: [&str; 3] = ["attachment", "detachment", "node_status"];

@@ -1,6 +1,6 @@
 //! What the planner asks for and what it is told in return. Every request gets exactly one reply.
 
-use crate::identity::SlotId;
+use crate::identity::{SlotId, csi_parts};
 use crate::view::{Listing, NodeView, PodRef, Volume};
 use model::storage::VolumeAttachment;
 use model::{Name, Text, Uid};
@@ -11,8 +11,8 @@ use std::time::Duration;
 pub(crate) enum Action {
     Send(Request),
     Notify(PodRef, Notice),
-    /// kube-controller-manager created the named VolumeAttachment. The planner has stopped leading.
-    Yield(Name),
+    /// kube-controller-manager made the write that this describes. The planner has stopped leading.
+    Yield(String),
 }
 
 /// Something to count or to log. It needs no reply.
@@ -75,18 +75,41 @@ pub(crate) struct Forecast {
 pub(crate) enum Request {
     CreateAttachment(SlotId, Arc<Volume>),
     ReadAttachment(SlotId),
-    DeleteAttachment(SlotId, Uid),
+    DeleteAttachment {
+        id: SlotId,
+        uid: Uid,
+        driver: Text,
+    },
     ReadNode(Text),
+    /// Asks who last changed the node's `volumesAttached`.
+    ReadStatusWriter(Text),
     WriteStatus(StatusWrite),
 }
 
 impl Request {
+    pub(crate) fn node(&self) -> &str {
+        match self {
+            Self::CreateAttachment(id, _) | Self::ReadAttachment(id) | Self::DeleteAttachment { id, .. } => &id.node,
+            Self::ReadNode(node) | Self::ReadStatusWriter(node) | Self::WriteStatus(StatusWrite { node, .. }) => node,
+        }
+    }
+
+    /// The CSI driver whose VolumeAttachment is written.
+    pub(crate) fn driver(&self) -> Option<&str> {
+        match self {
+            Self::CreateAttachment(_, volume) => csi_parts(&volume.name).map(|(driver, _)| driver),
+            Self::DeleteAttachment { driver, .. } => Some(driver),
+            _ => None,
+        }
+    }
+
     pub(crate) fn failed(self, failure: Failure) -> Reply {
         match self {
             Self::CreateAttachment(id, _) => Reply::Created(id, Err(failure)),
             Self::ReadAttachment(id) => Reply::Read(id, Err(failure)),
-            Self::DeleteAttachment(id, _) => Reply::Deleted(id, Err(failure)),
+            Self::DeleteAttachment { id, .. } => Reply::Deleted(id, Err(failure)),
             Self::ReadNode(node) => Reply::NodeRead(node, Err(failure)),
+            Self::ReadStatusWriter(node) => Reply::StatusWriterRead(node, Err(failure)),
             Self::WriteStatus(write) => Reply::StatusWritten(write.node, Err(failure)),
         }
     }
@@ -109,6 +132,8 @@ pub(crate) enum Reply {
     /// An attachment that was already gone counts as deleted.
     Deleted(SlotId, Result<(), Failure>),
     NodeRead(Text, Result<Option<LiveNode>, Failure>),
+    /// Whether it was kube-controller-manager.
+    StatusWriterRead(Text, Result<bool, Failure>),
     StatusWritten(Text, Result<(), Failure>),
 }
 

@@ -1,9 +1,11 @@
 //! From a pod's volume to the disk that has to be attached for it.
 
+use crate::identity::csi_name;
 use crate::view::Volume;
 use k8s_openapi::api::core::v1::PersistentVolumeSpec;
 use model::storage::{
-    Claim, ClaimPhase, CsiVolume, Disk, InTreePlugin, PersistentVolume, PodVolume, TranslateError, VolumeSource,
+    AttachmentSource, Claim, ClaimPhase, CsiVolume, Disk, InTreePlugin, PersistentVolume, PodVolume, TranslateError,
+    VolumeAttachment, VolumeSource,
 };
 use model::{Name, Pod, Text};
 use std::collections::{HashMap, HashSet};
@@ -29,6 +31,13 @@ enum Origin {
     Inline(Box<PersistentVolumeSpec>),
 }
 
+/// An object, other than a claim or a volume, that a resolution depends on.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) enum Dependency {
+    Driver(Text),
+    CsiNode(Text),
+}
+
 /// The objects that resolving reads.
 #[derive(Default)]
 pub(crate) struct Catalog {
@@ -42,24 +51,51 @@ pub(crate) struct Catalog {
 }
 
 impl Catalog {
-    pub(crate) fn resolve(&self, pod: &Pod, node: &Text, volume: &PodVolume) -> Resolution {
+    pub(crate) fn resolver(&self) -> Resolver<'_> {
+        Resolver { catalog: self, dependencies: Vec::new() }
+    }
+
+    /// The unique name of the volume that an attachment's source leads to now.
+    pub(crate) fn volume_of(&self, attachment: &VolumeAttachment) -> Option<Text> {
+        let csi = match &attachment.source {
+            AttachmentSource::Inline(csi) => csi,
+            AttachmentSource::Volume(name) => match &self.volumes.get(name)?.source {
+                VolumeSource::Csi(csi) => csi,
+                VolumeSource::Migrated(migrated) => migrated.volume.as_ref().ok()?,
+                VolumeSource::Disk(_) | VolumeSource::Other => return None,
+            },
+            AttachmentSource::Unknown => return None,
+        };
+        Some(csi_name(&csi.driver, &csi.handle))
+    }
+}
+
+/// Resolves volumes, and notes what it looked at.
+pub(crate) struct Resolver<'a> {
+    catalog: &'a Catalog,
+    pub(crate) dependencies: Vec<Dependency>,
+}
+
+impl Resolver<'_> {
+    pub(crate) fn resolve(&mut self, pod: &Pod, node: &Text, volume: &PodVolume) -> Resolution {
         if let Some(disk) = volume.disk() {
             return self.inline(disk, &volume.name, pod, node);
         }
         let Some(claim_name) = volume.claim_name(&pod.meta.name) else { return Resolution::NoAttach };
-        let bound = self
+        let catalog = self.catalog;
+        let bound = catalog
             .claims
             .get(&(pod.meta.namespace.clone(), Name::new(claim_name)))
             .filter(|claim| claim.phase == ClaimPhase::Bound)
             .filter(|claim| !volume.is_ephemeral() || claim.is_controlled_by(&pod.meta))
             .and_then(|claim| {
-                let persistent = self.volumes.get(claim.volume_name.as_ref()?)?;
+                let persistent = catalog.volumes.get(claim.volume_name.as_ref()?)?;
                 (persistent.claim.as_ref()?.uid == claim.meta.uid).then_some(persistent)
             });
         bound.map_or(Resolution::Unresolved, |persistent| self.persistent(persistent, node))
     }
 
-    pub(crate) fn persistent(&self, volume: &PersistentVolume, node: &Text) -> Resolution {
+    pub(crate) fn persistent(&mut self, volume: &PersistentVolume, node: &Text) -> Resolution {
         let (label, exclusive) = (volume.meta.name.clone(), !volume.access_modes.allows_multi_attach());
         match &volume.source {
             VolumeSource::Csi(csi) => self.csi(csi, label, exclusive, Origin::Csi),
@@ -73,7 +109,7 @@ impl Catalog {
         }
     }
 
-    fn inline(&self, disk: &Disk, name: &str, pod: &Pod, node: &Text) -> Resolution {
+    fn inline(&mut self, disk: &Disk, name: &str, pod: &Pod, node: &Text) -> Resolution {
         match disk.in_tree_plugin() {
             None => without_csi(disk, name.into(), false),
             Some(plugin) if !self.is_migrated(plugin, node) => Resolution::Unresolved,
@@ -87,15 +123,20 @@ impl Catalog {
         }
     }
 
-    fn is_migrated(&self, plugin: InTreePlugin, node: &Text) -> bool {
-        plugin != InTreePlugin::Portworx || self.portworx_everywhere || self.portworx_nodes.contains(node)
+    fn is_migrated(&mut self, plugin: InTreePlugin, node: &Text) -> bool {
+        if plugin != InTreePlugin::Portworx || self.catalog.portworx_everywhere {
+            return true;
+        }
+        self.dependencies.push(Dependency::CsiNode(node.clone()));
+        self.catalog.portworx_nodes.contains(node)
     }
 
-    fn csi(&self, csi: &CsiVolume, label: Name, exclusive: bool, origin: Origin) -> Resolution {
-        if self.drivers_without_attach.contains(&csi.driver) {
+    fn csi(&mut self, csi: &CsiVolume, label: Name, exclusive: bool, origin: Origin) -> Resolution {
+        self.dependencies.push(Dependency::Driver(csi.driver.clone()));
+        if self.catalog.drivers_without_attach.contains(&csi.driver) {
             return Resolution::NoAttach;
         }
-        let name = format!("kubernetes.io/csi/{}^{}", csi.driver, csi.handle).into();
+        let name = csi_name(&csi.driver, &csi.handle);
         let migrated = !matches!(origin, Origin::Csi);
         let inline_spec = if let Origin::Inline(spec) = origin { Some(spec) } else { None };
         Resolution::Attach(Arc::new(Volume { name, label, exclusive, migrated, inline_spec }))

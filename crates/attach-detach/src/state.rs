@@ -59,12 +59,19 @@ impl State {
 
     /// See [`Planner::lead`].
     pub(crate) fn lead(&mut self, now: Instant) {
+        self.prepare_to_lead();
         self.planner.lead(now);
     }
 
     /// See [`Planner::shadow`].
     pub(crate) fn shadow(&mut self, now: Instant) {
+        self.prepare_to_lead();
         self.planner.shadow(now);
+    }
+
+    fn prepare_to_lead(&mut self) {
+        self.demand.update(&mut self.planner);
+        self.planner.name_attachments(|attachment| self.demand.catalog.volume_of(attachment));
     }
 
     pub(crate) fn take_remarks(&mut self) -> Vec<Remark> {
@@ -76,11 +83,16 @@ impl State {
     }
 
     pub(crate) fn plan(&mut self, now: Instant) -> Vec<Action> {
+        self.plan_at_most(usize::MAX, now)
+    }
+
+    /// See [`Planner::plan`].
+    pub(crate) fn plan_at_most(&mut self, decisions: usize, now: Instant) -> Vec<Action> {
         // Until the watches have caught up, a pod could be resolved against claims and drivers yet to come.
         if !self.planner.is_standing_by() {
             self.demand.update(&mut self.planner);
         }
-        self.planner.plan(now)
+        self.planner.plan(decisions, now)
     }
 
     pub(crate) fn next_deadline(&self) -> Option<Instant> {

@@ -21,6 +21,19 @@ patches:
       - op: add
         path: /rules/-
         value: {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [get, list, watch]}
+      # This rule and the next show whether the stock controller is running too.
+      - op: add
+        path: /rules/-
+        value: {apiGroups: [""], resources: [events], verbs: [list, watch]}
+  - target: {kind: Role, name: read.sternpost}
+    patch: |
+      - op: add
+        path: /rules/-
+        value:
+          apiGroups: [coordination.k8s.io]
+          resources: [leases]
+          resourceNames: [kube-controller-manager]
+          verbs: [get]
   - target: {kind: ClusterRole, name: write.sternpost}
     patch: |
       - op: add

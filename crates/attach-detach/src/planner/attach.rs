@@ -8,7 +8,6 @@ use crate::identity::{Backing, SlotId, csi_parts};
 use crate::protocol::{Action, Notice, Operation, Request};
 use crate::view::{Volume, Want};
 use model::Text;
-use model::storage::AttachmentSource;
 
 impl Planner {
     pub(super) fn attach(&mut self, id: &SlotId, slot: &mut Slot, clock: &mut Clock) {
@@ -34,13 +33,14 @@ impl Planner {
             }
         } else if slot.tracker.exists() {
             self.await_driver(slot, &volume, clock);
+            self.replace_if_stuck(id, slot, &volume, clock);
         } else if !lapsed
             && slot.tracker.is_idle()
             && self.has_turn(id, slot, &volume, Grip::Unpublished)
             && slot.backoff.allows(clock)
         {
             slot.tracker.begin_create();
-            slot.reported.wait = None;
+            (slot.reported.wait, slot.reported.pending) = (None, None);
             slot.reported.attempt = Some(clock.now);
             self.send(Request::CreateAttachment(id.clone(), volume));
         }
@@ -54,6 +54,7 @@ impl Planner {
         slot.unwanted_since = None;
         slot.backoff = Backoff::default();
         slot.reported = Default::default();
+        (slot.turn, slot.turns_lost) = (None, 0);
         self.host_agenda.add(&id.node);
         notify(&mut self.actions, slot, |want| Notice::Attached { volume: want.volume.label.clone() });
     }
@@ -63,9 +64,12 @@ impl Planner {
         if !volume.exclusive {
             return true;
         }
-        self.name_attachments_of(volume);
+        self.name_attachments_of(slot, volume);
         let rivals = self.contests.rivals(&volume.name, &id.node, least);
-        let Some(rival) = rivals.first() else { return true };
+        let Some(rival) = rivals.first() else {
+            slot.waiting = !slot.tracker.exists() && self.contests.has_waiter_before(&volume.name, slot.turn);
+            return !slot.waiting;
+        };
         slot.waiting = true;
         if !std::mem::replace(&mut slot.reported.rival, true) {
             let (name, node, other) = (&*volume.name, &*id.node, &*rival.node);
@@ -87,20 +91,11 @@ impl Planner {
     }
 
     /// Finds the volume's attachments among those that no pod or node status accounts for.
-    fn name_attachments_of(&mut self, volume: &Volume) {
-        let Some((driver, handle)) = csi_parts(&volume.name) else { return };
-        let is_its = |id: &&SlotId| {
-            let Some(attachment) = self.slots.get(*id).and_then(|slot| slot.tracker.watched()) else {
-                return SlotId::of_volume(&volume.name, &id.node) == **id;
-            };
-            attachment.attacher == driver
-                && match (id.backing, &attachment.source) {
-                    (Backing::Foreign, AttachmentSource::Volume(name)) => *name == volume.label.as_str(),
-                    (Backing::Foreign, AttachmentSource::Inline(csi)) => csi.handle == handle,
-                    _ => SlotId::of_volume(&volume.name, &id.node) == **id,
-                }
-        };
-        let found: Vec<_> = self.nameless.iter().filter(is_its).cloned().collect();
+    fn name_attachments_of(&mut self, slot: &mut Slot, volume: &Volume) {
+        let mut found = self.nameless.with_source(volume);
+        if std::mem::replace(&mut slot.searched, self.nameless.generation) != self.nameless.generation {
+            found.extend(self.nameless.named_after(volume));
+        }
         for id in found {
             self.named_slot(&id, &volume.name);
         }

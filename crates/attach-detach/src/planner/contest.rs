@@ -2,7 +2,8 @@
 
 use crate::identity::SlotId;
 use model::Text;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+use std::time::Instant;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Grip {
@@ -10,15 +11,30 @@ pub(super) enum Grip {
     Published,
 }
 
+/// When a slot last gave the volume up to another node. The least goes first.
+pub(super) type Turn = Option<Instant>;
+
+/// `None` sorts before the volume's slots, and only starts a range.
+type Index<T> = BTreeMap<(Text, Option<SlotId>), T>;
+
 #[derive(Default, PartialEq)]
 pub(super) struct Contests {
-    holders: BTreeMap<(Text, Option<SlotId>), Grip>,
-    waiters: BTreeSet<(Text, Option<SlotId>)>,
+    holders: Index<Grip>,
+    waiters: Index<Turn>,
 }
 
-/// The key just before those of a volume's slots.
-fn start_of(volume: &Text) -> (Text, Option<SlotId>) {
-    (volume.clone(), None)
+fn slots_of<'a, T>(index: &'a Index<T>, volume: &'a Text) -> impl Iterator<Item = (&'a SlotId, &'a T)> {
+    let entries = index.range((volume.clone(), None)..).take_while(move |((of, _), _)| of == volume);
+    entries.filter_map(|((_, id), value)| Some((id.as_ref()?, value)))
+}
+
+/// Returns the value before.
+fn set<T>(index: &mut Index<T>, volume: &Text, id: &SlotId, value: Option<T>) -> Option<T> {
+    let key = (volume.clone(), Some(id.clone()));
+    match value {
+        Some(value) => index.insert(key, value),
+        None => index.remove(&key),
+    }
 }
 
 impl Contests {
@@ -28,32 +44,32 @@ impl Contests {
         *held = grip.max(*held);
     }
 
-    /// Records the outcome of a decision, and returns the waiters that it may have unblocked.
-    pub(super) fn update<'a>(
-        &'a mut self,
-        volume: &'a Text,
-        id: &SlotId,
-        grip: Option<Grip>,
-        waiting: bool,
-    ) -> impl Iterator<Item = &'a SlotId> + use<'a> {
-        let key = (volume.clone(), Some(id.clone()));
-        let before = match grip {
-            Some(grip) => self.holders.insert(key.clone(), grip),
-            None => self.holders.remove(&key),
-        };
-        if waiting {
-            self.waiters.insert(key);
-        } else {
-            self.waiters.remove(&key);
+    /// Records the outcome of a decision, and returns the slots whose own decisions it may change.
+    pub(super) fn update(&mut self, volume: &Text, id: &SlotId, grip: Option<Grip>, wait: Option<Turn>) -> Vec<SlotId> {
+        let (held, waited) = (set(&mut self.holders, volume, id, grip), set(&mut self.waiters, volume, id, wait));
+        let mut affected = Vec::new();
+        let passes_its_turn = waited.is_some() && wait.is_none() && slots_of(&self.holders, volume).next().is_none();
+        if grip < held || passes_its_turn {
+            affected.extend(slots_of(&self.waiters, volume).map(|(id, _)| id.clone()));
         }
-        let waiters = (grip < before).then(|| self.waiters.range(start_of(volume)..)).into_iter().flatten();
-        waiters.take_while(move |(of, _)| of == volume).filter_map(|(_, id)| id.as_ref())
+        if waited.is_none() && wait.is_some() {
+            let may_give_way = slots_of(&self.holders, volume).filter(|(_, grip)| **grip == Grip::Unpublished);
+            affected.extend(may_give_way.map(|(id, _)| id.clone()));
+        }
+        affected
     }
 
     /// The slots that hold `volume` on nodes other than `node`, at least as firmly as `least`.
     pub(super) fn rivals(&self, volume: &Text, node: &Text, least: Grip) -> Vec<SlotId> {
-        let holders = self.holders.range(start_of(volume)..).take_while(|((of, _), _)| of == volume);
-        let firm = holders.filter(|(_, grip)| **grip >= least).filter_map(|((_, id), _)| id.as_ref());
-        firm.filter(|id| id.node != *node).cloned().collect()
+        let rivals = slots_of(&self.holders, volume).filter(|(id, grip)| **grip >= least && id.node != *node);
+        rivals.map(|(id, _)| id.clone()).collect()
+    }
+
+    pub(super) fn is_awaited(&self, volume: &Text, holder: &SlotId) -> bool {
+        slots_of(&self.waiters, volume).any(|(id, _)| id != holder)
+    }
+
+    pub(super) fn has_waiter_before(&self, volume: &Text, turn: Turn) -> bool {
+        turn.is_some() && slots_of(&self.waiters, volume).any(|(_, other)| *other < turn)
     }
 }

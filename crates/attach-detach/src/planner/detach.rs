@@ -4,7 +4,7 @@ use super::slot::{Release, Slot};
 use super::time::{Clock, DRIVER_TIMEOUT, UNMOUNT_TIMEOUT};
 use super::{Planner, Policy};
 use crate::identity::SlotId;
-use crate::protocol::{Operation, Request};
+use crate::protocol::Operation;
 use crate::view::NodeView;
 use std::time::Instant;
 
@@ -19,11 +19,14 @@ pub(super) enum Consent {
 }
 
 /// The one rule for detaching. It is put first to the watched node and then to the live one.
-pub(super) fn consent(policy: Policy, id: &SlotId, slot: &Slot, node: &NodeView, clock: &mut Clock) -> Consent {
+///
+/// A deleted node is judged as it was last seen. One that was never seen is `None`, and counts as not ready.
+pub(super) fn consent(policy: Policy, id: &SlotId, slot: &Slot, node: Option<&NodeView>, clock: &mut Clock) -> Consent {
     let mut overdue = || slot.unwanted_since.is_some_and(|since| clock.reached(since + UNMOUNT_TIMEOUT));
+    let (out_of_service, ready) = node.map_or((false, false), |node| (node.out_of_service, node.ready));
     if !slot.is_in_use(id, node) {
         Consent::Given
-    } else if node.out_of_service || (policy.force_detach && !node.ready && overdue()) {
+    } else if out_of_service || (policy.force_detach && !ready && overdue()) {
         Consent::Overruled
     } else {
         Consent::Withheld
@@ -46,7 +49,7 @@ impl Planner {
         let host = self.hosts.entry(id.node.clone()).or_default();
         let dead = is_dead(host.node());
         slot.found_dead &= dead;
-        if host.last_seen().is_some_and(|node| consent(self.policy, id, slot, node, clock) == Consent::Withheld) {
+        if consent(self.policy, id, slot, host.last_seen(), clock) == Consent::Withheld {
             return;
         }
 
@@ -63,14 +66,11 @@ impl Planner {
                 }
                 self.ask_live_node(id, slot, clock);
             }
+        } else if cleared && slot.tracker.exists() && slot.tracker.is_idle() {
+            slot.reported.attempt = Some(clock.now);
+            self.delete(id, slot);
         } else if cleared {
-            match slot.tracker.begin_delete() {
-                Some(uid) => {
-                    slot.reported.attempt = Some(clock.now);
-                    self.send(Request::DeleteAttachment(id.clone(), uid));
-                }
-                None => slot.release = Release::Cleared,
-            }
+            slot.release = Release::Cleared;
         } else if listed || (slot.tracker.exists() && slot.tracker.is_idle()) {
             self.ask_live_node(id, slot, clock);
         }

@@ -38,7 +38,7 @@ impl Planner {
         let is = Traces { attachment, listing: listing.is_some() };
         let was = std::mem::replace(&mut slot.seen, is);
 
-        let in_use = last_seen.is_some_and(|node| slot.is_in_use(id, node));
+        let in_use = slot.is_in_use(id, last_seen);
         let would = if node.is_some_and(|node| !node.managed) {
             slot.leave_to_kubelet(id, in_use);
             Traces { attachment: Some(is.attachment), listing: Some(is.listing) }
@@ -47,7 +47,7 @@ impl Planner {
             self.foresee_attach(id, slot)
         } else {
             slot.unwanted_since.get_or_insert(clock.now);
-            let held = last_seen.is_some_and(|node| consent(self.policy, id, slot, node, clock) == Consent::Withheld);
+            let held = consent(self.policy, id, slot, last_seen, clock) == Consent::Withheld;
             // If the volume is detached all the same, the slot stays to see whether the node's consent follows.
             slot.lingering = held;
             Traces { attachment: (!held).then_some(false), listing: (!held).then_some(false) }

@@ -26,6 +26,8 @@ pub(super) struct Host {
     unechoed: Option<(Vec<Listing>, Instant)>,
     /// The lists that were sent and that the watch may yet show, oldest first. Any other is not ours.
     sent: Vec<Vec<Listing>>,
+    /// Someone else has changed the list, and who it was has yet to be read.
+    pub(super) overwritten: bool,
     phase: Phase,
     backoff: Backoff,
 }
@@ -34,6 +36,8 @@ pub(super) struct Host {
 enum Phase {
     #[default]
     Idle,
+    /// Comes before any write, which would make the list ours and so erase who wrote it.
+    ReadingWriter,
     /// `leaving` were due before the read was sent, so its answer speaks for them alone.
     Reading {
         leaving: Vec<SlotId>,
@@ -45,6 +49,8 @@ enum Phase {
     Writing {
         attached: Vec<Listing>,
         leaving: Vec<SlotId>,
+        /// For a conditional write, the list in the one version of the node that it can change.
+        replaces: Vec<Listing>,
         echoed: bool,
     },
 }
@@ -97,7 +103,7 @@ impl Planner {
         host.phase = match std::mem::take(&mut host.phase) {
             Phase::Idle | Phase::Read { .. } if self.role != Role::Leader => Phase::Idle,
             Phase::Idle => self.sync_status(name, &mut host, &mut clock),
-            Phase::Read { leaving, live } => self.release(name, leaving, live.as_deref(), &mut clock),
+            Phase::Read { leaving, live } => self.release(name, &host, leaving, live.as_deref(), &mut clock),
             busy => busy,
         };
         if let (Phase::Writing { attached, .. }, false) = (&host.phase, was_writing) {
@@ -113,6 +119,10 @@ impl Planner {
     }
 
     fn sync_status(&mut self, name: &Text, host: &mut Host, clock: &mut Clock) -> Phase {
+        if std::mem::take(&mut host.overwritten) {
+            self.send(Request::ReadStatusWriter(name.clone()));
+            return Phase::ReadingWriter;
+        }
         if !host.backoff.allows(clock) {
             return Phase::Idle;
         }
@@ -130,27 +140,34 @@ impl Planner {
             return Phase::Idle;
         }
         let write = StatusWrite { node: name.clone(), uid: node.uid.clone(), resource_version: None, attached };
-        self.write_status(write, Vec::new())
+        self.write_status(write, Vec::new(), Vec::new())
     }
 
     /// Puts the rule for detaching to the live node, and withdraws the volumes that pass.
-    fn release(&mut self, name: &Text, mut leaving: Vec<SlotId>, live: Option<&LiveNode>, clock: &mut Clock) -> Phase {
+    fn release(
+        &mut self,
+        name: &Text,
+        host: &Host,
+        mut leaving: Vec<SlotId>,
+        live: Option<&LiveNode>,
+        clock: &mut Clock,
+    ) -> Phase {
         self.host_agenda.add(name);
         leaving.retain(|id| {
             let Some(slot) = self.slots.get_mut(id).filter(|slot| slot.release == Release::Due) else { return false };
             self.slot_agenda.add(id);
             slot.found_dead = is_dead(live.map(|live| &live.view));
-            let verdict = match live {
-                None => Consent::Given,
-                Some(live) if live.view.managed => consent(self.policy, id, slot, &live.view, clock),
-                Some(_) => Consent::Withheld,
-            };
+            let node = live.map(|live| &live.view).or(host.last_seen());
+            // Only the watch can show what a deleted node last had in use.
+            let can_tell = live.map_or(host.node().is_none(), |live| live.view.managed);
+            let verdict = if can_tell { consent(self.policy, id, slot, node, clock) } else { Consent::Withheld };
             match verdict {
                 Consent::Withheld => slot.backoff.fail(clock.now),
                 Consent::Given => tracing::info!(volume = slot.volume.as_deref(), node = &**name, "Detaching"),
                 Consent::Overruled => {
                     tracing::warn!(volume = slot.volume.as_deref(), node = &**name, "Detaching a volume in use");
-                    self.remarks.push(Remark::Forced { out_of_service: slot.found_dead });
+                    slot.may_be_mounted = true;
+                    self.remarks.push(Remark::Forced { out_of_service: node.is_some_and(|node| node.out_of_service) });
                 }
             }
             verdict != Consent::Withheld
@@ -159,7 +176,8 @@ impl Planner {
         match live {
             Some(live) if !leaving.is_empty() && live.view.attached != attached => {
                 let (uid, resource_version) = (live.view.uid.clone(), Some(live.resource_version.clone()));
-                self.write_status(StatusWrite { node: name.clone(), uid, resource_version, attached }, leaving)
+                let write = StatusWrite { node: name.clone(), uid, resource_version, attached };
+                self.write_status(write, leaving, live.view.attached.clone())
             }
             _ => {
                 self.clear(&leaving);
@@ -178,10 +196,10 @@ impl Planner {
         listings
     }
 
-    fn write_status(&mut self, write: StatusWrite, leaving: Vec<SlotId>) -> Phase {
+    fn write_status(&mut self, write: StatusWrite, leaving: Vec<SlotId>, replaces: Vec<Listing>) -> Phase {
         let attached = write.attached.clone();
         self.send(Request::WriteStatus(write));
-        Phase::Writing { attached, leaving, echoed: false }
+        Phase::Writing { attached, leaving, replaces, echoed: false }
     }
 
     fn clear(&mut self, leaving: &[SlotId]) {
@@ -217,9 +235,20 @@ impl Planner {
         }
     }
 
+    pub(super) fn status_writer_read(&mut self, name: &Text, is_stock: Result<bool, Failure>) {
+        let Some(host) = self.hosts.get_mut(name) else { return };
+        host.phase = Phase::Idle;
+        self.host_agenda.add(name);
+        match is_stock {
+            Ok(true) if self.role == Role::Leader => self.yield_to_stock(format!("wrote the status of node {name}")),
+            Ok(_) => {}
+            Err(error) => tracing::warn!(node = &**name, %error, "Cannot read who changed the node's attached volumes"),
+        }
+    }
+
     pub(super) fn status_written(&mut self, name: &Text, result: Result<(), Failure>, now: Instant) {
         let Some(host) = self.hosts.get_mut(name) else { return };
-        let Phase::Writing { attached, leaving, echoed } = std::mem::take(&mut host.phase) else { return };
+        let Phase::Writing { attached, leaving, replaces, echoed } = std::mem::take(&mut host.phase) else { return };
         self.host_agenda.add(name);
         match result {
             Ok(()) => {
@@ -231,7 +260,9 @@ impl Planner {
             Err(error) => {
                 tracing::warn!(node = &**name, %error, "Cannot update the node's attached volumes");
                 host.backoff.fail(now);
-                for listing in attached.iter().filter(|_| matches!(error, Failure::Lost(_))) {
+                // Withdrawing a volume that the node lists changes the node, and a conditional write then cannot land.
+                let may_land = matches!(error, Failure::Lost(_));
+                for listing in attached.iter().filter(|listing| may_land && !replaces.contains(listing)) {
                     let id = SlotId::of_volume(&listing.name, name);
                     if let Some(slot) = self.slots.get_mut(&id) {
                         slot.listing_lands_by = Some(now + self.policy.write_timeout);

@@ -29,7 +29,7 @@ impl Planner {
                 wanted_by,
                 attachment: slot.tracker.watched().map(|found| (found.meta.name.as_str().into(), found.attached)),
                 listed: node.is_some_and(|node| node.attached.iter().any(|listing| Some(&listing.name) == volume)),
-                in_use: node.is_some_and(|node| slot.is_in_use(id, node)),
+                in_use: slot.is_in_use(id, node),
                 outlook: self.outlook(id, slot, now),
             }
         };
@@ -55,7 +55,7 @@ impl Planner {
                 (None, None) => Outlook::WillAttach,
             };
         }
-        match node.map_or(Consent::Given, |node| consent(self.policy, id, slot, node, &mut clock)) {
+        match consent(self.policy, id, slot, node, &mut clock) {
             Consent::Withheld => Outlook::AwaitsUnmount(clock.wake.map(|at| at - now)),
             Consent::Overruled => awaits_detach.unwrap_or(Outlook::WillForceDetach),
             Consent::Given if slot.may_hold() => awaits_detach.unwrap_or(Outlook::WillDetach),

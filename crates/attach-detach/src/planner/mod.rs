@@ -17,8 +17,11 @@ mod detach;
 mod forecast;
 mod host;
 mod inspect;
+mod nameless;
 mod observe;
+mod replace;
 mod slot;
+mod takeover;
 mod time;
 mod tracker;
 
@@ -30,8 +33,9 @@ use crate::view::PodRef;
 use contest::Contests;
 use host::Host;
 use model::Text;
+use nameless::Nameless;
 use slot::Slot;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 use time::{Agenda, Clock};
 
@@ -58,7 +62,7 @@ pub(crate) struct Planner {
     role: Role,
     slots: BTreeMap<SlotId, Box<Slot>>,
     /// Slots known only from a VolumeAttachment, so that their volume has no name yet.
-    nameless: BTreeSet<SlotId>,
+    nameless: Nameless,
     contests: Contests,
     hosts: HashMap<Text, Host>,
     slot_agenda: Agenda<SlotId>,
@@ -73,7 +77,7 @@ impl Planner {
             policy,
             role: Role::Standby,
             slots: BTreeMap::new(),
-            nameless: BTreeSet::new(),
+            nameless: Nameless::default(),
             contests: Contests::default(),
             hosts: HashMap::new(),
             slot_agenda: Agenda::new(),
@@ -91,17 +95,23 @@ impl Planner {
         std::mem::take(&mut self.remarks)
     }
 
-    /// Decides on everything that changed or came due. A planner that is not leading only tidies up.
-    pub(crate) fn plan(&mut self, now: Instant) -> Vec<Action> {
-        loop {
+    /// Decides on what changed or came due, up to a number of `decisions`. A planner that is not leading only tidies up.
+    pub(crate) fn plan(&mut self, decisions: usize, now: Instant) -> Vec<Action> {
+        for _ in 0..decisions {
             if let Some(id) = self.slot_agenda.take(now) {
                 self.plan_slot(&id, now);
             } else if let Some(node) = self.host_agenda.take(now) {
                 self.plan_host(&node, now);
             } else {
-                return std::mem::take(&mut self.actions);
+                break;
             }
         }
+        std::mem::take(&mut self.actions)
+    }
+
+    /// Whether [`Self::plan`] has left changes for its next call.
+    pub(crate) fn has_undecided(&self) -> bool {
+        self.slot_agenda.has_due() || self.host_agenda.has_due()
     }
 
     /// When to call [`Self::plan`] again if nothing happens before.
@@ -124,8 +134,8 @@ impl Planner {
             Role::Shadow => self.foresee(id, &mut slot, &mut clock),
         }
         if let Some(volume) = &slot.volume {
-            for waiter in self.contests.update(volume, id, slot.grip(), slot.waiting) {
-                self.slot_agenda.add(waiter);
+            for other in self.contests.update(volume, id, slot.grip(), slot.waiting.then_some(slot.turn)) {
+                self.slot_agenda.add(&other);
             }
         }
         if slot.wants.is_empty() && !slot.may_hold() {
@@ -144,7 +154,7 @@ impl Planner {
             return slot.tracker.trust_watch(clock.now);
         }
         let host = self.hosts.entry(id.node.clone()).or_default();
-        let in_use = host.last_seen().is_some_and(|node| slot.is_in_use(id, node));
+        let in_use = slot.is_in_use(id, host.last_seen());
         let managed = host.node().map(|node| node.managed);
         let wanted = managed == Some(true) && slot.is_needed(in_use);
         slot.set_wanted(wanted);
@@ -155,6 +165,7 @@ impl Planner {
         if id.backing == Backing::Csi && self.policy.verify && !slot.tracker.is_attached() {
             self.withdraw(id, slot);
         }
+        slot.may_be_mounted &= in_use;
         if managed == Some(false) {
             slot.leave_to_kubelet(id, in_use);
         } else if wanted {
@@ -173,8 +184,17 @@ impl Planner {
 
     fn withdraw(&mut self, id: &SlotId, slot: &mut Slot) {
         if slot.published.take().is_some() {
+            slot.may_be_mounted = true;
             tracing::warn!(volume = slot.volume.as_deref(), node = &*id.node, "Volume is no longer attached");
             self.host_agenda.add(&id.node);
+        }
+    }
+
+    /// The tracker must be idle, and know of an attachment.
+    fn delete(&mut self, id: &SlotId, slot: &mut Slot) {
+        if let Some(uid) = slot.tracker.begin_delete() {
+            let driver = slot.tracker.watched().map(|attachment| attachment.attacher.clone()).unwrap_or_default();
+            self.send(Request::DeleteAttachment { id: id.clone(), uid, driver });
         }
     }
 

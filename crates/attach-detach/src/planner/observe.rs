@@ -1,10 +1,10 @@
 //! Everything that the planner is told. Nothing here decides; it records, and puts what it touched on the agenda.
 
 use super::attach::report_failure;
-use super::slot::{Release, Slot};
+use super::slot::Slot;
 use super::{Planner, Role};
-use crate::identity::{Backing, SlotId};
-use crate::protocol::{Action, Failure, Foreign, Operation, Remark, Reply};
+use crate::identity::SlotId;
+use crate::protocol::{Failure, Foreign, Operation, Remark, Reply};
 use crate::view::{NodeView, Want};
 use model::storage::VolumeAttachment;
 use model::{Meta, Text, Uid};
@@ -20,6 +20,7 @@ impl Planner {
         let host = self.hosts.entry(name.clone()).or_default();
         if host.node() != Some(&node) {
             let overwritten = host.was_overwritten(&node);
+            host.overwritten |= overwritten && node.managed;
             host.watch_showed(node.clone());
             self.revisit_node(name);
             match self.role {
@@ -51,20 +52,21 @@ impl Planner {
         let slot = self.slots.entry(id.clone()).or_default();
         let is_new = slot.tracker.watched().is_none_or(|watched| watched.meta.uid != attachment.meta.uid);
         let Meta { name, uid, deleting, .. } = &attachment.meta;
-        if self.role == Role::Leader && is_new && attachment.created_by_stock_controller.is_some() {
-            self.role = Role::Standby;
-            self.actions = vec![Action::Yield(name.clone())];
-        } else if self.role == Role::Leader && *deleting && slot.loses(uid) {
+        let is_by_stock = self.role == Role::Leader && is_new && attachment.created_by_stock_controller.is_some();
+        if self.role == Role::Leader && *deleting && slot.loses(uid) {
             let is_news = slot.tracker.current().is_none_or(|current| !current.meta.deleting);
             self.remarks.extend(is_news.then(|| Remark::Foreign(Foreign::Detachment, name.clone())));
         }
-        slot.tracker.watch_showed(attachment);
+        slot.tracker.watch_showed(attachment.clone());
         match (&slot.volume, slot.grip()) {
             (Some(volume), Some(grip)) => self.contests.hold(volume, &id, grip),
             (Some(_), None) => {}
-            (None, _) => _ = self.nameless.insert(id.clone()),
+            (None, _) => self.nameless.insert(&id, &attachment),
         }
         self.slot_agenda.add(&id);
+        if is_by_stock {
+            self.yield_to_stock(format!("created VolumeAttachment {name}"));
+        }
     }
 
     pub(crate) fn attachment_removed(&mut self, attachment: &VolumeAttachment) {
@@ -114,46 +116,10 @@ impl Planner {
         Some(slot)
     }
 
-    /// Takes over the cluster as it is. Every watch must have caught up, and no request may be out.
-    pub(crate) fn lead(&mut self, now: Instant) {
-        self.role = Role::Leader;
-        for slot in self.slots.values_mut() {
-            slot.tracker.trust_watch(now);
-            slot.published = None;
-            slot.unwanted_since = None;
-            slot.release = Release::No;
-        }
-        let names: Vec<_> = self.hosts.keys().cloned().collect();
-        for name in names {
-            self.revisit_node(&name);
-            if let Some(node) = self.hosts.get(&name).and_then(|host| host.node()).filter(|node| node.managed) {
-                self.adopt(&name, &node.clone());
-            }
-        }
-        self.slots.keys().for_each(|id| self.slot_agenda.add(id));
-    }
-
-    fn adopt(&mut self, name: &Text, node: &NodeView) {
-        let listed = node.attached.iter().map(|listing| (&listing.name, Some(&listing.device_path)));
-        for (volume, device_path) in listed.chain(node.in_use.iter().map(|volume| (volume, None))) {
-            let id = SlotId::of_volume(volume, name);
-            let Some(slot) = self.named_slot(&id, volume) else { continue };
-            if device_path.is_some() {
-                slot.published = device_path.cloned();
-            } else if id.backing == Backing::StatusOnly && slot.published.is_none() {
-                // Such a volume has no other record, and the kubelet may still have it mounted. If a pod turns out to
-                // want it there, the kubelet may just as well be waiting for it, and the slot takes its turn.
-                slot.lingering = true;
-            }
-            if let Some(grip) = slot.grip() {
-                self.contests.hold(volume, &id, grip);
-            }
-        }
-    }
-
     pub(crate) fn replied(&mut self, reply: Reply, now: Instant) {
         match reply {
             Reply::NodeRead(name, result) => self.node_read(&name, result, now),
+            Reply::StatusWriterRead(name, result) => self.status_writer_read(&name, result),
             Reply::StatusWritten(name, result) => self.status_written(&name, result, now),
             Reply::Created(id, result) => {
                 let Some(slot) = self.slots.get_mut(&id) else { return };

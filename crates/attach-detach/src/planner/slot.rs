@@ -1,6 +1,6 @@
 //! The state of one volume on one node.
 
-use super::contest::Grip;
+use super::contest::{Grip, Turn};
 use super::time::Backoff;
 use super::tracker::Tracker;
 use crate::identity::{Backing, SlotId};
@@ -23,12 +23,21 @@ pub(super) struct Slot {
     pub(super) listing_lands_by: Option<Instant>,
     /// A volume without a VolumeAttachment that is not published, yet may be mounted.
     pub(super) lingering: bool,
+    /// It was attached when the planner took over, and the Node that could say whether it is in use was already gone.
+    pub(super) presumed_in_use: bool,
+    /// It left `volumesAttached` while in use, and has been in use ever since.
+    pub(super) may_be_mounted: bool,
     /// Since when the volume has been wanted and not published.
     pub(super) awaited_since: Option<Instant>,
     pub(super) unwanted_since: Option<Instant>,
     pub(super) release: Release,
     /// Another node holds the volume, and this one is next in line.
     pub(super) waiting: bool,
+    pub(super) turn: Turn,
+    /// How often the slot has given way to another node since it was last attached.
+    pub(super) turns_lost: u8,
+    /// The generation of the nameless attachments among which the volume was last looked for.
+    pub(super) searched: u64,
     /// The latest live read agreed that the node is gone or out of service.
     pub(super) found_dead: bool,
     /// The node is dead and the driver cannot detach from it, so other nodes wait no longer.
@@ -58,6 +67,8 @@ pub(super) struct Reported {
     pub(super) cause: Option<String>,
     /// When the wait for the driver began, or was last complained about.
     pub(super) wait: Option<Instant>,
+    /// Since when the driver has had the present attachment without attaching it.
+    pub(super) pending: Option<Instant>,
     /// When the present try at attaching or detaching began.
     pub(super) attempt: Option<Instant>,
 }
@@ -67,6 +78,7 @@ impl Slot {
         if std::mem::replace(&mut self.wanted, wanted) != wanted {
             self.awaited_since = None;
             self.found_dead = false;
+            (self.turn, self.turns_lost) = (None, 0);
             self.backoff = Backoff::default();
             self.reported = Reported::default();
         }
@@ -105,7 +117,15 @@ impl Slot {
         }
     }
 
-    pub(super) fn is_in_use(&self, id: &SlotId, node: &NodeView) -> bool {
+    /// `node` is the Node as it was last seen, if it ever was.
+    pub(super) fn is_in_use(&self, id: &SlotId, node: Option<&NodeView>) -> bool {
+        let Some(node) = node else {
+            return self.presumed_in_use
+                && match id.backing {
+                    Backing::StatusOnly => self.lingering,
+                    Backing::Csi | Backing::Foreign => self.tracker.watched().is_some_and(|it| !it.meta.deleting),
+                };
+        };
         match &self.volume {
             Some(volume) => node.in_use.contains(volume),
             None => node.in_use.iter().any(|volume| SlotId::of_volume(volume, &id.node) == *id),

@@ -63,6 +63,10 @@ impl<K: Ord + Clone> Agenda<K> {
         self.due.insert(key.clone());
     }
 
+    pub(super) fn has_due(&self) -> bool {
+        !self.due.is_empty()
+    }
+
     /// Takes a key that is due, and cancels its deadline.
     pub(super) fn take(&mut self, now: Instant) -> Option<K> {
         let expired = || self.by_time.first().filter(|(at, _)| *at <= now).map(|(_, key)| key.clone());

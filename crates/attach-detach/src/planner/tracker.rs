@@ -88,6 +88,10 @@ impl Tracker {
         }
     }
 
+    pub(super) fn delete_may_land(&self) -> bool {
+        self.known.as_ref().is_some_and(|known| matches!(known.deletion, Deletion::LandsBy(_)))
+    }
+
     /// Whether a write may be sent.
     pub(super) fn is_idle(&self) -> bool {
         self.request.is_none() && !self.stale

@@ -31,6 +31,8 @@ struct Place {
     forfeited: bool,
     /// Since the attachment was created, the node has been out of service or gone.
     orphaned: bool,
+    /// The Node was registered again, or a relist skipped its last state. Its deletion then hides what it had in use.
+    has_gap: bool,
     /// An outsider has deleted an attachment here.
     sabotaged: bool,
     /// Since the mount, an outsider or a late write has dropped the volume from the node's status.
@@ -71,6 +73,7 @@ impl Cluster {
                 unwanted_since: None,
                 forfeited: false,
                 orphaned: false,
+                has_gap: false,
                 sabotaged: false,
                 unlisted: false,
             }
@@ -120,7 +123,10 @@ impl Cluster {
             let dead = node.is_none_or(|node| node.out_of_service);
             let overdue = place.unwanted_since.is_some_and(|at| self.now >= at + Duration::from_secs(360));
             place.orphaned |= dead;
-            place.forfeited |= dead || (overdue && node.is_some_and(|node| !node.ready));
+            place.forfeited |= match node {
+                Some(node) => node.out_of_service || (overdue && !node.ready),
+                None => overdue || place.has_gap || place.id.backing == Backing::StatusOnly,
+            };
         }
     }
 
@@ -139,6 +145,13 @@ impl Cluster {
         for place in self.places.iter_mut().filter(|place| place.id.backing == Backing::StatusOnly) {
             place.forfeited |= place.unlisted;
         }
+    }
+
+    pub(super) fn note_gap_on_deleted_nodes(&mut self) {
+        for place in &mut self.places {
+            place.has_gap |= !self.objects.nodes.contains_key(&place.id.node);
+        }
+        self.note_forfeits();
     }
 
     pub(super) fn note_unlisted(&mut self) {
@@ -185,7 +198,10 @@ impl Cluster {
     pub(super) fn upset_node(&mut self, node: usize, rng: &mut fastrand::Rng) {
         let name = self.names[node].clone();
         match (self.objects.nodes.get(&name), rng.u8(..3)) {
-            (None, _) => self.register(node),
+            (None, _) => {
+                self.note_gap_on_deleted_nodes();
+                self.register(node);
+            }
             (Some(node), _) if node.out_of_service || !node.ready => {
                 self.edit_node(&name, |node| (node.out_of_service, node.ready) = (false, true));
             }
@@ -272,8 +288,9 @@ impl Cluster {
     pub(super) fn apply(&mut self, request: &Request) -> Reply {
         match request.clone() {
             Request::CreateAttachment(id, _) => Reply::Created(id.clone(), self.create(id)),
-            Request::DeleteAttachment(id, uid) => Reply::Deleted(id.clone(), self.delete(&id, &uid)),
+            Request::DeleteAttachment { id, uid, .. } => Reply::Deleted(id.clone(), self.delete(&id, &uid)),
             Request::WriteStatus(write) => Reply::StatusWritten(write.node.clone(), self.write_status(write)),
+            Request::ReadStatusWriter(name) => Reply::StatusWriterRead(name, Ok(false)),
             Request::ReadAttachment(id) => {
                 let found = self.objects.attachments.get(&id).cloned().map(Found::from);
                 Reply::Read(id, Ok(found))

@@ -70,7 +70,10 @@ impl Controller {
     }
 
     /// Skips to the present, so that objects which came and went meanwhile are never seen.
-    pub(super) fn relist(&mut self, cluster: &Cluster, watch: usize) {
+    pub(super) fn relist(&mut self, cluster: &mut Cluster, watch: usize) {
+        if watch == 0 {
+            cluster.note_gap_on_deleted_nodes();
+        }
         self.watches[watch].backlog = [Rc::new(cluster.objects.clone())].into();
     }
 
@@ -90,12 +93,15 @@ impl Controller {
         changes
     }
 
-    pub(super) fn plan(&mut self, cluster: &mut Cluster) {
+    pub(super) fn plan(&mut self, cluster: &mut Cluster, decisions: usize) {
         let [nodes, _, pods] = &self.watches;
-        if nodes.shown.nodes == cluster.objects.nodes && pods.shown.pods == cluster.objects.pods {
+        if decisions == usize::MAX
+            && nodes.shown.nodes == cluster.objects.nodes
+            && pods.shown.pods == cluster.objects.pods
+        {
             cluster.note_informed();
         }
-        for action in self.planner.plan(cluster.now) {
+        for action in self.planner.plan(decisions, cluster.now) {
             if let Action::Send(request) = action {
                 self.requests.push(request);
             }

@@ -62,9 +62,11 @@ impl Simulation {
                 cluster.fail("the planner takes its own write for someone else's");
             }
             controller.watch(cluster);
-            // Skipping a turn lets several changes be decided on together.
-            if rng.u8(..4) != 0 {
-                controller.plan(cluster);
+            // Skipping a turn lets several changes be decided on together, and a short one leaves some undecided.
+            match rng.u8(..8) {
+                0 | 1 => {}
+                2 => controller.plan(cluster, rng.usize(1..4)),
+                _ => controller.plan(cluster, usize::MAX),
             }
         }
     }
@@ -76,7 +78,7 @@ impl Simulation {
             let mut busy = cluster.run_kubelets_and_driver();
             controller.watch(cluster);
             busy |= (0..3).map(|watch| controller.deliver(watch, usize::MAX)).sum::<usize>() > 0;
-            controller.plan(cluster);
+            controller.plan(cluster, usize::MAX);
             while controller.serve(cluster, rng, false) | controller.reply(cluster.now, rng) {
                 busy = true;
             }

@@ -114,16 +114,6 @@ fn shared_volumes_attach_everywhere() {
 }
 
 #[test]
-fn an_attach_that_failed_still_keeps_other_nodes_waiting() {
-    let mut bench = Bench::new();
-    bench.add_pod("p", "a", "v");
-    bench.serve();
-    bench.driver("v", "a", |it| it.attach_error = Some("timeout".into()));
-    bench.add_pod("q", "b", "v");
-    assert_eq!(bench.wait(3600), NOTHING);
-}
-
-#[test]
 fn a_create_whose_reply_is_lost_blocks_other_nodes_until_it_can_no_longer_land() {
     for lands in [false, true] {
         let mut bench = Bench::new();
@@ -148,7 +138,7 @@ fn repairs_status_that_someone_else_changed() {
     let ghost = AttachedVolume { name: unique("ghost"), device_path: Text::default() };
     bench.node("a", |node| node.volumes_attached.clear());
     bench.node("b", |node| node.volumes_attached.push(ghost));
-    assert_eq!(bench.serve(), ["list 1 on a", "list 0 on b"]);
+    assert_eq!(bench.serve(), ["who wrote a", "who wrote b", "list 1 on a", "list 0 on b"]);
     assert_eq!(bench.events(), NOTHING);
 }
 
@@ -196,6 +186,17 @@ fn stops_when_the_stock_controller_creates_an_attachment() {
     bench.delete_pod("p");
     bench.unmount("a");
     assert_eq!((bench.wait(3600), bench.yielded), (vec![], true));
+}
+
+#[test]
+fn stops_when_the_stock_controller_changes_a_nodes_status() {
+    let mut bench = Bench::mounted(DEFAULTS);
+    bench.stock_wrote_status = true;
+    bench.restart();
+    bench.node("a", |node| node.ready = false);
+    assert_eq!((bench.serve(), bench.yielded), (vec![], false), "what it wrote before is inherited");
+    bench.node("a", |node| node.volumes_attached.clear());
+    assert_eq!((bench.serve(), bench.yielded), (vec!["who wrote a".into()], true));
 }
 
 #[test]

@@ -125,7 +125,7 @@ fn does_not_give_up_on_a_node_that_is_dead_only_in_the_watch() {
 }
 
 #[test]
-fn a_delete_whose_reply_is_lost_keeps_the_volume_unpublished_until_it_can_no_longer_land() {
+fn a_delete_whose_reply_is_lost_is_finished_before_the_volume_is_attached_again() {
     let mut bench = Bench::mounted(DEFAULTS);
     bench.unmount("a");
     bench.delete_pod("p");
@@ -133,8 +133,51 @@ fn a_delete_whose_reply_is_lost_keeps_the_volume_unpublished_until_it_can_no_lon
     bench.serve_one();
     bench.fail("delete on a", Failure::Lost);
     bench.add_pod("p", "a", "v");
+    assert_eq!(bench.wait(1), ["delete on a"]);
+    bench.finish_detach("v", "a");
+    assert_eq!(bench.serve(), ["create on a"]);
+}
+
+#[test]
+fn a_forced_delete_whose_reply_is_lost_is_not_repeated_once_a_pod_is_back() {
+    let mut bench = Bench::mounted(DEFAULTS);
+    bench.take_out_of_service("a");
+    bench.delete_pod("p");
+    bench.serve_one();
+    bench.serve_one();
+    bench.fail("delete on a", Failure::Lost);
+    bench.add_pod("p", "a", "v");
     assert_eq!(bench.wait(9), NOTHING);
     assert_eq!(bench.wait(1), ["get on a", "list 1 on a"]);
+}
+
+#[test]
+fn a_withdrawal_whose_reply_is_lost_delays_no_other_detach() {
+    let mut bench = Bench::mounted(DEFAULTS);
+    bench.bind(bound("w", "ReadWriteOnce", csi("w")));
+    bench.add_pod("q", "a", "w");
+    bench.serve();
+    bench.driver("w", "a", |it| it.attached = true);
+    bench.serve();
+    bench.delete_pod("q");
+    bench.serve_one();
+    bench.fail("list 1 on a if unchanged", Failure::Lost);
+    bench.unmount("a");
+    bench.delete_pod("p");
+    assert_eq!(bench.wait(1), ["read a", "list 0 on a if unchanged", "delete on a", "delete on a"]);
+}
+
+#[test]
+fn a_node_that_is_gone_is_judged_only_once_the_watch_has_shown_its_last_state() {
+    let mut bench = Bench::mounted(DEFAULTS);
+    bench.unmount("a");
+    bench.delete_pod("p");
+    let mut last = bench.nodes.remove(&"a".into()).unwrap();
+    assert_eq!(bench.serve(), ["read a"]);
+    last.volumes_in_use = vec![unique("v")];
+    bench.state.changed(Object::Node(last.clone().into()));
+    bench.state.removed(Object::Node(last.into()));
+    assert_eq!(bench.wait(359), NOTHING);
 }
 
 #[test]

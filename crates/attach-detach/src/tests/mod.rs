@@ -5,6 +5,7 @@ mod attempts;
 mod detach;
 mod other_writers;
 mod recovery;
+mod replace;
 mod resolve;
 
 use crate::identity::SlotId;
@@ -70,6 +71,8 @@ struct Bench {
     requests: Vec<Request>,
     events: Vec<String>,
     yielded: bool,
+    /// kube-controller-manager was the last to write any node's status.
+    stock_wrote_status: bool,
     uids: u32,
 }
 
@@ -91,6 +94,7 @@ impl Bench {
             requests: Vec::new(),
             events: Vec::new(),
             yielded: false,
+            stock_wrote_status: false,
             uids: 0,
         };
         bench.add_node("a");
@@ -256,15 +260,17 @@ impl Bench {
 
     fn apply(&mut self, request: Request) -> Reply {
         match request {
-            Request::CreateAttachment(id, _) => {
-                self.add_attachment(&id.attachment_name().to_string(), &id.node, |_| {});
+            Request::ReadStatusWriter(name) => Reply::StatusWriterRead(name, Ok(self.stock_wrote_status)),
+            Request::CreateAttachment(id, volume) => {
+                let source = AttachmentSource::Volume(volume.label.as_str().into());
+                self.add_attachment(&id.attachment_name().to_string(), &id.node, |it| it.source = source);
                 Reply::Created(id.clone(), Ok(self.attachments[&id].meta.uid.clone()))
             }
             Request::ReadAttachment(id) => {
                 let found = self.attachments.get(&id).cloned();
                 Reply::Read(id, Ok(found.map(Found::from)))
             }
-            Request::DeleteAttachment(id, uid) => {
+            Request::DeleteAttachment { id, uid, .. } => {
                 let attachment = self.attachments.get_mut(&id).unwrap();
                 assert_eq!(attachment.meta.uid, uid);
                 attachment.meta.deleting = true;
@@ -289,7 +295,8 @@ fn describe(request: &Request) -> String {
     match request {
         Request::CreateAttachment(id, _) => format!("create on {}", id.node),
         Request::ReadAttachment(id) => format!("get on {}", id.node),
-        Request::DeleteAttachment(id, _) => format!("delete on {}", id.node),
+        Request::DeleteAttachment { id, .. } => format!("delete on {}", id.node),
+        Request::ReadStatusWriter(name) => format!("who wrote {name}"),
         Request::ReadNode(name) => format!("read {name}"),
         Request::WriteStatus(write) => {
             let condition = if write.resource_version.is_some() { " if unchanged" } else { "" };

@@ -60,7 +60,7 @@ fn a_stale_detach_is_reported_once_and_undone() {
 fn a_stale_node_status_is_reported_and_undone() {
     let mut bench = Bench::mounted(DEFAULTS);
     bench.node("a", |node| node.volumes_attached.clear());
-    assert_eq!(bench.serve(), ["list 1 on a"]);
+    assert_eq!(bench.serve(), ["who wrote a", "list 1 on a"]);
     assert_eq!(bench.foreign_writes(), [Foreign::NodeStatus]);
 }
 

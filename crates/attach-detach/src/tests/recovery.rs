@@ -82,11 +82,42 @@ fn a_leftover_blocks_its_disk_under_a_new_volume_name() {
 }
 
 #[test]
-fn a_leftover_on_a_missing_node_is_deleted() {
-    let mut bench = Bench::mounted(DEFAULTS);
+fn a_disk_on_a_missing_node_is_in_use_until_a_detach_is_forced() {
+    for force_detach in [true, false] {
+        let mut bench = Bench::mounted(Policy { force_detach, ..DEFAULTS });
+        bench.delete_node("a");
+        bench.delete_pod("p");
+        bench.add_pod("q", "b", "v");
+        bench.restart();
+        assert_eq!(bench.wait(359), NOTHING);
+        if !force_detach {
+            assert_eq!(bench.wait(86_400), NOTHING);
+            bench.add_node("a");
+        }
+        assert_eq!(bench.wait(1), ["read a", "delete on a"]);
+    }
+}
+
+#[test]
+fn a_leftover_on_a_missing_node_that_was_never_attached_is_deleted() {
+    let mut bench = Bench::new();
+    bench.add_pod("p", "a", "v");
+    bench.serve();
     bench.delete_node("a");
     bench.restart();
     assert_eq!(bench.serve(), ["read a", "delete on a"]);
+}
+
+#[test]
+fn an_iscsi_volume_whose_pod_is_on_a_missing_node_keeps_other_nodes_waiting() {
+    let mut bench = Bench::new();
+    bench.bind(bound("san", "ReadWriteOnce", iscsi()));
+    bench.add_pod("p", "b", "san");
+    bench.add_pod("q", "a", "san");
+    bench.delete_node("b");
+    bench.restart();
+    assert_eq!(bench.wait(359), NOTHING);
+    assert_eq!(bench.wait(1), ["read b", "list 1 on a"]);
 }
 
 #[test]

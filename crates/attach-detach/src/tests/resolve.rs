@@ -209,3 +209,21 @@ fn warns_once_of_a_flex_volume() {
     bench.bind(flex());
     assert_eq!((bench.serve(), bench.events()), (vec![], vec![]));
 }
+
+#[test]
+fn a_csi_node_or_a_driver_resolves_again_only_the_pods_that_depend_on_it() {
+    let mut bench = Bench::new();
+    bench.add_pod("csi", "a", "v");
+    for node in ["a", "b"] {
+        bench.put_pod(&pod(node, node, json!({"portworxVolume": {"volumeID": node}})));
+    }
+    bench.plan();
+    let annotations = json!({"storage.alpha.kubernetes.io/migrated-plugins": "kubernetes.io/portworx-volume"});
+    let node = json!({"metadata": {"name": "a", "annotations": annotations}, "spec": {"drivers": []}});
+    let driver = json!({"metadata": {"name": "d.test"}, "spec": {"attachRequired": false}});
+    for object in [Object::CsiNode(record(&node)), Object::Driver(record(&driver))] {
+        bench.state.changed(object);
+        assert_eq!(bench.state.demand.pods_to_resolve(), 1);
+        bench.plan();
+    }
+}

@@ -1,0 +1,61 @@
+//! The manager's Lease. A process cannot change its controllers, so one that has run a controller still does.
+
+use client::{Client, ErrorKind, Path};
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
+
+use crate::{MANAGER, NAMESPACE};
+
+/// How far the holder's clock may be behind the API server's, so that its predecessor's writes are not taken for its.
+const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(5);
+
+/// The manager's leader, if it has led since before the manager made a write at the time `written`.
+///
+/// A Lease that may not be read names no one.
+pub async fn leader_since(client: &Client, written: Timestamp) -> client::Result<Option<String>> {
+    let path = Path::new("coordination.k8s.io", "v1", "leases").namespace(NAMESPACE).name(MANAGER);
+    match client.get(&path).json::<Lease>().await {
+        Ok(lease) => Ok(lease.spec.and_then(|spec| holder_since(spec, written, Timestamp::now()))),
+        Err(error) if error.is_not_found() => Ok(None),
+        Err(error) if error.kind() == ErrorKind::Forbidden => {
+            tracing::warn!(%error, "Cannot tell whether the kube-controller-manager that wrote earlier still leads");
+            Ok(None)
+        }
+        Err(error) => Err(error),
+    }
+}
+
+fn holder_since(spec: LeaseSpec, written: Timestamp, now: Timestamp) -> Option<String> {
+    let duration = SignedDuration::from_secs(spec.lease_duration_seconds?.into());
+    let is_held = now.duration_since(spec.renew_time?.0) < duration;
+    let led_then = written.duration_since(spec.acquire_time?.0) > CLOCK_SKEW;
+    spec.holder_identity.filter(|holder| is_held && led_then && !holder.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+
+    use super::*;
+
+    #[test]
+    fn only_a_living_holder_that_led_at_the_time_of_the_write_is_named() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        for (holder, written, now, is_named) in [
+            ("one", 150, 214, true),
+            ("one", 150, 215, false),
+            ("one", 90, 201, false),
+            ("one", 103, 201, false),
+            ("", 150, 201, false),
+        ] {
+            let spec = LeaseSpec {
+                holder_identity: Some(holder.into()),
+                acquire_time: Some(MicroTime(at(100))),
+                renew_time: Some(MicroTime(at(200))),
+                lease_duration_seconds: Some(15),
+                ..LeaseSpec::default()
+            };
+            assert_eq!(holder_since(spec, at(written), at(now)).is_some(), is_named, "{holder:?} {written} {now}");
+        }
+    }
+}

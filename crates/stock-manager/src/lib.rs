@@ -1,0 +1,34 @@
+//! Recognises a kube-controller-manager that runs a given controller. It only reads, and knows no controller itself.
+//!
+//! | Evidence | Tells |
+//! |---|---|
+//! | [`ManagerPods`]: the command line of its pod | Before any write, where the pod is visible |
+//! | [`leader_since`]: the process that made an earlier write still holds the stock Lease | Before any write |
+//! | [`StockEvents`]: its field manager on a new event | Once it acts, even if its write changed nothing |
+//! | [`manages_field`]: its field manager on an object | Once it changes that field |
+
+mod command_line;
+mod events;
+mod field_managers;
+mod lease;
+mod pods;
+
+pub use events::StockEvents;
+pub use field_managers::manages_field;
+pub use lease::leader_since;
+pub use pods::ManagerPods;
+
+/// The name of the program, and so of its field manager, its container and its Lease.
+const MANAGER: &str = "kube-controller-manager";
+const NAMESPACE: &str = "kube-system";
+
+/// One of kube-controller-manager's controllers.
+#[derive(Clone, Copy, Debug)]
+pub struct StockController {
+    /// Every name that `--controllers` takes for it.
+    pub names: &'static [&'static str],
+    /// Whether `*` includes it.
+    pub on_by_default: bool,
+    /// The `source.component` of its events.
+    pub event_source: &'static str,
+}
