@@ -1,9 +1,12 @@
 //! Filtering, scoring, preempting and binding through extenders, well behaved or not.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
 use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
 use serde_json::{Value, json};
 use testbed::objects::{self, Edit, items, node, text};
-use testbed::{Authority, When, holds, until};
+use testbed::{Authority, When, holds, paths, until};
 
 use crate::harness::{Scene, pod, scenarios};
 use crate::mock_extender::{Answer, MockExtender, demanding_certificates};
@@ -14,6 +17,8 @@ scenarios!(extenders:
     refusals_are_explained_and_managed_resources_respected,
     whole_nodes_are_scored_by_their_real_load => "scores them as empty (kubernetes/kubernetes#141781)",
     an_extender_chooses_victims,
+    an_extender_names_victims_for_what_only_it_counts => "offers it no node without victims before 1.38",
+    a_refused_pod_wakes_for_annotations => "makes other numbers of calls",
     an_extender_binds,
     a_binding_that_a_gateway_gave_up_on_keeps_its_room => "frees the room at once",
     certificates_are_verified_as_configured,
@@ -129,6 +134,51 @@ async fn an_extender_chooses_victims(scene: &Scene<'_>) {
     let whole = &extender.asked("whole")[0]["NodeNameToVictims"];
     assert_eq!(items(&whole["b"]["Pods"]).iter().map(objects::name).collect::<Vec<_>>(), ["b", "extra"]);
     assert_eq!(whole["a"], Value::Null);
+}
+
+async fn an_extender_names_victims_for_what_only_it_counts(scene: &Scene<'_>) {
+    scene.add_node(node("a")).await;
+    let holder = scene.add_pod(pod("holder", "100m").on_node("a")).await;
+    scene.add_pod(pod("bystander", "100m").on_node("a")).await;
+    scene.add_pod(ranked(scene, "urgent", 1000).await.requests(json!({GPU: "1"}))).await;
+    let chosen = json!({"NodeNameToMetaVictims": {"a": {"Pods": [{"UID": objects::uid(&holder)}]}}});
+    let is_free = AtomicBool::new(false);
+    let extender = MockExtender::start(None, move |verb, request| match verb {
+        "filter" if is_free.load(Ordering::Relaxed) => accept_all(request),
+        "filter" => Answer::Json(json!({"FailedNodes": {"a": "no free card"}})),
+        "names" => {
+            is_free.store(true, Ordering::Relaxed);
+            Answer::Json(chosen.clone())
+        }
+        _ => Answer::Json(json!({"NodeNameToMetaVictims": request["NodeNameToMetaVictims"]})),
+    })
+    .await;
+    let managed = json!([{"name": GPU, "ignoredByScheduler": true}]);
+    let _scheduler = scene.scheduler_with(json!({"extenders": [
+        by_name(&extender, json!({"preemptVerb": "echoes"})),
+        by_name(&extender, json!({"filterVerb": "filter", "preemptVerb": "names", "managedResources": managed})),
+    ]}));
+    assert_eq!(scene.bound("urgent").await, "a");
+    scene.api.until_gone(&scene.pod_path("holder")).await;
+    assert!(scene.api.exists(&scene.pod_path("bystander")).await);
+    assert_eq!(extender.asked("names")[0]["NodeNameToMetaVictims"], json!({"a": {"Pods": [], "NumPDBViolations": 0}}));
+}
+
+async fn a_refused_pod_wakes_for_annotations(scene: &Scene<'_>) {
+    scene.add_node(node("a")).await;
+    scene.add_pod(pod("p", "1")).await;
+    let refusal = json!({"FailedNodes": {"a": "no card"}});
+    let extender = MockExtender::start(None, move |_, _| Answer::Json(refusal.clone())).await;
+    let filter = by_name(&extender, json!({"filterVerb": "filter"}));
+    let _scheduler = scene.scheduler_with(json!({"extenders": [filter], "podMaxBackoffSeconds": 1}));
+    scene.refused("p", "no card").await;
+    // Longer than the backoff, after which the scheduler's own status write would have caused a call.
+    tokio::time::sleep(Duration::from_millis(2500)).await;
+    assert_eq!(extender.asked("filter").len(), 1);
+    for (path, calls) in [(format!("{}/a", paths::NODES), 2), (scene.pod_path("p"), 3)] {
+        scene.api.patch(&path, json!({"metadata": {"annotations": {"example.test/cards": "1"}}})).await;
+        until("the extender is asked again", async || extender.asked("filter").len() == calls).await;
+    }
 }
 
 async fn an_extender_binds(scene: &Scene<'_>) {

@@ -12,13 +12,15 @@ scenarios!(faults:
     a_lost_bind_reply_books_the_node_once => "frees the node when a binding fails in any way",
     a_bind_that_lands_late_books_the_node_once => "frees the node when a binding fails in any way",
     a_refused_bind_is_reported_and_tried_again,
+    a_webhooks_failure_frees_the_room_at_once,
+    a_bind_that_keeps_failing_is_repeated_after_a_dry_run => "reports each failed binding and starts over",
     failing_binds_hold_up_no_other_pod => "reports each failed binding and starts over",
     a_status_that_lands_late_leaves_a_bound_pod_alone => "waits for the patch before it tries the pod again",
     a_failed_status_is_written_again,
     an_unreadable_pod_closes_its_node => "stops reading pods altogether",
     a_relist_replaces_a_pod_under_its_old_name => "exits (kubernetes/kubernetes#141255)",
     missing_permissions_are_named,
-    an_urgent_pod_overtakes_a_backlog => "decides on the whole backlog at once",
+    a_backlog_delays_no_other_namespace_and_an_urgent_pod_overtakes_it => "decides on the whole backlog at once",
     a_newer_server_gets_a_warning => "does not look",
 );
 
@@ -79,6 +81,32 @@ async fn a_refused_bind_is_reported_and_tried_again(scene: &Scene<'_>) {
     assert_eq!(refusal["reason"], "SchedulerError");
     denied.release();
     assert_eq!(scene.bound("p").await, "a");
+    // The target's kind, as protobuf spells it.
+    assert_eq!(proxy.count(&binding("p").body("\n\u{4}Node")), proxy.count(&binding("p")));
+}
+
+async fn a_webhooks_failure_frees_the_room_at_once(scene: &Scene<'_>) {
+    scene.add_node(node("a")).await;
+    scene.add_pod(pod("stuck", "3")).await;
+    let proxy = scene.proxy().await;
+    let message = "Internal error occurred: failed calling webhook \"down.example.test\": context deadline exceeded";
+    let failure = json!({"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": 500, "message": message});
+    proxy.inject(binding("stuck"), Fault::Answer(500, failure));
+    let _scheduler = scene.scheduler_behind(&proxy);
+    scene.refused("stuck", "failed calling webhook").await;
+    scene.add_pod(pod("healthy", "3")).await;
+    assert_eq!(scene.bound("healthy").await, "a");
+}
+
+async fn a_bind_that_keeps_failing_is_repeated_after_a_dry_run(scene: &Scene<'_>) {
+    scene.add_node(node("a")).await;
+    scene.add_pod(pod("p", "1")).await;
+    let proxy = scene.proxy().await;
+    proxy.inject(binding("p").times(4), Fault::Status(500));
+    let _scheduler = scene.scheduler_behind(&proxy);
+    assert_eq!(scene.bound("p").await, "a");
+    let is_dry_run: Vec<_> = proxy.seen(&binding("p")).iter().map(|seen| seen.parameter("dryRun").is_some()).collect();
+    assert_eq!(is_dry_run[4..], [true, false]);
 }
 
 async fn failing_binds_hold_up_no_other_pod(scene: &Scene<'_>) {
@@ -95,7 +123,7 @@ async fn failing_binds_hold_up_no_other_pod(scene: &Scene<'_>) {
     assert_eq!(scene.bound("healthy").await, "a");
 }
 
-async fn an_urgent_pod_overtakes_a_backlog(scene: &Scene<'_>) {
+async fn a_backlog_delays_no_other_namespace_and_an_urgent_pod_overtakes_it(scene: &Scene<'_>) {
     // The backlog alone would fill the node.
     scene.add_node(node("a").capacity(json!({"pods": "270"}))).await;
     let never = json!({"preemptionPolicy": "Never", "value": 100});
@@ -103,9 +131,15 @@ async fn an_urgent_pod_overtakes_a_backlog(scene: &Scene<'_>) {
     scene.api.create(paths::PRIORITY_CLASSES, class).await;
     scene.api.create_all(&paths::pods(&scene.namespace), (0..270).map(|n| pod(&format!("bulk-{n}"), "1m"))).await;
     let proxy = scene.proxy().await;
-    let slow = proxy.inject(binding("*"), Fault::Hold);
+    let slow = proxy.inject(When::post(&format!("*/{}/pods/*/binding", scene.namespace)), Fault::Hold);
     let _scheduler = scene.scheduler_behind(&proxy);
     slow.until_hit().await;
+
+    scene.api.create_namespace("elsewhere").await;
+    scene.api.create(&paths::pods("elsewhere"), pod("healthy", "1m")).await;
+    scene.api.until_bound("elsewhere", "healthy").await;
+    scene.api.delete_with(&paths::pods("elsewhere"), json!({"gracePeriodSeconds": 0})).await;
+
     let delivered = proxy.inject(When::watch("*/pods"), Fault::DelayReply(Duration::ZERO));
     scene.add_pod(pod("urgent", "1").spec(json!({"priorityClassName": "urgent"}))).await;
     delivered.until_hit().await;

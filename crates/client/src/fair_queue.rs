@@ -52,7 +52,7 @@ impl<T> FairQueue<T> {
     }
 
     /// Without `overcommit`, no flow is admitted beyond the limit.
-    pub(crate) fn set_limit(&mut self, limit: usize, overcommit: bool) {
+    pub fn set_limit(&mut self, limit: usize, overcommit: bool) {
         self.limit = limit.max(1);
         self.ceiling = self.limit.saturating_mul(if overcommit { OVERCOMMIT } else { 1 });
     }

@@ -22,7 +22,7 @@ use self::consulting::Consultations;
 use self::failure::Eviction;
 use crate::attempt::{Answers, Attempt, Caches, Decision};
 use crate::hints::{Event, Waiter};
-use crate::queue::{Class, Queue};
+use crate::queue::{AntiAffinities, Class, Queue};
 use crate::rejection::Blockers;
 use crate::world::World;
 use crate::{Action, AttemptResult, Config, Note, Plugin, Profile, Reply, Report, Stage, Ticket, Trigger};
@@ -39,8 +39,9 @@ pub struct Engine {
     /// Assumed pods that wait for their volumes, by deadline.
     volume_waits: BTreeSet<(Duration, Uid)>,
     consultations: Consultations,
-    /// By ticket serial.
-    evictions: HashMap<u64, Eviction>,
+    /// By preemptor.
+    evictions: HashMap<Uid, Eviction>,
+    anti_affinities: AntiAffinities,
     /// Why classes have failed since the world last changed.
     known_failures: HashMap<Shared<Class>, (Blockers, Text)>,
     last_serial: u64,
@@ -63,6 +64,7 @@ impl Engine {
             volume_waits: BTreeSet::new(),
             consultations: Consultations::default(),
             evictions: HashMap::new(),
+            anti_affinities: AntiAffinities::default(),
             known_failures: HashMap::new(),
             last_serial: 0,
             actions: Vec::new(),
@@ -102,13 +104,24 @@ impl Engine {
         [self.world.cluster.node_count(), self.world.cluster.pod_count(), self.assumed.len()]
     }
 
+    /// Whether the pod is ours to place, and the watch does not show it bound or gone.
+    pub fn is_pending(&self, pod: &Uid) -> bool {
+        self.queue.get(pod).is_some()
+    }
+
     /// Makes one attempt. Returns false if no pod is ready for one.
     pub fn schedule_next(&mut self) -> bool {
+        self.schedule_next_unless(&|_| false)
+    }
+
+    /// Like [`Engine::schedule_next`], but passes over the pods that `must_wait` picks, unless that would let a less
+    /// important pod go first. It must pick all pods of a [`WriteGroup`](crate::WriteGroup) or none.
+    pub fn schedule_next_unless(&mut self, must_wait: &dyn Fn(&Pod) -> bool) -> bool {
         if self.consultations.paused_until(self.now).is_some() {
             return false;
         }
         self.admit_deferred();
-        let Some(pod) = self.queue.pop() else { return false };
+        let Some(pod) = self.queue.pop(must_wait) else { return false };
         let config = self.config.clone();
         if config.profile_of(&pod).is_some_and(|profile| self.admits(profile, &pod)) {
             let answers = self.consultations.head_start(&pod);
@@ -132,7 +145,7 @@ impl Engine {
         let (uid, pending) = (&pod.meta.uid, pod.pending.as_deref());
         let gates = |plugin| profile.pre_enqueue.contains(&plugin);
         let gated = gates(Plugin::SchedulingGates) && pending.is_some_and(|pending| !pending.gates.is_empty());
-        if gated || self.evictions.values().any(|eviction| eviction.preemptor == *uid) {
+        if gated || self.evictions.contains_key(uid) {
             self.queue.hold(uid);
             self.queue.count_in(uid, Stage::Gated, Trigger::POD_ADDED);
         } else if pod.meta.deleting {
@@ -145,7 +158,7 @@ impl Engine {
         } else if let Some(field) = pending.and_then(|pending| pending.unsupported_field) {
             self.decline(pod, format!("sternpost does not support {field}"));
         } else if gates(Plugin::DynamicResources) && self.world.devices.gate(pod).is_some() {
-            self.queue.park(uid, Class::of(pod, true), Plugin::DynamicResources.into(), &Text::default());
+            self.queue.park(uid, self.class_of(pod), Plugin::DynamicResources.into(), &Text::default());
             self.queue.count_in(uid, Stage::Gated, Trigger::POD_ADDED);
         } else {
             return true;
@@ -194,8 +207,7 @@ impl Engine {
     }
 
     fn class_of(&self, pod: &Pod) -> Shared<Class> {
-        let nominated = self.world.nominations.node_of(&pod.meta.uid).is_some();
-        Class::of(pod, nominated || self.config.extenders_for(pod).next().is_some())
+        Class::of(pod, &self.config, &self.world, &self.anti_affinities)
     }
 
     fn ticket(&mut self, pod: &Pod) -> Ticket {
@@ -206,14 +218,24 @@ impl Engine {
     /// Wakes the pods that the event may help, and notes it for those that are waiting for an answer.
     fn announce(&mut self, event: Event<'_>) {
         self.known_failures.clear();
+        self.announce_except(event, None);
+    }
+
+    fn announce_except(&mut self, event: Event<'_>, unconcerned: Option<&Uid>) {
         let Self { config, world, .. } = self;
-        let helps = |pod: &Pod, blockers| {
-            config
-                .profile_of(pod)
-                .is_some_and(|profile| Waiter { world, profile, pod, blockers }.may_be_helped_by(event))
+        let ask = |pod: &Pod, blockers, hint: fn(&Waiter<'_>, Event<'_>) -> bool| {
+            config.profile_of(pod).is_some_and(|profile| hint(&Waiter { world, profile, pod, blockers }, event))
         };
-        self.queue.wake(event.trigger(), helps);
-        self.consultations.note_event(helps);
+        let may_help = |pod: &Pod, blockers| ask(pod, blockers, |waiter, event| waiter.group_may_be_helped_by(event));
+        let helps = |pod: &Pod, blockers| {
+            unconcerned != Some(&pod.meta.uid) && ask(pod, blockers, |waiter, event| waiter.may_be_helped_by(event))
+        };
+        let trigger = event.trigger();
+        self.queue.wake(trigger, may_help, helps);
+        if let Event::PodLeft { node, .. } = event {
+            world.nominations.on(node).iter().for_each(|pod| self.queue.wake_pod(&pod.meta.uid, trigger, helps));
+        }
+        self.consultations.note_event(trigger, helps);
     }
 
     fn announce_devices(&mut self, wake: &devices::Wake) {

@@ -29,6 +29,8 @@ pub(crate) enum Event<'a> {
     Workload,
     Volumes(&'a volumes::Hint),
     Devices(&'a devices::Wake),
+    /// A change that no plugin reads.
+    ExtenderInput,
 }
 
 impl Event<'_> {
@@ -43,6 +45,7 @@ impl Event<'_> {
             Self::Workload => "WorkloadChange",
             Self::Volumes(_) => "StorageChange",
             Self::Devices(_) => "DeviceChange",
+            Self::ExtenderInput => return Trigger::EXTENDER_INPUT,
         })
     }
 }
@@ -54,8 +57,31 @@ pub(crate) struct Waiter<'a> {
     pub(crate) blockers: Blockers,
 }
 
+#[cfg(test)]
+thread_local! {
+    /// How many pods have been held against an event.
+    pub(crate) static CHECKS: std::cell::Cell<usize> = const { std::cell::Cell::new(0) };
+}
+
 impl Waiter<'_> {
+    /// Whether the event may help any pod of the parked group that this one stands for. Those may request more, and
+    /// may have any node rules, volumes and claims. It leaves out the pods nominated to the node that a pod has left.
+    pub(crate) fn group_may_be_helped_by(&self, event: Event<'_>) -> bool {
+        fn filtered(node: Option<&Node>) -> Option<impl PartialEq> {
+            node.map(|node| (&node.labels, &node.taints, &node.allocatable, node.unschedulable))
+        }
+        self.blockers.has(Blockers::EXTENDER)
+            || match event {
+                Event::Node { old, new } => filtered(old) != filtered(new),
+                Event::Volumes(_) => self.volume_blockers().next().is_some(),
+                Event::Devices(_) => self.blockers.has(Plugin::DynamicResources),
+                _ => self.may_be_helped_by(event),
+            }
+    }
+
     pub(crate) fn may_be_helped_by(&self, event: Event<'_>) -> bool {
+        #[cfg(test)]
+        CHECKS.set(CHECKS.get() + 1);
         let has = |plugin: Plugin| self.blockers.has(plugin);
         self.blockers.has(Blockers::EXTENDER)
             || match event {
@@ -66,6 +92,7 @@ impl Waiter<'_> {
                 Event::Workload => has(Plugin::PodTopologySpread) && self.pod.pod_rules.spread.is_empty(),
                 Event::Volumes(hint) => self.volume_blockers().any(|plugin| hint.helps(plugin, self.pod)),
                 Event::Devices(wake) => has(Plugin::DynamicResources) && wake.helps(self.pod),
+                Event::ExtenderInput => false,
             }
     }
 

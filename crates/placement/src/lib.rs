@@ -15,6 +15,7 @@ mod cluster;
 mod config;
 mod engine;
 mod explain;
+mod failed_evictions;
 mod hints;
 mod nominations;
 mod notes;
@@ -31,4 +32,4 @@ pub use config::{Config, DefaultSpread, Extender, FitArgs, Plugin, Profile, Scor
 pub use engine::Engine;
 pub use explain::{Cause, Explanation, Finding, NodeReport, Rating};
 pub use notes::{AttemptResult, Note, Stage, Trigger};
-pub use protocol::{Action, Candidate, Change, Reply, Report, Status, Ticket, Verdict};
+pub use protocol::{Action, Candidate, Change, Reply, Report, Status, Ticket, Verdict, WriteGroup};

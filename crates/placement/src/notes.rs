@@ -75,5 +75,6 @@ impl Trigger {
     pub(crate) const FAILED: Self = Self("ScheduleAttemptFailure");
     pub(crate) const BACKOFF_ENDED: Self = Self("BackoffComplete");
     pub(crate) const PARKED_TOO_LONG: Self = Self("UnschedulableTimeout");
+    pub(crate) const EXTENDER_INPUT: Self = Self("ExtenderInputChange");
     pub(crate) const FORCED: Self = Self("ForceActivate");
 }

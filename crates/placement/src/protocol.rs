@@ -25,6 +25,21 @@ impl Ticket {
     }
 }
 
+/// Pods whose writes pass the same admission webhooks, and so are slow together.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct WriteGroup {
+    namespace: Text,
+    has_volumes: bool,
+    has_claims: bool,
+}
+
+impl WriteGroup {
+    pub fn of(pod: &Pod) -> Self {
+        let (has_volumes, has_claims) = (!pod.volumes.is_empty(), !pod.claims.is_empty());
+        Self { namespace: pod.meta.namespace.clone(), has_volumes, has_claims }
+    }
+}
+
 /// Every action that has a ticket must get exactly one reply. Only a question for extenders or about devices may go
 /// unanswered, once its pod is no longer pending or has asked another.
 #[derive(Debug)]
@@ -32,6 +47,7 @@ pub enum Action {
     /// Start binding the pod's volumes. Reply with [`Reply::Written`].
     WriteVolumes {
         ticket: Ticket,
+        pod: Arc<Pod>,
         writes: Vec<volumes::Write>,
     },
     /// Write the claims and pass their receipt to [`Engine::claims_written`](crate::Engine::claims_written), then bind
@@ -103,7 +119,7 @@ pub enum Verdict {
 #[derive(Clone, Debug)]
 pub struct Candidate {
     pub node: Text,
-    /// The most important first.
+    /// The most important first. There are none if only an extender knows who is in the way.
     pub victims: Vec<Arc<Pod>>,
     pub budget_violations: usize,
 }

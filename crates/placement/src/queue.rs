@@ -1,10 +1,14 @@
 //! The pods that wait for a node, and the order in which they get an attempt.
 //!
 //! Rejected pods park by class. An event that may help a class sends out one of its pods as a scout. If the scout is
-//! placed the next one follows, and if it comes back the rest stay put. So an event costs time for each class, and not
-//! for each pod.
+//! placed the next one follows, and if it comes back the rest stay put. So an event costs time for each class that it
+//! may help, and not for each pod.
 
+mod anti_affinities;
+mod bind_failures;
 mod class;
+mod order;
+mod parking;
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -14,9 +18,12 @@ use std::time::Duration;
 use hashbrown::HashMap;
 use model::{Pod, Shared, Text, Uid};
 
-pub(crate) use self::class::{Class, schedules_alike};
+pub(crate) use self::anti_affinities::AntiAffinities;
+use self::bind_failures::BindFailures;
+pub(crate) use self::class::{Class, alike_but_for_labels};
+use self::parking::{Parked, Parking};
 use crate::rejection::Blockers;
-use crate::{Config, Stage, Status, Trigger};
+use crate::{Config, Stage, Status, Trigger, WriteGroup};
 
 const FLUSH_PERIOD: Duration = Duration::from_secs(30);
 
@@ -29,7 +36,11 @@ enum State {
     #[default]
     Out,
     Active,
-    Backoff,
+    /// Active, but passed over while the writes of its group are backed up.
+    Postponed,
+    Backoff {
+        may_leave_early: bool,
+    },
     Parked(Shared<Class>),
     /// Only a change to the pod, or an explicit activation, brings it back.
     Held,
@@ -62,26 +73,17 @@ impl Entry {
     }
 }
 
-struct Parked {
-    sample: Arc<Pod>,
-    blockers: Blockers,
-    message: Text,
-    /// Some of the pods were told something other than `message`.
-    outdated: bool,
-    by_turn: BTreeMap<u64, Uid>,
-    scout: Option<Uid>,
-    woken_by: Trigger,
-}
-
 #[derive(Default)]
 pub(crate) struct Queue {
     entries: HashMap<Uid, Entry>,
     active: BTreeMap<Rank, Uid>,
+    postponed: HashMap<WriteGroup, BTreeMap<Rank, Uid>>,
     /// Rejected pods, which may leave early when nothing is active.
     backoff: BTreeMap<(Duration, Rank), Uid>,
-    /// Pods whose attempt ended in an error. They always serve their time.
-    errored: BTreeMap<(Duration, Rank), Uid>,
-    parked: HashMap<Shared<Class>, Parked>,
+    /// Pods that wait for the end of their backoff, such as those whose attempt ended in an error.
+    full_backoff: BTreeMap<(Duration, Rank), Uid>,
+    parked: Parking,
+    bind_failures: BindFailures,
     /// By [`Stage`].
     waiting: [usize; Stage::ALL.len()],
     pub(crate) arrivals: Vec<(Stage, Trigger)>,
@@ -137,7 +139,7 @@ impl Queue {
     }
 
     /// Takes a pod that would now be treated differently, and queues it unless it is out.
-    pub(crate) fn reconsider(&mut self, pod: Arc<Pod>) {
+    pub(crate) fn reconsider(&mut self, pod: Arc<Pod>, trigger: Trigger) {
         let uid = pod.meta.uid.clone();
         let out = self.entries.get(&uid).is_none_or(|entry| matches!(entry.state, State::Out));
         self.take_out(&uid);
@@ -145,19 +147,8 @@ impl Queue {
             entry.pod = pod;
         }
         if !out {
-            self.requeue(&uid, Trigger::POD_UPDATED);
+            self.requeue(&uid, trigger);
         }
-    }
-
-    pub(crate) fn pop(&mut self) -> Option<Arc<Pod>> {
-        let uid = self.active.values().next().or_else(|| self.backoff.values().next())?.clone();
-        let now = self.now;
-        let entry = self.take_out(&uid)?;
-        entry.attempted_at = now;
-        if entry.failures == 0 {
-            entry.first_attempted_at = now;
-        }
-        Some(entry.pod.clone())
     }
 
     /// Skips any backoff.
@@ -176,10 +167,26 @@ impl Queue {
         if entry.backoff_ends <= now {
             return self.activate(uid, trigger);
         }
-        entry.state = State::Backoff;
-        let (key, errored) = ((entry.backoff_ends, entry.rank()), entry.errors > 0);
-        if errored { &mut self.errored } else { &mut self.backoff }.insert(key, uid.clone());
+        // An extender that writes to the pods that it refuses would otherwise be called in a tight loop.
+        let may_leave_early = entry.errors == 0 && trigger != Trigger::EXTENDER_INPUT;
+        self.back_off(uid, may_leave_early, trigger);
+    }
+
+    /// For a pod that is out.
+    fn back_off(&mut self, uid: &Uid, may_leave_early: bool, trigger: Trigger) {
+        let Some(entry) = self.entries.get_mut(uid) else { return };
+        entry.state = State::Backoff { may_leave_early };
+        let queue = if may_leave_early { &mut self.backoff } else { &mut self.full_backoff };
+        queue.insert((entry.backoff_ends, entry.rank()), uid.clone());
         self.count_in(uid, Stage::Backoff, trigger);
+    }
+
+    pub(crate) fn binding_failed(&mut self, pod: &Pod) {
+        self.bind_failures.failed(pod, self.now);
+    }
+
+    pub(crate) fn binding_succeeded(&mut self, pod: &Pod) {
+        self.bind_failures.succeeded(pod);
     }
 
     pub(crate) fn hold(&mut self, uid: &Uid) {
@@ -205,7 +212,7 @@ impl Queue {
 
     pub(crate) fn is_blocked_by(&self, uid: &Uid, blockers: Blockers) -> bool {
         let Some(State::Parked(class)) = self.entries.get(uid).map(|entry| &entry.state) else { return false };
-        self.parked.get(class).is_some_and(|parked| parked.blockers.has(blockers))
+        self.parked.get(class).is_some_and(|parked| parked.blockers().has(blockers))
     }
 
     pub(crate) fn is_held(&self, uid: &Uid) -> bool {
@@ -238,17 +245,8 @@ impl Queue {
             entry.turn = entry.queued;
         }
         (entry.state, entry.failed_at) = (State::Parked(class.clone()), self.now);
-        let parked = self.parked.entry(class).or_insert_with(|| Parked {
-            sample: entry.pod.clone(),
-            blockers,
-            message: message.clone(),
-            outdated: false,
-            by_turn: BTreeMap::new(),
-            scout: None,
-            woken_by: Trigger::FORCED,
-        });
+        let parked = self.parked.enter(class, &entry.pod, blockers, message);
         parked.scout.take_if(|scout| scout == uid);
-        parked.blockers = blockers;
         // If the scout brings news, the others get an attempt too, to bring their messages up to date.
         parked.outdated |= std::mem::replace(&mut parked.message, message.clone()) != *message;
         let outdated = returning && std::mem::take(&mut parked.outdated);
@@ -258,16 +256,39 @@ impl Queue {
         others.iter().for_each(|other| self.requeue(other, trigger));
     }
 
-    /// Sends out a scout from each class that `helps` picks, given one of its pods and its blockers.
-    pub(crate) fn wake(&mut self, trigger: Trigger, helps: impl Fn(&Pod, Blockers) -> bool) {
-        let asleep = self.parked.iter_mut().filter(|(_, parked)| parked.scout.is_none());
-        let helped = asleep.filter(|(_, parked)| helps(&parked.sample, parked.blockers));
-        let mut classes = Vec::new();
-        for (class, parked) in helped {
-            parked.woken_by = trigger;
-            classes.push(class.clone());
+    /// Sends out a scout from each class that `helps` picks, given one of its pods and its blockers. `may_help` is
+    /// asked first, about a pod that stands for a whole group of classes.
+    pub(crate) fn wake(
+        &mut self,
+        trigger: Trigger,
+        may_help: impl Fn(&Pod, Blockers) -> bool,
+        helps: impl Fn(&Pod, Blockers) -> bool,
+    ) {
+        self.parked.helped(may_help, helps).into_iter().for_each(|class| self.wake_class(class, trigger));
+    }
+
+    /// Like [`Queue::wake`], for the class of one pod.
+    pub(crate) fn wake_pod(&mut self, uid: &Uid, trigger: Trigger, helps: impl Fn(&Pod, Blockers) -> bool) {
+        let Some(Entry { state: State::Parked(class), pod, .. }) = self.entries.get(uid) else { return };
+        if self.parked.get(class).is_some_and(|parked| parked.scout.is_none() && helps(pod, parked.blockers())) {
+            self.wake_class(class.clone(), trigger);
         }
-        classes.into_iter().for_each(|class| self.send_scout(class));
+    }
+
+    fn wake_class(&mut self, class: Shared<Class>, trigger: Trigger) {
+        if let Some(parked) = self.parked.get_mut(&class) {
+            parked.woken_by = trigger;
+        }
+        self.send_scout(class);
+    }
+
+    /// Queues the parked pods that `is_selected` picks, of those whose class depends on the namespace's Services and
+    /// controllers. A change to those may let some pods of a class fit, and not its scout.
+    pub(crate) fn requeue_siblings(&mut self, namespace: &Text, trigger: Trigger, is_selected: impl Fn(&Pod) -> bool) {
+        let classes = self.parked.iter().filter(|(class, _)| class.siblings.is_some() && class.namespace == *namespace);
+        let pods = classes.flat_map(|(_, parked)| parked.by_turn.values());
+        let selected = pods.filter(|uid| self.entries.get(*uid).is_some_and(|entry| is_selected(&entry.pod)));
+        selected.cloned().collect::<Vec<_>>().iter().for_each(|uid| self.requeue(uid, trigger));
     }
 
     /// Call after each attempt. A scout that has not come back to its class is followed by the next.
@@ -292,12 +313,13 @@ impl Queue {
     pub(crate) fn advance(&mut self, config: &Config, now: Duration) {
         self.now = now;
         let ended = |((ends, _), _): &(&(Duration, Rank), &Uid)| *ends <= now;
-        let due = self.backoff.iter().take_while(ended).chain(self.errored.iter().take_while(ended));
+        let due = self.backoff.iter().take_while(ended).chain(self.full_backoff.iter().take_while(ended));
         let mut due: Vec<_> = due.map(|(_, uid)| (uid.clone(), Trigger::BACKOFF_ENDED)).collect();
         if now >= self.next_flush {
             self.next_flush = now + FLUSH_PERIOD;
+            self.bind_failures.forget_old(now);
             let overdue = |entry: &Entry| now.saturating_sub(entry.failed_at) > config.max_parked;
-            let parked = self.parked.values().flat_map(|parked| parked.by_turn.values());
+            let parked = self.parked.iter().flat_map(|(_, parked)| parked.by_turn.values());
             let overdue = parked.filter(|uid| self.entries.get(*uid).is_some_and(overdue));
             due.extend(overdue.map(|uid| (uid.clone(), Trigger::PARKED_TOO_LONG)));
         }
@@ -305,7 +327,7 @@ impl Queue {
     }
 
     pub(crate) fn next_deadline(&self) -> Option<Duration> {
-        let backoffs = [&self.backoff, &self.errored].into_iter().filter_map(|queue| queue.keys().next());
+        let backoffs = [&self.backoff, &self.full_backoff].into_iter().filter_map(|queue| queue.keys().next());
         backoffs.map(|(ends, _)| *ends).chain((!self.parked.is_empty()).then_some(self.next_flush)).min()
     }
 
@@ -317,19 +339,32 @@ impl Queue {
         match std::mem::take(&mut entry.state) {
             State::Out | State::Held => {}
             State::Active => drop(self.active.remove(&entry.rank())),
-            State::Backoff => {
-                let queue = if entry.errors > 0 { &mut self.errored } else { &mut self.backoff };
+            State::Postponed => {
+                let group = WriteGroup::of(&entry.pod);
+                let pods = self.postponed.get_mut(&group)?;
+                pods.remove(&entry.rank());
+                if pods.is_empty() {
+                    self.postponed.remove(&group);
+                }
+            }
+            State::Backoff { may_leave_early } => {
+                let queue = if may_leave_early { &mut self.backoff } else { &mut self.full_backoff };
                 queue.remove(&(entry.backoff_ends, entry.rank()));
             }
             State::Parked(class) => {
-                if let Some(parked) = self.parked.get_mut(&class) {
-                    parked.by_turn.remove(&entry.turn);
-                    if parked.by_turn.is_empty() {
-                        self.parked.remove(&class);
-                    }
-                }
+                let turn = entry.turn;
+                self.unpark(uid, &class, turn);
             }
         }
-        Some(entry)
+        self.entries.get_mut(uid)
+    }
+
+    fn unpark(&mut self, uid: &Uid, class: &Shared<Class>, turn: u64) {
+        let Some(Parked { by_turn, sample, .. }) = self.parked.get_mut(class) else { return };
+        by_turn.remove(&turn);
+        let Some(last) = by_turn.values().next_back() else { return self.parked.remove(class) };
+        if let Some(entry) = self.entries.get(last).filter(|_| sample.meta.uid == *uid) {
+            *sample = entry.pod.clone();
+        }
     }
 }

@@ -58,7 +58,7 @@ impl fmt::Display for Reason {
 }
 
 /// What has refused a pod. It decides which events wake the pod.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Blockers(u32);
 
 impl Blockers {

@@ -7,6 +7,7 @@ use volumes::Volumes;
 
 use crate::budgets::Budgets;
 use crate::cluster::{Cluster, NodeId};
+use crate::failed_evictions::FailedEvictions;
 use crate::nominations::Nominations;
 use crate::workloads::Workloads;
 
@@ -20,6 +21,7 @@ pub(crate) struct World {
     pub(crate) devices: Devices,
     /// Victims that we are deleting, until the watch shows it.
     pub(crate) doomed: HashSet<Uid>,
+    pub(crate) failed_evictions: FailedEvictions,
 }
 
 impl World {

@@ -4,18 +4,17 @@
 //! promised twice, so failure is reported only once it is certain. That the pod has gone proves nothing: a lagging watch
 //! may yet show it bound, and will free its place by showing the deletion.
 
-use std::time::Duration;
+mod doubt;
 
-use client::{Client, Error, Event, Method, Recorder};
+use client::{Call, Client, Error, Event, Method, Recorder};
 use model::Pod;
 use tokio::time::{Instant, sleep};
 
+use self::doubt::{Doubt, Repeat};
 use crate::extenders::{BindError, Extender};
 use crate::meters::METERS;
 use crate::pods::{self, LivePod};
 
-/// The API server abandons a request after a minute.
-const LONGEST_REQUEST: Duration = Duration::from_secs(65);
 /// A binding that has failed this often is worth the user's attention.
 const FAILURES_BEFORE_EVENT: u32 = 3;
 
@@ -31,12 +30,17 @@ struct Binding {
 struct BindingMeta {
     #[prost(string, tag = "1")]
     name: String,
+    #[prost(string, tag = "3")]
+    namespace: String,
     #[prost(string, tag = "5")]
     uid: String,
 }
 
 #[derive(prost::Message)]
 struct Target {
+    /// Admission copies the node's topology labels to the pod only if this is `Node`.
+    #[prost(string, tag = "1")]
+    kind: String,
     #[prost(string, tag = "3")]
     name: String,
 }
@@ -52,44 +56,46 @@ pub(crate) struct Bind<'a> {
 impl Bind<'_> {
     /// Sends the binding once. An error must go to [`Bind::settle`].
     pub(crate) async fn send(&self) -> client::Result<()> {
-        let meta = &self.pod.meta;
-        let binding = Binding {
-            metadata: BindingMeta { name: meta.name.to_string(), uid: meta.uid.to_string() },
-            target: Target { name: self.node.to_owned() },
-        };
-        let call = self.client.request(Method::POST, &pods::path(self.pod).subresource("binding"));
         let began = Instant::now();
-        let result = call.protobuf_body("v1", "Binding", &binding).discard().await;
+        let result = self.call().discard().await;
         METERS.time_binding(self.pod.scheduler_name(), result.is_ok(), began.elapsed());
         result.inspect(|()| self.announce())
     }
 
+    fn call(&self) -> Call {
+        let meta = &self.pod.meta;
+        let (name, namespace, uid) = (meta.name.to_string(), meta.namespace.to_string(), meta.uid.to_string());
+        let binding = Binding {
+            metadata: BindingMeta { name, namespace, uid },
+            target: Target { kind: "Node".into(), name: self.node.to_owned() },
+        };
+        let call = self.client.request(Method::POST, &pods::path(self.pod).subresource("binding"));
+        call.protobuf_body("v1", "Binding", &binding)
+    }
+
     /// Takes as long as it must to learn whether the pod is bound to the node, despite `error`.
     pub(crate) async fn settle(&self, mut error: Error) -> Result<(), String> {
-        let (mut may_land_until, mut failures) = (None, 0);
-        loop {
-            if error.may_have_happened() {
-                may_land_until = Some(Instant::now() + LONGEST_REQUEST);
-            } else if may_land_until.is_none() && !error.is_conflict() {
-                break;
-            }
-            failures += 1;
+        let mut doubt = Doubt::new(self.client.gate().write_timeout(), Instant::now());
+        if error.may_have_happened() {
+            doubt.note_unknown_result(Instant::now());
+        }
+        let mut failures = 0u32;
+        while doubt.exists() || error.is_conflict() {
+            failures = failures.saturating_add(1);
             if failures == FAILURES_BEFORE_EVENT {
                 self.warn(&error);
             }
-            if !error.is_conflict() || failures > 1 {
-                sleep(pods::pause(failures)).await;
-            }
-            let too_late_to_land = may_land_until.is_none_or(|until| Instant::now() > until);
+            sleep(pods::pause(failures).min(doubt.remaining(Instant::now()).unwrap_or_default())).await;
+            let too_late_to_land = doubt.remaining(Instant::now()).is_none();
             let live = match self.read_patiently().await {
                 Some(live) => live,
-                None if may_land_until.is_some() => return Ok(()),
+                None if doubt.exists() => return Ok(()),
                 None => break,
             };
             match live.spec.node_name {
                 Some(node) if node == self.node => {
                     // Otherwise someone else has bound it there, and has said so.
-                    if may_land_until.is_some() {
+                    if doubt.exists() {
                         self.announce();
                     }
                     return Ok(());
@@ -97,19 +103,32 @@ impl Bind<'_> {
                 None if live.metadata.deletion_timestamp.is_none() && !too_late_to_land => {}
                 _ => break,
             }
-            match self.send().await {
-                Ok(()) => return Ok(()),
-                Err(next) => error = next,
+            let is_worth_repeating = match doubt.repeat(Instant::now()) {
+                Repeat::Now => true,
+                Repeat::AfterDryRun => self.call().query("dryRun", "All").discard().await.is_ok(),
+                Repeat::Never => false,
+            };
+            if is_worth_repeating {
+                let Err(next) = self.send().await else { return Ok(()) };
+                if next.may_have_happened() {
+                    doubt.note_unknown_result(Instant::now());
+                }
+                error = next;
             }
         }
         Err(format!("running Bind plugin \"DefaultBinder\": {}", error.message()))
     }
 
-    /// Has an extender bind the pod. Its request cannot be repeated safely, and nothing bounds when it may act.
-    pub(crate) async fn delegate(&self, extender: &Extender) -> Result<(), String> {
+    /// Has an extender bind the pod. The result must go to [`Bind::settle_delegated`].
+    pub(crate) async fn delegate(&self, extender: &Extender) -> Result<(), BindError> {
         let began = Instant::now();
         let result = extender.bind(self.pod, self.node, self.client.gate()).await;
         METERS.time_binding(self.pod.scheduler_name(), result.is_ok(), began.elapsed());
+        result
+    }
+
+    /// An extender's binding cannot be repeated safely, so one that may be under way is waited out.
+    pub(crate) async fn settle_delegated(&self, result: Result<(), BindError>) -> Result<(), String> {
         if let Err(BindError { message, grace }) = result {
             sleep(grace).await;
             let Some(live) = self.read_patiently().await else { return Ok(()) };

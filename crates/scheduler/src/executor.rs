@@ -13,12 +13,11 @@ use tokio::time::{Instant, sleep_until};
 use crate::CONTROLLER;
 use crate::foreign::Intruders;
 use crate::inputs::{Input, Inputs};
-use crate::jobs::Jobs;
+use crate::jobs::{Jobs, Saturation};
 use crate::meters::METERS;
 use crate::shadowing::{Due, Shadow};
 
-/// How much is done before other tasks get the thread: the watches, the writes and any other controller.
-const MOST_INPUTS_AT_ONCE: usize = 1024;
+/// After this, other tasks get the thread: the watches, the writes and any other controller.
 const LONGEST_TURN: Duration = Duration::from_millis(2);
 
 pub(crate) struct Executor {
@@ -119,29 +118,33 @@ impl Executor {
     fn turn(&mut self) -> anyhow::Result<Next> {
         self.heartbeat.beat();
         let began = self.tell_time();
-        while let Some(outcome) = self.jobs.try_next() {
+        let has_time = || began.elapsed() <= LONGEST_TURN;
+        while has_time()
+            && let Some(outcome) = self.jobs.try_next()
+        {
             self.jobs.conclude(outcome?, &mut self.engine);
         }
         // Before any pod's deletion is fed in, or a shadow would wait for ever to compare a decision about it.
         self.dispatch(Duration::ZERO);
-        let mut fed = 0;
-        while fed < MOST_INPUTS_AT_ONCE
-            && let Some(input) = tokio::task::unconstrained(self.inputs.next()).now_or_never()
-        {
+        // At least one input is taken, however many jobs have ended.
+        while let Some(input) = tokio::task::unconstrained(self.inputs.next()).now_or_never() {
             self.feed(input);
-            fed += 1;
+            if !has_time() {
+                break;
+            }
         }
         self.dispatch(Duration::ZERO);
 
         let next = loop {
             let now = self.tell_time();
-            if fed == MOST_INPUTS_AT_ONCE || now - began > LONGEST_TURN {
+            if now - began > LONGEST_TURN {
                 break Next::MoreWork;
             }
-            if self.jobs.update_saturation() {
-                break Next::Nothing;
-            }
-            let attempted = self.engine.schedule_next();
+            let attempted = match self.jobs.update_saturation(now) {
+                Saturation::None => self.engine.schedule_next(),
+                Saturation::PausedUntil(until) => break Next::Deadline(until),
+                Saturation::ByGroup => self.engine.schedule_next_unless(&|pod| self.jobs.is_backed_up(pod)),
+            };
             self.dispatch(if attempted { now.elapsed() } else { Duration::ZERO });
             if !attempted {
                 let deadline = self.engine.next_deadline().and_then(|deadline| self.started.checked_add(deadline));
@@ -182,6 +185,7 @@ impl Executor {
     fn dispatch(&mut self, unseen: Duration) {
         let Some(shadow) = &mut self.shadow else {
             self.engine.take_actions().for_each(|action| self.jobs.start(action));
+            self.jobs.start_writes(&mut self.engine);
             return self.engine.take_notes().for_each(|note| METERS.record(&note, unseen));
         };
         self.engine.take_notes().for_each(|note| shadow.note(note));

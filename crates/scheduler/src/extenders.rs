@@ -2,6 +2,7 @@
 
 mod endpoint;
 mod messages;
+mod revision;
 mod whole;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -15,9 +16,11 @@ use informer::Store;
 use model::{Node, Pod, Text, Uid};
 use placement::{Candidate, Verdict};
 use serde_json::value::RawValue;
+use tokio::time::Instant;
 
 use self::endpoint::Endpoint;
 use self::messages::{Args, BindingArgs, Filtered, MetaPod, NodeList, PreemptionArgs, Victims};
+pub(crate) use self::revision::Revision;
 pub(crate) use self::whole::WholeNode;
 use self::whole::WholeObjects;
 use crate::config::ExtenderConfig;
@@ -48,6 +51,10 @@ pub(crate) struct BindError {
 
 pub(crate) fn need_whole_nodes(configs: &[ExtenderConfig]) -> bool {
     configs.iter().any(|config| config.summary().filters_or_scores && !config.node_cache_capable)
+}
+
+pub(crate) fn can_refuse_pods(configs: &[ExtenderConfig]) -> bool {
+    configs.iter().any(|config| !config.filter_verb.is_empty() || !config.preempt_verb.is_empty())
 }
 
 impl Extenders {
@@ -148,7 +155,7 @@ impl Extenders {
         Ok(turn.post(verb, &Args { pod, nodes, node_names: None }).await?)
     }
 
-    /// Lets each extender in turn drop candidates or change their victims.
+    /// Lets each extender in turn drop candidates, or change or add to their victims.
     pub(crate) async fn choose_victims(
         &self,
         pod: &Pod,
@@ -191,11 +198,12 @@ impl Extenders {
         let failure = |cause: String| endpoint.failure(&config.preempt_verb, cause);
         let mut chosen = messages::victims(&reply).map_err(|error| failure(format!("unreadable reply: {error}")))?;
 
-        let mut remaining = Vec::new();
+        let (named, mut remaining) = (self.find_pods(offered, &chosen), Vec::new());
         for candidate in offered {
             match chosen.remove(candidate.node.as_str()) {
-                Some(Victims { pods, budget_violations }) if !pods.is_empty() => {
-                    let victims = self.find_victims(candidate, &pods).map_err(failure)?;
+                // A node that has no victims yet goes on to the next extender, which may name some.
+                Some(Victims { pods, budget_violations }) if !pods.is_empty() || candidate.victims.is_empty() => {
+                    let victims = victims_on(&candidate.node, &pods, &named).map_err(failure)?;
                     remaining.push(Candidate { node: candidate.node.clone(), victims, budget_violations });
                 }
                 Some(_) if !config.ignorable => {
@@ -210,21 +218,27 @@ impl Extenders {
         }
     }
 
-    /// An extender may name pods that it was not offered, provided they are on the node.
-    fn find_victims(&self, candidate: &Candidate, uids: &[Uid]) -> Result<Vec<Arc<Pod>>, String> {
-        let find = |pods: &[Arc<Pod>], uid: &Uid| pods.iter().find(|pod| pod.meta.uid == *uid).cloned();
-        let on_node = std::cell::LazyCell::new(|| {
-            let mut pods = self.pods.all();
-            pods.retain(|pod| pod.node_name.as_ref() == Some(&candidate.node));
-            pods
-        });
-        let mut seen = HashSet::new();
-        let victim = |uid: &Uid| {
-            (find(&candidate.victims, uid).or_else(|| find(&on_node, uid)))
-                .ok_or_else(|| format!("there is no pod with UID {uid} on node {}", candidate.node))
-        };
-        uids.iter().filter(|uid| seen.insert(*uid)).map(victim).collect()
+    /// The pods that were offered, and any others that the extender has named.
+    fn find_pods(&self, offered: &[Candidate], chosen: &BTreeMap<String, Victims<Uid>>) -> HashMap<Uid, Arc<Pod>> {
+        let by_uid = |pod: Arc<Pod>| (pod.meta.uid.clone(), pod);
+        let mut found: HashMap<_, _> = offered.iter().flat_map(|one| &one.victims).cloned().map(by_uid).collect();
+        let named = chosen.values().flat_map(|victims| &victims.pods);
+        let others: HashSet<_> = named.filter(|uid| !found.contains_key(*uid)).collect();
+        if !others.is_empty() {
+            found.extend(self.pods.all().into_iter().filter(|pod| others.contains(&pod.meta.uid)).map(by_uid));
+        }
+        found
     }
+}
+
+/// A pod without a node may be on its way to this one, which the engine checks.
+fn victims_on(node: &Text, uids: &[Uid], pods: &HashMap<Uid, Arc<Pod>>) -> Result<Vec<Arc<Pod>>, String> {
+    let mut seen = HashSet::new();
+    let victim = |uid: &Uid| {
+        let pod = pods.get(uid).filter(|pod| pod.node_name.as_ref().is_none_or(|own| own == node));
+        pod.cloned().ok_or_else(|| format!("there is no pod with UID {uid} on node {node}"))
+    };
+    uids.iter().filter(|uid| seen.insert(*uid)).map(victim).collect()
 }
 
 impl Extender {
@@ -233,15 +247,18 @@ impl Extender {
         let args =
             BindingArgs { pod_name: &meta.name, pod_namespace: &meta.namespace, pod_uid: meta.uid.to_string(), node };
         let answered = |message| BindError { message, grace: Duration::ZERO };
-        let turn = self.endpoint.turn().await;
+        // The extender's own write passes the same webhooks as ours would, and may end with our call.
+        let limit = self.config.http_timeout.max(gate.write_timeout());
         let unleased = |_| answered(self.endpoint.failure(verb, "this replica does not hold the Lease"));
         let mut permit = gate.admit().await.map_err(unleased)?;
-        let reply = turn.post(verb, &args).await;
+        let began = Instant::now();
+        let reply = self.endpoint.turn_for_binding(limit).post(verb, &args).await;
         if !reply.as_ref().is_err_and(|failure| failure.unanswered) {
             permit.settle();
         }
+        let grace = limit.saturating_sub(began.elapsed()).saturating_add(self.config.http_timeout);
         let reply = reply.map_err(|failure| BindError {
-            grace: if failure.unanswered { self.config.http_timeout } else { Duration::ZERO },
+            grace: if failure.unanswered { grace } else { Duration::ZERO },
             message: failure.message,
         })?;
         let unreadable = |error| self.endpoint.failure(verb, format_args!("unreadable reply: {error}"));

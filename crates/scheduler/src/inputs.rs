@@ -12,7 +12,7 @@ use model::{Kind, Pod, Record, Uid};
 use placement::{Change, Engine};
 use volumes::{Change as Storage, Update};
 
-use crate::extenders::WholeNode;
+use crate::extenders::{Revision, WholeNode};
 
 const UNFINISHED_PODS: &str = "status.phase!=Succeeded,status.phase!=Failed";
 
@@ -62,6 +62,20 @@ impl Input {
     }
 }
 
+fn node_revised(engine: &mut Engine, (): ()) {
+    engine.extender_input_changed(None);
+}
+
+fn pod_revised(engine: &mut Engine, Change { old, new }: Change<Revision>) {
+    match (old, new) {
+        // This watch may show a pod only after its first attempt has begun.
+        (None, Some(new)) => engine.extender_input_changed(Some(&new.meta().uid)),
+        // We write that status ourselves.
+        (Some(old), Some(new)) if old.without_status == new.without_status && engine.is_pending(&new.meta().uid) => {}
+        _ => engine.extender_input_changed(None),
+    }
+}
+
 impl Inputs {
     /// Starts every watch that the engine needs. Also gives the store of pods.
     pub(crate) fn start(context: &Context) -> (Self, Store<Pod>) {
@@ -90,7 +104,15 @@ impl Inputs {
     }
 
     pub(crate) fn watch_whole_nodes(&mut self) -> Store<WholeNode> {
-        self.watch(Query::of::<model::Node>(), |_| Input::Nothing)
+        self.watch(Query::of::<model::Node>(), |_| Input::other((), node_revised))
+    }
+
+    pub(crate) fn watch_node_revisions(&mut self) {
+        self.watch::<Revision>(Query::of::<model::Node>(), |_| Input::other((), node_revised));
+    }
+
+    pub(crate) fn watch_pod_revisions(&mut self) {
+        self.watch(Query::of::<Pod>().fields_if_unshared(UNFINISHED_PODS), |change| Input::other(change, pod_revised));
     }
 
     pub(crate) fn are_synced(&self) -> bool {

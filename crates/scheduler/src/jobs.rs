@@ -1,44 +1,42 @@
 //! Carries out the engine's actions concurrently, and brings their results back as replies.
 
-use std::collections::HashMap;
+mod writes;
+
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use anyhow::Context as _;
-use client::{Client, Event, Recorder};
-use devices::{Receipt, Writes};
+use client::{Client, Event, FairQueue, Flow, Recorder};
+use devices::Receipt;
 use futures::future::{BoxFuture, FutureExt};
 use informer::Context;
 use model::{Pod, ScheduledCondition, Text, Uid};
 use placement::{Action, Engine, Reply, Report, Ticket};
 use tokio::task::JoinSet;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+pub(crate) use self::writes::Saturation;
+use self::writes::{Writes, flow_of};
 use crate::bind::Bind;
 use crate::devices::{ClaimWriter, Searcher};
 use crate::evict::Eviction;
-use crate::extenders::Extenders;
+use crate::extenders::{BindError, Extender, Extenders};
 use crate::foreign::Intruders;
 use crate::pods;
 use crate::status::{StatusQueue, Update};
 
-/// Enough to keep the client's connections full. More would only make an urgent pod wait behind them.
-const MOST_WRITES: usize = 256;
-/// Once at the limit, deciding waits for this few. In a batch, the nodes stay in the processor's cache.
-const RESUME_AT_WRITES: usize = 192;
-/// Status updates mostly make way for bindings, but are never starved by them.
-const STATUSES_WHILE_IDLE: usize = 48;
-const STATUSES_WHILE_WRITING: usize = 4;
+/// How many pods an extender is asked to bind at a time, unless those of one namespace hang.
+const MAX_DELEGATED_BINDINGS: usize = 16;
 
 pub(crate) struct Jobs {
     tools: Arc<Tools>,
     running: JoinSet<Outcome>,
     /// Jobs that are writing for a pod. One that has run into trouble no longer counts, so that pods whose
     /// writes keep failing cannot hold up the others.
-    writes: usize,
-    saturated: bool,
+    writes: Writes<Write>,
+    delegated: FairQueue<(Placement, Arc<Extender>)>,
     statuses: StatusQueue,
-    statuses_in_flight: usize,
     /// Each pod's latest device search or call to extenders. Removing one stops it.
     questions: HashMap<Uid, (Ticket, DropGuard)>,
 }
@@ -56,23 +54,31 @@ pub(crate) struct Placement {
     ticket: Ticket,
     pod: Arc<Pod>,
     node: Text,
-    claims: Option<Arc<Writes>>,
+    claims: Option<Arc<devices::Writes>>,
+}
+
+enum Write {
+    Binding(Placement),
+    Claims(Placement, Arc<devices::Writes>),
+    Volumes(Ticket, Vec<::volumes::Write>),
+    Eviction { ticket: Ticket, preemptor: Arc<Pod>, node: Text, victims: Vec<Arc<Pod>> },
 }
 
 pub(crate) enum Outcome {
     Reply(Ticket, Reply),
     /// The reply to a job that counts as a write.
-    Written(Ticket, Reply),
+    Written(Flow, Ticket, Reply),
     /// A job of [`Jobs::spawn_write`] has ended without trouble.
-    WriteEnded(Box<Outcome>),
+    WriteEnded(Flow, Box<Outcome>),
     /// The rest of one that ran into some.
-    WriteTroubled(BoxFuture<'static, Outcome>),
+    WriteTroubled(Flow, BoxFuture<'static, Outcome>),
     ClaimsWritten {
         placement: Placement,
         receipt: Receipt,
         result: Result<(), String>,
     },
-    BindFailed(Placement, client::Error),
+    BindFailed(Flow, Placement, client::Error),
+    Delegated(Flow, Placement, Result<(), BindError>),
     StatusWritten {
         update: Update,
         failures: u32,
@@ -109,18 +115,21 @@ impl Jobs {
                 intruders: Intruders::new(context),
             }),
             running: JoinSet::new(),
-            writes: 0,
-            saturated: false,
+            writes: Writes::new(),
+            delegated: FairQueue::new(MAX_DELEGATED_BINDINGS),
             statuses: StatusQueue::default(),
-            statuses_in_flight: 0,
             questions: HashMap::new(),
         }
     }
 
-    /// Starts or ends the pause for too many writes, and returns whether deciding must wait.
-    pub(crate) fn update_saturation(&mut self) -> bool {
-        self.saturated = self.writes >= MOST_WRITES || (self.saturated && self.writes > RESUME_AT_WRITES);
-        self.saturated
+    /// Starts or ends the pause for too many writes.
+    pub(crate) fn update_saturation(&mut self, now: Instant) -> Saturation {
+        self.writes.update_saturation(now)
+    }
+
+    /// Whether a write for this pod would have to wait for others like it.
+    pub(crate) fn is_backed_up(&self, pod: &Pod) -> bool {
+        self.writes.is_backed_up(pod)
     }
 
     /// Cancel-safe.
@@ -135,21 +144,18 @@ impl Jobs {
         Some(self.running.try_join_next()?.context("a scheduler job failed"))
     }
 
+    /// A write waits for [`Jobs::start_writes`].
     pub(crate) fn start(&mut self, action: Action) {
         match action {
             Action::Bind { ticket, pod, node, claims } => {
                 let placement = Placement { ticket, pod, node, claims: claims.map(Arc::from) };
                 match placement.claims.clone() {
-                    Some(claims) => self.write_claims(placement, claims),
+                    Some(claims) => self.writes.queue.push(flow_of(&placement.pod), Write::Claims(placement, claims)),
                     None => self.bind(placement),
                 }
             }
-            Action::WriteVolumes { ticket, writes } => {
-                self.spawn_write(|tools, trouble| async move {
-                    let failed = |cause| format!("running PreBind plugin \"VolumeBinding\": {cause}");
-                    let result = crate::volumes::write(&tools.client, &writes, &trouble).await.map_err(failed);
-                    Outcome::Reply(ticket, Reply::Written(result))
-                });
+            Action::WriteVolumes { ticket, pod, writes } => {
+                self.writes.queue.push(flow_of(&pod), Write::Volumes(ticket, writes));
             }
             Action::SearchDevices { ticket, search, timeout } => {
                 self.ask(ticket, |tools| async move { Reply::Devices(tools.searcher.run(*search, timeout).await) });
@@ -164,12 +170,8 @@ impl Jobs {
             Action::Report(report) => self.report(report),
             Action::ClearNomination(pod) => self.statuses.push(Update { pod, condition: None, nominated_node: None }),
             Action::Evict { ticket, preemptor, node, victims } => {
-                self.writes += 1;
-                self.spawn(|tools| async move {
-                    let Tools { client, recorder, .. } = &*tools;
-                    let failed = Eviction { client, recorder, preemptor: &preemptor, node: &node }.run(&victims).await;
-                    Outcome::Written(ticket, Reply::Evicted { failed })
-                });
+                let namespaces: BTreeSet<_> = victims.iter().map(|victim| &victim.meta.namespace).collect();
+                self.writes.queue.push(Flow::of(namespaces), Write::Eviction { ticket, preemptor, node, victims });
             }
             Action::AskExtenders { ticket, pod, nodes } => {
                 self.ask(ticket, |tools| async move { Reply::Extenders(tools.extenders.judge(&pod, &nodes).await) });
@@ -190,16 +192,16 @@ impl Jobs {
                 }
                 engine.reply(ticket, reply);
             }
-            Outcome::Written(ticket, reply) => {
-                self.writes -= 1;
+            Outcome::Written(flow, ticket, reply) => {
+                self.writes.queue.done(flow);
                 engine.reply(ticket, reply);
             }
-            Outcome::WriteEnded(outcome) => {
-                self.writes -= 1;
+            Outcome::WriteEnded(flow, outcome) => {
+                self.writes.queue.done(flow);
                 self.conclude(*outcome, engine);
             }
-            Outcome::WriteTroubled(rest) => {
-                self.writes -= 1;
+            Outcome::WriteTroubled(flow, rest) => {
+                self.writes.queue.done(flow);
                 self.running.spawn(rest);
             }
             Outcome::ClaimsWritten { placement, receipt, result: Ok(()) } if !engine.still_wants(&placement.ticket) => {
@@ -218,10 +220,17 @@ impl Jobs {
                     Err(_) => engine.reply(placement.ticket, Reply::Written(result)),
                 }
             }
-            Outcome::BindFailed(placement, error) => {
-                self.writes -= 1;
+            Outcome::BindFailed(flow, placement, error) => {
+                self.writes.queue.done(flow);
                 self.spawn(|tools| async move {
                     let result = tools.bind(&placement).settle(error).await;
+                    tools.end_binding(placement, result).await
+                });
+            }
+            Outcome::Delegated(flow, placement, result) => {
+                self.delegated.done(flow);
+                self.spawn(|tools| async move {
+                    let result = tools.bind(&placement).settle_delegated(result).await;
                     tools.end_binding(placement, result).await
                 });
             }
@@ -239,11 +248,8 @@ impl Jobs {
 
     /// Starts as many of the waiting status updates as there is room for.
     pub(crate) fn write_statuses(&mut self) {
-        let room = if self.writes == 0 { STATUSES_WHILE_IDLE } else { STATUSES_WHILE_WRITING };
-        while self.statuses_in_flight < room
-            && let Some((update, failures)) = self.statuses.take()
-        {
-            self.statuses_in_flight += 1;
+        self.statuses.give_way(self.writes.queue.in_flight() > 0);
+        while let Some((update, failures)) = self.statuses.take() {
             self.spawn(|tools| async move {
                 let result = update.write(&tools.client).await;
                 Outcome::StatusWritten { update, failures, result }
@@ -251,28 +257,62 @@ impl Jobs {
         }
     }
 
-    fn write_claims(&mut self, placement: Placement, claims: Arc<Writes>) {
-        self.spawn_write(|tools, trouble| async move {
-            let (receipt, result) = tools.claims.reporting_to(trouble).reserve(&claims).await;
-            Outcome::ClaimsWritten { placement, receipt, result }
-        });
+    /// Starts as many of the waiting writes as there is room for, and drops those that have lost their purpose.
+    pub(crate) fn start_writes(&mut self, engine: &mut Engine) {
+        while let Some((flow, write)) = self.writes.queue.pop() {
+            match write {
+                Write::Binding(placement) if placement.claims.is_none() && !engine.still_wants(&placement.ticket) => {
+                    self.writes.queue.done(flow);
+                }
+                Write::Volumes(ticket, _) if !engine.still_wants(&ticket) => self.writes.queue.done(flow),
+                Write::Eviction { ticket, victims, .. } if !engine.is_pending(ticket.pod()) => {
+                    self.writes.queue.done(flow);
+                    let failed = victims.iter().map(|victim| victim.meta.uid.clone()).collect();
+                    engine.reply(ticket, Reply::Evicted { failed });
+                }
+                write => self.start_write(flow, write),
+            }
+        }
+        while let Some((flow, (placement, extender))) = self.delegated.pop() {
+            self.spawn(|tools| async move {
+                let result = tools.bind(&placement).delegate(&extender).await;
+                Outcome::Delegated(flow, placement, result)
+            });
+        }
+    }
+
+    fn start_write(&mut self, flow: Flow, write: Write) {
+        match write {
+            Write::Binding(placement) => self.spawn(|tools| async move {
+                match tools.bind(&placement).send().await {
+                    Ok(()) => Outcome::Written(flow, placement.ticket, Reply::Written(Ok(()))),
+                    Err(error) => Outcome::BindFailed(flow, placement, error),
+                }
+            }),
+            Write::Claims(placement, claims) => self.spawn_write(flow, |tools, trouble| async move {
+                let (receipt, result) = tools.claims.reporting_to(trouble).reserve(&claims).await;
+                Outcome::ClaimsWritten { placement, receipt, result }
+            }),
+            Write::Volumes(ticket, writes) => self.spawn_write(flow, |tools, trouble| async move {
+                let failed = |cause| format!("running PreBind plugin \"VolumeBinding\": {cause}");
+                let result = crate::volumes::write(&tools.client, &writes, &trouble).await.map_err(failed);
+                Outcome::Reply(ticket, Reply::Written(result))
+            }),
+            Write::Eviction { ticket, preemptor, node, victims } => self.spawn(|tools| async move {
+                let Tools { client, recorder, .. } = &*tools;
+                let failed = Eviction { client, recorder, preemptor: &preemptor, node: &node }.run(&victims).await;
+                Outcome::Written(flow, ticket, Reply::Evicted { failed })
+            }),
+        }
     }
 
     fn bind(&mut self, placement: Placement) {
         self.statuses.withdraw(&placement.pod.meta.uid);
-        if let Some(extender) = self.tools.extenders.binder(&placement.pod) {
-            return self.spawn(|tools| async move {
-                let result = tools.bind(&placement).delegate(&extender).await;
-                tools.end_binding(placement, result).await
-            });
+        let flow = flow_of(&placement.pod);
+        match self.tools.extenders.binder(&placement.pod) {
+            Some(extender) => self.delegated.push(flow, (placement, extender)),
+            None => self.writes.queue.push(flow, Write::Binding(placement)),
         }
-        self.writes += 1;
-        self.spawn(|tools| async move {
-            match tools.bind(&placement).send().await {
-                Ok(()) => Outcome::Written(placement.ticket, Reply::Written(Ok(()))),
-                Err(error) => Outcome::BindFailed(placement, error),
-            }
-        });
     }
 
     fn report(&mut self, Report { pod, message, status }: Report) {
@@ -286,7 +326,7 @@ impl Jobs {
     }
 
     fn status_written(&mut self, update: Update, failures: u32, result: client::Result<()>) {
-        self.statuses_in_flight -= 1;
+        self.statuses.request_ended(&update);
         let Err(error) = result else { return self.statuses.finish(&update.pod.meta.uid) };
         if failures == 0 && !error.is_conflict() {
             tracing::warn!(pod = %update.pod.meta, "cannot update the status of a pod: {error}");
@@ -315,15 +355,15 @@ impl Jobs {
     /// The job counts as a write until it ends, or cancels the token to say that it has run into trouble.
     fn spawn_write<Job: Future<Output = Outcome> + Send + 'static>(
         &mut self,
+        flow: Flow,
         job: impl FnOnce(Arc<Tools>, CancellationToken) -> Job,
     ) {
         let trouble = CancellationToken::new();
         let mut job = job(self.tools.clone(), trouble.clone()).boxed();
-        self.writes += 1;
         self.running.spawn(async move {
             match trouble.run_until_cancelled(&mut job).await {
-                Some(outcome) => Outcome::WriteEnded(Box::new(outcome)),
-                None => Outcome::WriteTroubled(job),
+                Some(outcome) => Outcome::WriteEnded(flow, Box::new(outcome)),
+                None => Outcome::WriteTroubled(flow, job),
             }
         });
     }

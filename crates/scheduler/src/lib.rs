@@ -48,6 +48,12 @@ pub fn start(
         tracing::warn!("a shadow calls no extender, so it may disagree about the pods that they judge");
     }
     let whole_nodes = extenders::need_whole_nodes(extenders).then(|| inputs.watch_whole_nodes());
+    if extenders::can_refuse_pods(extenders) {
+        inputs.watch_pod_revisions();
+        if whole_nodes.is_none() {
+            inputs.watch_node_revisions();
+        }
+    }
     let extenders = Extenders::new(extenders, context.client().clone(), pods, whole_nodes)?;
     Ok(Executor::new(context, engine, inputs, Jobs::new(context, extenders)).run())
 }

@@ -191,7 +191,7 @@ impl Outcome {
                     self.seekers[position].pod = bound;
                 }
             }
-            Action::WriteVolumes { ticket, writes } => {
+            Action::WriteVolumes { ticket, writes, .. } => {
                 self.engine.reply(ticket, Reply::Written(Ok(())));
                 writes.iter().for_each(|write| self.write_volume(write, classes));
             }

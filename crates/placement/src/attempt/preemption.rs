@@ -99,9 +99,10 @@ impl<'a> Attempt<'a> {
         nodes.rotate_left(start);
         let enough = (resolvable * usize::from(self.profile.min_candidate_nodes_percentage) / 100)
             .max(self.profile.min_candidate_nodes_absolute as usize);
-        let (mut candidates, mut any_harmless) = (Vec::new(), false);
+        let (mut candidates, mut for_extenders, mut any_harmless) = (Vec::new(), Vec::new(), false);
         for id in nodes {
             match self.fewest_victims(filters, id) {
+                Ok(candidate) if candidate.victims.is_empty() => for_extenders.push(candidate),
                 Ok(candidate) => {
                     any_harmless |= candidate.budget_violations == 0;
                     candidates.push(candidate);
@@ -115,17 +116,24 @@ impl<'a> Attempt<'a> {
                 break;
             }
         }
+        candidates.append(&mut for_extenders);
         if candidates.is_empty() {
             return Ok(self.hopeless(histogram, resolvable));
         }
-        if self.config.extenders_for(pod).any(|extender| extender.preempts) {
+        if self.extenders_preempt() {
             let Some(approved) = &self.answers.victims else { return Err(Question::Victims(candidates)) };
             candidates = approved.iter().filter_map(|(node, victims)| self.confirm(filters, node, victims)).collect();
             if candidates.is_empty() {
                 blockers.add(Blockers::EXTENDER);
             }
         }
-        Ok(candidates.into_iter().min_by_key(harm).map_or(Preemption::Declined(VETOED), Preemption::Chosen))
+        let risk = |candidate: &Candidate| world.failed_evictions.risk(&candidate.victims, self.now);
+        let best = candidates.into_iter().min_by_key(|one| (one.budget_violations, risk(one), harm(one)));
+        Ok(best.map_or(Preemption::Declined(VETOED), Preemption::Chosen))
+    }
+
+    fn extenders_preempt(&self) -> bool {
+        self.config.extenders_for(self.pod).any(|extender| extender.preempts)
     }
 
     /// Takes off every less important pod, then puts back as many as still leave room.
@@ -158,7 +166,8 @@ impl<'a> Attempt<'a> {
             }
         }
         victims.iter().for_each(|pod| filters.put_back(&mut trial, pod));
-        if victims.is_empty() {
+        // An extender that refused the node may know whose removal would change its mind.
+        if victims.is_empty() && !(self.extenders_preempt() && self.answers.extender_rejection(node).is_some()) {
             return Err(no_victims());
         }
         sort_by_importance(&mut victims);
@@ -171,6 +180,11 @@ impl<'a> Attempt<'a> {
         'a: 'f,
     {
         let id = self.world.cluster.find(node)?;
+        // Sparing only some of them could leave too little of what the extenders count.
+        let is_protected = |pod: &Arc<Pod>| pod.priority >= self.pod.priority && chosen.contains(&pod.meta.uid);
+        if self.world.cluster.pods(id).iter().any(is_protected) {
+            return None;
+        }
         let mut trial = filters.preemption_trial(id)?;
         let lower = self.world.cluster.pods_below(id, self.pod.priority);
         let mut victims: Vec<_> = lower.filter(|pod| chosen.contains(&pod.meta.uid)).collect();

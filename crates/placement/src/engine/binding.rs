@@ -40,7 +40,7 @@ impl Engine {
 
         // The room that was kept for the pod is not free for others if the pod now takes it.
         if self.world.nominations.node_of(uid) == Some(&node.name) {
-            self.world.nominations.remove(uid);
+            self.drop_nomination(uid);
         }
         let ticket = self.ticket(pod);
         let assumed = Assumed { node: node.name.clone(), serial: ticket.serial, volume_deadline: None, claims };
@@ -52,7 +52,7 @@ impl Engine {
             Ok(_) if !binds_volumes => self.bind(pod),
             Ok(writes) => {
                 if !writes.is_empty() {
-                    self.actions.push(Action::WriteVolumes { ticket, writes });
+                    self.actions.push(Action::WriteVolumes { ticket, pod: pod.clone(), writes });
                 }
                 let deadline = self.now.saturating_add(profile.bind_timeout);
                 self.assumed.entry(uid.clone()).and_modify(|assumed| assumed.volume_deadline = Some(deadline));
@@ -130,6 +130,7 @@ impl Engine {
     /// Frees everything that an assumed pod held, and queues it again.
     pub(super) fn abandon(&mut self, uid: &Uid, message: String) {
         let Some(pod) = self.queue.get(uid).map(|entry| entry.pod.clone()) else { return };
+        self.queue.binding_failed(&pod);
         let node = self.end_assumption(&pod);
         self.reseat(&pod, node.as_ref(), None);
         self.retry_after_error(&pod, message);

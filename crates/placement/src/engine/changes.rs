@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use model::{
     DisruptionBudget, Namespace, Node, Pod, Record, ReplicaSet, ReplicationController, Selector, Service, Shared,
-    StatefulSet, Text,
+    StatefulSet, Text, Uid,
 };
 
 use super::Engine;
 use crate::hints::Event;
-use crate::queue::schedules_alike;
+use crate::queue::alike_but_for_labels;
 use crate::workloads::Workload;
 use crate::{Change, Note, Trigger};
 
@@ -34,6 +34,7 @@ impl Engine {
         if let Some(entry) = queued {
             self.consultations.cancel(uid);
             if self.end_assumption(&latest).is_some_and(|node| latest.node_name == Some(node)) {
+                self.queue.binding_succeeded(&latest);
                 self.notes.push(Note::Bound {
                     profile: latest.scheduler_name().clone(),
                     waited: self.now.saturating_sub(entry.attempted_at),
@@ -58,17 +59,29 @@ impl Engine {
         }
         match self.queue.get_mut(uid) {
             None => self.queue.add(pod.clone()),
-            Some(entry) if schedules_alike(&entry.pod, pod) => entry.pod = pod.clone(),
-            Some(_) => {
-                self.nominate(pod, None);
-                self.known_failures.clear();
-                self.queue.reconsider(pod.clone());
-                if self.consultations.cancel(uid) {
-                    self.queue.activate(uid, Trigger::POD_UPDATED);
+            Some(entry) => {
+                let only_labels = alike_but_for_labels(&entry.pod, pod);
+                if only_labels && entry.pod.labels == pod.labels {
+                    let old = std::mem::replace(&mut entry.pod, pod.clone());
+                    self.restore_status(&old, pod);
+                } else {
+                    self.reconsider(pod, only_labels);
                 }
             }
         }
         self.nominate(pod, nominated.filter(|_| !pod.meta.deleting));
+    }
+
+    fn reconsider(&mut self, pod: &Arc<Pod>, only_labels: bool) {
+        self.nominate(pod, None);
+        self.known_failures.clear();
+        // An extender may label the pod that it is asked about. Its answer stands, and the filters run again on it.
+        let maybe_by_extender = only_labels && self.config.extenders_for(pod).next().is_some();
+        let trigger = if maybe_by_extender { Trigger::EXTENDER_INPUT } else { Trigger::POD_UPDATED };
+        self.queue.reconsider(pod.clone(), trigger);
+        if !maybe_by_extender && self.consultations.cancel(&pod.meta.uid) {
+            self.queue.activate(&pod.meta.uid, Trigger::POD_UPDATED);
+        }
     }
 
     /// Takes a pod off one node, puts it on another, or both. The two may be the same.
@@ -77,9 +90,11 @@ impl Engine {
             return;
         }
         let left = from.and_then(|node| Some((self.world.cluster.remove_pod(node, &pod.meta.uid)?, node)));
+        left.iter().for_each(|(old, _)| self.anti_affinities.account(old, -1));
         let freed = left.as_ref().map(|(old, node)| self.world.volumes.pod_removed(old, node));
         let taken = to.map(|(new, node)| {
             self.world.cluster.add_pod(node, new.clone());
+            self.anti_affinities.account(new, 1);
             self.world.volumes.pod_added(new, node)
         });
         if let Some((pod, node)) = &left {
@@ -133,7 +148,17 @@ impl Engine {
     ) {
         let Some(latest) = change.new.as_ref().or(change.old.as_ref()) else { return };
         self.world.workloads.set(kind, latest.meta(), change.new.as_deref().map(selector).cloned());
+        let (meta, sides) = (latest.meta(), [&change.old, &change.new]);
+        self.queue.requeue_siblings(&meta.namespace, Event::Workload.trigger(), |pod| {
+            pod.meta.controller().is_some_and(|owner| owner.name == meta.name)
+                || sides.into_iter().flatten().any(|side| selector(side).matches(&pod.labels))
+        });
         self.announce(Event::Workload);
+    }
+
+    /// A pod or node has changed in a way that only an extender might read. That is no news to `unconcerned`.
+    pub fn extender_input_changed(&mut self, unconcerned: Option<&Uid>) {
+        self.announce_except(Event::ExtenderInput, unconcerned);
     }
 
     pub fn budget_changed(&mut self, change: Change<DisruptionBudget>) {

@@ -35,7 +35,8 @@ struct Consultation {
     answers: Answers,
     /// Whose answers, given or awaited, an event could outdate.
     asked: Blockers,
-    outdated: bool,
+    /// What happened meanwhile that could.
+    outdated_by: Option<Trigger>,
 }
 
 #[derive(Default)]
@@ -68,9 +69,12 @@ impl Consultations {
         self.latest_findings = None;
     }
 
-    pub(super) fn note_event(&mut self, helps: impl Fn(&Pod, Blockers) -> bool) {
+    pub(super) fn note_event(&mut self, trigger: Trigger, helps: impl Fn(&Pod, Blockers) -> bool) {
         for consultation in self.by_serial.values_mut() {
-            consultation.outdated = consultation.outdated || helps(&consultation.pod, consultation.asked);
+            let Consultation { pod, asked, outdated_by, .. } = consultation;
+            if outdated_by.is_none_or(|earlier| earlier == Trigger::EXTENDER_INPUT) && helps(pod, *asked) {
+                *outdated_by = Some(trigger);
+            }
         }
     }
 
@@ -119,7 +123,8 @@ impl Engine {
             waiting.insert((Reverse(pod.priority), ticket.serial), ticket.pod);
             return self.queue.hold(&pod.meta.uid);
         }
-        let consultation = Consultation { pod: pod.clone(), lane, asked_at: self.now, answers, asked, outdated: false };
+        let consultation =
+            Consultation { pod: pod.clone(), lane, asked_at: self.now, answers, asked, outdated_by: None };
         self.consultations.by_serial.insert(ticket.serial, consultation);
         self.actions.push(match question {
             Question::Devices(search) => {
@@ -141,7 +146,7 @@ impl Engine {
     pub(super) fn answered(&mut self, ticket: &Ticket, reply: Reply) {
         let Some(consultation) = self.consultations.by_serial.remove(&ticket.serial) else { return };
         let Some(pod) = self.queue.get(&ticket.pod).map(|entry| entry.pod.clone()) else { return };
-        let Consultation { mut answers, asked, outdated, .. } = consultation;
+        let Consultation { mut answers, asked, outdated_by, .. } = consultation;
         match reply {
             Reply::Devices(findings) => match findings.error() {
                 Some(cause) => return self.retry_after_error(&pod, filter_error(Plugin::DynamicResources, cause)),
@@ -162,9 +167,9 @@ impl Engine {
         // Events during the wait are replayed: a refusal that rests on an outdated answer does not stand.
         if let Some(next) = self.consultations.of(&ticket.pod) {
             next.asked.add(asked);
-            next.outdated = outdated;
-        } else if outdated && self.queue.is_blocked_by(&ticket.pod, asked) {
-            self.queue.requeue(&ticket.pod, Trigger::FAILED);
+            next.outdated_by = outdated_by;
+        } else if let Some(trigger) = outdated_by.filter(|_| self.queue.is_blocked_by(&ticket.pod, asked)) {
+            self.queue.requeue(&ticket.pod, trigger);
         }
     }
 }

@@ -3,19 +3,30 @@
 use std::sync::Arc;
 
 use devices::{Findings, NOTHING_TO_DEALLOCATE};
+use hashbrown::hash_map::Entry;
 use model::{Pod, Text, Uid};
 
 use super::Engine;
 use crate::attempt::{Claims, Failure, Preemption};
 use crate::hints::Event;
-use crate::queue::Class;
 use crate::rejection::Blockers;
 use crate::{Action, AttemptResult, Candidate, Note, Plugin, Profile, Report, Stage, Status, Ticket, Trigger};
 
 pub(super) struct Eviction {
-    pub(super) preemptor: Uid,
+    serial: u64,
     /// Those that no earlier preemption had claimed.
     charged: Vec<Arc<Pod>>,
+}
+
+fn shows(pod: &Pod, (message, status): &(Text, Status)) -> bool {
+    pod.pending.as_ref().is_some_and(|pending| {
+        pending.nominated_node == status.nominated_node
+            && pending.condition.as_ref().is_some_and(|condition| {
+                // Servers before 1.34 drop `observedGeneration`.
+                let current = [0, status.observed_generation].contains(&condition.observed_generation);
+                condition.reason == status.reason && condition.message == *message && current
+            })
+    })
 }
 
 impl Engine {
@@ -65,7 +76,7 @@ impl Engine {
 
     pub(super) fn reject(&mut self, pod: &Arc<Pod>, blockers: Blockers, message: Text) {
         let class = self.class_of(pod);
-        if matches!(*class, Class::Alike { .. }) {
+        if !class.has_one_pod() {
             self.known_failures.insert(class.clone(), (blockers, message.clone()));
         }
         self.queue.count_failure(&self.config, &pod.meta.uid, false);
@@ -96,17 +107,24 @@ impl Engine {
         self.notes.push(Note::Failed { profile, result, waited });
         let reason = if result == AttemptResult::Error { "SchedulerError" } else { "Unschedulable" };
         let nominated_node = self.world.nominations.node_of(&pod.meta.uid).cloned();
-        let shown = pending.nominated_node == nominated_node
-            && pending.condition.as_ref().is_some_and(|condition| {
-                // Servers before 1.34 drop `observedGeneration`.
-                let current = [0, pending.generation].contains(&condition.observed_generation);
-                condition.reason == reason && condition.message == message && current
-            });
         let wanted = (message.clone(), Status { reason, observed_generation: pending.generation, nominated_node });
         // What the pod shows may be about to change by an earlier write of ours.
         let settled = entry.reported.replace(Box::new(wanted.clone())).is_none_or(|earlier| *earlier == wanted);
-        let status = (!(shown && settled)).then_some(wanted.1);
+        let status = (!(settled && shows(pod, &wanted))).then_some(wanted.1);
         self.actions.push(Action::Report(Report { pod: pod.clone(), message, status }));
+    }
+
+    /// Writes a waiting pod's status again if another's write, such as a former leader's, has replaced ours. It does so
+    /// once for each attempt, so that two schedulers cannot go on overwriting each other.
+    pub(super) fn restore_status(&mut self, old: &Pod, new: &Arc<Pod>) {
+        if self.is_rehearsal || !self.queue.is_waiting(&new.meta.uid) {
+            return;
+        }
+        let Some(entry) = self.queue.get_mut(&new.meta.uid) else { return };
+        if let Some(reported) = entry.reported.take_if(|reported| shows(old, reported) && !shows(new, reported)) {
+            let (message, status) = *reported;
+            self.actions.push(Action::Report(Report { pod: new.clone(), message, status: Some(status) }));
+        }
     }
 
     /// Sets, moves or drops the pod's nomination. The room that it gives up is offered to others.
@@ -115,13 +133,19 @@ impl Engine {
             return;
         }
         self.known_failures.clear();
-        let dropped = self.world.nominations.remove(&pod.meta.uid);
+        let dropped = self.drop_nomination(&pod.meta.uid);
         if let Some(node) = node {
+            self.anti_affinities.account(pod, 1);
             self.world.nominations.insert(pod.clone(), node);
         }
         if let Some((pod, node)) = &dropped {
             self.announce(Event::PodLeft { pod, node });
         }
+    }
+
+    /// Tells no one of the room that it frees.
+    pub(super) fn drop_nomination(&mut self, uid: &Uid) -> Option<(Arc<Pod>, Text)> {
+        self.world.nominations.remove(uid).inspect(|(pod, _)| self.anti_affinities.account(pod, -1))
     }
 
     fn displace_nominations(&mut self, preemptor: &Pod, node: &Text) {
@@ -144,16 +168,23 @@ impl Engine {
             staying.filter(|victim| self.world.doomed.insert(victim.meta.uid.clone())).cloned().collect();
         charged.iter().for_each(|victim| self.world.budgets.charge(victim, self.now));
         let ticket = self.ticket(preemptor);
-        self.evictions.insert(ticket.serial, Eviction { preemptor: preemptor.meta.uid.clone(), charged });
+        self.evictions.insert(ticket.pod.clone(), Eviction { serial: ticket.serial, charged });
         self.actions.push(Action::Evict { ticket, preemptor: preemptor.clone(), node, victims });
     }
 
     pub(super) fn eviction_ended(&mut self, ticket: &Ticket, failed: &[Uid]) {
-        let Some(Eviction { preemptor, charged }) = self.evictions.remove(&ticket.serial) else { return };
+        let Entry::Occupied(eviction) = self.evictions.entry(ticket.pod.clone()) else { return };
+        if eviction.get().serial != ticket.serial {
+            return;
+        }
+        let (preemptor, Eviction { charged, .. }) = eviction.remove_entry();
         let mut spared = Vec::new();
         for victim in &charged {
             if failed.contains(&victim.meta.uid) && self.world.doomed.remove(&victim.meta.uid) {
                 self.world.budgets.refund(victim);
+                if self.is_pending(&preemptor) {
+                    self.world.failed_evictions.record(victim, self.now);
+                }
                 spared.push(victim);
             } else {
                 self.world.budgets.victim_deleted(victim, self.now);

@@ -2,6 +2,7 @@
 
 mod claims;
 mod consulting;
+mod cost;
 mod generate;
 mod objects;
 mod preemption;
@@ -12,3 +13,4 @@ mod reference;
 mod simulation;
 mod storage;
 mod story;
+mod writes;

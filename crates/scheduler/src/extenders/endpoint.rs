@@ -1,6 +1,7 @@
 //! HTTP to one extender, within limits of time, size and concurrency.
 
 use std::fmt::Display;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
@@ -32,6 +33,7 @@ pub(super) struct Endpoint {
 /// The right to make one request. Taking it before building the request keeps those that wait small.
 pub(super) struct Turn<'a> {
     endpoint: &'a Endpoint,
+    limit: Duration,
     _permit: Option<SemaphorePermit<'a>>,
 }
 
@@ -60,7 +62,12 @@ impl Endpoint {
     }
 
     pub(super) async fn turn(&self) -> Turn<'_> {
-        Turn { endpoint: self, _permit: self.turns.acquire().await.ok() }
+        Turn { endpoint: self, limit: self.config.http_timeout, _permit: self.turns.acquire().await.ok() }
+    }
+
+    /// Bindings can be slow and are limited by their caller, so they keep no filter waiting.
+    pub(super) fn turn_for_binding(&self, limit: Duration) -> Turn<'_> {
+        Turn { endpoint: self, limit, _permit: None }
     }
 
     pub(super) fn failure(&self, verb: &str, cause: impl Display) -> String {
@@ -97,7 +104,7 @@ impl Turn<'_> {
                 Err(error) => Err(failure(false, anyhow!(error))),
             }
         };
-        let limit = endpoint.config.http_timeout;
+        let limit = self.limit;
         timeout(limit, exchange).await.unwrap_or_else(|_| Err(failure(true, anyhow!("no answer in {limit:?}"))))
     }
 }

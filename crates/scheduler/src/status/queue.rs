@@ -1,16 +1,21 @@
 //! Orders status updates: one at a time for each pod, and of those that wait, only the latest.
+//! Namespaces share the updates in flight, so that one with a hung webhook delays no other.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 
+use client::{FairQueue, Flow};
 use model::Uid;
 
 use super::Update;
 
-#[derive(Default)]
+/// Status updates mostly make way for bindings, but are never starved by them.
+const MAX_WHILE_IDLE: usize = 48;
+const MAX_WHILE_BINDING: usize = 4;
+
 pub(crate) struct StatusQueue {
     pods: HashMap<Uid, Entry>,
     /// May name pods that have since been forgotten.
-    turns: VecDeque<Uid>,
+    turns: FairQueue<Uid>,
 }
 
 #[derive(Default)]
@@ -22,31 +27,55 @@ struct Entry {
 }
 
 impl Update {
+    fn flow(&self) -> Flow {
+        Flow::of(&self.pod.meta.namespace)
+    }
+
     fn following(self, earlier: Option<Self>) -> Self {
         Self { condition: self.condition.or(earlier.and_then(|earlier| earlier.condition)), ..self }
     }
 }
 
+impl Default for StatusQueue {
+    fn default() -> Self {
+        Self { pods: HashMap::new(), turns: FairQueue::new(MAX_WHILE_IDLE) }
+    }
+}
+
 impl StatusQueue {
+    pub(crate) fn give_way(&mut self, to_bindings: bool) {
+        // Other namespaces are admitted up to a multiple of the limit, which must stay above what hangs already.
+        let lowered = (self.turns.in_flight() / 3).clamp(MAX_WHILE_BINDING, MAX_WHILE_IDLE);
+        self.turns.set_limit(if to_bindings { lowered } else { MAX_WHILE_IDLE }, true);
+    }
+
+    /// The request for an update that was taken has ended, well or not.
+    pub(crate) fn request_ended(&mut self, update: &Update) {
+        self.turns.done(update.flow());
+    }
+
     pub(crate) fn push(&mut self, update: Update) {
         let uid = update.pod.meta.uid.clone();
         let entry = self.pods.entry(uid.clone()).or_default();
         if entry.waiting.is_none() && !entry.taken {
-            self.turns.push_back(uid);
+            self.turns.push(update.flow(), uid);
         }
         entry.waiting = Some(update.following(entry.waiting.take()));
     }
 
     /// The next update, and how often writing this pod's status has failed in a row.
     pub(crate) fn take(&mut self) -> Option<(Update, u32)> {
-        while let Some(uid) = self.turns.pop_front() {
-            if let Some(entry) = self.pods.get_mut(&uid).filter(|entry| !entry.taken) {
+        while let Some((flow, uid)) = self.turns.pop() {
+            if let Some(entry) = self.pods.get_mut(&uid).filter(|entry| !entry.taken)
+                && let Some(update) = entry.waiting.take()
+            {
                 entry.taken = true;
-                return entry.waiting.take().map(|update| (update, entry.failures));
+                return Some((update, entry.failures));
             }
+            self.turns.done(flow);
         }
         if self.pods.is_empty() && self.pods.capacity() > 1024 {
-            *self = Self::default();
+            self.pods = HashMap::new();
         }
         None
     }
@@ -59,14 +88,14 @@ impl StatusQueue {
 
     /// Queues a failed update again, under whatever has been pushed since.
     pub(crate) fn put_back(&mut self, failed: Update) {
-        let uid = failed.pod.meta.uid.clone();
+        let (flow, uid) = (failed.flow(), failed.pod.meta.uid.clone());
         let Some(entry) = self.pods.get_mut(&uid) else { return };
         let waiting = match entry.waiting.take() {
             Some(later) => later.following(Some(failed)),
             None => failed,
         };
         *entry = Entry { waiting: Some(waiting), taken: false, failures: entry.failures.saturating_add(1) };
-        self.turns.push_back(uid);
+        self.turns.push(flow, uid);
     }
 
     /// Drops the update that has not been handed out, since the pod is about to be bound.
@@ -135,6 +164,22 @@ mod tests {
         queue.withdraw(&"a".into());
         queue.push(update("a", Some("the binding failed"), None));
         assert_eq!(queue.take(), None);
+    }
+
+    #[test]
+    fn a_namespace_whose_updates_hang_delays_no_other() {
+        let mut queue = StatusQueue::default();
+        (0..100).for_each(|n| queue.push(update(&format!("hung-{n}"), Some("full"), None)));
+        assert_eq!(std::iter::from_fn(|| queue.take()).count(), MAX_WHILE_IDLE);
+        for to_bindings in [false, true] {
+            let mut healthy = update("healthy", Some("full"), None);
+            Arc::make_mut(&mut healthy.pod).meta.namespace = "healthy".into();
+            queue.push(healthy.clone());
+            queue.give_way(to_bindings);
+            assert_eq!([queue.take(), queue.take()], [Some((healthy.clone(), 0)), None]);
+            queue.request_ended(&healthy);
+            queue.finish(&healthy.pod.meta.uid);
+        }
     }
 
     #[test]

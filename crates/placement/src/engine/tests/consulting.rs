@@ -1,6 +1,7 @@
+use model::Labels;
 use serde_json::json;
 
-use super::objects::{bound, node, pod};
+use super::objects::{bound, edited, node, pod};
 use super::story::{NOTHING, Story};
 use crate::{Config, Extender, Reply, Verdict};
 
@@ -122,4 +123,56 @@ fn a_hanging_extender_holds_up_only_its_own_pods_and_those_in_order_of_priority(
     story.wait(100);
     story.reply("p0", Reply::Extenders(Err("timed out".into())));
     assert_eq!(story.run(), ["refuse p0", "ask about urgent on 1"]);
+}
+
+#[test]
+fn an_extender_that_labels_the_pod_is_asked_once() {
+    let p = pod("p", "1", json!({}));
+    let mut story = Story::new(filtering(), &[node("a", "4"), node("b", "4")], &[&p]);
+    assert_eq!(story.run(), ["ask about p on 2"]);
+    story.update(&p, &edited(&p, |pod| pod.labels = Labels::from_iter([("host", "b")])));
+    story.engine.extender_input_changed(None);
+    story.wait(100);
+    assert_eq!(story.run(), NOTHING);
+    story.reply("p", accepted(&[("b", 0)]));
+    assert_eq!(story.run(), ["bind p to b"]);
+}
+
+#[test]
+fn a_change_that_only_an_extender_reads_retries_its_refusals_after_their_backoff() {
+    let (p, large) = (pod("p", "1", json!({})), pod("large", "8", json!({})));
+    let mut story = Story::new(filtering(), &[node("a", "4")], &[&large, &p]);
+    assert_eq!(story.run(), ["refuse large", "ask about p on 1"]);
+    story.reply("p", accepted(&[]));
+    story.engine.extender_input_changed(Some(&p.meta.uid));
+    story.wait(10_000);
+    assert_eq!(story.run(), ["refuse p"]);
+
+    story.engine.extender_input_changed(None);
+    assert_eq!(story.run(), ["ask about p on 1"]);
+    // The extender notes its refusal on the pod, and the watches show that before and after the reply.
+    story.engine.extender_input_changed(None);
+    story.reply("p", accepted(&[]));
+    story.update(&p, &edited(&p, |pod| pod.labels = Labels::from_iter([("refused", "twice")])));
+    assert_eq!(story.run(), ["refuse p"]);
+    story.wait(3000);
+    assert_eq!(story.run(), ["ask about p on 1"]);
+}
+
+#[test]
+fn an_extender_names_the_victims_for_what_only_it_counts() {
+    let [low, peer] =
+        [("low", 0), ("peer", 9)].map(|(name, rank)| bound(&pod(name, "1", json!({"priority": rank})), "a"));
+    for (chosen, expected) in
+        [(&["low"][..], &["refuse p", "evict low"][..]), (&[], &["refuse p"]), (&["low", "peer"], &["refuse p"])]
+    {
+        let config = with_extender(Extender { filters_or_scores: true, preempts: true, ..Extender::default() });
+        let mut story = Story::new(config, &[node("a", "4")], &[&low, &peer, &pod("p", "1", json!({"priority": 9}))]);
+        assert_eq!(story.run(), ["ask about p on 1"]);
+        let no_card = Verdict::Refused { reason: "no card".into(), unresolvable: false };
+        story.reply("p", Reply::Extenders(Ok(vec![("a".into(), no_card)])));
+        assert_eq!(story.run(), ["ask about victims on 1"]);
+        story.reply("p", Reply::Victims(Ok(vec![("a".into(), chosen.iter().map(|uid| (*uid).into()).collect())])));
+        assert_eq!(story.run(), expected);
+    }
 }

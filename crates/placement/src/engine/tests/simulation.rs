@@ -160,7 +160,9 @@ impl<'a> Simulation<'a> {
 
     fn attempt(&mut self) -> bool {
         self.copy_nominations();
-        let attempted = self.engine.schedule_next();
+        let backed_up = generate::one_of(&mut self.random, &["default", "other", "", "", ""]);
+        let attempted =
+            self.engine.schedule_next_unless(&|pod| pod.meta.namespace == backed_up) || self.engine.schedule_next();
         self.take_actions(true);
         attempted
     }
@@ -181,7 +183,7 @@ impl<'a> Simulation<'a> {
                     claims.iter().for_each(|writes| self.hold_gpus(writes, node));
                     self.in_flight.push(action);
                 }
-                Action::WriteVolumes { ticket, writes } => {
+                Action::WriteVolumes { ticket, writes, .. } => {
                     let node = self.engine.assumed_node(&ticket.pod).unwrap();
                     self.check_placement(&self.pending[&ticket.pod].clone(), &node, exact);
                     self.bind_volumes(&ticket.pod, &writes);

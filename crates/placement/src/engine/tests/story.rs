@@ -59,7 +59,11 @@ impl Story {
     }
 
     pub(super) fn run(&mut self) -> Vec<String> {
-        while self.engine.schedule_next() {}
+        self.run_unless(&|_| false)
+    }
+
+    pub(super) fn run_unless(&mut self, must_wait: &dyn Fn(&Pod) -> bool) -> Vec<String> {
+        while self.engine.schedule_next_unless(must_wait) {}
         let actions: Vec<_> = self.engine.take_actions().collect();
         actions.into_iter().map(|action| self.tell(action)).collect()
     }

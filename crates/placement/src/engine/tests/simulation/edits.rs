@@ -52,6 +52,15 @@ impl Simulation<'_> {
             let name = format!("p{}", self.created);
             let mut pod = Pod::clone(&shape);
             (pod.meta.name, pod.meta.uid) = (name.as_str().into(), name.as_str().into());
+            if self.random.bool() {
+                let own = [("index", self.random.u8(..2).to_string()), ("name", name)];
+                let shared = shape.labels.iter().map(|(key, value)| (key.clone(), value.clone()));
+                pod.labels = shared.chain(own.map(|(key, value)| (key.into(), value.into()))).collect();
+            }
+            if chance(&mut self.random, 15) {
+                let app = (Text::from("app"), Text::from(one_of(&mut self.random, &APPS)));
+                pod.labels = pod.labels.iter().map(|(key, value)| (key.clone(), value.clone())).chain([app]).collect();
+            }
             let pod = match self.random.u8(..20) {
                 0..2 => bound(&Arc::new(pod), &self.any_node_name()),
                 2 => edited(&Arc::new(pod), |pod| pod.pending.as_mut().unwrap().gates.push("quota".into())),

@@ -1,0 +1,79 @@
+//! Pods whose writes are slow, fail or are overwritten.
+
+use std::sync::Arc;
+
+use model::{Pod, ScheduledCondition};
+use serde_json::json;
+
+use super::objects::{bound, edited, node, pod};
+use super::story::{NOTHING, Story};
+use crate::{Config, Reply, Stage};
+
+fn pod_in(namespace: &str, name: &str, priority: i32) -> Arc<Pod> {
+    edited(&pod(name, "1", json!({"priority": priority})), |pod| pod.meta.namespace = namespace.into())
+}
+
+#[test]
+fn pods_whose_writes_are_backed_up_are_passed_over_but_not_for_less_important_ones() {
+    let is_slow = |pod: &Pod| pod.meta.namespace == "slow";
+    let [first, second, urgent] = [("first", 0), ("second", 0), ("urgent", 9)].map(|(n, p)| pod_in("slow", n, p));
+    let mut story = Story::new(Config::default(), &[node("a", "9")], &[&first, &second, &urgent]);
+    assert_eq!(story.run_unless(&is_slow), NOTHING);
+    story.add(&pod_in("healthy", "equal", 9));
+    assert_eq!(story.run_unless(&is_slow), ["bind equal to a"]);
+    story.add(&pod_in("healthy", "lesser", 0));
+    assert_eq!(story.run_unless(&is_slow), ["bind urgent to a", "bind lesser to a"]);
+    assert_eq!(story.engine.pending_pods(Stage::Active), 2);
+    story.add(&pod_in("healthy", "later", 0));
+    assert_eq!(story.run(), ["bind first to a", "bind second to a", "bind later to a"]);
+    assert_eq!(story.engine.pending_pods(Stage::Active), 0);
+}
+
+#[test]
+fn more_important_pods_that_can_never_be_bound_do_not_take_turns_at_the_room_for_ever() {
+    let mut story = Story::new(Config::default(), &[node("a", "1")], &[]);
+    (0..6).for_each(|n| story.add(&pod_in(["broken", "also-broken"][n % 2], &format!("p{n}"), 9)));
+    story.add(&pod_in("healthy", "healthy", 0));
+    let mut placed = Vec::new();
+    while placed.len() < 10 {
+        let actions = story.run();
+        let name = actions.iter().find_map(|action| action.strip_prefix("bind ")?.strip_suffix(" to a")).unwrap();
+        if name == "healthy" {
+            break;
+        }
+        story.wait(30_000);
+        story.reply(name, Reply::Written(Err("the webhook timed out".into())));
+        placed.push(name.to_owned());
+    }
+    // Each of the two workloads fails twice.
+    assert_eq!(placed.len(), 4, "{placed:?}");
+}
+
+#[test]
+fn a_status_that_another_has_overwritten_is_restored_once() {
+    let waiting = pod("p", "2", json!({}));
+    let mut story = Story::new(Config::default(), &[node("a", "1")], &[&waiting]);
+    assert_eq!(story.run(), ["refuse p"]);
+    let [ours, stale] = [story.last_message.clone(), "stale".into()].map(|message| {
+        let condition = ScheduledCondition { reason: "Unschedulable".into(), message, observed_generation: 0 };
+        edited(&waiting, |pod| pod.pending.as_mut().unwrap().condition = Some(condition))
+    });
+    for (old, new, expected) in
+        [(&waiting, &ours, &[][..]), (&ours, &stale, &["refuse p"]), (&stale, &ours, &[]), (&ours, &stale, &[])]
+    {
+        story.update(old, new);
+        assert_eq!(story.run(), expected);
+    }
+}
+
+#[test]
+fn a_preemptor_whose_victim_cannot_be_deleted_tries_another_namespace() {
+    let victims = [("guarded", "first", 0, "a"), ("guarded", "second", 1, "b"), ("open", "third", 2, "c")]
+        .map(|(namespace, name, priority, node)| bound(&pod_in(namespace, name, priority), node));
+    let mut story = Story::new(Config::default(), &["a", "b", "c"].map(|name| node(name, "1")), &victims.each_ref());
+    story.add(&pod_in("default", "p", 9));
+    assert_eq!(story.run(), ["refuse p", "evict first"]);
+    story.reply("p", Reply::Evicted { failed: vec!["first".into()] });
+    story.wait(2000);
+    assert_eq!(story.run(), ["refuse p", "evict third"]);
+}
