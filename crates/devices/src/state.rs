@@ -84,6 +84,11 @@ impl Wake {
         pod.claims.iter().any(|entry| self.any_claim || is_own(entry))
     }
 
+    /// The namespaces and names of the claims whose users it helps, unless it helps other pods too.
+    pub fn only_claims(&self) -> Option<&[(Text, Name)]> {
+        (!self.any_claim).then_some(&self.claims)
+    }
+
     /// It helps no pod.
     pub fn is_empty(&self) -> bool {
         !self.any_claim && self.claims.is_empty()

@@ -235,6 +235,7 @@ impl Engine {
         if let Event::PodLeft { node, .. } = event {
             world.nominations.on(node).iter().for_each(|pod| self.queue.wake_pod(&pod.meta.uid, trigger, helps));
         }
+        event.only_claims().iter().flatten().for_each(|claim| self.queue.wake_users(claim, trigger, helps));
         self.consultations.note_event(trigger, helps);
     }
 

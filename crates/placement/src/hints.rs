@@ -3,7 +3,7 @@
 //! When a pod parks, every node fails one of its blockers, even after preemption. So it is enough that each blocker's
 //! hint fires whenever that blocker alone may have begun to pass on some node. It may fire more often, never less.
 
-use model::{Node, Pod, Text};
+use model::{Name, Node, Pod, Text};
 
 use crate::cluster::NodeId;
 use crate::plugins::resources::Demand;
@@ -34,6 +34,17 @@ pub(crate) enum Event<'a> {
 }
 
 impl Event<'_> {
+    /// The claims to whose users the event is limited, if it is.
+    pub(crate) fn only_claims(self) -> Option<Vec<(Text, Name)>> {
+        match self {
+            Self::Volumes(hint) => {
+                Some(hint.only_claims()?.map(|(space, name)| (space.clone(), name.clone())).collect())
+            }
+            Self::Devices(wake) => wake.only_claims().map(<[_]>::to_vec),
+            _ => None,
+        }
+    }
+
     pub(crate) fn trigger(self) -> Trigger {
         Trigger(match self {
             Self::Node { old: None, .. } => "NodeAdd",
@@ -65,7 +76,8 @@ thread_local! {
 
 impl Waiter<'_> {
     /// Whether the event may help any pod of the parked group that this one stands for. Those may request more, and
-    /// may have any node rules, volumes and claims. It leaves out the pods nominated to the node that a pod has left.
+    /// may have any node rules, volumes and claims. It leaves out the pods nominated to the node that a pod has left,
+    /// and the users of [`Event::only_claims`].
     pub(crate) fn group_may_be_helped_by(&self, event: Event<'_>) -> bool {
         fn filtered(node: Option<&Node>) -> Option<impl PartialEq> {
             node.map(|node| (&node.labels, &node.taints, &node.allocatable, node.unschedulable))
@@ -73,8 +85,8 @@ impl Waiter<'_> {
         self.blockers.has(Blockers::EXTENDER)
             || match event {
                 Event::Node { old, new } => filtered(old) != filtered(new),
-                Event::Volumes(_) => self.volume_blockers().next().is_some(),
-                Event::Devices(_) => self.blockers.has(Plugin::DynamicResources),
+                Event::Volumes(hint) => hint.only_claims().is_none() && self.volume_blockers().next().is_some(),
+                Event::Devices(wake) => wake.only_claims().is_none() && self.blockers.has(Plugin::DynamicResources),
                 _ => self.may_be_helped_by(event),
             }
     }

@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hashbrown::HashMap;
-use model::{Pod, Shared, Text, Uid};
+use model::{Name, Pod, Shared, Text, Uid};
 
 pub(crate) use self::anti_affinities::AntiAffinities;
 use self::bind_failures::BindFailures;
@@ -273,6 +273,16 @@ impl Queue {
         if self.parked.get(class).is_some_and(|parked| parked.scout.is_none() && helps(pod, parked.blockers())) {
             self.wake_class(class.clone(), trigger);
         }
+    }
+
+    /// Like [`Queue::wake`], for the pods that use a PersistentVolumeClaim or ResourceClaim of this name.
+    pub(crate) fn wake_users(
+        &mut self,
+        claim: &(Text, Name),
+        trigger: Trigger,
+        helps: impl Fn(&Pod, Blockers) -> bool,
+    ) {
+        self.parked.users_of(claim).iter().for_each(|uid| self.wake_pod(uid, trigger, &helps));
     }
 
     fn wake_class(&mut self, class: Shared<Class>, trigger: Trigger) {

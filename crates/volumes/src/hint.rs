@@ -32,6 +32,11 @@ impl Hint {
             || (!self.claims.is_empty() && claims::of_pod(pod).any(|(key, _)| self.claims.contains(&key)))
     }
 
+    /// The namespaces and names of the claims whose users it may help, unless it may help other pods too.
+    pub fn only_claims(&self) -> Option<impl Iterator<Item = (&Text, &model::Name)>> {
+        (!self.everyone.contains(&true)).then(|| self.claims.iter().map(|claim| (&claim.namespace, &claim.name)))
+    }
+
     /// Whether it is certain to help no pod at all.
     pub fn helps_nobody(&self) -> bool {
         !self.everyone.contains(&true) && self.claims.is_empty()

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use hashbrown::{HashMap, HashSet};
-use model::{Pod, PodRules, Requests, Resources, Selector, Shared, Text, Uid};
+use model::{ClaimSource, Name, Pod, PodRules, Requests, Resources, Selector, Shared, Text, Uid};
 
 use super::Class;
 use crate::rejection::Blockers;
@@ -45,6 +45,8 @@ struct Group {
 pub(super) struct Parking {
     classes: HashMap<Shared<Class>, Parked>,
     groups: HashMap<GroupKey, Group>,
+    /// By the namespace and name of a claim. Each of these pods is a class of its own.
+    claim_users: HashMap<(Text, Name), HashSet<Uid>>,
 }
 
 impl Parked {
@@ -66,6 +68,16 @@ impl GroupKey {
             topology: by_topology.then(|| (class.namespace.clone(), class.repelled_by.clone())),
         }
     }
+}
+
+/// Its PersistentVolumeClaims and ResourceClaims.
+fn claims_of(pod: &Pod) -> impl Iterator<Item = (Text, Name)> {
+    let for_volumes = pod.volumes.iter().filter_map(|volume| Some(volume.claim_name(&pod.meta.name)?.into()));
+    let for_devices = pod.claims.iter().filter_map(|claim| match &claim.source {
+        ClaimSource::Named(name) | ClaimSource::Generated(name) => Some(name.clone()),
+        ClaimSource::NotGenerated | ClaimSource::NotNeeded => None,
+    });
+    for_volumes.chain(for_devices).map(|name| (pod.meta.namespace.clone(), name))
 }
 
 /// The least of each resource that any of them requests.
@@ -108,6 +120,7 @@ impl Parking {
             earlier.into_iter().for_each(|earlier| self.leave_group(&class, earlier));
             self.join_group(&class, pod, blockers);
         }
+        claims_of(pod).for_each(|claim| _ = self.claim_users.entry(claim).or_default().insert(pod.meta.uid.clone()));
         let parked = self.classes.entry(class).or_insert_with(|| Parked {
             sample: pod.clone(),
             blockers,
@@ -122,9 +135,19 @@ impl Parking {
     }
 
     pub(super) fn remove(&mut self, class: &Shared<Class>) {
-        if let Some(parked) = self.classes.remove(class) {
-            self.leave_group(class, parked.blockers);
+        let Some(parked) = self.classes.remove(class) else { return };
+        self.leave_group(class, parked.blockers);
+        for claim in claims_of(&parked.sample) {
+            let Some(users) = self.claim_users.get_mut(&claim) else { continue };
+            users.remove(&parked.sample.meta.uid);
+            if users.is_empty() {
+                self.claim_users.remove(&claim);
+            }
         }
+    }
+
+    pub(super) fn users_of(&self, claim: &(Text, Name)) -> Vec<Uid> {
+        self.claim_users.get(claim).into_iter().flatten().cloned().collect()
     }
 
     /// The classes without a scout that `helps` picks, out of the groups whose smallest pod `may_help` picks.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use model::{Labels, Pod};
 use serde_json::{Value, json};
 
-use super::objects::{HOST, REQUIRED, bound, edited, node, pod};
+use super::objects::{HOST, REQUIRED, bound, edited, metadata, node, pod, record};
 use super::story::{NOTHING, Story};
 use crate::Config;
 use crate::hints::CHECKS;
@@ -77,4 +77,20 @@ fn the_smallest_of_many_different_pods_is_woken_by_the_room_that_it_needs() {
     assert_eq!(story.run().len(), 3);
     story.delete(&small);
     assert_eq!(story.run(), ["bind p1 to a"]);
+}
+
+#[test]
+fn a_new_claim_costs_the_same_beside_ten_times_as_many_pods_that_wait_for_theirs() {
+    for parked in [30, 300] {
+        let mut story = Story::new(Config::default(), &[node("a", "4")], &[]);
+        for index in 0..parked {
+            let volume = json!({"name": "data", "persistentVolumeClaim": {"claimName": format!("data-{index}")}});
+            story.add(&indexed(index, "1", json!({"volumes": [volume]})));
+        }
+        assert_eq!(story.run().len(), parked);
+        CHECKS.set(0);
+        let claim = record(&json!({"metadata": metadata("default", "data-7"), "spec": {}}));
+        story.engine.storage_changed(volumes::Change::Claim(volumes::Update::Applied(claim)));
+        assert_eq!((story.run(), CHECKS.get()), (vec!["refuse p7".to_owned()], 1));
+    }
 }
