@@ -29,10 +29,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The client certificate on {{ $labels.instance }} expires within 30 days. kubeadm does not renew it.
+      # A shadow is forbidden Secrets and custom resources on purpose.
       - alert: SternpostRequestsFailing
         expr: |
-          sum by (instance) (rate(rest_client_requests_total{job="sternpost", code=~"401|403|5..|<error>"}[5m]))
-            / sum by (instance) (rate(rest_client_requests_total{job="sternpost"}[5m])) > 0.05
+          sum by (instance) (
+            rate(rest_client_requests_total{job="sternpost", code=~"401|5..|<error>"}[5m])
+              or (rate(rest_client_requests_total{job="sternpost", code="403"}[5m])
+                unless on (instance) sternpost_shadow_open_comparisons)
+          ) / sum by (instance) (rate(rest_client_requests_total{job="sternpost"}[5m])) > 0.05
         for: 15m
         labels: {severity: warning}
         annotations:

@@ -84,7 +84,8 @@ impl<'a> Chore<'a> {
             }
             Controller::Migrator => {
                 api.create(&paths::secrets(name), objects::object("v1", "Secret", name)).await;
-                let spec = json!({"resource": {"group": "", "version": "v1", "resource": "secrets"}});
+                let resource = if round == "shadow" { "configmaps" } else { "secrets" };
+                let spec = json!({"resource": {"group": "", "version": "v1", "resource": resource}});
                 api.create(MIGRATIONS, json!({"metadata": {"name": name}, "spec": spec})).await;
             }
             Controller::StorageVersionGc => {

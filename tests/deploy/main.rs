@@ -46,7 +46,7 @@ async fn shadow_decides_and_cannot_write(cluster: &Cluster) {
     let pod = Pod::start(&installation).await;
     let noticed = async |controller| Chore::set(api, controller, "shadow").await.until_noticed_by(pod.process()).await;
     join_all(Controller::ALL.map(noticed)).await;
-    pod.stop().await;
+    pod.stop_forbidden_only(Some("secrets")).await;
 
     let reviews = ["tokenreviews", "subjectaccessreviews"];
     let only_asks = |verb, resource: &str| {
@@ -77,6 +77,11 @@ async fn shadow_decides_and_cannot_write(cluster: &Cluster) {
     ] {
         assert_eq!(installation.api.request(method, &path, Some(&body)).await.status, 403, "{path}");
     }
+
+    let lists_secrets =
+        async |pod: &Installation| pod.api.request(Method::GET, &paths::secrets("kube-system"), None).await.status;
+    assert_eq!(lists_secrets(&installation).await, 403);
+    assert_eq!(lists_secrets(&Installation::apply(cluster, &cluster.overlay_of("read-everything")).await).await, 200);
 }
 
 async fn the_second_scheduler_places_its_pods(cluster: &Cluster) {

@@ -84,9 +84,15 @@ impl<'a> Pod<'a> {
 
     /// Stops the process, and checks that the API server never forbade it anything.
     pub(crate) async fn stop(self) {
+        self.stop_forbidden_only(None).await;
+    }
+
+    /// Stops the process, and checks that the API server forbade it nothing but `resource`.
+    pub(crate) async fn stop_forbidden_only(self, resource: Option<&str>) {
         assert!(self.process.terminate().await.success());
         for request in self.installation.cluster.requests_by(&self.installation.user) {
-            assert_ne!(request["responseStatus"]["code"], 403, "{request}");
+            let is_expected = resource.is_some_and(|resource| request["objectRef"]["resource"] == resource);
+            assert!(request["responseStatus"]["code"] != 403 || is_expected, "{request}");
         }
     }
 }
