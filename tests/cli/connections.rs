@@ -24,6 +24,7 @@ pub(crate) async fn run(plane: &ControlPlane) {
         watches_spill_onto_more_connections_and_leave_writes_their_own(plane),
         an_http_proxy_carries_the_connection(plane),
         a_socks_proxy_carries_the_connection(plane),
+        plain_http_carries_no_credential(plane),
         a_server_with_only_http1_and_a_path_prefix_works(plane),
     );
 }
@@ -95,6 +96,29 @@ async fn a_socks_proxy_carries_the_connection(plane: &ControlPlane) {
     let cluster = json!({"proxy-url": format!("socks5://127.0.0.1:{port}")});
     let (asked_for, version) = tokio::join!(proxy, version_through(plane, "socks-proxy.conf", cluster));
     assert!(plane.url().ends_with(&format!(":{asked_for}")) && version["major"] == "1");
+}
+
+async fn plain_http_carries_no_credential(plane: &ControlPlane) {
+    let (listener, port) = listen().await;
+    let echo = service_fn(async |request: Request<Incoming>| {
+        let headers = ["authorization", "proxy-authorization"].map(|name| request.headers().contains_key(name));
+        let seen = json!([request.uri().to_string(), headers]);
+        anyhow::Ok(Response::new(Full::new(bytes::Bytes::from(seen.to_string()))))
+    });
+    tokio::spawn(async move {
+        while let Ok((socket, _)) = listener.accept().await {
+            tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(socket), echo));
+        }
+    });
+    let server = format!("http://me:password@127.0.0.1:{port}");
+    let through_a_proxy = json!({"server": "server.invalid", "proxy-url": server});
+    let seen = version_through(plane, "plain.conf", through_a_proxy).await;
+    assert_eq!(seen, json!(["http://server.invalid/version", [false, true]]));
+    let seen = version_through(plane, "plain.conf", json!({"server": server})).await;
+    assert_eq!(seen, json!(["/version", [false, false]]));
+
+    let client = client_for(&plane.sandbox().dir().join("plain.conf")).await;
+    assert!(client.as_service_account("any").await.unwrap_err().to_string().contains("plain HTTP"));
 }
 
 async fn a_server_with_only_http1_and_a_path_prefix_works(plane: &ControlPlane) {

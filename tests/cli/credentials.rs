@@ -1,5 +1,7 @@
 //! The ways in which a kubeconfig says who we are, and how each is renewed.
 
+use std::process::Stdio;
+
 use base64::{Engine, prelude::BASE64_STANDARD};
 use client::{Client, ErrorKind, Method, Path, WriteGate};
 use serde_json::{Value, json};
@@ -13,6 +15,7 @@ pub(crate) async fn run(plane: &ControlPlane) {
         an_exec_plugin_runs_again_when_its_token_is_refused(plane),
         certificates_and_impersonation(plane),
         a_renewed_certificate_is_used_before_the_old_one_is_refused(plane),
+        a_command_takes_kubectls_flags_and_lets_a_plugin_prompt(plane),
         a_shadow_client_sends_no_write(plane),
         refused_credentials_and_an_untrusted_server_are_named(plane),
     );
@@ -96,7 +99,28 @@ async fn a_renewed_certificate_is_used_before_the_old_one_is_refused(plane: &Con
     }
 
     kubeconfig(plane, "named.conf", json!({}), json!({"token": ADMIN_TOKEN}));
-    until("the unused certificate is forgotten", async || !metrics::encode().contains("renewed.crt")).await;
+    until("the token is used", async || whoami(&clients[2]).await.unwrap() == ADMIN).await;
+    assert!(!metrics::encode().contains("renewed.crt"), "the unused certificate is still reported");
+}
+
+async fn a_command_takes_kubectls_flags_and_lets_a_plugin_prompt(plane: &ControlPlane) {
+    let script = format!("echo Enter ABCD >&2; echo '{}'", credential(json!({"token": ADMIN_TOKEN})));
+    let mut user = plugin("".as_ref());
+    (user["exec"]["command"], user["exec"]["args"]) = (json!("sh"), json!(["-c", script]));
+    let file = kubeconfig(plane, "flags.conf", json!({"server": "https://replaced.invalid"}), user);
+    for (flags, expected, prompts) in [
+        ("--as nobody", r#"User "nobody" cannot"#, 1),
+        ("--as nobody --as-group system:masters", "not found", 1),
+        ("--token s3cret", "refused the credentials", 0),
+        ("--user other", r#"no user named "other""#, 0),
+    ] {
+        let mut command = tokio::process::Command::new(env!("CARGO_BIN_EXE_sternpost"));
+        command.args(["--server", plane.url()]).args(flags.split(' ')).args(["explain", "pod", "absent"]);
+        let output = command.env("KUBECONFIG", &file).stdin(Stdio::null()).output().await.unwrap();
+        let said = String::from_utf8_lossy(&output.stderr);
+        assert!(said.contains(expected) && !said.contains("s3cret"), "{flags}: {said}");
+        assert_eq!(said.matches("Enter ABCD").count(), prompts, "{flags}: {said}");
+    }
 }
 
 async fn a_shadow_client_sends_no_write(plane: &ControlPlane) {

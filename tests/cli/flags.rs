@@ -3,9 +3,9 @@
 use std::process::Command;
 
 use serde_json::{Value, json};
-use testbed::{Port, Sandbox};
+use testbed::{Port, Process, Sandbox};
 
-use crate::support::{kubeconfig_text, sternpost};
+use crate::support::{command, kubeconfig_text, sternpost};
 
 async fn fails_with(home: &Sandbox, args: &[&str], expected: &str) -> String {
     let process = sternpost(home, args);
@@ -88,12 +88,38 @@ async fn a_bad_kubeconfig_is_named_with_its_fault_and_its_secrets_stay_out() {
         ("users:\n- name: a\n  user: {token: s3cret\nclusters: [\n".into(), "line "),
         (kubeconfig_text(cluster(), json!({"tokenFile": "no-token"})), "no-token"),
         (kubeconfig_text(cluster(), json!({"tokenFile": "blank"})), "blank does not hold a token: it is empty"),
-        (kubeconfig_text(cluster(), json!({"exec": {"command": "./no-plugin"}})), "exec"),
+        (kubeconfig_text(cluster(), json!({"exec": {"command": "./no-plugin"}})), "exec: apiVersion must be"),
     ] {
         home.write("bad.conf", text);
         let log = fails_with(&home, &["--controllers=ttl", "--kubeconfig=bad.conf"], expected).await;
         assert!(!log.contains("s3cret"), "{log}");
     }
+}
+
+#[tokio::test]
+async fn only_a_shadow_falls_back_to_kubectls_context() {
+    let (home, port) = (Sandbox::new().unwrap(), Port::reserve());
+    std::fs::create_dir(home.dir().join(".kube")).unwrap();
+    let server = closed_server(&home, ".kube/config", &port);
+    for variable in ["", ".kube/config"] {
+        let start = |flag| {
+            let mut command = command(&home, &[flag]);
+            command.env("KUBECONFIG", variable);
+            Process::spawn(command)
+        };
+        let (writer, shadow) = (start("--controllers=ttl"), start("--shadow"));
+        assert!(writer.exited().await.code() == Some(1) && writer.log().contains("no --kubeconfig was given"));
+        assert!(shadow.until_logged("waiting for the API server").await.contains(&server));
+    }
+
+    let config = json!({
+        "apiVersion": "kubescheduler.config.k8s.io/v1",
+        "kind": "KubeSchedulerConfiguration",
+        "clientConnection": {"kubeconfig": ".kube/config"},
+    });
+    home.write("scheduler.json", config.to_string());
+    let named_by_the_file = sternpost(&home, &["--controllers=scheduler,ttl", "--config=scheduler.json"]);
+    assert!(named_by_the_file.until_logged("waiting for the API server").await.contains(&server));
 }
 
 #[tokio::test]

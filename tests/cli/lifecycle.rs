@@ -56,7 +56,7 @@ async fn a_controller_that_is_off_opens_no_watch(plane: &ControlPlane) {
     let mut command = command(plane.sandbox(), &["--controllers=ttl", "--feature-gates=WatchListClient=false"]);
     // Nothing listens at the proxy's address, and a loopback server needs none.
     let closed = testbed::Port::reserve();
-    command.env("KUBECONFIG", proxy.kubeconfig()).env("HTTPS_PROXY", format!("http://127.0.0.1:{}", closed.number()));
+    command.arg(proxy.kubeconfig_flag()).env("HTTPS_PROXY", format!("http://127.0.0.1:{}", closed.number()));
     let process = Process::spawn(command);
     until_annotated(plane, "first").await;
 

@@ -221,7 +221,7 @@ async fn certificates_are_verified_as_configured(scene: &Scene<'_>) {
     let ours = json!({"certData": BASE64.encode(identity.certificate), "keyData": BASE64.encode(identity.key)});
     let settings = [
         ("trusted", ours.clone().with(json!({"caFile": file}))),
-        ("unchecked", ours.clone()),
+        ("unchecked", ours.clone().with(json!({"insecure": true}))),
         ("foreign", ours.clone().with(json!({"caData": BASE64.encode(stranger.pem())}))),
         ("misnamed", ours.with(json!({"caFile": file, "serverName": "other.example.test"}))),
     ];

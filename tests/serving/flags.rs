@@ -61,6 +61,7 @@ async fn it_is_live_but_not_ready_before_the_api_server_answers() {
     assert_eq!(caller.get("/readyz").await.status, 500);
     assert_eq!(caller.get("/metrics").await.status, 403);
     assert_eq!(caller.get_with("/metrics", "any").await.status, 401);
+    server.process.until_logged(&format!("it would go to http://127.0.0.1:{closed} in clear")).await;
     assert_eq!(server.get_over_http2(authority.client_config(None), "/livez").await, None);
     for flag in idle {
         server.process.until_logged(&format!("{flag} has no effect")).await;

@@ -319,7 +319,7 @@ impl Call {
                     retries += 1;
                     error.code().and_then(|code| StatusCode::from_u16(code).ok()).unwrap_or_default()
                 }
-                ErrorKind::Unauthorized if !renewed && client.transport().renew_credentials(begun_at).await => {
+                ErrorKind::Unauthorized if !renewed && client.transport().renew_credentials(begun_at) => {
                     renewed = true;
                     StatusCode::UNAUTHORIZED
                 }

@@ -2,7 +2,8 @@
 
 use std::{ffi::OsString, io::Write};
 
-use clap::{ArgAction, ArgMatches, CommandFactory, FromArgMatches, builder::BoolishValueParser};
+use clap::{Arg, ArgAction, ArgMatches, Args, CommandFactory, FromArgMatches, builder::BoolishValueParser};
+use client::ConnectionFlags;
 
 use crate::{
     connect, leases, logging,
@@ -93,20 +94,27 @@ pub(crate) fn print_completions(shell: clap_complete::Shell) -> anyhow::Result<(
 
 /// As with kubectl, the flags that choose a cluster may stand before the subcommand.
 fn subcommand_first(mut args: Vec<OsString>) -> Vec<OsString> {
+    let choosing =
+        ConnectionFlags::augment_args(clap::Command::default()).arg(Arg::new("namespace").short('n').long("namespace"));
     let mut at = 1;
-    while let Some(arg) = args.get(at).and_then(|arg| arg.to_str()) {
-        match arg.split_once('=').map_or(arg, |(flag, _)| flag) {
-            "-n" | "--namespace" | "--context" | "--kubeconfig" => at += if arg.contains('=') { 1 } else { 2 },
-            flag if flag.starts_with("-n") => at += 1,
-            name => {
-                if <Command as clap::Subcommand>::has_subcommand(name) {
-                    args[1..=at].rotate_right(1);
-                }
-                break;
+    while let Some(word) = args.get(at).and_then(|word| word.to_str()) {
+        let Some(length) = choosing.get_arguments().find_map(|flag| words_taken(flag, word)) else {
+            if <Command as clap::Subcommand>::has_subcommand(word) {
+                args[1..=at].rotate_right(1);
             }
-        }
+            break;
+        };
+        at += length;
     }
     args
+}
+
+/// How many words `flag` and its value take, if `word` is that flag.
+fn words_taken(flag: &Arg, word: &str) -> Option<usize> {
+    let long = flag.get_long().and_then(|long| word.strip_prefix("--")?.strip_prefix(long));
+    let long = long.filter(|rest| rest.is_empty() || rest.starts_with('='));
+    let rest = long.or_else(|| word.strip_prefix('-')?.strip_prefix(flag.get_short()?))?;
+    Some(if rest.is_empty() && !flag.is_require_equals_set() { 2 } else { 1 })
 }
 
 /// As a kubectl plugin it offers only its subcommands, so that a bare `kubectl sternpost` never starts controllers.
@@ -122,7 +130,7 @@ fn as_invoked(command: clap::Command) -> clap::Command {
 fn command() -> clap::Command {
     let after_help = format!("Controllers:\n{}\n\nExamples:\n{EXAMPLES}", Controller::catalogue());
     // Go also spells booleans True, t and 1.
-    let go_booleans = |arg: clap::Arg| {
+    let go_booleans = |arg: Arg| {
         let takes_bool = arg.get_value_parser().type_id() == std::any::TypeId::of::<bool>();
         if takes_bool && matches!(arg.get_action(), ArgAction::Set) {
             return arg.value_parser(BoolishValueParser::new()).hide_possible_values(true);
@@ -147,5 +155,18 @@ mod tests {
             [Choice::Off(Controller::NodeTtl), Choice::Wildcard, Choice::On(Controller::Migrator)]
         );
         assert_eq!(cli.connection.rate(), None);
+    }
+
+    #[test]
+    fn connection_flags_may_stand_before_a_subcommand() {
+        let words = |line: &str| line.split(' ').map(OsString::from).collect::<Vec<_>>();
+        for flags in ["--as-group a --as=b -nteam", "--insecure-skip-tls-verify -s x --token migrate", "--user explain"]
+        {
+            let moved = subcommand_first(words(&format!("sternpost {flags} explain pod p")));
+            assert_eq!(moved, words(&format!("sternpost explain {flags} pod p")));
+            command().try_get_matches_from(moved).unwrap();
+        }
+        let controllers = words("sternpost --kubeconfig migrate --shadow");
+        assert_eq!(subcommand_first(controllers.clone()), controllers);
     }
 }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::ensure;
-use client::{Client, Config, ErrorKind, Rate, Release};
+use client::{Client, Config, ConnectionFlags, ErrorKind, Rate, Release};
 use tokio::time::{Instant, sleep};
 
 const OLDEST: Release = Release(1, 31);
@@ -15,10 +15,10 @@ const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 const REMIND_EVERY: Duration = Duration::from_secs(60);
 
-#[derive(clap::Args, Debug)]
+#[derive(clap::Args)]
 #[group(skip)]
 pub(crate) struct Options {
-    /// The server and credentials [default: $KUBECONFIG, the pod's service account, or ~/.kube/config]
+    /// The server and credentials [default: the pod's service account; a shadow also looks where kubectl does]
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<String>,
 
@@ -71,8 +71,25 @@ impl Options {
         }
     }
 
-    pub(crate) async fn load(&self, kubeconfig: Option<&Path>) -> anyhow::Result<Config> {
-        Config::load(kubeconfig, self.master.as_deref().filter(|master| !master.is_empty())).await
+    fn master(&self) -> Option<&str> {
+        self.master.as_deref().filter(|master| !master.is_empty())
+    }
+
+    /// Whether the flags or the pod say which cluster is meant.
+    pub(crate) fn name_a_cluster(&self) -> bool {
+        self.kubeconfig().is_some() || self.master().is_some() || Config::has_service_account()
+    }
+
+    /// Only a shadow, which writes nothing, falls back to kubectl's current context.
+    pub(crate) async fn load(&self, shadow: bool) -> anyhow::Result<Config> {
+        if shadow && self.kubeconfig().is_none() && self.master().is_none() {
+            return Config::for_command(&ConnectionFlags::default()).await;
+        }
+        Config::load(self.kubeconfig().as_deref(), self.master()).await
+    }
+
+    pub(crate) async fn load_file(&self, kubeconfig: &Path) -> anyhow::Result<Config> {
+        Config::load(Some(kubeconfig), self.master()).await
     }
 }
 

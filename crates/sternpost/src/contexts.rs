@@ -33,6 +33,11 @@ impl Contexts {
             let mut context = shared.clone();
             // Asking for a token is a write.
             if cli.connection.uses_service_accounts() && !cli.shadow {
+                let server = shared.client().server();
+                ensure!(
+                    server.starts_with("https://"),
+                    "--use-service-account-credentials would send tokens to {server} in clear"
+                );
                 context = shared.with_client(connect_as(shared.client(), account).await);
             }
             own.push((controller, context.with_rate(cli.connection.rate().map(|rate| scale_rate(controller, rate)))));
@@ -67,14 +72,14 @@ async fn shared_and_scheduler(
     let file = scheduling.map(|configuration| &configuration.connection);
     let rate = file.and_then(|file| flags.rate_with(file.qps, file.burst));
     let Some(kubeconfig) = file.and_then(|file| file.kubeconfig.as_deref()) else {
-        let config = flags.load(flags.kubeconfig().as_deref()).await?;
+        let config = flags.load(cli.shadow).await?;
         let shared = Context::new(connect(&config, if alone { rate } else { flags.rate() }).await?);
         return Ok((shared.clone(), shared.with_rate(rate)));
     };
 
-    let own = flags.load(Some(kubeconfig)).await.context("the scheduler's clientConnection")?;
+    let own = flags.load_file(kubeconfig).await.context("the scheduler's clientConnection")?;
     if !alone || flags.kubeconfig().is_some() {
-        let config = flags.load(flags.kubeconfig().as_deref()).await?;
+        let config = if flags.name_a_cluster() { flags.load(cli.shadow).await? } else { own.clone() };
         ensure!(
             config.server() == own.server(),
             "one process serves one cluster, but the scheduler's clientConnection names {} and the flags {}",

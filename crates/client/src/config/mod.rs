@@ -1,166 +1,204 @@
 //! Where the API server is, and who we are to it.
+//!
+//! Kubeconfig files or a pod's service account give [`Entries`], flags override those, and [`Settings::resolve`] turns
+//! them into what a connection uses.
 
+pub(crate) mod document;
+mod entries;
+mod environment;
+mod files;
 mod flags;
+mod kubeconfig;
+mod proxy;
+mod settings;
+#[cfg(test)]
+pub(crate) mod tests;
+mod url;
 
-use std::path::{Path, PathBuf};
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+};
 
-use anyhow::{Context, anyhow, ensure};
-use http::Uri;
-use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+use anyhow::{Context, Result, bail, ensure};
 
 pub use self::flags::ConnectionFlags;
+use self::{
+    entries::Entries,
+    environment::Environment,
+    files::Files,
+    flags::given,
+    kubeconfig::{Choice, Kubeconfig},
+};
+pub(crate) use self::{
+    entries::{InteractiveMode, Plugin},
+    settings::{Settings, bearer},
+    url::Url,
+};
 
 /// A server and credentials for it.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Config {
-    pub(crate) kube: kube::Config,
-    origin: Option<Origin>,
+    pub(crate) settings: Settings,
+    entries: Entries,
+    source: Source,
+    files: Files,
 }
 
-/// A kubeconfig that was named, and can be read again.
-#[derive(Clone, Debug)]
-struct Origin {
-    file: PathBuf,
-    master: Option<Uri>,
+/// Enough to read the configuration again.
+#[derive(Clone)]
+struct Source {
+    kubeconfigs: Vec<PathBuf>,
+    /// Whether they were named, and so must exist.
+    named: bool,
+    /// Whether the pod's service account serves if they give no cluster.
+    in_cluster: bool,
+    anonymous: bool,
+    flags: ConnectionFlags,
+    environment: Environment,
 }
 
 impl Config {
-    /// Reads the current context of `kubeconfig`. Without one, it tries `$KUBECONFIG`, the pod's service account and
-    /// `~/.kube/config`, in that order. `master` replaces the address, and alone means a server without credentials.
-    pub async fn load(kubeconfig: Option<&Path>, master: Option<&str>) -> anyhow::Result<Self> {
-        let master = master.map(parse_master).transpose()?;
-        let origin = kubeconfig.filter(|file| file.is_file());
-        let origin = origin.map(|file| Origin { file: file.to_owned(), master: master.clone() });
-        let config = Self::checked(match (kubeconfig, master) {
-            (None, Some(master)) => kube::Config::new(master),
-            (None, None) if !is_set("KUBECONFIG") && is_set("KUBERNETES_SERVICE_HOST") => in_cluster()?,
-            (_, master) => from_file(kubeconfig, None, master).await?,
-        })?;
-        Ok(Self { origin, ..config })
+    /// For controllers: the current context of `kubeconfig`, with `master` in place of its address. Alone, `master` is
+    /// a server without credentials. With neither, only the pod's service account will do: kubectl's current context
+    /// may be any cluster at all.
+    pub async fn load(kubeconfig: Option<&Path>, master: Option<&str>) -> Result<Self> {
+        Self::load_in(Environment::of_process(), kubeconfig, master)
     }
 
-    /// Finds a cluster as kubectl does: `kubeconfig`, `$KUBECONFIG`, `~/.kube/config`, then the pod's service account.
-    pub async fn for_command(flags: &ConnectionFlags) -> anyhow::Result<Self> {
-        let (kubeconfig, context) = (flags.kubeconfig.as_deref(), flags.context.as_deref());
-        let has_home_file = std::env::home_dir().is_some_and(|home| home.join(".kube/config").exists());
-        let wants_file = kubeconfig.is_some() || context.is_some() || is_set("KUBECONFIG") || has_home_file;
-        if !wants_file && is_set("KUBERNETES_SERVICE_HOST") {
-            return Self::checked(in_cluster()?);
-        }
-        Self::checked(from_file(kubeconfig, context, None).await?)
+    /// Finds a cluster as kubectl does: `--kubeconfig`, `$KUBECONFIG` or `~/.kube/config`, then the pod's service account.
+    pub async fn for_command(flags: &ConnectionFlags) -> Result<Self> {
+        Self::for_command_in(Environment::of_process(), flags)
     }
 
-    fn checked(config: kube::Config) -> anyhow::Result<Self> {
-        let url = &config.cluster_url;
+    /// Whether this process runs in a pod that has a service account's token.
+    pub fn has_service_account() -> bool {
+        Environment::of_process().has_service_account()
+    }
+
+    fn load_in(environment: Environment, kubeconfig: Option<&Path>, master: Option<&str>) -> Result<Self> {
+        let in_cluster = kubeconfig.is_none() && master.is_none();
         ensure!(
-            matches!(url.scheme_str(), Some("http" | "https")) && url.host().is_some(),
-            "the server address {:?} must start with https:// or http://",
-            url.to_string()
+            !in_cluster || environment.has_service_account(),
+            "no --kubeconfig was given, nor --master, and there is no pod's service account; \
+             controllers that write never use $KUBECONFIG or ~/.kube/config"
         );
-        Ok(Self { kube: config, origin: None })
+        let master = master.map(|url| if url.contains("://") { url.into() } else { format!("https://{url}") });
+        let (kubeconfigs, flags) =
+            (kubeconfig.into_iter().map(Into::into).collect(), ConnectionFlags::with_server(master));
+        Self::read(Source { kubeconfigs, named: true, in_cluster, anonymous: false, flags, environment })
     }
 
-    /// The namespace of the context.
-    pub fn namespace(&self) -> &str {
-        &self.kube.default_namespace
+    fn for_command_in(environment: Environment, flags: &ConnectionFlags) -> Result<Self> {
+        let named = given(&flags.kubeconfig);
+        let kubeconfigs = named.map_or_else(|| environment.default_kubeconfigs(), |file| vec![file.into()]);
+        let (named, flags) = (named.is_some(), flags.clone());
+        let mut config =
+            Self::read(Source { kubeconfigs, named, in_cluster: true, anonymous: false, flags, environment })?;
+        // `kubectl config use-context` in another terminal must not change who we are.
+        if config.entries.in_cluster {
+            config.source.kubeconfigs.clear();
+        }
+        config.source.flags.context = Some(config.entries.context.clone());
+        Ok(config)
     }
 
-    pub(crate) fn file(&self) -> Option<&Path> {
-        self.origin.as_ref().map(|origin| &*origin.file)
+    fn read(source: Source) -> Result<Self> {
+        let mut files = Files::default();
+        let entries = source.entries(&mut files)?;
+        Ok(Self { settings: source.settings(&entries, &mut files)?, entries, source, files })
     }
 
-    /// With the credentials that the kubeconfig holds now.
-    pub(crate) async fn reloaded(&self) -> anyhow::Result<Self> {
-        let Some(Origin { file, master }) = &self.origin else { return Ok(self.clone()) };
-        let new = Self::checked(from_file(Some(file), None, master.clone()).await?)?;
-        ensure!(new.server() == self.server(), "{} now names another server, which takes a restart", file.display());
-        Ok(Self { origin: self.origin.clone(), ..new })
+    pub(crate) fn files_changed(&mut self) -> bool {
+        self.files.changed()
+    }
+
+    /// Reads every file again. Whatever cannot be read stays as it was, with a warning.
+    pub(crate) fn reload(&mut self) {
+        // A kubeconfig that is gone or broken must not stop the rotation of the files that it named.
+        let entries = self.source.entries(&mut self.files);
+        let reloaded = entries.and_then(|entries| self.adopt(entries)).or_else(|error| {
+            tracing::warn!("keeping the last good configuration: {error:#}");
+            self.adopt(self.entries.clone())
+        });
+        if let Err(error) = reloaded {
+            tracing::debug!("the credentials are unchanged: {error:#}");
+        }
+    }
+
+    fn adopt(&mut self, entries: Entries) -> Result<()> {
+        let settings = self.source.settings(&entries, &mut self.files)?;
+        let server = address(&settings.server);
+        ensure!(server == self.server(), "the kubeconfig now names {server}, which takes a restart");
+        (self.settings, self.entries) = (settings, entries);
+        Ok(())
     }
 
     /// The same server, without credentials.
     pub(crate) fn anonymous(&self) -> Self {
-        let mut kube = self.kube.clone();
-        kube.auth_info = Default::default();
-        Self { kube, origin: None }
+        let mut config = self.clone();
+        config.source.anonymous = true;
+        (config.entries.user, config.settings.login) = Default::default();
+        config
     }
 
     /// The server's address, spelt so that equal addresses compare equal.
     pub fn server(&self) -> String {
-        let url = &self.kube.cluster_url;
-        let scheme = url.scheme_str().unwrap_or_default();
-        let port = url.port_u16().unwrap_or(if scheme == "https" { 443 } else { 80 });
-        let host = url.host().unwrap_or_default().to_ascii_lowercase();
-        format!("{scheme}://{host}:{port}{}", url.path().trim_end_matches('/'))
+        address(&self.settings.server)
+    }
+
+    /// The namespace of the context, or of the pod.
+    pub fn namespace(&self) -> &str {
+        if self.entries.namespace.is_empty() { "default" } else { &self.entries.namespace }
     }
 }
 
-fn parse_master(master: &str) -> anyhow::Result<Uri> {
-    let url = if master.contains("://") { master.to_owned() } else { format!("https://{master}") };
-    url.parse().with_context(|| format!("--master={master:?} is not an address"))
+fn address(server: &Url) -> String {
+    format!("{}{}", server.origin.to_string().trim_end_matches('/'), server.uri.path().trim_end_matches('/'))
 }
 
-fn is_set(variable: &str) -> bool {
-    std::env::var_os(variable).is_some_and(|value| !value.is_empty())
-}
-
-fn in_cluster() -> anyhow::Result<kube::Config> {
-    kube::Config::incluster().map_err(flatten).context("in-cluster configuration")
-}
-
-async fn from_file(path: Option<&Path>, context: Option<&str>, master: Option<Uri>) -> anyhow::Result<kube::Config> {
-    let loaded = read_context(path, context, master).await.map_err(|error| match error {
-        // The parser's own rendering quotes the lines around the fault, which may hold a token.
-        KubeconfigError::Parse(error) => flatten(error.without_snippet()),
-        KubeconfigError::ReadConfig(error, file) if path.is_none() => anyhow!("{}: {error}", file.display()),
-        KubeconfigError::ReadConfig(error, _) => error.into(),
-        KubeconfigError::CurrentContextNotSet => anyhow!("current-context is not set"),
-        KubeconfigError::LoadContext(name) => anyhow!("there is no context named {name:?}"),
-        KubeconfigError::LoadClusterOfContext(name) => anyhow!("there is no cluster named {name:?}"),
-        error => flatten(error),
-    });
-    loaded.with_context(|| match path {
-        Some(path) => format!("kubeconfig {}", path.display()),
-        None if is_set("KUBECONFIG") => "$KUBECONFIG".to_owned(),
-        None => "no --kubeconfig was given, $KUBECONFIG is not set, and the default kubeconfig will not do".to_owned(),
-    })
-}
-
-async fn read_context(
-    path: Option<&Path>,
-    context: Option<&str>,
-    master: Option<Uri>,
-) -> Result<kube::Config, KubeconfigError> {
-    let mut file = path.map_or_else(Kubeconfig::read, Kubeconfig::read_from)?;
-    let context = context.map(str::to_owned).or_else(|| file.current_context.clone());
-    let chosen = file
-        .contexts
-        .iter()
-        .find(|named| Some(&named.name) == context.as_ref())
-        .and_then(|named| named.context.as_ref());
-    let cluster =
-        chosen.and_then(|chosen| file.clusters.iter_mut().find(|named| named.name == chosen.cluster)?.cluster.as_mut());
-    let mut own_proxy = None;
-    if let Some(cluster) = cluster {
-        cluster.server = master.map(|master| master.to_string()).or(cluster.server.take());
-        own_proxy = cluster.proxy_url.clone().filter(|proxy| !proxy.is_empty());
+impl Source {
+    fn entries(&self, files: &mut Files) -> Result<Entries> {
+        let choice = Kubeconfig::read(&self.kubeconfigs, self.named, files).and_then(|all| all.choose(&self.flags));
+        let mut entries = match choice.with_context(|| self.name())? {
+            Choice::Entries(entries) => *entries,
+            Choice::NoCluster { namespace, .. } if self.in_cluster && self.environment.has_service_account() => {
+                let pod = self.environment.in_cluster();
+                if namespace.is_empty() { pod } else { Entries { namespace, ..pod } }
+            }
+            Choice::NoCluster { why, .. } => bail!("{}: {why}", self.name()),
+        };
+        self.flags.apply(&mut entries);
+        entries.user = if self.anonymous { Default::default() } else { entries.user };
+        Ok(entries)
     }
-    let mut config =
-        kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions { context, ..Default::default() }).await?;
-    // As in client-go, the file's proxy always applies, and $HTTPS_PROXY never to this machine.
-    match own_proxy {
-        Some(proxy) => config.proxy_url = Some(proxy.parse().map_err(KubeconfigError::ParseProxyUrl)?),
-        None if is_loopback(&config.cluster_url) => config.proxy_url = None,
-        None => {}
+
+    fn settings(&self, entries: &Entries, files: &mut Files) -> Result<Settings> {
+        Settings::resolve(entries, &self.environment, files).map_err(|error| {
+            if entries.in_cluster {
+                error.context("the pod's service account")
+            } else if entries.context.is_empty() {
+                error
+            } else {
+                error.context(self.name())
+            }
+        })
     }
-    Ok(config)
+
+    fn name(&self) -> String {
+        let paths: Vec<_> = self.kubeconfigs.iter().map(|path| path.to_string_lossy()).collect();
+        let paths = paths.join(":");
+        match self.environment.kubeconfigs {
+            _ if self.named => format!("kubeconfig {paths}"),
+            Some(_) => format!("$KUBECONFIG {paths}"),
+            None => format!("no --kubeconfig was given, $KUBECONFIG is not set, and {paths} will not do"),
+        }
+    }
 }
 
-fn is_loopback(server: &Uri) -> bool {
-    let host = server.host().unwrap_or_default().trim_matches(['[', ']']);
-    host == "localhost" || host.parse().is_ok_and(|address: std::net::IpAddr| address.is_loopback())
-}
-
-/// kube's errors print their own sources, so a chain would say everything twice.
-pub(crate) fn flatten(error: impl std::fmt::Display) -> anyhow::Error {
-    anyhow!("{error}")
+/// The rest holds secrets.
+impl fmt::Debug for Config {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Config").field("server", &self.server()).finish_non_exhaustive()
+    }
 }

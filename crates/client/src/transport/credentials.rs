@@ -1,237 +1,179 @@
-//! Tokens and certificates. They are turned into ready-made headers now and then, not on every request.
+//! The headers and the certificate of the moment. Requests keep them up to date, so no task is needed.
 
 use std::{
-    convert::Infallible,
-    sync::{
-        Arc, Mutex, Weak,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
+    sync::{Arc, LazyLock, Mutex},
     time::Duration,
 };
 
-use anyhow::{Context, anyhow, ensure};
-use http::{HeaderMap, HeaderValue, Request, Response, header};
-use kube::client::{AuthError, ConfigExt};
+use anyhow::Result;
+use http::{HeaderMap, HeaderValue, header};
 use rustls::ClientConfig;
-use tokio::time::{Instant, sleep, timeout};
-use tower::{BoxError, Service, ServiceBuilder, ServiceExt, util::BoxService};
+use tls::{Identity, Trust};
+use tokio::time::Instant;
 
-use super::{
-    account::{Account, Token},
-    certificate::{Files, forget_expiry, report_expiry},
-};
-use crate::{Config, config::flatten, lock, uptime};
+use super::{account::Account, authenticator::Authenticator, exec::ExecCredential};
+use crate::{Config, lock};
 
-/// kube renews an exec plugin's token a minute before it expires, so headers this old are still good.
-const REFRESH_EVERY: Duration = Duration::from_secs(30);
-const RENEW_AT_MOST_EVERY: Duration = Duration::from_secs(5);
-const LONGEST_RENEWAL: Duration = Duration::from_secs(60);
 const CHECK_FILES_EVERY: Duration = Duration::from_secs(5);
+const RENEW_AT_MOST_EVERY: Duration = Duration::from_secs(5);
 const USER_AGENT: &str = concat!("sternpost/", env!("CARGO_PKG_VERSION"));
 
+static EXPIRY: LazyLock<metrics::Gauges<1>> = LazyLock::new(|| {
+    let help = "When the client certificate from this file expires, in Unix time";
+    metrics::gauges("sternpost_client_certificate_expiration_timestamp_seconds", help, ["file"])
+});
+
 pub(super) struct Credentials {
-    current: Mutex<Current>,
-    /// Grows whenever the client certificate may have changed.
-    generation: AtomicU64,
-    source: tokio::sync::Mutex<Source>,
+    state: Mutex<State>,
+    account: Option<Account>,
 }
 
-struct Current {
-    headers: HeaderMap,
-    made_at: Instant,
-    tls: ClientConfig,
-}
-
-struct Source {
+#[derive(Clone)]
+struct State {
     config: Config,
-    account: Option<(Account, Token)>,
-    /// kube's authentication layers, around a service that answers with the headers they added.
-    layers: BoxService<Request<String>, Response<HeaderMap>, anyhow::Error>,
-    token_file: Option<String>,
+    plugin: Option<Arc<Authenticator>>,
+    /// The plugin's credential, and when this client began to use it.
+    issued: Option<(Arc<ExecCredential>, Instant)>,
+    /// Those of every request, whoever we are.
+    fixed_headers: HeaderMap,
+    headers: HeaderMap,
+    tls: (Trust, Option<Identity>),
+    /// Grows whenever `tls` changes.
+    generation: u64,
     /// The label under which the certificate's expiry is reported.
     certificate_file: Option<String>,
+    checked_at: Instant,
     renewed_at: Option<Instant>,
 }
 
 impl Credentials {
     /// An `account`'s tokens take the place of any in `config`.
-    pub(super) async fn load(config: Config, account: Option<Account>) -> anyhow::Result<Arc<Self>> {
-        let files = Files::of(&config);
-        let (source, current) = load(config, account).await?;
-        let credentials = Arc::new(Self { current: current.into(), generation: 0.into(), source: source.into() });
-        if !files.is_empty() {
-            tokio::spawn(follow_files(Arc::downgrade(&credentials), files));
+    pub(super) async fn load(config: Config, account: Option<Account>) -> Result<Self> {
+        let plugin = config.settings.login.plugin.as_ref().map(Authenticator::of);
+        let issued = match &plugin {
+            Some(plugin) => Some((plugin.first_credential().await?, Instant::now())),
+            None => None,
+        };
+        let mut fixed_headers = HeaderMap::from_iter([(header::USER_AGENT, HeaderValue::from_static(USER_AGENT))]);
+        if let Some(proxy) = config.settings.forwarding_proxy() {
+            fixed_headers.extend(proxy.basic_auth()?.map(|login| (header::PROXY_AUTHORIZATION, login)));
         }
-        Ok(credentials)
+        let mut state = State {
+            tls: (config.settings.trust.clone(), None),
+            config,
+            plugin,
+            issued,
+            fixed_headers,
+            headers: HeaderMap::new(),
+            generation: 0,
+            certificate_file: None,
+            checked_at: Instant::now(),
+            renewed_at: None,
+        };
+        state.update();
+        Ok(Self { state: state.into(), account })
+    }
+
+    /// A copy that renews itself, so that a request with it waits for nothing that a request with this one holds.
+    pub(super) fn independent(&self) -> Self {
+        Self { state: lock(&self.state).clone().into(), account: self.account.as_ref().map(Account::independent) }
     }
 
     pub(super) fn generation(&self) -> u64 {
-        self.generation.load(Relaxed)
+        lock(&self.state).generation
     }
 
     pub(super) fn tls(&self) -> ClientConfig {
-        lock(&self.current).tls.clone()
+        let (trust, identity) = &lock(&self.state).tls;
+        trust.client_config(identity.as_ref())
     }
 
     pub(super) async fn headers(&self) -> HeaderMap {
-        match self.fresh_headers() {
-            Some(headers) => headers,
-            None => Box::pin(self.refresh()).await,
+        let plugin = lock(&self.state).check_files().plugin.clone();
+        if let Some(plugin) = plugin
+            && let Some(credential) = Box::pin(plugin.credential()).await
+        {
+            lock(&self.state).adopt(credential);
         }
+        let mut headers = lock(&self.state).headers.clone();
+        if let Some(account) = &self.account {
+            headers.insert(header::AUTHORIZATION, account.bearer().await);
+        }
+        headers
     }
 
-    /// Loads everything afresh, unless that was tried a moment ago. Returns whether a request that was begun at
-    /// `begun_at`, and refused, is worth another try.
-    pub(super) async fn renew(&self, begun_at: Instant) -> bool {
-        let mut source = self.source.lock().await;
-        if let Some(at) = source.renewed_at.filter(|at| at.elapsed() < RENEW_AT_MOST_EVERY) {
+    /// After a 401, reads the files again, and has the next request wait for the plugin or for a new token. Returns
+    /// whether the request, which was begun at `begun_at`, is worth another try.
+    pub(super) fn renew(&self, begun_at: Instant) -> bool {
+        let mut state = lock(&self.state);
+        if state.issued.as_ref().is_some_and(|(_, since)| *since > begun_at) {
+            return true;
+        }
+        if let Some(at) = state.renewed_at.filter(|at| at.elapsed() < RENEW_AT_MOST_EVERY) {
             return at > begun_at;
         }
-        let renewed = Box::pin(self.reload(&mut source)).await;
-        source.renewed_at = Some(Instant::now());
-        renewed
+        state.reload();
+        if let (Some(plugin), Some((refused, _))) = (&state.plugin, &state.issued) {
+            plugin.replace(refused);
+        }
+        self.account.iter().for_each(Account::expire);
+        state.renewed_at = Some(Instant::now());
+        true
     }
+}
 
-    /// Reads the files, runs the plugin and asks for a token again. If that fails, the old credentials stay.
-    async fn reload(&self, source: &mut Source) -> bool {
-        let account = source.account.as_ref().map(|(account, _)| account.clone());
-        let config = source.config.clone();
-        match in_time(async { load(config.reloaded().await?, account).await }).await {
-            Ok(loaded) => {
-                if let Some(file) =
-                    source.certificate_file.as_ref().filter(|_| source.certificate_file != loaded.0.certificate_file)
-                {
-                    forget_expiry(file);
-                }
-                (*source, *lock(&self.current)) = loaded;
-                self.generation.fetch_add(1, Relaxed);
-                true
-            }
-            Err(error) => {
-                tracing::warn!("cannot renew the credentials: {error:#}");
-                false
+impl State {
+    fn check_files(&mut self) -> &Self {
+        if self.checked_at.elapsed() >= CHECK_FILES_EVERY {
+            self.checked_at = Instant::now();
+            if self.config.files_changed() {
+                self.reload();
             }
         }
+        self
     }
 
-    fn fresh_headers(&self) -> Option<HeaderMap> {
-        let current = lock(&self.current);
-        (current.made_at.elapsed() < REFRESH_EVERY).then(|| current.headers.clone())
-    }
-
-    async fn refresh(&self) -> HeaderMap {
-        let mut source = self.source.lock().await;
-        if let Some(headers) = self.fresh_headers() {
-            return headers;
-        }
-        let made = in_time(source.headers()).await;
-        let mut current = lock(&self.current);
-        match made {
-            Ok(headers) => current.headers = headers,
-            // The last token may well be valid still, and the server will say if it is not.
-            Err(error) => tracing::warn!("cannot refresh the credentials: {error:#}"),
-        }
-        current.made_at = Instant::now();
-        current.headers.clone()
-    }
-}
-
-async fn follow_files(credentials: Weak<Credentials>, mut files: Files) {
-    loop {
-        sleep(CHECK_FILES_EVERY).await;
-        let Some(credentials) = credentials.upgrade() else { return };
-        if files.changed() {
-            let mut source = credentials.source.lock().await;
-            if credentials.reload(&mut source).await {
-                tracing::info!("reloaded the credentials, since their files changed");
-                files.follow(&source.config);
-            }
+    fn reload(&mut self) {
+        self.config.reload();
+        self.plugin = self.config.settings.login.plugin.as_ref().map(Authenticator::of);
+        self.issued.take_if(|_| self.plugin.is_none());
+        let generation = self.generation;
+        self.update();
+        if self.generation != generation {
+            tracing::info!("reloaded the client's certificates, since their files changed");
         }
     }
-}
 
-async fn load(whole: Config, account: Option<Account>) -> anyhow::Result<(Source, Current)> {
-    let mut config = whole.kube.clone();
-    // kube would keep the newline that ends most token files.
-    let token_file = config.auth_info.token_file.take();
-    // Both of kube's calls may run an exec plugin, and block on it.
-    let (layers, tls) = tokio::task::spawn_blocking(move || {
-        let echo = tower::service_fn(|request: Request<String>| async {
-            Ok::<_, Infallible>(Response::new(request.into_parts().0.headers))
-        });
-        let layers = ServiceBuilder::new()
-            .layer(config.extra_headers_layer()?)
-            .option_layer(config.auth_layer()?)
-            .map_err(BoxError::from)
-            .service(echo);
-        if config.cluster_url.scheme_str() == Some("http") {
-            // Plain HTTP must not need the system's certificates.
-            config.root_cert.get_or_insert_default();
+    fn adopt(&mut self, credential: Arc<ExecCredential>) {
+        let is_new = self.issued.as_ref().is_none_or(|(current, _)| !Arc::ptr_eq(current, &credential));
+        if is_new && self.plugin.is_some() {
+            self.issued = Some((credential, Instant::now()));
+            self.update();
         }
-        Ok::<_, kube::Error>((BoxService::new(layers.map_err(without_secrets)), config.rustls_client_config()?))
-    })
-    .await?
-    .map_err(|error| without_secrets(error.into()))?;
-    let account = account.map(|account| (account, Token::default()));
-    let mut source = Source { config: whole, account, layers, token_file, certificate_file: None, renewed_at: None };
-    let headers = source.headers().await?;
-    source.certificate_file = report_expiry(&source.config);
-    Ok((source, Current { headers, made_at: Instant::now(), tls }))
-}
-
-impl Source {
-    async fn headers(&mut self) -> anyhow::Result<HeaderMap> {
-        let layers = self.layers.ready().await?;
-        let mut headers = layers.call(Request::default()).await?.into_body();
-        if let Some(path) = &self.token_file {
-            let token = tokio::fs::read_to_string(path).await.with_context(|| format!("token file {path}"))?;
-            let bearer = bearer(&token).with_context(|| format!("token file {path} does not hold a token"))?;
-            headers.insert(header::AUTHORIZATION, bearer);
-        }
-        if let Some((account, token)) = &mut self.account {
-            if uptime() >= token.renew_at {
-                *token = account.token().await?;
-            }
-            headers.insert(header::AUTHORIZATION, bearer(&token.secret)?);
-        }
-        headers.insert(header::USER_AGENT, HeaderValue::from_static(USER_AGENT));
-        Ok(headers)
     }
-}
 
-/// kube's errors about an exec plugin quote its arguments, its environment and its output.
-fn without_secrets(error: BoxError) -> anyhow::Error {
-    let cause = match error.downcast_ref() {
-        Some(kube::Error::Auth(cause)) => Some(cause),
-        _ => error.downcast_ref(),
-    };
-    match cause {
-        Some(AuthError::AuthExecRun { out, .. }) => {
-            anyhow!(
-                "the exec plugin failed with {} and said {:?}",
-                out.status,
-                String::from_utf8_lossy(&out.stderr).trim()
-            )
+    /// Derives the rest from `config` and `issued`.
+    fn update(&mut self) {
+        let (settings, issued) = (&self.config.settings, self.issued.as_ref().map(|(issued, _)| issued));
+        self.headers = settings.login.headers.clone();
+        self.headers.extend(self.fixed_headers.clone());
+        self.headers.extend(issued.and_then(|it| it.bearer.clone()).map(|bearer| (header::AUTHORIZATION, bearer)));
+
+        let (identity, file) = settings.login.certificate.clone().unzip();
+        if let Some((identity, file)) = &settings.login.certificate {
+            EXPIRY.with([file]).set(identity.expiry());
         }
-        Some(AuthError::AuthExecParse(_)) => anyhow!("the exec plugin did not print an ExecCredential"),
-        _ => flatten(error),
+        // A certificate that is no longer used must not keep an alert firing.
+        if let Some(unused) = self.certificate_file.as_ref().filter(|_| self.certificate_file != file) {
+            EXPIRY.remove([unused]);
+        }
+        self.certificate_file = file;
+
+        let tls = (settings.trust.clone(), identity.or_else(|| issued?.identity.clone()));
+        if tls != self.tls {
+            (self.tls, self.generation) = (tls, self.generation + 1);
+        }
     }
-}
-
-/// Requests wait while the credentials are renewed, so that must end.
-async fn in_time<T>(renewal: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    timeout(LONGEST_RENEWAL, renewal)
-        .await
-        .map_err(|_| anyhow!("their source gave no answer in {LONGEST_RENEWAL:?}"))?
-}
-
-fn bearer(token: &str) -> anyhow::Result<HeaderValue> {
-    let token = token.trim_start_matches('\u{feff}').trim();
-    // The server would take us for anonymous, and its 403 would not make us read the file again.
-    ensure!(!token.is_empty(), "it is empty");
-    let mut bearer = HeaderValue::try_from(format!("Bearer {token}"))?;
-    bearer.set_sensitive(true);
-    Ok(bearer)
 }
 
 #[cfg(test)]

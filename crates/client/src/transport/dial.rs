@@ -1,12 +1,17 @@
 //! TCP, an optional proxy, then TLS.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    io,
+    pin::Pin,
+    sync::Arc,
+    task::{self, Poll},
+    time::Duration,
+};
 
-use anyhow::{Context, anyhow, bail};
-use base64::{Engine, prelude::BASE64_STANDARD};
+use anyhow::{Context, anyhow};
 use futures::FutureExt;
-use http::{HeaderValue, Uri};
-use hyper::rt::{Read, Write};
+use http::Uri;
+use hyper::rt::{Read, ReadBufCursor, Write};
 use hyper_rustls::{DefaultServerNameResolver, FixedServerNameResolver, HttpsConnector, ResolveServerName};
 use hyper_util::{
     client::legacy::connect::{
@@ -15,14 +20,12 @@ use hyper_util::{
     },
     rt::TokioIo,
 };
-use kube::client::ConfigExt;
-use percent_encoding::percent_decode_str;
-use rustls::{ClientConfig, pki_types::ServerName};
+use rustls::ClientConfig;
 use tokio::io::BufReader;
 use tower::{BoxError, Service, ServiceExt, util::BoxCloneSyncService};
 
 use super::pool::Connection;
-use crate::config::flatten;
+use crate::config::{Settings, Url};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Finds a dead peer on HTTP/1 connections, which have no pings.
@@ -30,16 +33,16 @@ const TCP_KEEPALIVE: Duration = Duration::from_secs(30);
 /// rustls alone would make a system call for every 4 KiB.
 const READ_BUFFER: usize = 64 << 10;
 
-pub(super) trait Socket: Read + Write + Send + Unpin {}
-impl<T: Read + Write + Send + Unpin> Socket for T {}
+trait Io: Read + Write + Send + Unpin {}
+impl<T: Read + Write + Send + Unpin> Io for T {}
 
-impl Describe for Box<dyn Socket> {
-    fn connected(&self) -> Connected {
-        Connected::new()
-    }
+pub(super) struct Socket {
+    io: Box<dyn Io>,
+    /// It leads to a proxy, to which each request must give its whole URL.
+    forwards: bool,
 }
 
-type Route = BoxCloneSyncService<Uri, Box<dyn Socket>, BoxError>;
+type Route = BoxCloneSyncService<Uri, Socket, BoxError>;
 pub(super) type Connector = HttpsConnector<Route>;
 
 #[derive(Clone)]
@@ -52,20 +55,14 @@ pub(super) struct Dialer {
 }
 
 impl Dialer {
-    pub(super) fn new(config: &kube::Config) -> anyhow::Result<Self> {
-        let server_name: Arc<dyn ResolveServerName + Send + Sync> = match &config.tls_server_name {
-            Some(name) => Arc::new(FixedServerNameResolver::new(
-                ServerName::try_from(name.clone()).with_context(|| format!("tls-server-name {name:?}"))?,
-            )),
+    pub(super) fn new(settings: &Settings) -> anyhow::Result<Self> {
+        let server_name: Arc<dyn ResolveServerName + Send + Sync> = match &settings.server_name {
+            Some(name) => Arc::new(FixedServerNameResolver::new(name.clone())),
             None => Arc::new(DefaultServerNameResolver::default()),
         };
-        let via = config.proxy_url.as_ref().and_then(Uri::host).map(|host| format!(" through the proxy {host}"));
-        Ok(Self {
-            server: config.cluster_url.clone(),
-            route: route(config)?,
-            server_name,
-            via: via.unwrap_or_default(),
-        })
+        let via = settings.proxy.as_ref().map(|proxy| format!(" through the proxy {}", proxy.host()));
+        let server = settings.server.uri.clone();
+        Ok(Self { server, route: route(settings)?, server_name, via: via.unwrap_or_default() })
     }
 
     pub(super) fn connector(&self, tls: ClientConfig) -> Connector {
@@ -90,50 +87,80 @@ impl Dialer {
     }
 }
 
-fn route(config: &kube::Config) -> anyhow::Result<Route> {
+fn route(settings: &Settings) -> anyhow::Result<Route> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
     tcp.set_keepalive(Some(TCP_KEEPALIVE));
     tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
-    let Some(proxy) = &config.proxy_url else { return Ok(boxed(tcp)) };
-    let proxy = &if proxy.scheme().is_some() { proxy.clone() } else { format!("http://{proxy}").parse()? };
-    let login = proxy.authority().and_then(|authority| authority.as_str().rsplit_once('@')).map(|(login, _)| {
-        let (user, password) = login.split_once(':').unwrap_or((login, ""));
-        [user, password].map(|part| percent_decode_str(part).decode_utf8_lossy().into_owned())
-    });
-    let to_proxy = match proxy.scheme_str().unwrap_or_default() {
-        "socks5" | "socks5h" => {
-            let socks = SocksV5::new(proxy.clone(), tcp);
-            return Ok(match login {
-                Some([user, password]) => boxed(socks.with_auth(user, password)),
-                None => boxed(socks),
-            });
-        }
-        "http" => boxed(tcp),
-        "https" => {
-            // As in client-go, the cluster's certificate authority vouches for the proxy too.
-            let mut trust = config.clone();
-            (trust.auth_info, trust.tls_server_name) = Default::default();
-            boxed(trust.rustls_https_connector_with_connector(tcp).map_err(flatten)?)
-        }
-        scheme => bail!("the proxy's scheme is {scheme:?}; expected http, https or socks5"),
-    };
-    let tunnel = Tunnel::new(proxy.clone(), to_proxy);
-    Ok(match login {
-        Some(login) => {
-            let basic = HeaderValue::try_from(format!("Basic {}", BASE64_STANDARD.encode(login.join(":"))))?;
-            boxed(tunnel.with_auth(basic))
-        }
-        None => boxed(tunnel),
+    let server = &settings.server;
+    let Some(proxy) = &settings.proxy else { return Ok(route_to(server, tcp, false)) };
+    if proxy.scheme().starts_with("socks") {
+        let socks = SocksV5::new(proxy.origin.clone(), tcp);
+        return Ok(match proxy.login.clone() {
+            Some([user, password]) => route_to(server, socks.with_auth(user, password), false),
+            None => route_to(server, socks, false),
+        });
+    }
+    // As in client-go, the cluster's certificate authority vouches for an HTTPS proxy too.
+    let to_proxy = HttpsConnector::from((tcp, settings.trust.client_config(None)));
+    if settings.forwarding_proxy().is_some() {
+        return Ok(route_to(proxy, to_proxy, true));
+    }
+    let tunnel = Tunnel::new(proxy.origin.clone(), to_proxy);
+    Ok(match proxy.basic_auth()? {
+        Some(login) => route_to(server, tunnel.with_auth(login), false),
+        None => route_to(server, tunnel, false),
     })
 }
 
-fn boxed<C>(connector: C) -> Route
+/// Gives `connector` an address with a port, since those of the proxies take a missing one for 443.
+fn route_to<C>(peer: &Url, connector: C, forwards: bool) -> Route
 where
-    C: Service<Uri, Response: Socket + 'static, Error: Into<BoxError>, Future: Send> + Clone + Send + Sync + 'static,
+    C: Service<Uri, Response: Io + 'static, Error: Into<BoxError>, Future: Send> + Clone + Send + Sync + 'static,
 {
-    let buffered =
-        |socket| Box::new(TokioIo::new(BufReader::with_capacity(READ_BUFFER, TokioIo::new(socket)))) as Box<dyn Socket>;
-    Route::new(connector.map_response(buffered).map_err(Into::into))
+    let peer = peer.origin.clone();
+    let buffered = move |io| {
+        let io = Box::new(TokioIo::new(BufReader::with_capacity(READ_BUFFER, TokioIo::new(io))));
+        Socket { io, forwards }
+    };
+    Route::new(connector.map_request(move |_: Uri| peer.clone()).map_response(buffered).map_err(Into::into))
+}
+
+impl Describe for Socket {
+    fn connected(&self) -> Connected {
+        Connected::new().proxy(self.forwards)
+    }
+}
+
+impl Read for Socket {
+    fn poll_read(mut self: Pin<&mut Self>, cx: &mut task::Context, buffer: ReadBufCursor) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.io).poll_read(cx, buffer)
+    }
+}
+
+impl Write for Socket {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut task::Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.io).poll_write(cx, bytes)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut task::Context,
+        slices: &[io::IoSlice],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.io).poll_write_vectored(cx, slices)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.io.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut task::Context) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.io).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut task::Context) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.io).poll_shutdown(cx)
+    }
 }

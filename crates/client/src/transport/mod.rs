@@ -1,9 +1,10 @@
 //! Gets one HTTP request to the server and the head of its response back.
 
 mod account;
-mod certificate;
+mod authenticator;
 mod credentials;
 mod dial;
+mod exec;
 mod pool;
 
 use std::sync::{
@@ -11,7 +12,7 @@ use std::sync::{
     atomic::{AtomicU64, Ordering::Relaxed},
 };
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use bytes::Bytes;
 use http::{
     HeaderMap, Method, Request, Response, Uri,
@@ -63,7 +64,7 @@ pub(crate) struct Transport {
     pub(crate) server: String,
     pub(crate) meters: Meters,
     address: Address,
-    credentials: Arc<Credentials>,
+    credentials: Credentials,
     /// Of the credentials that the present connections were opened with.
     generation: AtomicU64,
     requests: Pool,
@@ -83,33 +84,33 @@ struct Address {
 
 impl Transport {
     pub(crate) async fn new(config: &Config) -> anyhow::Result<Self> {
-        let url = &config.kube.cluster_url;
+        let url = &config.settings.server.uri;
         let address = Address {
             config: config.anonymous(),
             scheme: url.scheme().context("the server address has no scheme")?.clone(),
             authority: url.authority().context("the server address has no host")?.clone(),
             prefix: url.path().trim_end_matches('/').to_owned(),
-            dialer: Dialer::new(&config.kube)?,
+            dialer: Dialer::new(&config.settings)?,
         };
         Ok(Self::to(address, Credentials::load(config.clone(), None).await?))
     }
 
-    /// The same credentials, on other connections.
+    /// The same credentials, on other connections. The two share no lock or task, so each may have its own runtime.
     pub(crate) fn sibling(&self) -> Self {
-        Self::to(self.address.clone(), self.credentials.clone())
+        Self::to(self.address.clone(), self.credentials.independent())
     }
 
     pub(crate) async fn for_account(&self, issuer: Client, name: &'static str) -> anyhow::Result<Self> {
-        let credentials = Credentials::load(self.address.config.clone(), Some(Account::new(issuer, name))).await?;
+        ensure!(self.address.scheme == Scheme::HTTPS, "a service account's token is not sent over plain HTTP");
+        let account = Account::new(issuer, name).await?;
+        let credentials = Credentials::load(self.address.config.clone(), Some(account)).await?;
         Ok(Self::to(self.address.clone(), credentials))
     }
 
-    fn to(address: Address, credentials: Arc<Credentials>) -> Self {
-        // The authority may begin with a user and a password.
-        let host = address.authority.as_str().rsplit('@').next().unwrap_or_default();
+    fn to(address: Address, credentials: Credentials) -> Self {
         Self {
             server: address.config.server(),
-            meters: Meters::new(host.to_owned()),
+            meters: Meters::new(address.authority.to_string()),
             generation: credentials.generation().into(),
             address,
             credentials,
@@ -137,9 +138,9 @@ impl Transport {
         self.credentials.headers().await
     }
 
-    /// Loads the credentials afresh after a 401. Returns whether a request begun at `begun_at` is worth another try.
-    pub(crate) async fn renew_credentials(&self, begun_at: Instant) -> bool {
-        self.credentials.renew(begun_at).await
+    /// Renews the credentials after a 401. Returns whether a request begun at `begun_at` is worth another try.
+    pub(crate) fn renew_credentials(&self, begun_at: Instant) -> bool {
+        self.credentials.renew(begun_at)
     }
 
     /// Starts no more requests on the present connections.

@@ -4,7 +4,6 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use anyhow::Result;
-use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
 use http::Uri;
 use model::Text;
 
@@ -151,9 +150,8 @@ impl ExtenderConfig {
         }
 
         self.tls = self.tls_config.load(&field.child("tlsConfig"))?;
-        self.tls.skip_verification |= self.enable_https && self.tls.authorities.is_none();
         if url.scheme_str() == Some("https") && self.tls.skip_verification {
-            field.warn("does not verify the extender's certificate; set tlsConfig.caFile or tlsConfig.caData");
+            field.warn("does not verify the extender's certificate; replace tlsConfig.insecure with caFile or caData");
         } else if url.scheme_str() == Some("http") && self.enable_https {
             field.child("enableHTTPS").warn("has no effect: urlPrefix starts with http://");
         }
@@ -182,12 +180,27 @@ impl TlsConfig {
 /// The contents of `<stem>Data`, or else of the file at `<stem>File`.
 fn pem(field: &Field, stem: &str, data: &str, file: &str) -> Result<Option<Vec<u8>>> {
     if !data.is_empty() {
-        let decoded = BASE64.decode(data.replace(['\r', '\n'], ""));
-        decoded.map(Some).map_err(|_| field.child(format_args!("{stem}Data")).error("expected PEM encoded as base64"))
+        let decoded = tls::decode_base64(data);
+        decoded.map(Some).ok_or_else(|| field.child(format_args!("{stem}Data")).error("expected PEM encoded as base64"))
     } else if !file.is_empty() {
         let unreadable = |error| field.child(format_args!("{stem}File")).error(format_args!("{file:?}: {error}"));
         std::fs::read(file).map(Some).map_err(unreadable)
     } else {
         Ok(None)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_insecure_skips_verification() {
+        for (tls, skips) in [("{}", false), (r#"{"insecure": true}"#, true)] {
+            let text = format!(r#"{{"urlPrefix": "https://a", "enableHTTPS": true, "tlsConfig": {tls}}}"#);
+            let mut config: ExtenderConfig = serde_json::from_str(&text).unwrap();
+            config.check(&Field::root()).unwrap();
+            assert_eq!(config.tls.skip_verification, skips);
+        }
     }
 }

@@ -3,17 +3,15 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
-use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
+use anyhow::{Context, Result, anyhow};
 use bytes::Bytes;
 use http::{Request, StatusCode, header};
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
-use hyper_rustls::HttpsConnector;
+use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::{Client, connect::HttpConnector};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
-use kube::client::ConfigExt;
-use rustls::pki_types::{CertificateDer, pem::PemObject};
 use serde::Serialize;
+use tls::{Identity, Trust};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 
@@ -51,13 +49,7 @@ impl From<Failure> for String {
 
 impl Endpoint {
     pub(super) fn new(config: &ExtenderConfig) -> Result<Self> {
-        let mut tcp = HttpConnector::new();
-        tcp.enforce_http(false);
-        tcp.set_nodelay(true);
-        let connector = tls_settings(config)?.rustls_https_connector_with_connector(tcp);
-        let client = Client::builder(TokioExecutor::new())
-            .pool_timer(TokioTimer::new())
-            .build(connector.map_err(|error| anyhow!("{error}"))?);
+        let client = Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(connector(config)?);
         Ok(Self { config: config.clone(), client, turns: Semaphore::new(MOST_REQUESTS) })
     }
 
@@ -109,24 +101,22 @@ impl Turn<'_> {
     }
 }
 
-/// An extender's TLS settings are a subset of a kubeconfig's.
-fn tls_settings(config: &ExtenderConfig) -> Result<kube::Config> {
+/// An extender's TLS settings are a subset of a kubeconfig's, and mean the same.
+fn connector(config: &ExtenderConfig) -> Result<HttpsConnector<HttpConnector>> {
     let Tls { skip_verification, server_name, authorities, identity } = &config.tls;
-    let mut settings = kube::Config::new(config.url("")?);
-    settings.accept_invalid_certs = *skip_verification;
-    settings.tls_server_name.clone_from(server_name);
-    if let Some(pem) = authorities {
-        let roots = CertificateDer::pem_slice_iter(pem).map(|root| root.map(|root| root.to_vec()));
-        let roots = roots.collect::<Result<Vec<_>, _>>().context("the CA is not valid PEM")?;
-        ensure!(!roots.is_empty(), "the CA holds no certificate");
-        settings.root_cert = Some(roots);
-    } else if *skip_verification || settings.cluster_url.scheme_str() == Some("http") {
-        // The system's authorities would go unused, and a container may have none.
-        settings.root_cert = Some(Vec::new());
+    let trust = match config.url("")?.scheme_str() {
+        Some("https") => Trust::new(authorities.as_deref(), *skip_verification)?,
+        _ => Trust::nobody(),
+    };
+    let identity = identity.as_ref().map(|(certificate, key)| Identity::parse(certificate, key)).transpose()?;
+    let mut builder =
+        HttpsConnectorBuilder::new().with_tls_config(trust.client_config(identity.as_ref())).https_or_http();
+    if let Some(name) = server_name {
+        let name = name.clone().try_into().with_context(|| format!("serverName {name:?}"))?;
+        builder = builder.with_server_name_resolver(FixedServerNameResolver::new(name));
     }
-    if let Some((certificate, key)) = identity {
-        settings.auth_info.client_certificate_data = Some(BASE64.encode(certificate));
-        settings.auth_info.client_key_data = Some(BASE64.encode(key).into());
-    }
-    Ok(settings)
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+    Ok(builder.enable_http1().wrap_connector(tcp))
 }

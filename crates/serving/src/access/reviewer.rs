@@ -3,7 +3,7 @@
 
 use std::{path::Path, sync::Arc, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use client::{Client, Config};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
@@ -26,7 +26,7 @@ impl Reviewer {
         let client = async { Client::new(&Config::load(kubeconfig, None).await?, None).await };
         let client = match kubeconfig {
             Some(_) => Some(client.await.context(flag)?),
-            None if std::env::var_os("KUBERNETES_SERVICE_HOST").is_none_or(|host| host.is_empty()) => None,
+            None if !Config::has_service_account() => None,
             None => client.await.inspect_err(|error| tracing::warn!("no default for {flag}: {error:#}")).ok(),
         };
         Ok(client.map(|client| Self { client, turns: Arc::new(Semaphore::new(MOST_AT_ONCE)) }))
@@ -39,12 +39,14 @@ impl Reviewer {
             status: S,
         }
 
+        let (server, token) = (self.client.server(), spec["token"].as_str());
+        ensure!(token.is_none() || server.starts_with("https://"), "it would go to {server} in clear");
         let path = client::Path::new(group, "v1", &format!("{}s", kind.to_ascii_lowercase()));
         let review = json!({"apiVersion": format!("{group}/v1"), "kind": kind, "spec": spec});
         let ask = async {
             let _turn = self.turns.acquire().await;
             let mut call = self.client.create(&path, &review);
-            if let Some(token) = spec["token"].as_str() {
+            if let Some(token) = token {
                 call = call.concealing(token);
             }
             call.json::<Review<S>>().await

@@ -9,16 +9,16 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail};
 use jiff::{Timestamp, tz::TimeZone};
 use rcgen::{CertificateParams, DnType, ExtendedKeyUsagePurpose, KeyPair, date_time_ymd};
 use rustls::{
-    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     server::{ClientHello, ResolvesServerCert},
     sign::CertifiedKey,
 };
+use tls::Identity;
 
-use super::{Reloading, provider};
+use super::Reloading;
 use crate::options::{Tls, path};
 
 /// The stems looked for in `--cert-dir`, so that a directory that Kubernetes' own components used still serves.
@@ -68,31 +68,14 @@ impl fmt::Debug for ServingCertificate {
     }
 }
 
-/// The certificates of a PEM file, of which there is at least one. The parser's errors may quote a key, so none is shown.
-pub(super) fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>> {
-    let all = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>().ok().context("the PEM is damaged")?;
-    ensure!(!all.is_empty(), "found no PEM certificate");
-    Ok(all)
-}
-
-pub(super) fn expiry(certificate: &CertificateDer) -> Result<i64> {
-    let (_, parsed) = x509_parser::parse_x509_certificate(certificate).context("a certificate is damaged")?;
-    Ok(parsed.validity().not_after.timestamp())
-}
-
 fn parse(file: &str, pair: &[Vec<u8>]) -> Result<CertifiedKey> {
-    let chain = certificates(&pair[0])?;
-    let expires = expiry(&chain[0])?;
-    let key = PrivateKeyDer::from_pem_slice(&pair[1]).ok().context("found no unencrypted PEM private key")?;
-    let certified = CertifiedKey::from_der(chain, key, &provider()).map_err(|error| match error {
-        rustls::Error::InconsistentKeys(_) => anyhow!("the key does not belong to the certificate"),
-        error => error.into(),
-    })?;
+    let identity = Identity::parse(&pair[0], &pair[1])?;
+    let expires = identity.expiry();
     if expires < Timestamp::now().as_second() {
         tracing::warn!("the serving certificate {file} has expired");
     }
     EXPIRY.with([file]).set(expires);
-    Ok(certified)
+    Ok(Arc::unwrap_or_clone(identity.certified_key()))
 }
 
 fn find_or_create(dir: &Path, address: IpAddr) -> Result<(PathBuf, PathBuf)> {
@@ -151,7 +134,7 @@ mod tests {
         assert_eq!(fault([&certificate, &other_key]), "the key does not belong to the certificate");
         assert_eq!(fault([&key, &certificate]), "found no PEM certificate");
         assert_eq!(fault([&certificate, &key[..100]]), "found no unencrypted PEM private key");
-        assert_eq!(fault([&certificate[..100], &key]), "the PEM is damaged");
+        assert_eq!(fault([&certificate[..100], &key]), "found no PEM certificate");
 
         let both = String::from_utf8([key, certificate].concat()).unwrap().replace('\n', "\r\n").into_bytes();
         parse("test", &[both.clone(), both]).unwrap();

@@ -1,26 +1,18 @@
 //! Client certificates. The handshake proves only that the caller holds the key. Each request then checks the chain,
 //! so that expiry and a change of CA also reach open connections.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
 use anyhow::Result;
 use rustls::{
-    DigitallySignedStruct, DistinguishedName, Error, RootCertStore, SignatureScheme,
+    DigitallySignedStruct, DistinguishedName, Error, SignatureScheme,
     client::danger::HandshakeSignatureValid,
-    crypto::{CryptoProvider, WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature},
+    crypto::{CryptoProvider, WebPkiSupportedAlgorithms},
     pki_types::{CertificateDer, UnixTime},
-    server::{
-        WebPkiClientVerifier,
-        danger::{ClientCertVerified, ClientCertVerifier},
-    },
+    server::danger::{ClientCertVerified, ClientCertVerifier},
 };
 use sha2::{Digest, Sha256};
 use x509_parser::x509::AttributeTypeAndValue;
-
-use super::{
-    certificate::{certificates, expiry},
-    provider,
-};
 
 /// The attribute of a subject in which Kubernetes keeps a user's UID.
 const UID_ATTRIBUTE: &str = "1.3.6.1.4.1.57683.2";
@@ -31,7 +23,7 @@ static EXPIRY: LazyLock<metrics::Gauges<1>> = LazyLock::new(|| {
 });
 
 /// A bundle of CAs.
-pub(crate) struct Authorities(Arc<dyn ClientCertVerifier>);
+pub(crate) struct Authorities(tls::Authorities);
 
 /// Whom a verified certificate names.
 pub(crate) struct Subject {
@@ -44,20 +36,14 @@ pub(crate) struct Subject {
 
 impl Authorities {
     pub(crate) fn parse(file: &str, pem: &[u8]) -> Result<Self> {
-        let (mut roots, mut expires) = (RootCertStore::empty(), i64::MIN);
-        for certificate in certificates(pem)? {
-            expires = expires.max(expiry(&certificate)?);
-            roots.add(certificate)?;
-        }
-        let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider().into()).build()?;
-        EXPIRY.with([file]).set(expires);
-        Ok(Self(verifier))
+        let authorities = tls::Authorities::parse(pem)?;
+        EXPIRY.with([file]).set(authorities.expiry());
+        Ok(Self(authorities))
     }
 
     /// `None` unless the chain leads to one of these CAs, is valid now, and may be used by a client.
     pub(crate) fn verify(&self, chain: &[CertificateDer]) -> Option<Subject> {
-        let (leaf, intermediates) = chain.split_first()?;
-        self.0.verify_client_cert(leaf, intermediates, UnixTime::now()).ok()?;
+        let leaf = chain.first().filter(|_| self.0.verifies_client(chain, UnixTime::now()))?;
         let (_, parsed) = x509_parser::parse_x509_certificate(leaf).ok()?;
         let subject = parsed.subject();
         let text = |attribute: &AttributeTypeAndValue| attribute.as_str().ok().map(String::from);
@@ -113,7 +99,7 @@ impl ClientCertVerifier for AnyKeyHolder {
         certificate: &CertificateDer,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls12_signature(message, certificate, signature, &self.algorithms)
+        tls::verify_tls12_signature(message, certificate, signature)
     }
 
     fn verify_tls13_signature(
@@ -122,7 +108,7 @@ impl ClientCertVerifier for AnyKeyHolder {
         certificate: &CertificateDer,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls13_signature(message, certificate, signature, &self.algorithms)
+        tls::verify_tls13_signature(message, certificate, signature)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

@@ -12,10 +12,11 @@ pub(crate) use clients::Authorities;
 pub(crate) use reload::Reloading;
 use rustls::{
     ServerConfig, SupportedCipherSuite,
-    crypto::{CryptoProvider, ring},
+    crypto::CryptoProvider,
     server::NoServerSessionStorage,
     version::{TLS12, TLS13},
 };
+use tls::provider;
 use tokio_rustls::TlsAcceptor;
 
 use crate::{Options, options::items};
@@ -39,11 +40,6 @@ const WEAK_SUITES: [&str; 16] = [
     "TLS_RSA_WITH_AES_256_GCM_SHA384",
     "TLS_RSA_WITH_RC4_128_SHA",
 ];
-
-#[allow(deprecated, reason = "ring has no post-quantum key exchange, but it is the provider that the client links")]
-fn provider() -> CryptoProvider {
-    ring::default_provider()
-}
 
 pub(crate) fn acceptor(
     options: &Options,
