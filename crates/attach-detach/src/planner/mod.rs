@@ -95,7 +95,7 @@ impl Planner {
         std::mem::take(&mut self.remarks)
     }
 
-    /// Decides on what changed or came due, up to a number of `decisions`. A planner that is not leading only tidies up.
+    /// Makes up to so many `decisions` on what changed or came due. A planner that is not leading only tidies up.
     pub(crate) fn plan(&mut self, decisions: usize, now: Instant) -> Vec<Action> {
         for _ in 0..decisions {
             if let Some(id) = self.slot_agenda.take(now) {
