@@ -5,6 +5,7 @@ mod dumps;
 mod kubectl;
 mod offline;
 mod predictions;
+mod unread;
 
 use std::path::Path;
 use std::process::Command;

@@ -261,3 +261,18 @@ fn a_stuck_deletion_names_what_it_waits_for_and_a_namespace_takes_its_contents()
     let answer = run(here.path(), "explain delete ns/default --cluster dump -o json").json();
     assert_eq!(column(&answer["deleted"], "name"), ["child", "default", "owner"]);
 }
+
+#[test]
+fn objects_of_different_kinds_may_share_a_uid() {
+    let with_uid = |object: Value, uid: &str| object.with(json!({"metadata": {"uid": uid}}));
+    let map = with_uid(objects::config_map("map"), "same");
+    let secret = with_uid(object("v1", "Secret", "secret"), "same");
+    let child = |name: &str, parent| with_uid(objects::pod(name), name).owners([objects::owner(parent)]);
+    let here =
+        files(&[("dump", vec![child("of-map", &map), child("of-secret", &secret), map.clone(), secret.clone()])]);
+    for (target, deleted) in [("cm/map", ["map", "of-map"]), ("secret/secret", ["of-secret", "secret"])] {
+        let answer = run(here.path(), &format!("explain delete {target} --cluster dump -o json")).json();
+        assert_eq!(column(&answer["deleted"], "name"), deleted);
+        assert_eq!(answer["kept"], json!([]));
+    }
+}

@@ -7,7 +7,7 @@ use testbed::{ControlPlane, Method, Process, paths, until};
 use crate::dumps::{asking, files, workload};
 use crate::{Run, column, run};
 
-fn ask(plane: &ControlPlane, user: &str, line: &str) -> Run {
+pub(crate) fn ask(plane: &ControlPlane, user: &str, line: &str) -> Run {
     run(plane.sandbox().dir(), &format!("{line} -o json --kubeconfig={}", plane.kubeconfig_for(user).display()))
 }
 
@@ -29,11 +29,13 @@ async fn predictions_come_true() {
             "{}",
             done.err
         );
+        assert_eq!(done.code, if complete { 0 } else { 2 }, "{}", done.err);
     }
     let _scheduler = placements(&plane).await;
     crate::kubectl::habits(&plane).await;
     let deletions = ["Background", "Foreground", "Orphan"].map(|policy| deletion(&plane, policy));
     tokio::join!(futures::future::join_all(deletions), rollout_and_drain(&plane));
+    crate::unread::deciding_kinds_are_required(&plane).await;
 }
 
 /// Leaves the scheduler running.

@@ -6,7 +6,7 @@ use testbed::{Fault, Process, Rule, When, paths, until};
 
 use crate::rig::{Namespace, Rig, nobody, owners, path};
 
-const RECORD: &str = "/api/v1/namespaces/kube-system/configmaps/sternpost-orphaned";
+pub(crate) const RECORD: &str = "/api/v1/namespaces/kube-system/configmaps/sternpost-orphaned";
 const WIDGETS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/widgets.example.test";
 
 pub(crate) struct Faults {
@@ -76,6 +76,16 @@ pub(crate) async fn orphaning_is_recorded_first(rig: &Rig, Faults { root, .. }: 
         assert_eq!(record[scope], format!("{}\n", uid(root)), "{record}");
     }
     assert!(record["_.metrics.k8s.io"].is_null(), "{record}");
+}
+
+pub(crate) async fn a_foreground_deletion_outlasts_them(rig: &Rig, collector: &Process) {
+    let ns = namespace(rig);
+    let parent = ns.map("parent", []).await;
+    let child = ns.map("child", [objects::controller(&parent)]).await;
+    ns.delete(&parent, "Foreground").await;
+    ns.until_gone(&parent).await;
+    assert!(!ns.api.exists(&path(&child)).await);
+    collector.until_logged("foreground deletions end without it").await;
 }
 
 pub(crate) async fn doubt_deletes_nothing_and_is_logged_once(rig: &Rig, collector: &Process) {

@@ -7,6 +7,7 @@ use serde_json::json;
 use testbed::objects::{self, Edit, crd_version, owner, uid};
 use testbed::{Fault, PATIENCE, Process, When, holds_for, paths, until};
 
+use crate::broken::RECORD;
 use crate::rig::{Rig, nobody, owners, path};
 
 /// Ends with kubernetes/kubernetes#79610.
@@ -55,6 +56,29 @@ pub(crate) async fn watches_follow_a_crd(rig: &Rig) {
     until("the watch has ended", async || rig.proxy.watches(&requests).is_empty()).await;
     let before = rig.proxy.count(&requests);
     holds_for(Duration::from_secs(2), "it is not tried again", async || rig.proxy.count(&requests) == before).await;
+}
+
+/// A CRD with no served version looks as every CRD does while an API server starts.
+pub(crate) async fn orphans_of_a_kind_that_discovery_omits_survive(rig: &Rig, collector: &Process) {
+    let (ns, crd) = (rig.namespace("omitted").await, format!("{}/gadgets.omitted.test", paths::CRDS));
+    collector.kill();
+    ns.api.create_crd(objects::crd("omitted.test", "Gadget", &["v1"])).await;
+    let root = ns.map("root", []).await;
+    let orphan = ns.create(objects::object("omitted.test/v1", "Gadget", "g").owners([owner(&root)])).await;
+    let serve = async |served| {
+        ns.api.patch(&crd, json!({"spec": {"versions": [crd_version("v1", served, true)]}})).await;
+        let listed = async || ns.api.get("/apis").await.to_string().contains("omitted.test");
+        until("discovery has followed", async || listed().await == served).await;
+    };
+    serve(false).await;
+    collector.restart();
+    ns.delete(&root, "Orphan").await;
+    ns.until_gone(&root).await;
+    assert_eq!(ns.api.get(RECORD).await["data"]["gadgets.omitted.test"], format!("{}\n", uid(&root)));
+
+    serve(true).await;
+    ns.api.until(RECORD, "has dropped the kind", |record| record["data"]["gadgets.omitted.test"].is_null()).await;
+    assert!(owners(&ns.api.get(&path(&orphan)).await).is_empty());
 }
 
 /// kubernetes/kubernetes#72192

@@ -78,6 +78,48 @@ pub(crate) async fn cycles_go_only_when_deleted(rig: &Rig) {
     ns.assert_untouched(&live.1).await;
 }
 
+pub(crate) async fn a_chain_is_no_cycle(rig: &Rig) {
+    let ns = rig.namespace("chain").await;
+    let top = ns.map("top", []).await;
+    let upper = ns.map("upper", [controller(&top)]).await;
+    let lower = ns.map("lower", [controller(&upper)]).await;
+    let held = ns.create(objects::config_map("held").owners([controller(&lower)]).finalizers(&[HOLD])).await;
+    ns.delete(&lower, "Foreground").await;
+    ns.api.until(&path(&held), "is terminating", is_deleting).await;
+
+    ns.delete(&top, "Foreground").await;
+    ns.api.until(&path(&upper), "is terminating", is_deleting).await;
+    ns.until_owners(&upper, &[controller(&top)]).await;
+    assert!(ns.api.exists(&path(&top)).await);
+    ns.api.patch(&path(&held), json!({}).finalizers(&[])).await;
+    ns.until_gone(&top).await;
+}
+
+/// `--controllers=*` starts the collector whether or not the stock one runs.
+pub(crate) async fn each_policy_holds_beside_the_stock_collector(rig: &Rig) {
+    let stock = rig.plane.run_controller_manager("garbage-collector-controller", &[]);
+    stock.until_logged("Proceeding to collect garbage").await;
+    let scenario = async |policy: &str| {
+        let name = format!("pair-{}", policy.to_lowercase());
+        let ns = rig.namespace(&name).await;
+        let (root, keeper) = (ns.map("root", []).await, ns.map("keeper", []).await);
+        let child = ns.map("child", [controller(&root)]).await;
+        let shared = ns.map("shared", [owner(&root), owner(&keeper)]).await;
+        ns.delete(&root, policy).await;
+        ns.until_gone(&root).await;
+        ns.until_owners(&shared, &[owner(&keeper)]).await;
+        if policy == "Orphan" {
+            ns.until_owners(&child, &[]).await
+        } else {
+            ns.until_gone(&child).await
+        }
+        ns.until_collecting().await;
+        assert_eq!(ns.api.exists(&path(&child)).await, policy == "Orphan");
+        assert!(rig.proxy.count(&testbed::When::write(&path(&shared))) <= 2, "the collectors do not settle");
+    };
+    futures::future::join_all(["Background", "Foreground", "Orphan"].map(scenario)).await;
+}
+
 pub(crate) async fn references_do_not_cross_namespaces(rig: &Rig) {
     let (home, away) = (rig.namespace("home").await, rig.namespace("away").await);
     let root = home.map("root", []).await;

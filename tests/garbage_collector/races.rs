@@ -83,6 +83,21 @@ pub(crate) async fn an_unseen_dependent_is_orphaned(rig: &Rig) {
     assert!(owners(&ns.api.get(&path(&child)).await).is_empty());
 }
 
+pub(crate) async fn an_unseen_dependent_holds_a_foreground_deletion(rig: &Rig) {
+    let ns = rig.namespace("unseen-blocker").await;
+    let root = ns.map("root", []).await;
+    let child = ns.map("child", [objects::controller(&root)]).await;
+    let lag = rig.proxy.inject(When::any("/api/v1/secrets"), Fault::HoldReply);
+    let grandchild = ns.create(objects::object("v1", "Secret", "s").owners([objects::controller(&child)])).await;
+    ns.delete(&root, "Foreground").await;
+
+    ns.until_collecting().await;
+    testbed::holds("the owner waits", async || ns.api.exists(&path(&root)).await).await;
+    lag.release();
+    ns.until_gone(&root).await;
+    assert!(!ns.api.exists(&path(&grandchild)).await);
+}
+
 /// kubernetes/kubernetes#115658, as the collector sees it.
 pub(crate) async fn a_delete_that_only_a_relist_shows_is_followed(rig: &Rig) {
     let ns = rig.namespace("relist").await;

@@ -48,13 +48,17 @@ impl fmt::Display for ApiResource {
     }
 }
 
-/// The server's resources at one moment.
+/// The server's resources at one moment. A server that is starting omits CRDs and aggregated APIs without reporting a
+/// failure, so only their definitions show whether they have gone.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Discovery {
     /// Every resource at every healthy version, with a group's better versions first.
     pub resources: Vec<ApiResource>,
     /// Each `(group, version)` whose server did not answer. What it serves is unknown, not absent.
     pub failed: Vec<(Text, Text)>,
+    /// Each `(group, version)` that failed or lists anything, if only subresources. One that an aggregated server omits
+    /// comes back current and empty, and is left out.
+    pub group_versions: Vec<(Text, Text)>,
 }
 
 impl Discovery {
@@ -83,7 +87,11 @@ impl Discovery {
         let mut seen = std::collections::HashSet::new();
         for served in group.versions {
             let version = text(served.version);
-            if served.freshness.as_deref() == Some("Stale") {
+            let is_stale = served.freshness.as_deref() == Some("Stale");
+            if is_stale || !served.resources.is_empty() {
+                self.group_versions.push((name.clone(), version.clone()));
+            }
+            if is_stale {
                 self.failed.push((name.clone(), version));
                 continue;
             }
@@ -160,6 +168,7 @@ mod tests {
         let resource = |plural, kind| json!({"resource": plural, "responseKind": {"kind": kind}, "verbs": ["list"]});
         let group = json!({"metadata": {"name": "example.test"}, "versions": [
             {"version": "v3", "freshness": "Stale", "resources": [resource("cogs", "Cog")]},
+            {"version": "v4", "freshness": "Current"},
             {"version": "v2", "freshness": "Current", "resources": [resource("widgets", "Widget")]},
             {"version": "v1", "resources": [resource("widgets", "Widget"), resource("gears", "Gear"), resource("x", "")]},
         ]});
@@ -168,6 +177,7 @@ mod tests {
         let preferred: Vec<_> = discovery.preferred().map(|resource| resource.path().to_string()).collect();
         assert_eq!(preferred, ["/apis/example.test/v2/widgets", "/apis/example.test/v1/gears"]);
         assert_eq!(discovery.versions("example.test", "widgets").count(), 2);
+        assert!(discovery.group_versions.iter().map(|(_, version)| version.as_str()).eq(["v3", "v2", "v1"]));
         assert!(discovery.group_failed("example.test") && discovery.by_kind("example.test", "Cog").is_none());
     }
 }

@@ -2,6 +2,7 @@
 
 mod inventory;
 mod snapshot;
+pub(crate) mod unread;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -9,10 +10,10 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, bail, ensure};
 use client::{Client, Config, ConnectionFlags};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use model::{Encoding, Format, Meta};
+use model::{Encoding, Format, Meta, Text};
 use serde_json::Value;
 
-pub(crate) use self::inventory::Inventory;
+pub(crate) use self::inventory::{Inventory, Unread};
 pub(crate) use self::snapshot::{Purpose, Snapshot};
 use crate::documents;
 use crate::output::{Warnings, some_of};
@@ -127,7 +128,7 @@ async fn list(
     }
 }
 
-/// Gives each object of the files once, and with a UID.
+/// Gives each object of the files once, and with a UID. Objects of different kinds may share one.
 fn read_dump(files: &[PathBuf], warnings: &mut Warnings, mut take: impl FnMut(&Value) -> Result<()>) -> Result<()> {
     let (progress, mut seen) =
         (progress("{spinner} reading the dump: {binary_bytes}"), std::collections::HashSet::new());
@@ -140,7 +141,8 @@ fn read_dump(files: &[PathBuf], warnings: &mut Warnings, mut take: impl FnMut(&V
                     format!("{}/{}/{}", object["kind"], metadata["namespace"], metadata["name"]).into();
             }
             let uid = model::Uid::from(object["metadata"]["uid"].as_str().unwrap_or_default());
-            if seen.insert(uid) { take(&object) } else { Ok(()) }
+            let (group, kind) = documents::kind_of(&object);
+            if seen.insert((uid, Text::from(group), Text::from(kind))) { take(&object) } else { Ok(()) }
         })?;
         doubts.into_iter().for_each(|doubt| warnings.add(doubt));
     }

@@ -4,10 +4,10 @@ mod rehearsal;
 mod tree;
 
 use anyhow::{Result, bail, ensure};
-use garbage_collector::Propagation;
+use garbage_collector::{ObjectId, Propagation};
 
 use self::rehearsal::Rehearsal;
-use crate::cluster::{Inventory, Source};
+use crate::cluster::{Inventory, Source, Unread};
 use crate::output::{Answer, Format, Warnings, some_of};
 
 #[derive(Debug, clap::Args)]
@@ -47,14 +47,19 @@ pub(crate) async fn explain(args: &Args, source: &Source, format: Format, warnin
         let mut kinds: Vec<_> = inventory.objects.keys().map(|resource| &resource.plural).collect();
         kinds.sort();
         warnings.add(format!("the answer is incomplete unless the dump has every kind; it has {}", some_of(kinds)));
-    } else if !inventory.unread.is_empty() {
-        warnings.add(format!("the answer is incomplete: cannot read {}", some_of(&inventory.unread)));
     }
     let propagation = match args.cascade {
         Cascade::Background => Propagation::Background,
         Cascade::Foreground => Propagation::Foreground,
         Cascade::Orphan => Propagation::Orphan,
     };
-    let is_complete = !source.is_dump() && inventory.unread.is_empty();
-    Ok(tree::answer(&Rehearsal::run(&inventory, &target.uid, propagation), is_complete, &inventory.unread, format))
+    let rehearsal = Rehearsal::run(&inventory, &ObjectId::new(&inventory.named, &target.uid), propagation);
+    let unread: Vec<_> = inventory.unread.iter().map(|unread| unread.name.clone()).collect();
+    if !unread.is_empty() {
+        warnings.add(format!("the answer is incomplete: cannot read {}", some_of(&unread)));
+    }
+    let decides = |unread: &&Unread| unread.only_as_owner.as_ref().is_none_or(|owner| rehearsal.refers_to(owner));
+    let deciding = some_of(inventory.unread.iter().filter(decides).map(|unread| &unread.name));
+    let gap = (!deciding.is_empty()).then(|| format!("cannot tell all that the delete would do without {deciding}"));
+    Ok(tree::answer(&rehearsal, !source.is_dump() && unread.is_empty(), &unread, format).with_gap(gap))
 }

@@ -23,6 +23,8 @@ pub(crate) struct Answer {
     /// Everything fits and nothing is blocked.
     yes: bool,
     body: Body,
+    /// Why this is only part of the answer. It is printed all the same, and then the command fails.
+    gap: Option<String>,
 }
 
 enum Body {
@@ -33,12 +35,16 @@ enum Body {
 impl Answer {
     /// The JSON is built only on demand, since it lists what the page only counts.
     pub(crate) fn new(format: Format, yes: bool, page: Page, json: impl FnOnce() -> Value) -> Self {
-        Self { yes, body: if format == Format::Json { Body::Json(json()) } else { Body::Text(page.0) } }
+        Self { yes, gap: None, body: if format == Format::Json { Body::Json(json()) } else { Body::Text(page.0) } }
     }
 
     /// The caller has made the text in it [`printable`].
     pub(crate) fn drawing(yes: bool, dot: String) -> Self {
-        Self { yes, body: Body::Text(dot) }
+        Self { yes, gap: None, body: Body::Text(dot) }
+    }
+
+    pub(crate) fn with_gap(self, gap: Option<String>) -> Self {
+        Self { gap, ..self }
     }
 
     pub(crate) fn print(self, warnings: &Warnings) -> Result<bool> {
@@ -53,7 +59,7 @@ impl Answer {
         };
         match std::io::stdout().write_all(text.as_bytes()) {
             Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
-            _ => Ok(self.yes),
+            _ => self.gap.map_or(Ok(self.yes), |gap| Err(anyhow::Error::msg(gap))),
         }
     }
 }

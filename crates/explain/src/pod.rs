@@ -10,6 +10,7 @@ use model::Pod;
 use placement::{Explanation, Finding, NodeReport};
 use serde_json::{Map, Value, json};
 
+use crate::cluster::unread::BUDGETS;
 use crate::cluster::{Purpose, Snapshot, Source};
 use crate::output::{Answer, Format, NAMED, Page, Warnings, count, first_of};
 use crate::scheduling::{self, added};
@@ -44,10 +45,14 @@ pub(crate) async fn explain(args: &Args, source: &Source, format: Format, warnin
         warnings.add(format!("the pod {state}, so this is the answer for a new one like it"));
     }
     scheduling::adopt_other_schedulers(&mut config, &snapshot, warnings);
+    snapshot.require_to_place([&*pod].into_iter(), &config)?;
     let mut engine = scheduling::engine(&config, &snapshot);
     snapshot.nodes.iter().for_each(|node| engine.node_changed(added(node)));
     snapshot.pods.iter().for_each(|pod| engine.pod_changed(added(pod)));
     let mut explanation = engine.explain(&pod, &scheduling::clock);
+    if matches!(explanation.preemption, Some(Ok(_))) && pod.node_name.is_none() {
+        snapshot.unread.require(&[BUDGETS], "which pods would be preempted")?;
+    }
     rank(&mut explanation);
     let yes = explanation.fits() || pod.node_name.is_some();
     Ok(Answer::new(format, yes, page(&pod, &explanation, yes), || to_json(&pod, &explanation)))

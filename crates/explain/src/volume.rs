@@ -8,6 +8,7 @@ use model::storage::{Claim, PersistentVolume};
 use model::{Pod, Text};
 use serde_json::{Value, json};
 
+use crate::cluster::unread::{CLAIMS, STORAGE_CLASSES, VOLUMES};
 use crate::cluster::{Purpose, Snapshot, Source};
 use crate::output::{Answer, Format, Page, Warnings, some_of};
 
@@ -35,10 +36,15 @@ pub(crate) async fn explain(args: &Args, source: &Source, format: Format, warnin
     let snapshot = Snapshot::read(source, Purpose::Attaching, warnings).await?;
     let mut name = Text::from(name);
     if by_claim {
+        snapshot.unread.require(&[CLAIMS], "which volume the claim has")?;
         let claim = source.find("persistentvolumeclaim", &name, &snapshot.claims, |claim| &claim.meta)?;
-        let Some(volume) = &claim.volume_name else { return Ok(unbound(claim, &snapshot, format)) };
+        let Some(volume) = &claim.volume_name else {
+            snapshot.unread.require(&[STORAGE_CLASSES], "what would bind the claim")?;
+            return Ok(unbound(claim, &snapshot, format));
+        };
         name = volume.clone();
     }
+    snapshot.unread.require(&VOLUMES, "where the volume is")?;
     let volume = source.find("persistentvolume", &name, &snapshot.volumes, |volume| &volume.meta)?;
     let objects = (snapshot.nodes.iter().cloned().map(Object::Node))
         .chain(snapshot.pods.iter().filter(|pod| !pod.volumes.is_empty()).cloned().map(Object::Pod))

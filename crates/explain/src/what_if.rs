@@ -14,6 +14,7 @@ use std::path::PathBuf;
 use anyhow::{Result, anyhow, bail, ensure};
 
 use self::simulation::{Outcome, Scenario};
+use crate::cluster::unread::BUDGETS;
 use crate::cluster::{Purpose, Snapshot, Source, progress};
 use crate::output::{Answer, Format, Warnings};
 use crate::scheduling;
@@ -95,6 +96,13 @@ pub(crate) async fn predict(args: &Args, source: &Source, format: Format, warnin
         }
     };
     drop(progress);
+    if !outcome.evicted.is_empty() {
+        snapshot.unread.require(&[BUDGETS], "whether the drain is allowed")?;
+    }
+    if !outcome.preemptions.is_empty() {
+        snapshot.unread.require(&[BUDGETS], "which pods would be preempted")?;
+    }
+    snapshot.require_to_place(outcome.seekers.iter().map(|seeker| &*seeker.pod), &scenario.config)?;
     Ok(report::answer(&scenario, outcome, args.apply.is_empty() && args.drain.is_empty(), format))
 }
 

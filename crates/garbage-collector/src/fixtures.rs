@@ -2,7 +2,13 @@
 
 use model::{Meta, OwnerRef, Shared};
 
-use crate::catalog::ResourceType;
+use crate::{ObjectId, ResourceType};
+
+impl From<&str> for ObjectId {
+    fn from(uid: &str) -> Self {
+        Self::new(&config_maps(), &uid.into())
+    }
+}
 
 pub(crate) fn resource(group: &str, plural: &str, kind: &str, namespaced: bool) -> Shared<ResourceType> {
     ResourceType { group: group.into(), version: "v1".into(), plural: plural.into(), kind: kind.into(), namespaced }

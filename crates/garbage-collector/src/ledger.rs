@@ -23,6 +23,10 @@ impl Scope {
         Self(format!("_.{name}"))
     }
 
+    pub(crate) fn is_group(&self) -> bool {
+        self.0.starts_with("_.")
+    }
+
     /// The two scopes that contain a resource.
     pub fn around(resource: &ResourceType) -> [Self; 2] {
         [Self::resource(resource), Self::group(&resource.group)]
@@ -61,10 +65,6 @@ impl Ledger {
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
-    }
-
-    pub fn scopes(&self) -> impl Iterator<Item = &Scope> {
-        self.0.keys()
     }
 
     pub fn entries(&self) -> impl Iterator<Item = (&Scope, &Uid)> {
@@ -119,6 +119,18 @@ mod tests {
         let edited = [("_.dead.test".into(), " b\r\n\r\na  a".into()), ("emptied".into(), "\n".into())];
         assert_eq!(Ledger::from_data(&edited.into()), ledger(["a", "b"]));
         assert_eq!(ledger(["a", "b"]).to_data(), [("_.dead.test".into(), "a\nb\n".into())].into());
+    }
+
+    #[test]
+    fn the_first_format_is_read_and_written_whole() {
+        let uid = "5b1c0c3e-7a54-4a0f-9d53-0f6b1f0e2a11";
+        let stored =
+            ["_.dead.example.com", "secrets", "widgets.example.com"].map(|key| (key.into(), format!("{uid}\n")));
+        let ledger = Ledger::from_data(&stored.clone().into());
+        let scopes =
+            [Scope::group("dead.example.com"), Scope::resource("secrets"), Scope::resource("widgets.example.com")];
+        assert!(scopes.iter().all(|scope| ledger.holds(scope, &uid.into())));
+        assert_eq!(ledger.to_data(), stored.into());
     }
 
     #[test]

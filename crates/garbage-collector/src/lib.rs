@@ -1,7 +1,7 @@
 //! The garbage collector: deletes objects whose owners are gone, and completes foreground and orphan deletions.
 //!
 //! ```text
-//! GraphBuilder ──Change──▶ Graph ──UID──▶ Task ──Request──▶ executor ──▶ API server
+//! GraphBuilder ──Change──▶ Graph ──id───▶ Task ──Request──▶ executor ──▶ API server
 //!                                          │  ◀───Reply────
 //!                                          ▼
 //!                                       Verdict
@@ -13,6 +13,7 @@ mod builder;
 mod catalog;
 mod collector;
 mod complaints;
+mod defined;
 mod executor;
 #[cfg(test)]
 mod fixtures;
@@ -30,10 +31,11 @@ pub use catalog::{Catalog, Coordinates, ResourceType, Target, Unresolvable};
 use clap::ArgAction;
 use clap::builder::BoolishValueParser;
 pub use collector::{Collector, Effects, Notice, Round, Step, Task};
-pub use graph::{Change, Graph, Phase, Vertex};
+pub use defined::{API_SERVICES, ApiService, CRDS, is_stateless};
+pub use graph::{Change, Graph, ObjectId, Phase, Vertex};
 pub use ledger::{Ledger, Scope, Unrecordable};
 pub use request::{Edit, Live, Preconditions, Propagation, Reply, Request, Verb};
-pub use verdict::{Dependents, Standing, Verdict};
+pub use verdict::{Standing, Verdict};
 pub use viewer::Viewer;
 
 const CONTROLLER: &str = "garbage-collector";
@@ -41,11 +43,11 @@ const CONTROLLER: &str = "garbage-collector";
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "garbage-collector")]
 pub struct Options {
-    /// How many objects the garbage collector handles at once
+    /// How many objects of one kind the garbage collector handles at once
     #[arg(long, value_name = "N", default_value = "20")]
     pub concurrent_gc_syncs: NonZeroUsize,
 
-    /// How long an orphan deletion waits for unreadable resources before it is recorded against them
+    /// How long an orphan or foreground deletion waits for resources that cannot be read
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = parse_patience)]
     pub gc_orphan_wait: Duration,
 

@@ -38,40 +38,28 @@ impl Standing {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Dependents {
-    None,
-    Some,
-    /// At least one is being deleted in the foreground, so it may be waiting for this object in turn.
-    SomeWaiting,
-}
-
 #[derive(Debug, PartialEq)]
 pub enum Verdict {
     Keep,
     Edit(Vec<Edit>),
-    Delete { first: Vec<Edit>, propagation: Propagation },
+    Delete(Propagation),
 }
 
 impl Verdict {
     /// `standings` has an entry for each of the object's references, in order.
-    pub fn reach(object: &Meta, standings: &[Standing], dependents: impl FnOnce() -> Dependents) -> Self {
+    pub fn reach(object: &Meta, standings: &[Standing], may_have_dependents: impl FnOnce() -> bool) -> Self {
         if object.deleting || standings.is_empty() || !standings.iter().all(|standing| standing.condemns()) {
             return Self::editing(strip(standings));
         }
-        let dependents = if standings.contains(&Standing::Waiting) { dependents() } else { Dependents::None };
-        let propagation = match dependents {
-            Dependents::None if object.has_finalizer(ORPHAN_FINALIZER) => Propagation::Orphan,
-            Dependents::None if !object.has_finalizer(FOREGROUND_FINALIZER) => Propagation::Background,
-            _ => Propagation::Foreground,
-        };
-        let first = if dependents == Dependents::SomeWaiting {
-            let blocking = object.owners.iter().enumerate().filter(|(_, owner)| owner.block_owner_deletion);
-            blocking.map(|(position, _)| Edit::UnblockOwner(position)).take(MAX_EDITS).collect()
+        Self::Delete(if standings.contains(&Standing::Waiting) && may_have_dependents() {
+            Propagation::Foreground
+        } else if object.has_finalizer(ORPHAN_FINALIZER) {
+            Propagation::Orphan
+        } else if object.has_finalizer(FOREGROUND_FINALIZER) {
+            Propagation::Foreground
         } else {
-            Vec::new()
-        };
-        Self::Delete { first, propagation }
+            Propagation::Background
+        })
     }
 
     pub(crate) fn editing(mut edits: Vec<Edit>) -> Self {
@@ -95,23 +83,19 @@ fn strip(standings: &[Standing]) -> Vec<Edit> {
 mod tests {
     use super::Standing::*;
     use super::*;
-    use crate::fixtures::{blocking, finalized, object};
+    use crate::fixtures::{finalized, object};
 
     fn verdict(standings: &[Standing]) -> Verdict {
-        Verdict::reach(&object("x", &[]), standings, || Dependents::None)
+        Verdict::reach(&object("x", &[]), standings, || false)
     }
 
     fn removing(positions: &[usize]) -> Verdict {
         Verdict::Edit(positions.iter().copied().map(Edit::RemoveOwner).collect())
     }
 
-    fn deleting(propagation: Propagation) -> Verdict {
-        Verdict::Delete { first: Vec::new(), propagation }
-    }
-
     #[test]
     fn only_proof_against_every_owner_deletes() {
-        assert_eq!(verdict(&[Dangling, Waiting]), deleting(Propagation::Background));
+        assert_eq!(verdict(&[Dangling, Waiting]), Verdict::Delete(Propagation::Background));
         assert_eq!(verdict(&[]), Verdict::Keep);
         assert_eq!(verdict(&[Dangling, Unknown]), Verdict::Keep);
         assert_eq!(verdict(&[Dangling, Solid, Waiting, Unknown]), removing(&[2, 0]));
@@ -130,17 +114,9 @@ mod tests {
         let with = |finalizer, standing, dependents| {
             Verdict::reach(&finalized(object("x", &[]), finalizer), &[standing], || dependents)
         };
-        assert_eq!(with("other", Dangling, Dependents::Some), deleting(Propagation::Background));
-        assert_eq!(with("orphan", Dangling, Dependents::Some), deleting(Propagation::Orphan));
-        assert_eq!(with("foregroundDeletion", Dangling, Dependents::None), deleting(Propagation::Foreground));
-        assert_eq!(with("other", Waiting, Dependents::Some), deleting(Propagation::Foreground));
-    }
-
-    #[test]
-    fn a_possible_cycle_is_unblocked_before_the_delete() {
-        assert_eq!(
-            Verdict::reach(&blocking(object("x", &["a"])), &[Waiting], || Dependents::SomeWaiting),
-            Verdict::Delete { first: vec![Edit::UnblockOwner(0)], propagation: Propagation::Foreground }
-        );
+        assert_eq!(with("other", Dangling, true), Verdict::Delete(Propagation::Background));
+        assert_eq!(with("orphan", Dangling, true), Verdict::Delete(Propagation::Orphan));
+        assert_eq!(with("foregroundDeletion", Dangling, false), Verdict::Delete(Propagation::Foreground));
+        assert_eq!(with("other", Waiting, true), Verdict::Delete(Propagation::Foreground));
     }
 }

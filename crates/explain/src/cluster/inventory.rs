@@ -1,13 +1,14 @@
 //! The metadata of every object, of whatever kind.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
-use client::{ApiResource, Client};
+use client::{ApiResource, Client, Discovery, Path};
 use futures::StreamExt;
-use garbage_collector::ResourceType;
-use model::{Format, Meta, Record, Shared};
+use garbage_collector::{API_SERVICES, ApiService, CRDS, ResourceType, is_stateless};
+use indicatif::ProgressBar;
+use model::{Meta, Record, Resource, Shared};
 use resource_names::Entry;
 
 use super::{Origin, Source, list, live_progress, read_dump};
@@ -42,8 +43,20 @@ pub(crate) struct Inventory {
     pub(crate) named: Shared<ResourceType>,
     /// Each resource that could be read, with its objects.
     pub(crate) objects: HashMap<Shared<ResourceType>, Vec<Arc<Meta>>>,
-    /// What could not be read.
-    pub(crate) unread: Vec<String>,
+    pub(crate) unread: Vec<Unread>,
+}
+
+/// A resource, or a version of a group, that could not be read.
+pub(crate) struct Unread {
+    pub(crate) name: String,
+    /// Set for a resource that can hold no dependent of the named one, but can still keep one alive.
+    pub(crate) only_as_owner: Option<Shared<ResourceType>>,
+}
+
+impl Unread {
+    fn named(name: String) -> Self {
+        Self { name, only_as_owner: None }
+    }
 }
 
 impl Inventory {
@@ -66,19 +79,20 @@ impl Inventory {
         });
         let read = async |api: &ApiResource| {
             let path = api.path().namespace(if api.namespaced && named.namespaced { namespace } else { "" });
-            let mut decoded = Vec::new();
-            let take = |encoding, bytes: &[u8]| decoded.push(Meta::decode(encoding, bytes));
-            list(client, &path, Format::Metadata, &progress, take).await?;
-            decoded.into_iter().map(|meta| Ok(Arc::new(meta?.record))).collect::<Result<Vec<_>>>()
+            records::<Meta>(client, &path, &progress).await
         };
         let lists = futures::stream::iter(wanted).map(async |api| (resource_type(api), read(api).await));
-        let mut unread: Vec<_> = discovery.failed.iter().map(|(group, version)| format!("{group}/{version}")).collect();
+        let mut unread = unlisted(client, &discovery, &progress).await;
         let mut objects = HashMap::new();
         for (resource, outcome) in lists.buffered(LISTS_AT_ONCE).collect::<Vec<_>>().await {
             match outcome {
                 Ok(listed) => _ = objects.insert(resource, listed),
                 Err(error) if resource == named => return Err(error),
-                Err(_) => unread.push(resource.to_string()),
+                Err(_) if unread.iter().any(|known| known.name == resource.to_string()) => {}
+                Err(_) => {
+                    let only_as_owner = (named.namespaced && !resource.namespaced).then(|| resource.clone());
+                    unread.push(Unread { name: resource.to_string(), only_as_owner });
+                }
             }
         }
         Ok(Self { named, objects, unread })
@@ -110,6 +124,35 @@ impl Inventory {
         let named = named.cloned().ok_or_else(|| anyhow!("the dump has no resource {typed:?}"))?;
         Ok(Self { named, objects, unread: Vec::new() })
     }
+}
+
+async fn records<R: Record>(client: &Client, path: &Path, progress: &ProgressBar) -> Result<Vec<Arc<R>>> {
+    let mut decoded = Vec::new();
+    list(client, path, R::FORMAT, progress, |encoding, bytes| decoded.push(R::decode(encoding, bytes))).await?;
+    decoded.into_iter().map(|decoded| Ok(Arc::new(decoded?.record))).collect()
+}
+
+/// What may hold objects although discovery does not list it, or else the definitions that would tell.
+async fn unlisted(client: &Client, discovery: &Discovery, progress: &ProgressBar) -> Vec<Unread> {
+    let path = |resource: Resource| Path::new(resource.group, resource.version, resource.plural);
+    let name = |resource: Resource| format!("{}.{}", resource.plural, resource.group);
+    let (mut names, mut groups) = (Vec::new(), discovery.failed.clone());
+    match records::<Meta>(client, &path(CRDS), progress).await {
+        Ok(crds) => {
+            let listed: HashSet<_> = discovery.preferred().map(ToString::to_string).collect();
+            names.extend(crds.iter().map(|crd| crd.name.to_string()).filter(|name| !listed.contains(name)));
+        }
+        Err(_) => names.push(name(CRDS)),
+    }
+    match records::<ApiService>(client, &path(API_SERVICES), progress).await {
+        Ok(services) => {
+            let aggregated = services.iter().filter(|it| it.is_aggregated).map(|it| it.group_version.clone());
+            groups.extend(aggregated.filter(|api| !discovery.group_versions.contains(api)));
+        }
+        Err(_) => names.push(name(API_SERVICES)),
+    }
+    let groups = groups.iter().filter(|(group, _)| !is_stateless(group));
+    groups.map(|(group, version)| format!("{group}/{version}")).chain(names).map(Unread::named).collect()
 }
 
 fn resource_type(api: &ApiResource) -> Shared<ResourceType> {

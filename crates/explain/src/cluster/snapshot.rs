@@ -12,6 +12,7 @@ use model::{
     ReplicationController, Resource, Service, StatefulSet,
 };
 
+use super::unread::Unread;
 use super::{Origin, Source, list, live_progress, read_dump};
 use crate::documents::{decode, kind_of};
 use crate::output::{Warnings, some_of};
@@ -45,6 +46,7 @@ macro_rules! snapshot {
         pub(crate) struct Snapshot {
             $(pub(crate) $field: Vec<Arc<$record>>,)*
             $(pub(crate) $list: Vec<$api>,)*
+            pub(crate) unread: Unread,
         }
 
         const READERS: &[Reader] = &[
@@ -150,19 +152,23 @@ impl Snapshot {
             let Resource { group, version, plural } = reader.resource;
             let take = |encoding, bytes: &[u8]| {
                 if let Err(error) = (reader.add)(self, encoding, bytes) {
-                    warnings.add(format!("the answer is incomplete: a {} cannot be decoded: {error}", reader.kind));
+                    let cause = format!("a {} cannot be decoded: {error}", reader.kind);
+                    warnings.add(format!("the answer is incomplete: {cause}"));
+                    self.unread.add(plural, cause);
                 }
             };
             match list(client, &Path::new(group, version, plural), reader.format, &progress, take).await {
                 Err(error) if matches!(reader.kind, "Node" | "Pod") => return Err(error.into()),
-                Err(error) if error.kind() == ErrorKind::UnknownPath => {}
-                Err(error) if error.kind() == ErrorKind::Forbidden => forbidden.push(plural),
+                Err(error) if matches!(error.kind(), ErrorKind::UnknownPath | ErrorKind::Forbidden) => {
+                    forbidden.extend((error.kind() == ErrorKind::Forbidden).then_some(plural));
+                    self.unread.add(plural, error.to_string());
+                }
                 outcome => outcome?,
             }
         }
         if !forbidden.is_empty() {
             warnings.add(format!("the answer is incomplete: you may not list {}", some_of(forbidden)));
         }
-        Ok(())
+        self.unread.require(&["nodes", "pods"], "what runs where")
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::fmt::Write as _;
 
-use model::Uid;
+use garbage_collector::ObjectId;
 use serde_json::{Value, json};
 
 use super::rehearsal::{Object, Rehearsal};
@@ -17,7 +17,7 @@ const BLOCKERS: usize = 10;
 struct Outcome<'a> {
     rehearsal: &'a Rehearsal,
     /// The deleted objects and their immediate dependents, each under the first owner that led to it.
-    children: HashMap<&'a Uid, Vec<&'a Object>>,
+    children: HashMap<ObjectId, Vec<&'a Object>>,
     affected: Vec<&'a Object>,
 }
 
@@ -74,10 +74,10 @@ impl<'a> Outcome<'a> {
         let mut outcome = Self { rehearsal, children: HashMap::new(), affected: vec![&rehearsal.objects[target]] };
         let (mut seen, mut next) = (HashSet::from([target]), 0);
         while let Some(&owner) = outcome.affected.get(next) {
-            let below = rehearsal.below.get(&owner.before.uid).filter(|_| is_deleted(owner)).into_iter().flatten();
-            let fresh: Vec<_> = below.filter(|uid| seen.insert(uid)).map(|uid| &rehearsal.objects[uid]).collect();
+            let below = rehearsal.below.get(&owner.id()).filter(|_| is_deleted(owner)).into_iter().flatten();
+            let fresh: Vec<_> = below.filter(|id| seen.insert(id)).map(|id| &rehearsal.objects[id]).collect();
             outcome.affected.extend(&fresh);
-            outcome.children.insert(&owner.before.uid, fresh);
+            outcome.children.insert(owner.id(), fresh);
             next += 1;
         }
         outcome
@@ -86,8 +86,9 @@ impl<'a> Outcome<'a> {
     fn why_kept(&self, object: &Object) -> String {
         let owners = object.after.iter().flat_map(|meta| meta.owners.iter());
         let (known, unknown): (Vec<_>, Vec<_>) =
-            owners.partition(|owner| self.rehearsal.objects.contains_key(&owner.uid));
-        let living: Vec<_> = known.iter().filter(|owner| self.rehearsal.objects[&owner.uid].after.is_some()).collect();
+            owners.partition(|owner| self.rehearsal.objects.contains_key(&ObjectId::of_owner(owner)));
+        let living: Vec<_> =
+            known.iter().filter(|owner| self.rehearsal.objects[&ObjectId::of_owner(owner)].after.is_some()).collect();
         let name = |owner: &model::OwnerRef| format!("{} {}", owner.kind, owner.name);
         if !living.is_empty() {
             format!("also owned by {}", some_of(living.into_iter().map(|owner| name(owner))))
@@ -99,7 +100,7 @@ impl<'a> Outcome<'a> {
     }
 
     fn fate(&self, object: &Object) -> String {
-        let children = self.children.get(&object.before.uid).into_iter().flatten();
+        let children = self.children.get(&object.id()).into_iter().flatten();
         if !is_deleted(object) {
             format!(" (kept: {})", self.why_kept(object))
         } else if !object.finalizers.is_empty() {
@@ -120,7 +121,7 @@ impl<'a> Outcome<'a> {
     }
 
     fn branches(&self, page: &mut Page, parent: &Object, indent: &str, level: usize) {
-        let children = self.children.get(&parent.before.uid).map_or(&[][..], Vec::as_slice);
+        let children = self.children.get(&parent.id()).map_or(&[][..], Vec::as_slice);
         let mut alike = std::collections::BTreeMap::<_, Vec<_>>::new();
         for &child in children {
             alike
@@ -148,7 +149,7 @@ impl<'a> Outcome<'a> {
 
     fn dot(&self) -> String {
         let quoted = |text: &str| printable(text).replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;");
-        let numbers: HashMap<_, _> = self.affected.iter().map(|object| &object.before.uid).zip(0..).collect();
+        let numbers: HashMap<_, _> = self.affected.iter().map(|object| object.id()).zip(0..).collect();
         let mut dot = String::from("digraph deletion {\n  rankdir=LR;\n  node [shape=box, style=filled];\n");
         for (number, object) in self.affected.iter().enumerate() {
             let colour = match (is_deleted(object), object.finalizers.is_empty()) {
@@ -161,7 +162,7 @@ impl<'a> Outcome<'a> {
                 "  n{number} [label=\"{}\", fillcolor={colour}];",
                 quoted(&(title(object) + &self.fate(object)))
             );
-            for dependent in self.rehearsal.below.get(&object.before.uid).into_iter().flatten() {
+            for dependent in self.rehearsal.below.get(&object.id()).into_iter().flatten() {
                 if let Some(other) = numbers.get(dependent) {
                     let _ = writeln!(dot, "  n{number} -> n{other};");
                 }

@@ -21,6 +21,10 @@ pub(super) fn admit(
     labels: &BTreeMap<String, String>,
     snapshot: &Snapshot,
 ) -> Result<Option<String>> {
+    snapshot.unread.require(&["limitranges", "priorityclasses"], "the size and priority of its pods")?;
+    if spec.runtime_class_name.as_ref().is_some_and(|name| !name.is_empty()) {
+        snapshot.unread.require(&["runtimeclasses"], "the overhead and node rules of its pods")?;
+    }
     let ranges = snapshot.limit_ranges.iter().filter(|range| range.metadata.namespace.as_deref() == Some(namespace));
     let items = ranges.flat_map(|range| &range.spec).flat_map(|spec| &spec.limits);
     let items: Vec<_> = items.filter(|item| item.type_ == "Container").collect();

@@ -1,33 +1,80 @@
-//! The objects that change what the server serves: CRDs and APIServices.
+//! The objects that say what the server should serve: CRDs and APIServices.
 
-use futures::stream::{Select, select};
-use informer::{Context, Query, Subscription};
+use informer::{Context, Event, Query, Subscription};
 use model::{DecodeError, Decoded, Encoding, Format, Meta, Name, Record};
 
-use crate::ResourceType;
+use super::catch_up::Progress;
+use crate::Scope;
+use crate::defined::{API_SERVICES, ApiService, CRDS, Defined};
 
-const CRD_GROUP: &str = "apiextensions.k8s.io";
-const CRD_PLURAL: &str = "customresourcedefinitions";
-
-pub(super) type Definitions = Select<Subscription<Definition>, Subscription<Definition>>;
-
-pub(super) fn subscribe(context: &Context) -> Definitions {
-    let subscribe = |group, plural| context.subscribe_to(Query::new(group, "v1", plural));
-    select(subscribe(CRD_GROUP, CRD_PLURAL), subscribe("apiregistration.k8s.io", "apiservices"))
+pub(super) struct Definitions {
+    pub(super) defined: Defined,
+    crds: (Subscription<Crd>, Progress),
+    api_services: (Subscription<ApiService>, Progress),
+    /// The token of the latest call to catch up.
+    wanted: u64,
 }
 
-pub(super) fn is_crds(resource: &ResourceType) -> bool {
-    resource.group == CRD_GROUP && resource.plural == CRD_PLURAL
+impl Definitions {
+    pub(super) fn new(context: &Context) -> Self {
+        let query = |resource: model::Resource| Query::new(resource.group, resource.version, resource.plural);
+        Self {
+            defined: Defined::default(),
+            crds: (context.subscribe_to(query(CRDS)), Progress::default()),
+            api_services: (context.subscribe_to(query(API_SERVICES)), Progress::default()),
+            wanted: 0,
+        }
+    }
+
+    /// Waits for an event, and says whether a definition changed. Cancel-safe.
+    pub(super) async fn next(&mut self) -> bool {
+        let changed = tokio::select! {
+            event = self.crds.0.recv() => {
+                self.crds.1.follow(&event);
+                change(&event).map(|(crd, exists)| self.defined.set_crd(&crd.meta.name, exists))
+            }
+            event = self.api_services.0.recv() => {
+                self.api_services.1.follow(&event);
+                change(&event).map(|(service, exists)| self.defined.set_api_service(service, exists))
+            }
+        };
+        self.catch_up(self.wanted);
+        changed.is_some()
+    }
+
+    pub(super) fn catch_up(&mut self, token: u64) {
+        self.wanted = token;
+        if self.crds.1.begin_asking(token) {
+            self.crds.0.catch_up(token);
+        }
+        if self.api_services.1.begin_asking(token) {
+            self.api_services.0.catch_up(token);
+        }
+    }
+
+    pub(super) fn watches(&self) -> [(Scope, &Progress); 2] {
+        [(CRDS, &self.crds.1), (API_SERVICES, &self.api_services.1)]
+            .map(|(resource, watch)| (Scope::resource(format_args!("{}.{}", resource.plural, resource.group)), watch))
+    }
+}
+
+/// The record that an event is about, and whether it exists now.
+fn change<T>(event: &Event<T>) -> Option<(&T, bool)> {
+    match event {
+        Event::Added(record) | Event::Updated { new: record, .. } => Some((record, true)),
+        Event::Deleted(record) => Some((record, false)),
+        Event::Synced | Event::CaughtUp(_) | Event::Failed(_) => None,
+    }
 }
 
 /// Metadata with its version, so that any change is an event without a schema ever being read.
 #[derive(Debug, PartialEq)]
-pub(super) struct Definition {
+struct Crd {
     meta: Meta,
     version: Name,
 }
 
-impl Record for Definition {
+impl Record for Crd {
     const FORMAT: Format = Format::Metadata;
 
     fn meta(&self) -> &Meta {

@@ -17,12 +17,13 @@ use informer::{Context, Event, MetadataEvent, MetadataWatches, Query, WatchId};
 use model::Shared;
 use tokio::time::{Instant, Sleep, sleep_until};
 
-use self::catch_up::CatchUp;
+pub(crate) use self::catch_up::{CatchUp, Unread};
+use self::catch_up::{Progress, Tokens};
 use self::definitions::Definitions;
 use self::schedule::Schedule;
 use self::served::Served;
 use crate::complaints::Complaints;
-use crate::{Catalog, Change, ResourceType, Scope};
+use crate::{Catalog, Change, ObjectId, ResourceType, Scope};
 
 const BATCH: usize = 1024;
 
@@ -35,15 +36,9 @@ struct Watched {
     resource: Shared<ResourceType>,
     /// Versions watched before this one. Their objects stay in the graph until this one has listed them again.
     replaces: Vec<Shared<ResourceType>>,
-    synced: bool,
     /// The server has refused to list it.
     refused: bool,
-    /// A read has failed since the last demand to catch up.
-    failing: bool,
-    /// A `catch_up` call is unanswered.
-    asked: bool,
-    /// The token of the last one that was answered.
-    caught_up: u64,
+    progress: Progress,
 }
 
 #[derive(Default)]
@@ -68,9 +63,11 @@ pub struct GraphBuilder {
     discovering: FuturesUnordered<BoxFuture<'static, (u64, client::Result<Discovery>)>>,
     /// That token, for the last run that succeeded.
     discovered: Option<u64>,
-    catch_up: CatchUp,
-    /// When each CRD last changed, for as long as discovery may not show it.
-    new_crds: HashMap<Scope, Instant>,
+    /// Since when every run has succeeded.
+    discovering_since: Option<Instant>,
+    /// Since when every run has lacked a scope that may hold objects.
+    unlisted_since: HashMap<Scope, Instant>,
+    tokens: Tokens,
     complaints: Complaints<Option<ErrorKind>>,
 }
 
@@ -82,14 +79,15 @@ impl GraphBuilder {
             context: context.clone(),
             watches: context.metadata_watches(),
             watched: HashMap::new(),
-            definitions: definitions::subscribe(context),
+            definitions: Definitions::new(context),
             served: Served::default(),
             schedule: Schedule::new(now),
             timer: Box::pin(sleep_until(now)),
             discovering: FuturesUnordered::new(),
             discovered: None,
-            catch_up: CatchUp::default(),
-            new_crds: HashMap::new(),
+            discovering_since: None,
+            unlisted_since: HashMap::new(),
+            tokens: Tokens::default(),
             complaints: Complaints::default(),
         }
     }
@@ -104,14 +102,15 @@ impl GraphBuilder {
             events = self.watches.recv_many(BATCH) => {
                 events.into_iter().for_each(|event| self.handle(event, &mut update));
             }
-            Some(event) = self.definitions.next() => {
-                if matches!(event, Event::Added(_) | Event::Updated { .. } | Event::Deleted(_)) {
+            changed = self.definitions.next() => {
+                update.progress = !changed;
+                if changed {
                     self.schedule.expect_change(Instant::now());
                 }
             }
             () = &mut self.timer, if self.discovering.is_empty() => {
                 self.schedule.started(Instant::now());
-                let (context, token) = (self.context.clone(), self.catch_up.token);
+                let (context, token) = (self.context.clone(), self.tokens.any);
                 self.discovering.push(Box::pin(async move { (token, context.discover().await) }));
             }
             Some((token, result)) = self.discovering.next() => match result {
@@ -124,12 +123,12 @@ impl GraphBuilder {
 
     /// Whether every resource has been listed or refused.
     pub fn is_settled(&self) -> bool {
-        self.discovered.is_some() && self.watched.values().all(|watched| watched.synced || watched.refused)
+        self.discovered.is_some() && self.watched.values().all(|watched| watched.progress.synced || watched.refused)
     }
 
     /// The resources that have not been listed, whose objects the graph lacks.
     pub fn unsynced(&self) -> impl Iterator<Item = &ResourceType> {
-        self.watched.values().filter(|watched| !watched.synced).map(|watched| &*watched.resource)
+        self.watched.values().filter(|watched| !watched.progress.synced).map(|watched| &*watched.resource)
     }
 
     /// A request met a path that is not served.
@@ -139,31 +138,18 @@ impl GraphBuilder {
 
     fn handle(&mut self, (id, event): MetadataEvent, update: &mut Update) {
         let Some(watched) = self.watched.get_mut(&id) else { return };
+        watched.progress.follow(&event);
         match event {
             Event::Added(object) | Event::Updated { new: object, .. } => {
-                if watched.synced && definitions::is_crds(&watched.resource) {
-                    // A CRD is named `PLURAL.GROUP`, as a scope is.
-                    let scope = Scope::resource(&object.metadata().name);
-                    if object.metadata().deleting {
-                        self.new_crds.remove(&scope);
-                    } else {
-                        self.new_crds.insert(scope, Instant::now());
-                    }
-                }
                 return update.changes.push(Change::Observed(watched.resource.clone(), object));
             }
-            Event::Deleted(object) => return update.changes.push(Change::Removed(object.metadata().uid.clone())),
-            Event::Synced => {
-                watched.synced = true;
-                update.changes.extend(watched.replaces.drain(..).map(Change::Unwatched));
+            Event::Deleted(object) => {
+                return update.changes.push(Change::Removed(ObjectId::new(&watched.resource, &object.metadata().uid)));
             }
-            Event::CaughtUp(token) => {
-                (watched.asked, watched.caught_up) = (false, token);
-                self.catch_up.ask(&self.watches, id, watched);
-            }
+            Event::Synced => update.changes.extend(watched.replaces.drain(..).map(Change::Unwatched)),
+            Event::CaughtUp(_) => watched.ask(&self.watches, id, self.tokens),
             Event::Failed(error) => {
-                watched.failing = true;
-                SYNC_ERRORS.inc_by((!watched.synced).into());
+                SYNC_ERRORS.inc_by((!watched.progress.synced).into());
                 watched.refused |= error.code().is_some() && error.kind() != ErrorKind::Throttled;
                 if error.kind() == ErrorKind::UnknownPath {
                     self.doubt_discovery();
@@ -175,8 +161,8 @@ impl GraphBuilder {
 
     fn adopt(&mut self, token: u64, discovery: &Discovery, update: &mut Update) {
         self.discovered = Some(token);
-        self.served.update(discovery);
-        self.forget_old_crds();
+        self.served.update(discovery, &self.definitions.defined);
+        self.time_unlisted(Instant::now());
         (update.catalog, update.progress) = (Some(self.served.catalog()), true);
 
         let mut missing: HashSet<_> = self.served.collectable().cloned().collect();
@@ -192,22 +178,28 @@ impl GraphBuilder {
             let older =
                 |old: &mut Shared<ResourceType>| *old != resource && old.group == *group && old.plural == *plural;
             let replaces = retired.extract_if(.., older).collect();
-            let mut watched = Watched {
-                resource,
-                replaces,
-                synced: false,
-                refused: false,
-                failing: false,
-                asked: false,
-                caught_up: 0,
-            };
-            self.catch_up.ask(&self.watches, id, &mut watched);
+            let mut watched = Watched { resource, replaces, refused: false, progress: Progress::default() };
+            watched.ask(&self.watches, id, self.tokens);
             self.watched.insert(id, watched);
         }
         update.changes.extend(retired.into_iter().map(Change::Unwatched));
     }
 
+    fn time_unlisted(&mut self, now: Instant) {
+        self.discovering_since.get_or_insert(now);
+        let before = std::mem::take(&mut self.unlisted_since);
+        for scope in self.served.unlisted(&self.definitions.defined) {
+            let since = before.get(&scope).copied().unwrap_or_else(|| {
+                // A server that is starting lists it a moment later, and no event says so.
+                self.schedule.expect_change(now);
+                now
+            });
+            self.unlisted_since.insert(scope, since);
+        }
+    }
+
     fn discovery_failed(&mut self, error: Option<client::Error>) {
+        self.discovering_since = None;
         self.doubt_discovery();
         SYNC_ERRORS.inc();
         if self.complaints.is_new(error.as_ref().map(client::Error::kind)) {

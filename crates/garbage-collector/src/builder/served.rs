@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use client::{ApiResource, Discovery};
 use model::{Shared, Text};
 
+use crate::defined::{Defined, is_stateless};
 use crate::{Catalog, ResourceType, Scope};
 
 struct Entry {
@@ -15,29 +16,49 @@ struct Entry {
 
 #[derive(Default)]
 pub(super) struct Served {
-    /// By group and plural. A failed group keeps what it was last known to serve.
+    /// By group and plural. What discovery fails to list stays as it was last known, while it is defined.
     resources: BTreeMap<(Text, Text), Entry>,
-    pub(super) failed_groups: BTreeSet<Text>,
+    failed_groups: BTreeSet<Text>,
+    /// What the last run mentioned.
+    group_versions: HashSet<(Text, Text)>,
+    listed: HashSet<Scope>,
     /// The groups that answered in full, and their resources.
     pub(super) healthy: HashSet<Scope>,
 }
 
 impl Served {
-    pub(super) fn update(&mut self, discovery: &Discovery) {
+    pub(super) fn update(&mut self, discovery: &Discovery, defined: &Defined) {
         let failed: BTreeSet<_> = discovery.failed.iter().map(|(group, _)| group.clone()).collect();
         for group in failed.difference(&self.failed_groups) {
             tracing::warn!(%group, "discovery of this group fails; its objects are not taken for gone");
         }
-        self.resources.retain(|(group, _), _| failed.contains(group));
+        self.failed_groups = failed;
+        self.group_versions = discovery.group_versions.iter().cloned().collect();
+        let unknown: HashSet<_> = self.unknown_groups(defined).cloned().collect();
+        self.resources.retain(|(group, _), entry| {
+            unknown.contains(group) || defined.resources.contains(&Scope::resource(&*entry.resource))
+        });
         self.healthy.clear();
+        self.listed.clear();
         for api in discovery.preferred() {
             let entry = Entry::from(api);
-            if !failed.contains(&api.group) {
+            self.listed.insert(Scope::resource(api));
+            if !unknown.contains(&api.group) {
                 self.healthy.extend(Scope::around(&entry.resource));
             }
             self.resources.insert((api.group.clone(), api.plural.clone()), entry);
         }
-        self.failed_groups = failed;
+    }
+
+    /// What may hold objects, although the last run did not list it.
+    pub(super) fn unlisted<'a>(&'a self, defined: &'a Defined) -> impl Iterator<Item = Scope> {
+        let groups = self.unknown_groups(defined).filter(|group| !is_stateless(group));
+        groups.map(|group| Scope::group(group)).chain(defined.resources.difference(&self.listed).cloned())
+    }
+
+    fn unknown_groups<'a>(&'a self, defined: &'a Defined) -> impl Iterator<Item = &'a Text> {
+        let omitted = defined.aggregated.difference(&self.group_versions).map(|(group, _)| group);
+        self.failed_groups.iter().chain(omitted)
     }
 
     pub(super) fn catalog(&self) -> Catalog {
@@ -81,8 +102,14 @@ mod tests {
         }
     }
 
+    fn discovery(resources: Vec<ApiResource>, failed: &[&str]) -> Discovery {
+        let failed: Vec<_> = failed.iter().map(|&group| (group.into(), "v1".into())).collect();
+        let answered = resources.iter().map(|api| (api.group.clone(), api.version.clone()));
+        Discovery { group_versions: answered.chain(failed.clone()).collect(), resources, failed }
+    }
+
     fn watched_after(served: &mut Served, resources: Vec<ApiResource>, failed: &[&str]) -> Vec<String> {
-        served.update(&Discovery { resources, failed: failed.iter().map(|&g| (g.into(), "v1".into())).collect() });
+        served.update(&discovery(resources, failed), &Defined::default());
         served.collectable().map(|resource| resource.to_string()).collect()
     }
 
@@ -103,5 +130,27 @@ mod tests {
         watched_after(&mut served, vec![pods.clone(), api("a", "x", ALL), api("b", "y", ALL)], &[]);
         assert_eq!(watched_after(&mut served, vec![pods], &["a"]), ["pods", "x.a"]);
         assert_eq!(served.healthy, [Scope::resource("pods"), Scope::group("")].into());
+    }
+
+    #[test]
+    fn what_is_defined_and_omitted_is_unread_and_not_gone() {
+        let (pods, mut defined) = (api("", "pods", ALL), Defined::default());
+        defined.set_crd("xs.custom", true);
+        defined.aggregated.extend(["aggregated", "metrics.k8s.io"].map(|group| (group.into(), "v1".into())));
+        let everything = discovery(vec![pods.clone(), api("custom", "xs", ALL), api("aggregated", "ys", ALL)], &[]);
+        let starting = discovery(vec![pods], &[]);
+        for (runs, watched) in [(vec![&everything, &starting], 3), (vec![&starting], 1)] {
+            let mut served = Served::default();
+            runs.into_iter().for_each(|run| served.update(run, &defined));
+            assert_eq!(served.collectable().count(), watched);
+            let unlisted: Vec<_> = served.unlisted(&defined).collect();
+            assert_eq!(unlisted, [Scope::group("aggregated"), Scope::resource("xs.custom")]);
+            assert!(unlisted.iter().all(|scope| !served.healthy.contains(scope)));
+
+            served.update(&everything, &defined);
+            assert_eq!(served.unlisted(&defined).count(), 0);
+            served.update(&starting, &Defined::default());
+            assert_eq!(served.collectable().count(), 1);
+        }
     }
 }

@@ -1,9 +1,10 @@
 //! The next write for an object, going by the graph alone. It lacks the proof of live reads, so nothing acts on it.
 
-use model::{Meta, OwnerRef, Uid};
+use model::{Meta, OwnerRef};
 
 use super::Collector;
 use crate::catalog::Coordinates;
+use crate::graph::ObjectId;
 use crate::request::{Edit, Verb};
 use crate::verdict::{Standing, Verdict};
 
@@ -35,28 +36,28 @@ impl Intent {
 }
 
 impl Collector {
-    pub(crate) fn forecast(&self, uid: &Uid) -> Option<Intent> {
-        let vertex = self.graph.get(uid).filter(|vertex| vertex.resource().is_some())?;
+    pub(crate) fn forecast(&self, id: &ObjectId) -> Option<Intent> {
+        let vertex = self.graph.get(id).filter(|vertex| vertex.resource().is_some())?;
         let object = vertex.meta();
         let standings: Vec<_> = object.owners.iter().map(|reference| self.presume(object, reference)).collect();
-        match Verdict::reach(object, &standings, || self.dependents_of(uid)) {
+        match Verdict::reach(object, &standings, || self.has_dependents(&id.uid)) {
             // The real collector waits for no round.
-            Verdict::Keep if self.is_released(uid) && !self.graph.has_dependents(uid) => Some(Intent::Finish),
-            Verdict::Keep => Intent::of_edits(&self.last_edits(object)),
+            Verdict::Keep if self.awaits_no_dependent(vertex) => Some(Intent::Finish),
+            Verdict::Keep => Intent::of_edits(&self.last_edits(id, object)),
             Verdict::Edit(edits) => Intent::of_edits(&edits),
-            Verdict::Delete { first, .. } => Intent::of_edits(&first).or(Some(Intent::Delete)),
+            Verdict::Delete(_) => Some(Intent::Delete),
         }
     }
 
     fn presume(&self, dependent: &Meta, reference: &OwnerRef) -> Standing {
         let place = Coordinates::claimed(dependent, reference);
-        match self.graph.get(&reference.uid).filter(|owner| owner.confirms(dependent, reference)) {
-            _ if self.is_released(&reference.uid) => Standing::Released,
+        match self.graph.owner(reference).filter(|owner| owner.confirms(dependent, reference)) {
+            _ if self.is_released(reference) => Standing::Released,
             _ if dependent.deleting => Standing::Unknown,
             Some(owner) => Standing::of(owner.meta()),
             None if self.catalog.resolve(&place).is_ok() => Standing::Dangling,
             // It went with its CRD.
-            None if self.graph.was_seen_gone(&reference.uid, place.clone()) => Standing::Dangling,
+            None if self.graph.was_seen_gone(&ObjectId::of_owner(reference), place.clone()) => Standing::Dangling,
             None => Standing::Unknown,
         }
     }

@@ -1,4 +1,4 @@
-//! The work on one UID, as a sequence of requests.
+//! The work on one object, as a sequence of requests.
 //!
 //! An observed object is read live, then each of its owners is, and a write is made conditional on the version that was
 //! read. A virtual owner is looked for wherever its dependents say it is.
@@ -7,9 +7,9 @@ use model::{Meta, OwnerRef, Uid};
 
 use super::{Collector, Notice};
 use crate::catalog::{Coordinates, Target, Unresolvable};
-use crate::graph::{FOREGROUND_FINALIZER, ORPHAN_FINALIZER, Phase};
-use crate::request::{Edit, Live, Propagation, Reply, Request, Verb};
-use crate::verdict::{Dependents, Standing, Verdict};
+use crate::graph::{FOREGROUND_FINALIZER, ORPHAN_FINALIZER, ObjectId, Phase};
+use crate::request::{Edit, Live, Reply, Request, Verb};
+use crate::verdict::{Standing, Verdict};
 
 /// How often a conflict leads straight to another read before the task backs off.
 const MAX_CONFLICTS: u8 = 3;
@@ -26,7 +26,7 @@ pub enum Step {
     Retry,
 }
 
-/// Work that is waiting for a reply. It may be dropped, as long as its UID is begun again.
+/// Work that is waiting for a reply. It may be dropped, as long as its object is begun again.
 #[derive(Debug)]
 pub struct Task(Box<Awaiting>);
 
@@ -36,21 +36,19 @@ enum Awaiting {
     VirtualOwner(Search, Vec<Coordinates>),
     Item(Item),
     Owner(Hearing),
-    /// The patch that precedes a delete.
-    Unblocking(Item, Propagation),
     Write(Item),
 }
 
 #[derive(Debug)]
 struct Search {
-    uid: Uid,
+    id: ObjectId,
     places: Vec<Coordinates>,
     retry: bool,
 }
 
 #[derive(Debug)]
 struct Item {
-    uid: Uid,
+    id: ObjectId,
     target: Target,
     conflicts: u8,
     /// The read of some owner failed.
@@ -94,20 +92,20 @@ fn standing(owner: &Uid, reply: &Reply) -> Standing {
 }
 
 impl Collector {
-    pub fn begin(&mut self, uid: &Uid) -> Step {
+    pub fn begin(&mut self, id: &ObjectId) -> Step {
         if self.ledger.is_none() {
             return Step::Retry;
         }
         self.find_deadlocks();
-        let Some(vertex) = self.graph.get(uid).filter(|vertex| self.has_work(vertex)) else { return Step::Done };
-        let uid = uid.clone();
+        let Some(vertex) = self.graph.get(id).filter(|vertex| self.has_work(vertex)) else { return Step::Done };
+        let id = id.clone();
         match vertex.resource() {
             Some(resource) => {
-                Item { uid, target: self.catalog.locate(resource, vertex.meta()), conflicts: 0, retry: false }.read()
+                Item { id, target: self.catalog.locate(resource, vertex.meta()), conflicts: 0, retry: false }.read()
             }
             None => {
-                let places = self.graph.unverified(&uid).cloned().collect();
-                self.search(Search { uid, places, retry: false })
+                let places = self.graph.unverified(&id).cloned().collect();
+                self.search(Search { id, places, retry: false })
             }
         }
     }
@@ -115,12 +113,12 @@ impl Collector {
     pub fn resume(&mut self, task: Task, reply: Reply) -> Step {
         match (*task.0, reply) {
             (Awaiting::VirtualOwner(mut search, places), reply) => {
-                let standing = standing(&search.uid, &reply);
+                let standing = standing(&search.id.uid, &reply);
                 for place in places {
                     match standing {
-                        Standing::Dangling => _ = self.graph.mark_absent(&search.uid, place),
+                        Standing::Dangling => _ = self.graph.mark_absent(&search.id, place),
                         Standing::Unknown => {}
-                        _ => self.graph.refute_departure(&search.uid, place),
+                        _ => self.graph.refute_departure(&search.id, place),
                     }
                 }
                 // Until a watch shows this owner, nothing else would tell of its deletion.
@@ -129,10 +127,15 @@ impl Collector {
             }
             (Awaiting::Owner(mut hearing), reply) => {
                 let reference = &hearing.live.meta.owners[hearing.standings.len()];
-                let standing = standing(&reference.uid, &reply);
+                let (owner, mut standing) = (ObjectId::of_owner(reference), standing(&reference.uid, &reply));
+                // Another finalizer can keep an owner after its orphan deletion has ended.
+                let is_terminating = matches!(&reply, Reply::Found(live) if live.meta.deleting);
+                if standing == Standing::Solid && is_terminating && self.was_orphaned(&owner.uid) {
+                    standing = Standing::Released;
+                }
                 let place = Coordinates::claimed(&hearing.live.meta, reference);
-                if standing == Standing::Dangling && self.graph.mark_absent(&reference.uid, place) {
-                    self.wake_dependents(&reference.uid);
+                if standing == Standing::Dangling && self.graph.mark_absent(&owner, place) {
+                    self.wake_dependents(&owner);
                 }
                 hearing.item.retry |= standing == Standing::Unknown;
                 hearing.standings.push(standing);
@@ -140,15 +143,12 @@ impl Collector {
             }
             (_, Reply::Failed) => Step::Retry,
             (_, Reply::NotFound | Reply::Deleted) => Step::Done,
-            (Awaiting::Item(item), Reply::Found(live)) if live.meta.uid == item.uid => {
+            (Awaiting::Item(item), Reply::Found(live)) if live.meta.uid == item.id.uid => {
                 self.hear(Hearing { item, live, standings: Vec::new() })
             }
             (Awaiting::Item(_), Reply::Found(_)) => Step::Done,
-            (Awaiting::Unblocking(item, propagation), Reply::Found(live)) => {
-                item.send(Verb::Delete(live.preconditions(), propagation), Awaiting::Write)
-            }
             (Awaiting::Write(_), Reply::Found(_)) => Step::Recheck,
-            (Awaiting::Item(item) | Awaiting::Unblocking(item, _) | Awaiting::Write(item), Reply::Conflict) => {
+            (Awaiting::Item(item) | Awaiting::Write(item), Reply::Conflict) => {
                 if item.conflicts == MAX_CONFLICTS {
                     return Step::Retry;
                 }
@@ -161,7 +161,7 @@ impl Collector {
         while let Some(place) = search.places.pop() {
             // Deleting a CRD deletes its objects and then their kind, so no read can confirm what the watch reported.
             if self.catalog.resolve(&place) == Err(Unresolvable::UnknownKind)
-                && self.graph.accept_departure(&search.uid, place.clone())
+                && self.graph.accept_departure(&search.id, place.clone())
             {
                 continue;
             }
@@ -172,8 +172,8 @@ impl Collector {
             }
         }
         // An earlier search may have found the absence, and been dropped before it got here.
-        if self.graph.is_absent_somewhere(&search.uid) {
-            self.wake_dependents(&search.uid);
+        if self.graph.is_absent_somewhere(&search.id) {
+            self.wake_dependents(&search.id);
         }
         end(search.retry)
     }
@@ -181,15 +181,19 @@ impl Collector {
     fn hear(&mut self, mut hearing: Hearing) -> Step {
         let object = &hearing.live.meta;
         while let Some(reference) = object.owners.get(hearing.standings.len()) {
-            let standing = if object.deleting || self.is_released(&reference.uid) {
+            let standing = if self.is_orphaning(reference) {
+                Standing::Released
+            } else if object.deleting && !self.was_orphaned(&reference.uid) {
                 Standing::Unknown
             } else {
                 self.check_namespace(&hearing.item, reference);
                 let place = Coordinates::claimed(object, reference);
-                if self.graph.is_absent(&reference.uid, place.clone()) {
+                if self.graph.is_absent(&ObjectId::of_owner(reference), place.clone()) {
                     Standing::Dangling
                 } else if let Some(target) = self.resolve(&place) {
                     return read_owner(target, Awaiting::Owner(hearing));
+                } else if self.is_released(reference) {
+                    Standing::Released
                 } else {
                     Standing::Unknown
                 }
@@ -203,55 +207,50 @@ impl Collector {
         let object = &live.meta;
         // This comes last, since an owner may have entered the ledger and vanished while it was being read.
         for (reference, standing) in object.owners.iter().zip(&mut standings) {
-            if self.is_released(&reference.uid) {
-                *standing = Standing::Released;
-            }
+            *standing = match *standing {
+                _ if self.is_orphaning(reference) => Standing::Released,
+                Standing::Dangling if self.was_orphaned(&reference.uid) => Standing::Released,
+                Standing::Waiting if self.is_released(reference) => Standing::Released,
+                Standing::Dangling | Standing::Waiting if object.deleting => Standing::Unknown,
+                standing => standing,
+            };
         }
-        let verdict = match Verdict::reach(object, &standings, || self.dependents_of(&item.uid)) {
-            Verdict::Keep if object.deleting => Verdict::editing(self.last_edits(object)),
+        let may_have_dependents = || {
+            let mut references = object.owners.iter().zip(&standings);
+            self.has_dependents(&object.uid)
+                || references.any(|(it, standing)| *standing == Standing::Waiting && self.blocks_unswept_owner(it))
+        };
+        let verdict = match Verdict::reach(object, &standings, may_have_dependents) {
+            Verdict::Keep if object.deleting => Verdict::editing(self.last_edits(&item.id, object)),
             verdict => verdict,
         };
         let guard = live.preconditions();
         match verdict {
-            Verdict::Keep => end(item.retry || self.is_behind(object)),
+            Verdict::Keep => end(item.retry || self.is_behind(&item.id, object)),
             Verdict::Edit(edits) => item.send(Verb::Patch(guard, edits), Awaiting::Write),
-            Verdict::Delete { first, propagation } if first.is_empty() => {
-                item.send(Verb::Delete(guard, propagation), Awaiting::Write)
-            }
-            Verdict::Delete { first, propagation } => {
-                item.send(Verb::Patch(guard, first), |item| Awaiting::Unblocking(item, propagation))
-            }
+            Verdict::Delete(propagation) => item.send(Verb::Delete(guard, propagation), Awaiting::Write),
         }
     }
 
     /// The edits that let a deletion already under way complete.
-    pub(super) fn last_edits(&self, object: &Meta) -> Vec<Edit> {
+    pub(super) fn last_edits(&self, id: &ObjectId, object: &Meta) -> Vec<Edit> {
         let phase = Phase::of(object);
-        if self.graph.get(&object.uid).is_some_and(|vertex| vertex.phase() == phase && self.may_finish(vertex)) {
+        if self.graph.get(id).is_some_and(|vertex| vertex.phase() == phase && self.may_finish(vertex)) {
             let ours = if phase == Phase::Orphaning { ORPHAN_FINALIZER } else { FOREGROUND_FINALIZER };
             let finalizers = object.finalizers.iter().enumerate().rev();
             return finalizers.filter(|(_, name)| **name == ours).map(|(at, _)| Edit::RemoveFinalizer(at)).collect();
         }
-        let deadlocks = object.owners.iter().enumerate().filter(|(_, owner)| self.is_deadlock(object, owner));
+        let must_give_way = |owner| self.is_deadlock(id, owner) && self.still_closes_cycle(id, owner);
+        let deadlocks = object.owners.iter().enumerate().filter(|(_, owner)| must_give_way(owner));
         deadlocks.map(|(at, _)| Edit::UnblockOwner(at)).collect()
     }
 
     /// Whether the graph shows other references than the server, which may change back without an event.
-    fn is_behind(&self, live: &Meta) -> bool {
-        self.graph.get(&live.uid).is_some_and(|vertex| vertex.meta().owners != live.owners)
+    fn is_behind(&self, id: &ObjectId, live: &Meta) -> bool {
+        self.graph.get(id).is_some_and(|vertex| vertex.meta().owners != live.owners)
     }
 
-    pub(super) fn dependents_of(&self, uid: &Uid) -> Dependents {
-        if self.graph.dependents(uid).any(|dependent| dependent.phase() == Phase::Waiting) {
-            Dependents::SomeWaiting
-        } else if self.graph.has_dependents(uid) {
-            Dependents::Some
-        } else {
-            Dependents::None
-        }
-    }
-
-    /// A failure needs no retry: only a new catalog or a new reference can change it, and both make the UID due.
+    /// A failure needs no retry: only a new catalog or a new reference can change it, and both make the object due.
     fn resolve(&mut self, owner: &Coordinates) -> Option<Target> {
         let report = |&cause: &Unresolvable| {
             self.effects.notices.push(Notice::Unresolvable { owner: owner.clone(), cause });
@@ -260,9 +259,9 @@ impl Collector {
     }
 
     fn check_namespace(&mut self, item: &Item, reference: &OwnerRef) {
-        let namespace = self.graph.get(&reference.uid).map(|owner| &owner.meta().namespace);
+        let namespace = self.graph.owner(reference).map(|owner| &owner.meta().namespace);
         if namespace.is_some_and(|namespace| !namespace.is_empty() && *namespace != item.target.namespace) {
-            let (dependent, uid, reference) = (item.target.clone(), item.uid.clone(), reference.clone());
+            let (dependent, uid, reference) = (item.target.clone(), item.id.uid.clone(), reference.clone());
             self.effects.notices.push(Notice::InvalidNamespace { dependent, uid, reference });
         }
     }

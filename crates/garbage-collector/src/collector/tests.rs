@@ -1,10 +1,12 @@
+use model::Meta;
+
 use super::*;
 use crate::fixtures::{blocking, config_maps, object, orphaning, resource, waiting, with_references};
 use crate::{Edit, Live, Preconditions, Propagation, Reply, Request, Scope, Verb};
 
 fn collector(objects: impl IntoIterator<Item = Meta>) -> Collector {
     let mut collector = Collector::default();
-    collector.set_catalog([config_maps(), resource("", "secrets", "Secret", true)].into_iter().collect());
+    collector.set_catalog([config_maps(), secrets()].into_iter().collect());
     collector.set_ledger(Ledger::default());
     objects.into_iter().for_each(|object| show(&mut collector, object));
     collector
@@ -23,14 +25,31 @@ fn guard(uid: &str, version: &str) -> Preconditions {
 }
 
 fn due(collector: &mut Collector) -> Vec<String> {
-    let due: BTreeSet<_> = collector.take_effects().due.iter().map(Uid::to_string).collect();
+    let due: BTreeSet<_> = collector.take_effects().due.iter().map(|id| id.uid.to_string()).collect();
     due.into_iter().collect()
+}
+
+fn id(kind: &str, uid: &str) -> ObjectId {
+    ObjectId::new(&resource("", "", kind, true), &uid.into())
+}
+
+fn secrets() -> Shared<ResourceType> {
+    resource("", "secrets", "Secret", true)
+}
+
+fn of_kind(kind: &str, dependent: Meta) -> Meta {
+    with_references(dependent, |owner| OwnerRef { kind: kind.into(), ..owner })
+}
+
+fn sweep(collector: &mut Collector, phase: Phase) {
+    let round = collector.begin_round(phase).unwrap();
+    collector.finish_round(round, &[]);
 }
 
 /// Runs one task, which must make exactly these requests. Returns how it ended.
 #[track_caller]
-fn run<const N: usize>(collector: &mut Collector, uid: &str, script: [(Verb, &str, Reply); N]) -> Step {
-    let mut step = collector.begin(&uid.into());
+fn run<const N: usize>(collector: &mut Collector, id: impl Into<ObjectId>, script: [(Verb, &str, Reply); N]) -> Step {
+    let mut step = collector.begin(&id.into());
     for (verb, target, reply) in script {
         let Step::Send(request, task) = step else { panic!("{step:?} instead of {verb:?} {target}") };
         assert_eq!((request.verb, request.target.to_string().as_str()), (verb, target));
@@ -44,7 +63,7 @@ fn run<const N: usize>(collector: &mut Collector, uid: &str, script: [(Verb, &st
 fn a_healthy_cluster_costs_no_request() {
     let mut collector = collector([object("pod", &["set"]), object("set", &[])]);
     for uid in due(&mut collector) {
-        assert!(matches!(run(&mut collector, &uid, []), Step::Done));
+        assert!(matches!(run(&mut collector, uid.as_str(), []), Step::Done));
     }
 }
 
@@ -86,14 +105,14 @@ fn a_dependent_adopted_before_the_delete_survives() {
 
 #[test]
 fn a_reference_of_the_wrong_kind_dangles_whichever_is_seen_first() {
-    let stray = with_references(object("stray", &["owner"]), |owner| OwnerRef { kind: "Secret".into(), ..owner });
+    let stray = of_kind("Secret", object("stray", &["owner"]));
     let objects = [object("owner", &[]), stray.clone(), object("child", &["owner"])];
     for order in [[0, 1, 2], [1, 2, 0], [2, 0, 1]] {
         let mut collector = collector(order.map(|at| objects[at].clone()));
+        run(&mut collector, id("Secret", "owner"), [(Verb::Get, "Secret ns/owner", Reply::NotFound)]);
         assert!(due(&mut collector).contains(&"stray".into()));
         let script = [
             (Verb::Get, "ConfigMap ns/stray", found(stray.clone(), "1")),
-            (Verb::Get, "Secret ns/owner", Reply::NotFound),
             (Verb::Delete(guard("stray", "1"), Propagation::Background), "ConfigMap ns/stray", Reply::Deleted),
         ];
         run(&mut collector, "stray", script);
@@ -103,13 +122,13 @@ fn a_reference_of_the_wrong_kind_dangles_whichever_is_seen_first() {
 
 #[test]
 fn an_unknown_kind_is_looked_for_once_it_is_served() {
-    let dependent = with_references(object("a", &["owner"]), |owner| OwnerRef { kind: "Thing".into(), ..owner });
+    let dependent = of_kind("Thing", object("a", &["owner"]));
     let mut collector = collector([dependent]);
-    assert!(matches!(run(&mut collector, "owner", []), Step::Done));
+    assert!(matches!(run(&mut collector, id("Thing", "owner"), []), Step::Done));
     assert!(matches!(collector.take_effects().notices[..], [Notice::Unresolvable { .. }]));
     collector.set_catalog([resource("", "things", "Thing", true)].into_iter().collect());
     assert_eq!(due(&mut collector), ["owner"]);
-    run(&mut collector, "owner", [(Verb::Get, "Thing ns/owner", Reply::NotFound)]);
+    run(&mut collector, id("Thing", "owner"), [(Verb::Get, "Thing ns/owner", Reply::NotFound)]);
 }
 
 #[test]
@@ -120,7 +139,7 @@ fn an_owner_whose_kind_has_gone_is_absent_only_if_it_was_seen_deleted() {
         (deleted(), found(object("owner", &[]), "1"), false),
         (Change::Unwatched(config_maps()), Reply::Failed, false),
     ] {
-        let (secrets, child) = (resource("", "secrets", "Secret", true), object("child", &["owner"]));
+        let (secrets, child) = (secrets(), object("child", &["owner"]));
         let mut collector = collector([object("owner", &[])]);
         collector.observed(&secrets, Arc::new(child.clone()));
         collector.apply(change);
@@ -130,46 +149,46 @@ fn an_owner_whose_kind_has_gone_is_absent_only_if_it_was_seen_deleted() {
         collector.set_catalog([secrets].into_iter().collect());
         assert_eq!(due(&mut collector), ["owner"]);
         let foreseen = collected.then_some(Intent::Delete);
-        assert_eq!(collector.forecast(&"child".into()), foreseen);
+        assert_eq!(collector.forecast(&id("Secret", "child")), foreseen);
         run(&mut collector, "owner", []);
-        assert_eq!(collector.forecast(&"child".into()), foreseen);
+        assert_eq!(collector.forecast(&id("Secret", "child")), foreseen);
         assert_eq!(due(&mut collector) == ["child"], collected);
         if collected {
             let delete = Verb::Delete(guard("child", "1"), Propagation::Background);
             let script =
                 [(Verb::Get, "Secret ns/child", found(child, "1")), (delete, "Secret ns/child", Reply::Deleted)];
-            run(&mut collector, "child", script);
+            run(&mut collector, id("Secret", "child"), script);
         } else {
-            run(&mut collector, "child", []);
+            run(&mut collector, id("Secret", "child"), []);
         }
     }
 }
 
 #[test]
 fn a_deletion_proves_nothing_about_a_reference_to_another_kind() {
-    let stray = with_references(object("stray", &["owner"]), |owner| OwnerRef { kind: "Thing".into(), ..owner });
+    let stray = of_kind("Thing", object("stray", &["owner"]));
     let mut collector = collector([object("owner", &[]), stray]);
     collector.removed(&"owner".into());
-    run(&mut collector, "owner", []);
+    run(&mut collector, id("Thing", "owner"), []);
     run(&mut collector, "stray", []);
 }
 
 #[test]
 fn a_cluster_scoped_owner_is_read_once_for_all_namespaces() {
     let dependent = |name: &str| {
-        let object = with_references(object(name, &["node"]), |owner| OwnerRef { kind: "Node".into(), ..owner });
+        let object = of_kind("Node", object(name, &["node"]));
         Meta { namespace: name.into(), ..object }
     };
     let mut collector = collector(["a", "b", "c"].map(dependent));
     collector.set_catalog([resource("", "nodes", "Node", false)].into_iter().collect());
     due(&mut collector);
-    run(&mut collector, "node", [(Verb::Get, "Node node", Reply::NotFound)]);
+    run(&mut collector, id("Node", "node"), [(Verb::Get, "Node node", Reply::NotFound)]);
     assert_eq!(due(&mut collector), ["a", "b", "c"]);
 }
 
 #[test]
 fn a_search_that_is_dropped_halfway_loses_nothing() {
-    let stray = with_references(object("stray", &["owner"]), |owner| OwnerRef { kind: "Secret".into(), ..owner });
+    let stray = Meta { namespace: "other".into(), ..object("stray", &["owner"]) };
     let mut collector = collector([stray, object("child", &["owner"])]);
     let Step::Send(_, task) = collector.begin(&"owner".into()) else { panic!("no search") };
     assert!(matches!(collector.resume(task, Reply::NotFound), Step::Send(..)));
@@ -182,6 +201,7 @@ fn a_search_that_is_dropped_halfway_loses_nothing() {
 fn only_blocking_dependents_hold_a_waiting_owner() {
     let owner = waiting(object("owner", &[]));
     let mut collector = collector([blocking(object("a", &["owner"])), object("b", &["owner"]), owner.clone()]);
+    sweep(&mut collector, Phase::Waiting);
     run(&mut collector, "owner", []);
     due(&mut collector);
     collector.removed(&"a".into());
@@ -194,16 +214,16 @@ fn only_blocking_dependents_hold_a_waiting_owner() {
 #[test]
 fn an_orphaning_owner_waits_for_a_round_that_began_after_it() {
     let mut collector = collector([orphaning(object("early", &[]))]);
-    let round = collector.begin_round().unwrap();
+    let round = collector.begin_round(Phase::Orphaning).unwrap();
     show(&mut collector, orphaning(object("late", &[])));
     collector.finish_round(round, &[]);
     assert_eq!(due(&mut collector), ["early"]);
 
     let unread = [Scope::group("dead.test")];
-    let round = collector.begin_round().unwrap();
+    let round = collector.begin_round(Phase::Orphaning).unwrap();
     collector.finish_round(round, &unread);
     assert!(due(&mut collector).is_empty(), "nothing was recorded");
-    let round = collector.begin_round().unwrap();
+    let round = collector.begin_round(Phase::Orphaning).unwrap();
     collector.set_ledger(round.entries(&unread));
     collector.finish_round(round, &unread);
     assert_eq!(due(&mut collector), ["late"]);
@@ -212,13 +232,88 @@ fn an_orphaning_owner_waits_for_a_round_that_began_after_it() {
 #[test]
 fn an_entry_outlasts_the_references_it_protects() {
     let mut collector = collector([object("a", &["orphaner"])]);
-    let read = [Scope::resource(&*config_maps())];
-    let ledger = Ledger::from_iter([(read[0].clone(), "orphaner".into())]);
+    let scope = Scope::resource(&*config_maps());
+    let (read, ledger) = ([scope.clone()].into(), Ledger::from_iter([(scope, "orphaner".into())]));
     collector.set_ledger(ledger.clone());
     assert!(collector.settled(&read).is_empty());
     show(&mut collector, object("a", &[]));
-    assert!(collector.settled(&[]).is_empty());
+    assert!(collector.settled(&[].into()).is_empty());
     assert_eq!(collector.settled(&read), ledger);
+}
+
+#[test]
+fn a_waiting_owner_and_its_childless_blockers_wait_for_a_round() {
+    let (owner, leaf) = (waiting(object("owner", &[])), blocking(object("leaf", &["owner"])));
+    for (has_unseen_dependent, propagation) in [(false, Propagation::Background), (true, Propagation::Foreground)] {
+        let mut collector = collector([owner.clone()]);
+        run(&mut collector, "owner", []);
+        show(&mut collector, leaf.clone());
+        assert!(due(&mut collector).is_empty());
+        if has_unseen_dependent {
+            show(&mut collector, blocking(object("late", &["leaf"])));
+        }
+        sweep(&mut collector, Phase::Waiting);
+        assert_eq!(due(&mut collector), ["leaf"]);
+        let script = [
+            (Verb::Get, "ConfigMap ns/leaf", found(leaf.clone(), "1")),
+            (Verb::Get, "ConfigMap ns/owner", found(owner.clone(), "1")),
+            (Verb::Delete(guard("leaf", "1"), propagation), "ConfigMap ns/leaf", Reply::Deleted),
+        ];
+        run(&mut collector, "leaf", script);
+    }
+}
+
+#[test]
+fn a_chain_is_not_unblocked_even_if_it_was_a_cycle() {
+    let [a, b] = [object("a", &["b"]), object("b", &["a"])].map(blocking).map(waiting);
+    let mut collector = collector([a.clone(), b.clone()]);
+    collector.find_deadlocks();
+    assert_eq!(collector.forecast(&"a".into()), Some(Intent::Unblock));
+    show(&mut collector, waiting(object("b", &[])));
+    run(&mut collector, "a", [(Verb::Get, "ConfigMap ns/a", found(a, "1"))]);
+}
+
+#[test]
+fn objects_that_share_a_uid_keep_their_own_owners_and_dependents() {
+    let mut collector = collector([object("same", &["first"]), object("a", &["same"])]);
+    collector.observed(&secrets(), Arc::new(object("same", &["second"])));
+    show(&mut collector, of_kind("Secret", object("b", &["same"])));
+    let dot = collector.graph.dot(&[]).to_string();
+    assert!(dot.contains(r#""a" -> "same";"#) && dot.contains(r#""same/Secret." -> "second";"#), "{dot}");
+
+    collector.removed(&id("Secret", "same"));
+    run(&mut collector, id("Secret", "same"), [(Verb::Get, "Secret ns/same", Reply::NotFound)]);
+    assert!(collector.graph.has_dependents(&"first".into()));
+    assert_eq!([collector.forecast(&"a".into()), collector.forecast(&"b".into())], [None, Some(Intent::Delete)]);
+}
+
+#[test]
+fn an_object_under_two_resources_waits_for_the_dependents_of_both() {
+    for (owner, phase) in [(waiting(object("x", &[])), Phase::Waiting), (orphaning(object("x", &[])), Phase::Orphaning)]
+    {
+        let mut collector = collector([owner.clone(), of_kind("Secret", blocking(object("a", &["x"])))]);
+        collector.observed(&secrets(), Arc::new(owner));
+        sweep(&mut collector, phase);
+        run(&mut collector, "x", []);
+        due(&mut collector);
+        show(&mut collector, object("a", &[]));
+        assert!(collector.take_effects().due.contains(&"x".into()));
+    }
+}
+
+#[test]
+fn a_recorded_uid_releases_nothing_from_a_living_owner() {
+    let child = object("child", &["same"]);
+    let mut collector = collector([child.clone()]);
+    let scope = Scope::resource(&*config_maps());
+    collector.set_ledger(Ledger::from_iter([(scope.clone(), "same".into())]));
+    let script = [
+        (Verb::Get, "ConfigMap ns/child", found(child, "1")),
+        (Verb::Get, "ConfigMap ns/same", found(object("same", &[]), "1")),
+    ];
+    run(&mut collector, "child", script);
+    show(&mut collector, object("same", &[]));
+    assert!(!collector.settled(&[scope].into()).is_empty());
 }
 
 const LARGE: usize = 100_000;

@@ -7,7 +7,7 @@ use client::{ErrorKind, Event, ObjectRef, Recorder};
 use model::{OwnerRef, Shared, Text, Uid};
 
 use crate::complaints::Complaints;
-use crate::{Coordinates, Notice, Reply, Request, ResourceType, Scope, Target, Unresolvable, Verb};
+use crate::{Coordinates, Notice, ObjectId, Reply, Request, ResourceType, Scope, Target, Unresolvable, Verb};
 
 const COMPONENT: &str = "garbage-collector-controller";
 
@@ -25,6 +25,7 @@ enum Cause {
     Request(Shared<ResourceType>, Discriminant<Verb>, ErrorKind),
     /// No kind means that the request was never made.
     Record(Option<ErrorKind>),
+    NotAwaited(Scope),
 }
 
 pub(super) struct Reporter {
@@ -82,28 +83,26 @@ impl Reporter {
         }
     }
 
-    /// `unread` is unknown if discovery has not answered since the election.
-    pub(super) fn took_over(&self, unread: Option<&[Scope]>) {
-        let behind = unread.map_or_else(|| "discovery".to_owned(), list);
-        if !behind.is_empty() {
-            tracing::warn!(%behind, "leading before everything has caught up; a foreground deletion may end early");
+    pub(super) fn not_awaited(&mut self, scope: Scope) {
+        if self.complaints.is_new(Cause::NotAwaited(scope.clone())) {
+            tracing::warn!(%scope, "this has been unreadable for too long, so foreground deletions end without it");
         }
     }
 
-    pub(super) fn recorded(&self, owners: &[(Uid, Target)], unread: &[Scope]) {
+    pub(super) fn recorded(&self, owners: &[(ObjectId, Target)], unread: &[Scope]) {
         if let Some((_, first)) = owners.first() {
             let (owners, unread) = (owners.len(), list(unread));
             tracing::info!(owners, %first, %unread, "recorded orphan deletions against what cannot be read");
         }
     }
 
-    pub(super) fn record_failed(&mut self, owners: &[(Uid, Target)], unread: &[Scope], error: &anyhow::Error) {
+    pub(super) fn record_failed(&mut self, owners: &[(ObjectId, Target)], unread: &[Scope], error: &anyhow::Error) {
         if self.complaints.is_new(Cause::Record(error.downcast_ref().map(client::Error::kind))) {
             tracing::warn!("cannot use the record of orphan deletions: {error:#}");
         }
-        for (uid, owner) in owners {
+        for (id, owner) in owners {
             let message = format!("Cannot look for dependents in {}, nor record that: {error:#}", list(unread));
-            self.warn(owner, uid.clone(), "OrphanDeletionDelayed", message);
+            self.warn(owner, id.uid.clone(), "OrphanDeletionDelayed", message);
         }
     }
 

@@ -2,13 +2,13 @@
 //!
 //! A deletion does not name its author, so one that we would not have made proves nothing and is not counted.
 
-use model::{Meta, Uid};
+use model::Meta;
 use shadow::{Comparison, Deed, Outcome};
 
 use crate::collector::Intent;
-use crate::{CONTROLLER, Change, Collector, Phase, Vertex};
+use crate::{CONTROLLER, Change, Collector, ObjectId, Phase, Vertex};
 
-pub(super) struct Shadow(Comparison<Uid, Intent>);
+pub(super) struct Shadow(Comparison<ObjectId, Intent>);
 
 impl Shadow {
     pub(super) fn new() -> Self {
@@ -16,44 +16,46 @@ impl Shadow {
     }
 
     /// Takes the place of a write. The cluster may have acted since the reads that led to it.
-    pub(super) fn would(&mut self, collector: &Collector, uid: &Uid, intent: Intent) {
-        if let Some(vertex) = collector.graph().get(uid).filter(|_| collector.forecast(uid) == Some(intent)) {
-            self.0.expect(uid.clone(), intent, || deed(intent, vertex));
+    pub(super) fn would(&mut self, collector: &Collector, id: &ObjectId, intent: Intent) {
+        if let Some(vertex) = collector.graph().get(id).filter(|_| collector.forecast(id) == Some(intent)) {
+            self.0.expect(id.clone(), intent, || deed(intent, vertex));
         }
     }
 
     /// Must be called before the collector is given the change.
     pub(super) fn observe(&mut self, collector: &Collector, change: &Change) {
-        let (uid, new) = match change {
-            Change::Observed(_, object) => (&object.metadata().uid, Some(object.metadata())),
-            Change::Removed(uid) => (uid, None),
+        let (id, new) = match change {
+            Change::Observed(resource, object) => {
+                (&ObjectId::new(resource, &object.metadata().uid), Some(object.metadata()))
+            }
+            Change::Removed(id) => (id, None),
             Change::Unwatched(resource) => {
-                return collector.graph().uids_of(resource).iter().for_each(|uid| self.0.withdraw(uid));
+                return collector.graph().ids_of(resource).iter().for_each(|id| self.0.withdraw(id));
             }
         };
-        let Some(vertex) = collector.graph().get(uid).filter(|vertex| vertex.resource().is_some()) else { return };
-        match (effect(vertex.meta(), new), self.0.expected(uid).copied()) {
-            (None, _) if new.is_none() => self.0.withdraw(uid),
+        let Some(vertex) = collector.graph().get(id).filter(|vertex| vertex.resource().is_some()) else { return };
+        match (effect(vertex.meta(), new), self.0.expected(id).copied()) {
+            (None, _) if new.is_none() => self.0.withdraw(id),
             (None, _) => {}
-            (Some(done), None) if collector.forecast(uid) == Some(done) => self.0.concur(&deed(done, vertex)),
+            (Some(done), None) if collector.forecast(id) == Some(done) => self.0.concur(&deed(done, vertex)),
             (Some(_), None) => {}
-            (Some(done), Some(meant)) if done == meant => self.0.settle(uid, Outcome::Agreed, "did so"),
-            (Some(Intent::Disown), Some(Intent::Delete)) => self.0.settle(uid, Outcome::Disagreed, "kept it"),
-            (Some(Intent::Delete), Some(Intent::Disown)) => self.0.settle(uid, Outcome::Disagreed, "deleted it"),
-            (Some(_), Some(_)) => self.0.settle(uid, Outcome::Compatible, "took the steps in another order"),
+            (Some(done), Some(meant)) if done == meant => self.0.settle(id, Outcome::Agreed, "did so"),
+            (Some(Intent::Disown), Some(Intent::Delete)) => self.0.settle(id, Outcome::Disagreed, "kept it"),
+            (Some(Intent::Delete), Some(Intent::Disown)) => self.0.settle(id, Outcome::Disagreed, "deleted it"),
+            (Some(_), Some(_)) => self.0.settle(id, Outcome::Compatible, "took the steps in another order"),
         }
     }
 
     /// Cancel-safe. Pass the result to [`Self::lapse`].
-    pub(super) async fn due(shadow: Option<&Self>) -> Uid {
+    pub(super) async fn due(shadow: Option<&Self>) -> ObjectId {
         match shadow {
             Some(shadow) => shadow.0.due().await,
             None => std::future::pending().await,
         }
     }
 
-    pub(super) fn lapse(&mut self, collector: &Collector, uid: &Uid) {
-        if collector.forecast(uid).as_ref() == self.0.expected(uid) { self.0.lapse(uid) } else { self.0.withdraw(uid) }
+    pub(super) fn lapse(&mut self, collector: &Collector, id: &ObjectId) {
+        if collector.forecast(id).as_ref() == self.0.expected(id) { self.0.lapse(id) } else { self.0.withdraw(id) }
     }
 }
 

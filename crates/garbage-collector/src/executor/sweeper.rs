@@ -1,5 +1,6 @@
-//! Runs the core's rounds, one at a time, and is the only writer of the ledger.
+//! Runs the rounds of orphan deletions, one at a time, and is the only writer of the ledger.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
@@ -8,7 +9,8 @@ use tokio::time::Instant;
 
 use super::record;
 use super::report::Reporter;
-use crate::{Collector, GraphBuilder, Ledger, Round, Scope};
+use crate::builder::CatchUp;
+use crate::{Collector, GraphBuilder, Ledger, Phase, Round, Scope};
 
 /// The least time that the watches get, even if the owners have spent their patience behind an earlier round.
 const SHORTEST_ROUND: Duration = Duration::from_secs(5);
@@ -18,7 +20,7 @@ const PAUSE: Duration = Duration::from_secs(3);
 /// A sweep without a round only drops entries from the ledger.
 enum State {
     Idle,
-    CatchingUp { round: Option<Round>, deadline: Instant },
+    CatchingUp { round: Option<Round>, call: CatchUp, deadline: Instant },
     Saving { round: Option<Round>, unread: Vec<Scope>, saved: BoxFuture<'static, anyhow::Result<Ledger>> },
 }
 
@@ -39,21 +41,20 @@ impl Sweeper {
 
     /// Whether an owner has begun to wait since the last [`Sweeper::advance`].
     pub(super) fn has_news(&self, collector: &Collector) -> bool {
-        self.wanted_since.is_none() && collector.needs_round()
+        self.wanted_since.is_none() && collector.needs_round(Phase::Orphaning)
     }
 
     /// The collector must have been given every change that the builder has produced.
     pub(super) fn advance(&mut self, collector: &mut Collector, builder: &mut GraphBuilder, now: Instant) {
         self.state = match std::mem::replace(&mut self.state, State::Idle) {
-            State::CatchingUp { round, deadline } => match builder.unread() {
-                Some(unread) if unread.is_empty() || now >= deadline => {
-                    self.conclude(round, unread, collector, builder)
-                }
-                _ => State::CatchingUp { round, deadline },
-            },
+            State::CatchingUp { round, call, deadline }
+                if builder.unread(call).is_some_and(|mut unread| now >= deadline || unread.next().is_none()) =>
+            {
+                self.conclude(round, call, collector, builder)
+            }
             state => state,
         };
-        self.wanted_since = collector.needs_round().then(|| self.wanted_since.unwrap_or(now));
+        self.wanted_since = collector.needs_round(Phase::Orphaning).then(|| self.wanted_since.unwrap_or(now));
         if matches!(self.state, State::Idle) {
             self.state = self.begin(collector, builder, now);
         }
@@ -88,11 +89,11 @@ impl Sweeper {
         let shortest = SHORTEST_ROUND.min(self.patience);
         if collector.ledger().is_some()
             && let Some(since) = self.wanted_since.take()
-            && let Some(round) = collector.begin_round()
+            && let Some(round) = collector.begin_round(Phase::Orphaning)
         {
-            builder.catch_up(round.is_cluster_wide());
+            let call = builder.catch_up(round.is_cluster_wide());
             let deadline = (since + self.patience).max(now + shortest);
-            return State::CatchingUp { round: Some(round), deadline };
+            return State::CatchingUp { round: Some(round), call, deadline };
         }
         if now < self.next_chore {
             return State::Idle;
@@ -102,23 +103,25 @@ impl Sweeper {
             let client = self.context.process_client().clone();
             let saved = Box::pin(async move { record::read(&client).await });
             State::Saving { round: None, unread: Vec::new(), saved }
-        } else if settled(collector, |scope| builder.can_read(scope)).is_empty() {
+        } else if collector.ledger().is_some_and(Ledger::is_empty) || collector.settled(&builder.readable()).is_empty()
+        {
             State::Idle
         } else {
-            builder.catch_up(true);
-            State::CatchingUp { round: None, deadline: now + shortest }
+            State::CatchingUp { round: None, call: builder.catch_up(true), deadline: now + shortest }
         }
     }
 
     fn conclude(
         &self,
         round: Option<Round>,
-        unread: Vec<Scope>,
+        call: CatchUp,
         collector: &mut Collector,
         builder: &GraphBuilder,
     ) -> State {
+        let unread: BTreeSet<_> = builder.unread(call).into_iter().flatten().map(|unread| unread.scope).collect();
+        let unread = Vec::from_iter(unread);
         let added = round.as_ref().map(|round| round.entries(&unread)).unwrap_or_default();
-        let dropped = settled(collector, |scope| builder.has_read(scope));
+        let dropped = collector.settled(&builder.read(call));
         if added.is_empty() && dropped.is_empty() {
             round.into_iter().for_each(|round| collector.finish_round(round, &unread));
             return State::Idle;
@@ -131,9 +134,4 @@ impl Sweeper {
         let saved = async move { record::edit(&client, |stored| stored.without(&dropped).with(&added)).await };
         State::Saving { round, unread, saved: Box::pin(saved) }
     }
-}
-
-fn settled(collector: &Collector, is_read: impl Fn(&Scope) -> bool) -> Ledger {
-    let scopes = collector.ledger().into_iter().flat_map(Ledger::scopes);
-    collector.settled(&scopes.filter(|scope| is_read(scope)).cloned().collect::<Vec<_>>())
 }

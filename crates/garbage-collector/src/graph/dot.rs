@@ -12,38 +12,53 @@ impl Graph {
     /// Draws everything connected to `around`, or every object that has an edge if `around` is empty.
     pub fn dot(&self, around: &[Uid]) -> impl fmt::Display + use<'_> {
         let vertices = if around.is_empty() {
-            let linked = self.vertices().filter(|v| !v.meta().owners.is_empty() || self.has_dependents(v.uid()));
-            linked.map(|vertex| (vertex.uid().to_string(), vertex)).collect()
+            let linked = self.vertices().filter(|v| !v.meta().owners.is_empty() || self.has_dependents(&v.id()));
+            linked.map(|vertex| (self.dot_name(vertex), vertex)).collect()
         } else {
             self.connected_to(around)
         };
         fmt::from_fn(move |f| {
             writeln!(f, "strict digraph full {{")?;
-            for (uid, vertex) in &vertices {
-                self.draw(f, uid, vertex)?;
+            for (name, vertex) in &vertices {
+                self.draw(f, name, vertex)?;
             }
-            for (uid, vertex) in &vertices {
-                for owner in vertex.meta().owners.iter().map(|owner| owner.uid.to_string()).collect::<BTreeSet<_>>() {
-                    writeln!(f, "  {} -> {};", Quoted(uid), Quoted(&owner))?;
+            for (name, vertex) in &vertices {
+                for owner in self.owners(vertex).map(|owner| self.dot_name(owner)).collect::<BTreeSet<_>>() {
+                    writeln!(f, "  {} -> {};", Quoted(name), Quoted(&owner))?;
                 }
             }
             writeln!(f, "}}")
         })
     }
 
-    fn connected_to(&self, start: &[Uid]) -> BTreeMap<String, &Vertex> {
+    fn connected_to<'a>(&'a self, start: &[Uid]) -> BTreeMap<String, &'a Vertex> {
         let mut found = BTreeMap::new();
-        let mut frontier: Vec<_> = start.iter().filter_map(|uid| self.get(uid)).collect();
+        let ids = start.iter().flat_map(|uid| self.with_uid(uid)).map(Vertex::id);
+        let mut frontier: Vec<_> = ids.filter_map(|id| self.get(&id)).collect();
         while let Some(vertex) = frontier.pop() {
-            if found.insert(vertex.uid().to_string(), vertex).is_none() {
-                frontier.extend(vertex.meta().owners.iter().filter_map(|owner| self.get(&owner.uid)));
-                frontier.extend(self.dependents(vertex.uid()));
+            if found.insert(self.dot_name(vertex), vertex).is_none() {
+                frontier.extend(self.owners(vertex).chain(self.dependents(&vertex.id())));
             }
         }
         found
     }
 
-    fn draw(&self, f: &mut fmt::Formatter<'_>, uid: &str, vertex: &Vertex) -> fmt::Result {
+    fn owners<'a>(&'a self, dependent: &'a Vertex) -> impl Iterator<Item = &'a Vertex> {
+        dependent.meta().owners.iter().filter_map(|reference| self.owner(reference))
+    }
+
+    /// The UID, to which all but the first of the vertices that share one add their kind.
+    fn dot_name(&self, vertex: &Vertex) -> String {
+        let (id, rank) = (vertex.id(), |vertex: &Vertex| (!vertex.is_observed, vertex.id()));
+        if self.with_uid(&id.uid).any(|other| rank(other) < rank(vertex)) {
+            format!("{}/{}.{}", id.uid, id.kind, id.group)
+        } else {
+            id.uid.to_string()
+        }
+    }
+
+    fn draw(&self, f: &mut fmt::Formatter<'_>, dot_name: &str, vertex: &Vertex) -> fmt::Result {
+        let (id, uid) = (vertex.id(), vertex.uid().to_string());
         let meta = vertex.meta();
         let Coordinates { api_version, kind, namespace, name } = match vertex.resource() {
             Some(resource) => Coordinates {
@@ -52,14 +67,12 @@ impl Graph {
                 namespace: meta.namespace.clone(),
                 name: meta.name.clone(),
             },
-            None => {
-                self.dependents(&meta.uid).flat_map(|d| places_claimed(d.meta(), &meta.uid)).min().unwrap_or_default()
-            }
+            None => self.dependents(&id).flat_map(|d| places_claimed(d.meta(), &id)).min().unwrap_or_default(),
         };
         let (group, version) = api_version.split_once('/').unwrap_or(("", &api_version));
         let is_virtual = vertex.resource().is_none();
         let flags = [
-            ("missing", is_virtual && self.unverified(&meta.uid).next().is_none()),
+            ("missing", is_virtual && self.unverified(&id).next().is_none()),
             ("beingDeleted", meta.deleting),
             ("deletingDependents", vertex.phase() == Phase::Waiting),
             ("virtual", is_virtual),
@@ -69,10 +82,10 @@ impl Graph {
             write!(label, "\n{flag}")?;
         }
 
-        write!(f, "  {} [label={}", Quoted(uid), Quoted(&label))?;
+        write!(f, "  {} [label={}", Quoted(dot_name), Quoted(&label))?;
         let texts =
             [("group", group), ("version", version), ("kind", &kind), ("namespace", &namespace), ("name", &name)];
-        for (attribute, text) in texts.into_iter().chain([("uid", uid)]) {
+        for (attribute, text) in texts.into_iter().chain([("uid", uid.as_str())]) {
             write!(f, ", {attribute}={}", Quoted(text))?;
         }
         for (attribute, set) in flags {

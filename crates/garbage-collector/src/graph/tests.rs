@@ -22,7 +22,7 @@ fn a_vertex_is_four_words_and_shares_its_record() {
 
 #[test]
 fn a_virtual_owner_lasts_as_long_as_its_dependents() {
-    let owner = Uid::from("owner");
+    let owner = ObjectId::from("owner");
     let mut graph = graph([blocking(object("a", &["owner"])), object("b", &["owner"]), object("self", &["self"])]);
     assert!(graph.get(&owner).is_some_and(|vertex| vertex.resource().is_none() && vertex.is_blocked()));
     assert_eq!(graph.unverified(&owner).count(), 1);

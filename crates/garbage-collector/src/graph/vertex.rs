@@ -5,6 +5,7 @@ use std::sync::Arc;
 use informer::HasMeta;
 use model::{Meta, OwnerRef, Shared, Uid};
 
+use super::id::{ObjectId, claimed_group};
 use crate::catalog::{ResourceType, group_of};
 
 pub(crate) const ORPHAN_FINALIZER: &str = "orphan";
@@ -36,18 +37,30 @@ impl Phase {
     }
 }
 
-/// An object that a watch has shown, or a *virtual* one that is known only because a dependent names its UID.
+/// An object that a watch has shown, or a *virtual* one that is known only because a dependent names it.
 #[derive(Clone)]
 pub struct Vertex {
     /// The informer's own record: nothing is copied out of it.
     pub(super) object: Arc<dyn HasMeta>,
-    pub(super) resource: Option<Shared<ResourceType>>,
+    /// For a virtual vertex, only the group and kind count.
+    pub(super) resource: Shared<ResourceType>,
+    pub(super) is_observed: bool,
     pub(super) blockers: u32,
 }
 
 impl Vertex {
-    pub(super) fn placeholder(uid: &Uid, blockers: u32) -> Self {
-        Self { object: Arc::new(Meta { uid: uid.clone(), ..Meta::default() }), resource: None, blockers }
+    pub(super) fn placeholder(uid: &Uid, resource: Shared<ResourceType>, blockers: u32) -> Self {
+        Self { object: Arc::new(Meta { uid: uid.clone(), ..Meta::default() }), resource, is_observed: false, blockers }
+    }
+
+    pub(super) fn claimed_by(reference: &OwnerRef) -> Self {
+        let (group, kind) = (claimed_group(reference).into(), reference.kind.clone());
+        let resource = ResourceType { group, kind, version: "".into(), plural: "".into(), namespaced: false };
+        Self::placeholder(&reference.uid, resource.into(), 0)
+    }
+
+    pub fn id(&self) -> ObjectId {
+        ObjectId::new(&self.resource, self.uid())
     }
 
     /// A virtual vertex has only a UID.
@@ -61,7 +74,7 @@ impl Vertex {
 
     /// The resource it was observed through; `None` for a virtual vertex.
     pub fn resource(&self) -> Option<&Shared<ResourceType>> {
-        self.resource.as_ref()
+        self.is_observed.then_some(&self.resource)
     }
 
     pub fn phase(&self) -> Phase {
@@ -77,7 +90,7 @@ impl Vertex {
     pub fn confirms(&self, dependent: &Meta, reference: &OwnerRef) -> bool {
         let owner = self.meta();
         self.resource().is_some_and(|resource| {
-            resource.kind == reference.kind
+            (resource.kind == reference.kind || resource.kind.to_lowercase() == *reference.kind)
                 && group_of(&reference.api_version) == Some(&*resource.group)
                 && owner.name == reference.name
                 && (!resource.namespaced || owner.namespace == dependent.namespace)

@@ -13,6 +13,8 @@ const HOLD: &str = "example.test/hold";
 
 /// Kind, namespace and name.
 pub(crate) type Key = (usize, Text, Name);
+/// Objects of different kinds may share a UID.
+type Id = (usize, Uid);
 pub(crate) type Objects = BTreeMap<Key, Live>;
 
 pub(crate) fn resource(kind: usize) -> Shared<ResourceType> {
@@ -43,10 +45,14 @@ pub(crate) struct Cluster {
     pub(crate) history: Vec<(Key, Option<Live>)>,
     /// A correct reference to every object that ever existed.
     references: Vec<OwnerRef>,
-    foregrounded: BTreeSet<Uid>,
+    foregrounded: BTreeSet<Id>,
+    /// `(dependent, owner)`, for the blocking references that stood when their owner was deleted in the foreground.
+    awaited: BTreeSet<(Id, Id)>,
+    /// `(dependent, owner)`, for every blocking reference that ever stood.
+    blocked: BTreeSet<(Uid, Uid)>,
     orphaners: BTreeSet<Uid>,
     /// `(dependent, owner)`, for the references that stood when their owner was deleted with the orphan policy.
-    orphaned: BTreeSet<(Uid, Uid)>,
+    orphaned: BTreeSet<(Id, Id)>,
     pub(crate) collected: usize,
 }
 
@@ -84,7 +90,15 @@ impl Cluster {
         if self.objects.contains_key(&key) {
             return;
         }
-        let uid = Uid::from(format!("uid-{}", self.references.len()).as_str());
+        let is_free = |uid: &Uid| self.references.iter().all(|it| it.uid != *uid || it.kind != KINDS[kind].1);
+        let shared = self.references.last().map(|last| last.uid.clone()).filter(|uid| rng.u8(..4) == 0 && is_free(uid));
+        // A reference of the wrong kind must not come true, or its owner's absence would not be final.
+        let named = |uid: &Uid| {
+            let mut past = self.history.iter().flat_map(|(_, live)| live).flat_map(|live| live.meta.owners.iter());
+            past.any(|it| it.uid == *uid && it.kind == KINDS[kind].1)
+        };
+        let uid = shared.filter(|uid| !named(uid));
+        let uid = uid.unwrap_or_else(|| Uid::from(format!("uid-{}", self.references.len()).as_str()));
         let owners = (0..rng.choice([0, 1, 1, 1, 2]).unwrap()).filter_map(|_| self.reference(rng)).collect();
         let finalizers = [HOLD, "orphan", "foregroundDeletion"].get(rng.usize(..10)).map(|&name| Text::from(name));
         let (api_version, kind) = ("v1".into(), KINDS[kind].1.into());
@@ -108,20 +122,27 @@ impl Cluster {
     }
 
     fn delete(&mut self, key: Key, meta: Meta, propagation: Propagation) {
+        let owner = (key.0, meta.uid.clone());
+        let dependents = |only_blocking: bool| -> Vec<_> {
+            let names_it = |dependent: &Meta, r: &OwnerRef| {
+                let is_wanted = r.block_owner_deletion || !only_blocking;
+                is_wanted && r.uid == meta.uid && address(dependent, r).as_ref() == Some(&key)
+            };
+            let found =
+                self.objects.iter().filter(|(_, live)| live.meta.owners.iter().any(|r| names_it(&live.meta, r)));
+            found.map(|(key, live)| ((key.0, live.meta.uid.clone()), owner.clone())).collect()
+        };
         let finalizer = match propagation {
             Propagation::Background => None,
             Propagation::Foreground => {
-                self.foregrounded.insert(meta.uid.clone());
+                if self.foregrounded.insert(owner.clone()) {
+                    self.awaited.extend(dependents(true));
+                }
                 Some("foregroundDeletion")
             }
             Propagation::Orphan => {
                 self.orphaners.insert(meta.uid.clone());
-                for Live { meta: dependent, .. } in self.objects.values() {
-                    let names_it = |r: &OwnerRef| r.uid == meta.uid && address(dependent, r).as_ref() == Some(&key);
-                    if dependent.owners.iter().any(names_it) {
-                        self.orphaned.insert((dependent.uid.clone(), meta.uid.clone()));
-                    }
-                }
+                self.orphaned.extend(dependents(false));
                 Some("orphan")
             }
         };
@@ -131,9 +152,17 @@ impl Cluster {
     }
 
     fn store(&mut self, key: Key, meta: Meta) {
-        self.orphaned
-            .retain(|(dependent, owner)| *dependent != meta.uid || meta.owners.iter().any(|r| r.uid == *owner));
-        let gone = meta.deleting && meta.finalizers.is_empty();
+        let (id, gone) = ((key.0, meta.uid.clone()), meta.deleting && meta.finalizers.is_empty());
+        let sound = |(kind, uid): &Id| -> Vec<_> {
+            let real = self.references.iter().find(|it| it.uid == *uid && it.kind == KINDS[*kind].1).unwrap();
+            meta.owners.iter().filter(|it| (&it.uid, &it.kind, &it.name) == (uid, &real.kind, &real.name)).collect()
+        };
+        self.orphaned.retain(|(dependent, owner)| *dependent != id || !sound(owner).is_empty());
+        self.awaited.retain(|(dependent, owner)| {
+            *dependent != id || (!gone && sound(owner).iter().any(|r| r.block_owner_deletion))
+        });
+        let blocking = meta.owners.iter().filter(|reference| reference.block_owner_deletion);
+        self.blocked.extend(blocking.map(|reference| (meta.uid.clone(), reference.uid.clone())));
         let live = (!gone).then(|| Live { meta, resource_version: self.history.len().to_string().into() });
         apply(&mut self.objects, &key, &live);
         self.history.push((key, live));
@@ -152,14 +181,14 @@ impl Cluster {
                 Ok(Reply::Conflict)
             }
             Verb::Delete(_, propagation) => {
-                self.judge_delete(&live.meta)?;
+                self.judge_delete(key.0, &live.meta)?;
                 self.collected += 1;
                 self.delete(key, live.meta, *propagation);
                 Ok(Reply::Deleted)
             }
             Verb::Patch(guard, _) if guard.resource_version != live.resource_version => Ok(Reply::Conflict),
             Verb::Patch(_, edits) => {
-                let meta = self.patched(live.meta, edits)?;
+                let meta = self.patched(key.0, live.meta, edits)?;
                 let resource_version = self.history.len().to_string().into();
                 self.store(key, meta.clone());
                 Ok(Reply::Found(Live { meta, resource_version }))
@@ -167,30 +196,55 @@ impl Cluster {
         }
     }
 
-    fn judge_delete(&self, object: &Meta) -> Result<(), String> {
+    fn judge_delete(&self, kind: usize, object: &Meta) -> Result<(), String> {
         if object.owners.is_empty() || !object.owners.iter().all(|reference| self.is_void(object, reference)) {
             return Err(format!("deleted an object that is not garbage: {object:?}"));
         }
-        if self.orphaned.iter().any(|(dependent, _)| *dependent == object.uid) {
+        if self.is_orphan(kind, object) {
             return Err(format!("deleted an orphan: {object:?}"));
         }
         Ok(())
     }
 
-    fn patched(&self, object: Meta, edits: &[Edit]) -> Result<Meta, String> {
+    fn is_orphan(&self, kind: usize, object: &Meta) -> bool {
+        self.orphaned.iter().any(|(dependent, _)| *dependent == (kind, object.uid.clone()))
+    }
+
+    /// Whether the owner has ever blocked the dependent in turn, by way of objects that were deleted in the foreground.
+    fn closes_cycle(&self, dependent: &Uid, owner: &Uid) -> bool {
+        let (mut seen, mut frontier) = (BTreeSet::new(), vec![owner]);
+        while let Some(uid) = frontier.pop() {
+            if self.foregrounded.iter().any(|(_, other)| other == uid) && seen.insert(uid) {
+                frontier.extend(self.blocked.iter().filter(|(from, _)| from == uid).map(|(_, to)| to));
+            }
+        }
+        seen.contains(dependent)
+    }
+
+    fn patched(&self, kind: usize, object: Meta, edits: &[Edit]) -> Result<Meta, String> {
         let (mut owners, mut finalizers, mut removed) = (object.owners.to_vec(), object.finalizers.to_vec(), vec![]);
         for &edit in edits {
             match edit {
                 Edit::RemoveOwner(at) => removed.push(owners.remove(at)),
+                Edit::UnblockOwner(at) if !self.closes_cycle(&object.uid, &owners[at].uid) => {
+                    return Err(format!("took a chain for a cycle: {object:?}"));
+                }
                 Edit::UnblockOwner(at) => owners[at].block_owner_deletion = false,
                 Edit::RemoveFinalizer(at) => {
+                    if self.awaited.iter().any(|(_, owner)| *owner == (kind, object.uid.clone())) {
+                        return Err(format!("ended a foreground deletion early: {object:?}"));
+                    }
                     if finalizers.remove(at) == HOLD || !object.deleting {
                         return Err(format!("removed a finalizer that was not due: {object:?}"));
                     }
                 }
             }
         }
-        let released = |reference: &OwnerRef| self.orphaners.contains(&reference.uid);
+        let lives = |reference: &OwnerRef| {
+            let owner = address(&object, reference).and_then(|key| self.objects.get(&key));
+            owner.is_some_and(|owner| owner.meta.uid == reference.uid && !owner.meta.deleting)
+        };
+        let released = |reference: &OwnerRef| self.orphaners.contains(&reference.uid) && !lives(reference);
         if removed.iter().any(|reference| !released(reference) && !self.is_void(&object, reference)) {
             return Err(format!("removed a sound reference: {object:?}"));
         }
@@ -204,13 +258,13 @@ impl Cluster {
     fn is_void(&self, dependent: &Meta, reference: &OwnerRef) -> bool {
         address(dependent, reference).is_some_and(|key| {
             let owner = self.objects.get(&key).filter(|owner| owner.meta.uid == reference.uid);
-            owner.is_none() || self.foregrounded.contains(&reference.uid)
+            owner.is_none() || self.foregrounded.contains(&(key.0, reference.uid.clone()))
         })
     }
 
     /// What a quiet cluster must look like.
     pub(crate) fn judge_rest(&self) -> Result<(), String> {
-        for Live { meta: object, .. } in self.objects.values() {
+        for (key, Live { meta: object, .. }) in &self.objects {
             let void = object.owners.iter().filter(|reference| self.is_void(object, reference)).count();
             let unknown = object.owners.iter().filter(|reference| address(object, reference).is_none()).count();
             let settled = match Phase::of(object) {
@@ -219,7 +273,7 @@ impl Cluster {
                 Phase::Waiting => self.waits_for_a_live_object(object),
                 Phase::Orphaning | Phase::Terminating => false,
             };
-            if !settled || self.orphaned.iter().any(|(dependent, _)| *dependent == object.uid) {
+            if !settled || self.is_orphan(key.0, object) {
                 return Err(format!("left unfinished: {object:?}"));
             }
         }
@@ -230,11 +284,11 @@ impl Cluster {
         let (mut seen, mut frontier) = (BTreeSet::new(), vec![&owner.uid]);
         while let Some(uid) = frontier.pop() {
             for Live { meta: object, .. } in self.objects.values() {
-                if object.owners.iter().any(|r| r.uid == *uid && r.block_owner_deletion) && seen.insert(&object.uid) {
+                if object.owners.iter().any(|r| r.uid == *uid && r.block_owner_deletion) {
                     if !object.deleting {
                         return true;
                     }
-                    frontier.push(&object.uid);
+                    frontier.extend(seen.insert(&object.uid).then_some(&object.uid));
                 }
             }
         }

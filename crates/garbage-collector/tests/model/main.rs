@@ -26,6 +26,7 @@ fn every_safeguard_is_needed() {
         (Removed::LiveReads, "deleted an object that is not garbage"),
         (Removed::ProofOfAbsence, "deleted an object that is not garbage"),
         (Removed::CatchUp, "deleted an orphan"),
+        (Removed::ForegroundCatchUp, "ended a foreground deletion early"),
         (Removed::Ledger, "deleted an orphan"),
     ] {
         let harmed = |seed| World::run(seed, Some(removed)).is_err_and(|fault| fault.starts_with(harm));

@@ -1,11 +1,12 @@
 //! A collector process beside the cluster, with every delay and failure chosen by a seed.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use fastrand::Rng;
-use garbage_collector::{Change, Collector, Ledger, Live, Reply, Request, Round, Scope, Step, Task, Verb};
-use model::Uid;
+use garbage_collector::{
+    Change, Collector, Ledger, Live, ObjectId, Phase, Reply, Request, Round, Scope, Step, Task, Verb,
+};
 
 use crate::cluster::{Cluster, KINDS, Key, Objects, apply, key_of, resource};
 
@@ -21,6 +22,7 @@ pub(crate) enum Removed {
     /// A failed read passes for NotFound.
     ProofOfAbsence,
     CatchUp,
+    ForegroundCatchUp,
     /// A restart forgets the ledger.
     Ledger,
 }
@@ -33,7 +35,7 @@ struct Watch {
 }
 
 struct Call {
-    uid: Uid,
+    id: ObjectId,
     request: Request,
     task: Task,
     reply: Option<Reply>,
@@ -45,11 +47,13 @@ struct Process {
     collector: Collector,
     watches: [Watch; KINDS.len()],
     cache: Objects,
-    due: BTreeSet<Uid>,
-    delayed: BTreeSet<Uid>,
+    due: BTreeSet<ObjectId>,
+    delayed: BTreeSet<ObjectId>,
     calls: Vec<Call>,
     /// A round, or none if only the ledger is being settled, and the position that the watches must reach.
     catching_up: Option<(Option<Round>, usize)>,
+    /// The same for a round of foreground deletions.
+    foreground: Option<(Round, usize)>,
 }
 
 pub(crate) struct World {
@@ -88,8 +92,9 @@ impl World {
             30..50 => self.process.due.append(&mut self.process.delayed),
             50..60 => self.land_stray()?,
             60..170 => self.cluster.act_as_user(&mut self.rng),
-            170..230 => self.catch_up(),
-            230..480 => self.deliver(kind),
+            170..215 => self.catch_up(),
+            215..250 => self.catch_up_for_foreground(),
+            250..480 => self.deliver(kind),
             480..630 => self.begin(),
             _ => self.advance()?,
         }
@@ -106,8 +111,10 @@ impl World {
         for _ in 0..200 {
             let before = self.cluster.history.len();
             (0..KINDS.len()).for_each(|kind| self.relist(kind));
-            self.catch_up();
-            self.catch_up();
+            for _ in 0..2 {
+                self.catch_up();
+                self.catch_up_for_foreground();
+            }
             self.process.due.append(&mut self.process.delayed);
             for _ in 0..10_000 {
                 self.process.due.extend(self.process.collector.take_effects().due);
@@ -128,11 +135,12 @@ impl World {
 
     fn judge_rest(&self) -> Result<(), String> {
         self.cluster.judge_rest()?;
-        let named = |Live { meta, .. }: &Live| {
-            meta.owners.iter().map(|owner| owner.uid.clone()).chain([meta.uid.clone()]).collect::<Vec<_>>()
+        let named = |(key, Live { meta, .. }): (&Key, &Live)| {
+            let own = ObjectId::new(&resource(key.0), &meta.uid);
+            meta.owners.iter().map(ObjectId::of_owner).chain([own]).collect::<Vec<_>>()
         };
-        let expected: BTreeSet<_> = self.cluster.objects.values().flat_map(named).collect();
-        if expected != self.process.collector.graph().vertices().map(|vertex| vertex.uid().clone()).collect() {
+        let expected: BTreeSet<_> = self.cluster.objects.iter().flat_map(named).collect();
+        if expected != self.process.collector.graph().vertices().map(|vertex| vertex.id()).collect() {
             return Err("the graph differs from the cluster".into());
         }
         if self.ledger.is_empty() { Ok(()) } else { Err(format!("left in the ledger: {:?}", self.ledger)) }
@@ -159,14 +167,11 @@ impl World {
         self.process.collector.review();
     }
 
-    /// The resource leaves discovery and comes back. Orphaning is promised only for resources that stay listed.
+    /// The resource leaves discovery and comes back.
     fn restart_watch(&mut self, kind: usize) {
-        let orphaning = self.cluster.objects.values().any(|o| o.meta.deleting && o.meta.has_finalizer("orphan"));
-        if !orphaning {
-            self.process.cache.retain(|key, _| key.0 != kind);
-            self.process.watches[kind] = Watch::default();
-            self.process.collector.apply(Change::Unwatched(resource(kind)));
-        }
+        self.process.cache.retain(|key, _| key.0 != kind);
+        self.process.watches[kind] = Watch::default();
+        self.process.collector.apply(Change::Unwatched(resource(kind)));
     }
 
     fn relist(&mut self, kind: usize) {
@@ -193,7 +198,7 @@ impl World {
         let old = apply(&mut self.process.cache, key, live).map(|old| old.meta);
         let new = live.as_ref().map(|live| &live.meta);
         if let Some(old) = old.as_ref().filter(|old| new.is_none_or(|new| new.uid != old.uid)) {
-            self.process.collector.apply(Change::Removed(old.uid.clone()));
+            self.process.collector.apply(Change::Removed(ObjectId::new(&resource(key.0), &old.uid)));
         }
         if let Some(new) = new.filter(|&new| old.as_ref() != Some(new)) {
             self.process.collector.apply(Change::Observed(resource(key.0), Arc::new(new.clone())));
@@ -202,7 +207,8 @@ impl World {
 
     fn catch_up(&mut self) {
         let Some((round, wanted)) = self.process.catching_up.take() else {
-            self.process.catching_up = Some((self.process.collector.begin_round(), self.cluster.history.len()));
+            self.process.catching_up =
+                Some((self.process.collector.begin_round(Phase::Orphaning), self.cluster.history.len()));
             return;
         };
         let wanted = if self.removed == Some(Removed::CatchUp) { 0 } else { wanted };
@@ -219,7 +225,19 @@ impl World {
                 self.save(self.ledger.with(&round.entries(&unread)).unwrap());
                 self.process.collector.finish_round(round, &unread);
             }
-            None => self.save(self.ledger.without(&self.process.collector.settled(&read))),
+            None => self.save(self.ledger.without(&self.process.collector.settled(&HashSet::from_iter(read)))),
+        }
+    }
+
+    fn catch_up_for_foreground(&mut self) {
+        let Process { collector, watches, foreground, .. } = &mut self.process;
+        let is_careless = self.removed == Some(Removed::ForegroundCatchUp);
+        match foreground.take() {
+            None => *foreground = collector.begin_round(Phase::Waiting).map(|it| (it, self.cluster.history.len())),
+            Some((round, wanted)) if is_careless || watches.iter().all(|watch| watch.position >= Some(wanted)) => {
+                collector.finish_round(round, &[]);
+            }
+            unfinished => *foreground = unfinished,
         }
     }
 
@@ -234,11 +252,11 @@ impl World {
 
     fn begin(&mut self) {
         let Process { due, calls, .. } = &mut self.process;
-        let free: Vec<_> = due.iter().filter(|uid| calls.iter().all(|call| call.uid != **uid)).cloned().collect();
-        if let Some(uid) = self.rng.choice(free).filter(|_| calls.len() < WORKERS) {
-            due.remove(&uid);
-            let step = self.process.collector.begin(&uid);
-            self.follow(uid, step);
+        let free: Vec<_> = due.iter().filter(|id| calls.iter().all(|call| call.id != **id)).cloned().collect();
+        if let Some(id) = self.rng.choice(free).filter(|_| calls.len() < WORKERS) {
+            due.remove(&id);
+            let step = self.process.collector.begin(&id);
+            self.follow(id, step);
         }
     }
 
@@ -248,7 +266,7 @@ impl World {
         let mut call = self.process.calls.swap_remove(at);
         if let Some(reply) = call.reply {
             let step = self.process.collector.resume(call.task, reply);
-            self.follow(call.uid, step);
+            self.follow(call.id, step);
         } else {
             call.reply = Some(self.exchange(&call.request)?);
             self.process.calls.push(call);
@@ -256,12 +274,12 @@ impl World {
         Ok(())
     }
 
-    fn follow(&mut self, uid: Uid, step: Step) {
+    fn follow(&mut self, id: ObjectId, step: Step) {
         match step {
-            // The executor turns work away from a resource that has too many requests in flight.
-            Step::Send(..) if self.fails() => drop(self.process.due.insert(uid)),
-            Step::Send(request, task) => self.process.calls.push(Call { uid, request, task, reply: None }),
-            Step::Recheck | Step::Retry => drop(self.process.delayed.insert(uid)),
+            // A task may be dropped, as long as its object is begun again.
+            Step::Send(..) if self.fails() => drop(self.process.due.insert(id)),
+            Step::Send(request, task) => self.process.calls.push(Call { id, request, task, reply: None }),
+            Step::Recheck | Step::Retry => drop(self.process.delayed.insert(id)),
             Step::Done => {}
         }
     }

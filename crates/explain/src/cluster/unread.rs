@@ -1,0 +1,74 @@
+//! The resources that a snapshot lacks, and which answers cannot do without them.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, bail};
+use model::storage::PodSource;
+use model::{Pod, Selector};
+use placement::{Config, DefaultSpread, Profile};
+
+use super::Snapshot;
+
+pub(crate) const BUDGETS: &str = "poddisruptionbudgets";
+pub(crate) const CLAIMS: &str = "persistentvolumeclaims";
+pub(crate) const STORAGE_CLASSES: &str = "storageclasses";
+/// What tells where a volume is and may go.
+pub(crate) const VOLUMES: [&str; 5] = [CLAIMS, "persistentvolumes", "csidrivers", "csinodes", "volumeattachments"];
+const DEVICES: [&str; 3] = ["resourceclaims", "deviceclasses", "resourceslices"];
+/// Their selectors say which pods a default constraint spreads.
+const SELECTORS: [&str; 4] = ["services", "replicationcontrollers", "replicasets", "statefulsets"];
+
+/// Why each resource could not be read in full, by its plural.
+#[derive(Default)]
+pub(crate) struct Unread(BTreeMap<&'static str, String>);
+
+impl Unread {
+    pub(super) fn add(&mut self, plural: &'static str, cause: String) {
+        self.0.entry(plural).or_insert(cause);
+    }
+
+    /// Fails unless all of these were read. `question` is what they decide.
+    pub(crate) fn require(&self, plurals: &[&str], question: impl std::fmt::Display) -> Result<()> {
+        let lacking: Vec<_> = self.0.iter().filter(|(plural, _)| plurals.contains(plural)).collect();
+        let Some((_, cause)) = lacking.first() else { return Ok(()) };
+        let names: Vec<_> = lacking.iter().map(|(plural, _)| **plural).collect();
+        bail!("cannot tell {question} without {}: {cause}", names.join(", "))
+    }
+}
+
+impl Snapshot {
+    /// Fails if something unread could keep one of these pods off a node, or let it on. What only weighs on the scores
+    /// is not required.
+    pub(crate) fn require_to_place<'a>(&self, pods: impl Iterator<Item = &'a Pod>, config: &Config) -> Result<()> {
+        let has_unbound_claim = self.claims.iter().any(|claim| claim.volume_name.is_none());
+        let repels_by_namespace = self.pods.iter().any(|pod| selects_namespaces(&pod.pod_rules.anti_affinity));
+        let must_spread = config.profiles.iter().any(spreads_strictly);
+        for pod in pods {
+            let rules = &pod.pod_rules;
+            let has_volume = pod.volumes.iter().any(|volume| !matches!(volume.source, PodSource::Csi { .. }));
+            let by_namespace = selects_namespaces(&rules.affinity) || selects_namespaces(&rules.anti_affinity);
+            for (matters, plurals) in [
+                (has_volume, &VOLUMES[..]),
+                (has_volume, &[STORAGE_CLASSES]),
+                (has_volume && has_unbound_claim, &["csistoragecapacities"]),
+                (!pod.claims.is_empty(), &DEVICES),
+                (by_namespace || repels_by_namespace, &["namespaces"]),
+                (must_spread && rules.spread.is_empty(), &SELECTORS),
+            ] {
+                if matters {
+                    self.unread.require(plurals, format_args!("where pod {} fits", pod.meta))?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn selects_namespaces(terms: &[model::AffinityTerm]) -> bool {
+    let reads_labels = |selector: &Selector| !selector.requirements().is_empty();
+    terms.iter().any(|term| reads_labels(&term.namespace_selector))
+}
+
+fn spreads_strictly(profile: &Profile) -> bool {
+    matches!(&profile.default_spread, DefaultSpread::List(constraints) if constraints.iter().any(|it| it.required))
+}
