@@ -30,7 +30,7 @@ fn start_all(context: &Context) -> anyhow::Result<Vec<Controller>> {
     Ok(vec![
         ("scheduler", scheduler::start(context, &options::<scheduler::Options>(&[]).load()?)?.boxed()),
         ("garbage-collector", garbage_collector::start(context, &options(&[]))?.boxed()),
-        ("attach-detach", attach_detach::start(context, &options(&[]))?.boxed()),
+        ("attach-detach", attach_detach::start(context, &options(&[]), "kube-system")?.boxed()),
         ("ttl", ttl::node::start(context, &options(&[]))?.boxed()),
         ("ttl-after-finished", ttl::finished::start(context, &options(&[]))?.boxed()),
         ("storage-version-migrator", migrator::start(context, &options(&[]))?.boxed()),
