@@ -1,6 +1,6 @@
 //! Bringing discovery and the watches up to the present, and telling what could not be.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use client::ErrorKind;
 use informer::{Event, MetadataWatches, WatchId};
@@ -101,6 +101,11 @@ impl GraphBuilder {
             failing_since: since.zip(self.discovering_since).map(|(failing, answering)| failing.max(answering)),
         });
         (self.discovered >= Some(call.token)).then_some(unread)
+    }
+
+    /// The same, with each scope once.
+    pub(crate) fn unread_scopes(&self, call: CatchUp) -> Option<Vec<Scope>> {
+        Some(Vec::from_iter(self.unread(call)?.map(|unread| unread.scope).collect::<BTreeSet<_>>()))
     }
 
     /// The scopes that have caught up with this call.

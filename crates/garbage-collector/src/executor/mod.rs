@@ -95,6 +95,7 @@ impl Executor {
             self.watch_until(self.context.leading(), |_| false).await;
             let call = self.builder.catch_up(true);
             self.watch_until(sleep(SYNC_TIMEOUT), |builder| builder.has_caught_up(call)).await;
+            self.reporter.took_over(self.builder.unread_scopes(call).as_deref());
         }
         let unsynced: Vec<_> = self.builder.unsynced().map(ToString::to_string).collect();
         tracing::info!(objects = self.collector.graph().vertices().count(), ?unsynced, "collecting garbage");

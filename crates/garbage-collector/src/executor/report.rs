@@ -83,6 +83,14 @@ impl Reporter {
         }
     }
 
+    /// `unread` is unknown if discovery has not answered since the election.
+    pub(super) fn took_over(&self, unread: Option<&[Scope]>) {
+        let behind = unread.map_or_else(|| "discovery".to_owned(), list);
+        if !behind.is_empty() {
+            tracing::warn!(%behind, "leading before everything has caught up; garbage there is collected later");
+        }
+    }
+
     pub(super) fn not_awaited(&mut self, scope: Scope) {
         if self.complaints.is_new(Cause::NotAwaited(scope.clone())) {
             tracing::warn!(%scope, "this has been unreadable for too long, so foreground deletions end without it");

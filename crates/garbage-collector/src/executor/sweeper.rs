@@ -1,6 +1,5 @@
 //! Runs the rounds of orphan deletions, one at a time, and is the only writer of the ledger.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
@@ -118,8 +117,7 @@ impl Sweeper {
         collector: &mut Collector,
         builder: &GraphBuilder,
     ) -> State {
-        let unread: BTreeSet<_> = builder.unread(call).into_iter().flatten().map(|unread| unread.scope).collect();
-        let unread = Vec::from_iter(unread);
+        let unread = builder.unread_scopes(call).unwrap_or_default();
         let added = round.as_ref().map(|round| round.entries(&unread)).unwrap_or_default();
         let dropped = collector.settled(&builder.read(call));
         if added.is_empty() && dropped.is_empty() {
