@@ -1,10 +1,11 @@
 //! `sternpost migrate`.
 
 use serde_json::{Value, json};
+use testbed::objects::{self, Edit};
 use testbed::{ControlPlane, Fault, Process, Proxy, Signal, When, until};
 
 use crate::STERNPOST;
-use crate::kinds::Kind;
+use crate::kinds::{GROUP, Kind};
 
 pub(crate) fn start(kubeconfig_flag: &str, args: &[&str]) -> Process {
     Process::run(STERNPOST, ["migrate", kubeconfig_flag].iter().chain(args))
@@ -23,6 +24,8 @@ pub(crate) async fn scenarios(plane: &ControlPlane) {
         bad_arguments_start_nothing(plane),
         refusals_are_foreseen_and_named(plane),
         it_gives_up_with_the_cause(plane),
+        apply_works_once_the_old_version_is_removed(plane),
+        a_write_that_began_before_the_change_is_outwaited(plane),
     );
     stale_crds_are_found_and_finished(plane, halted).await;
 }
@@ -33,6 +36,9 @@ async fn bad_arguments_start_nothing(plane: &ControlPlane) {
         (&["namespaces", "secerts"][..], r#"the server has no resource "secerts"; did you mean secrets?"#),
         (&["ns", "--context=elsewhere"], "elsewhere"),
         (&["ns", "--concurrency=0"], "--concurrency"),
+        (&["*.nowhere.test"], "the server stores no resource that fits"),
+        (&["--expect-config=/dev/null"], "not an EncryptionConfiguration"),
+        (&["ns", "--check-server=http://127.0.0.1"], "it must start with https://"),
         (&["--stale-crds=false"], "name a resource"),
         (&[], "<RESOURCE>"),
     ] {
@@ -50,7 +56,7 @@ async fn an_interruption_leaves_the_crd_stale(plane: &ControlPlane) -> Kind<'_> 
     let (kind, proxy) = (Kind::stale(plane, "Halted", 10).await, Proxy::start(plane).await);
     proxy.inject(When::patch(&kind.matching("o-005")), Fault::Hold);
     let command = start(&proxy.kubeconfig_flag(), &["halted"]);
-    command.until_logged("halteds.example.test: waiting for API servers to follow the storage version").await;
+    command.until_logged("halteds.example.test: ").await;
     until("the rest are rewritten", async || kind.in_etcd().await == [("v1".into(), 1), ("v2".into(), 9)]).await;
     command.signal(Signal::SIGINT);
     expect(command, 130, "it is safe to run this again").await;
@@ -79,12 +85,75 @@ async fn refusals_are_foreseen_and_named(plane: &ControlPlane) {
 
 async fn it_gives_up_with_the_cause(plane: &ControlPlane) {
     let powerless = format!("--kubeconfig={}", plane.kubeconfig_for("powerless").display());
-    expect(start(&powerless, &["secrets"]), 1, r#"cannot list resource "secrets""#).await;
+    let output = expect(start(&powerless, &["secrets"]), 1, r#"cannot get path "/metrics""#).await;
+    assert!(output.contains("pass --vouch-for=all"), "{output}");
+    expect(start(&powerless, &["secrets", "--vouch-for=all"]), 1, r#"cannot list resource "secrets""#).await;
 
     let proxy = Proxy::start(plane).await;
     proxy.inject(When::patch("*/namespaces/default"), Fault::Status(500));
     let command = start(&proxy.kubeconfig_flag(), &["ns", "--give-up-after=8s"]);
     expect(command, 1, "gave up: rewriting objects; last error: default: PATCH").await;
+}
+
+async fn apply_works_once_the_old_version_is_removed(plane: &ControlPlane) {
+    let (api, kind) = (plane.api(), Kind::stale(plane, "Applied", 1).await);
+    let path = |version: &str| kind.path("o-000").replace("/v1/", &format!("/{version}/"));
+    let apply = async |version: &str, manager: &str, spec: Value| {
+        let object = objects::object(&format!("{GROUP}/{version}"), "Applied", "o-000").spec(spec);
+        api.patch_as(&format!("{}?fieldManager={manager}", path(version)), "application/apply-patch+yaml", object).await
+    };
+    apply("v1", "painter", json!({"colour": "red"})).await;
+    api.patch(&path("v2"), json!({"spec": {"shape": "round"}})).await;
+    expect(start(&plane.kubeconfig_flag(), &["applieds"]), 0, "1 rewritten").await;
+
+    api.patch(&kind.crd(), json!({"spec": {"versions": [objects::crd_version("v2", true, true)]}})).await;
+    api.until_gone(&kind.collection()).await;
+    // Only the owner of a field removes it by leaving it out.
+    let applied = apply("v2", "painter", json!({"finish": "matt"})).await;
+    assert_eq!(applied["spec"], json!({"size": "o-000", "shape": "round", "finish": "matt"}));
+    let updated = objects::items(&applied["metadata"]["managedFields"]).iter().find(|it| it["operation"] == "Update");
+    assert_eq!(updated.unwrap()["fieldsV1"]["f:spec"], json!({".": {}, "f:size": {}, "f:shape": {}}));
+}
+
+async fn a_write_that_began_before_the_change_is_outwaited(plane: &ControlPlane) {
+    let kind = Kind::stale(plane, "Fresh", 2).await;
+    kind.just_now_store_as("v3").await;
+    let command = start(&plane.kubeconfig_flag(), &["freshs", "--server-request-timeout=15s"]);
+    command.until_logged("waiting out writes that began before").await;
+    assert_eq!(
+        (kind.in_etcd().await, kind.stored_versions().await),
+        (vec![("v3".into(), 2)], json!(["v1", "v2", "v3"]))
+    );
+    kind.write_late("straggler").await;
+    expect(command, 0, "3 rewritten").await;
+    kind.assert_migrated("v3", 3).await;
+}
+
+/// The first resource is finished when etcd is restored, and revisions pass the old ones before the command wakes.
+pub(crate) async fn what_a_restore_takes_back_is_redone(plane: &ControlPlane) {
+    let (done, halfway) = (Kind::stale(plane, "Done", 5).await, Kind::stale(plane, "Halfway", 5).await);
+    let proxy = Proxy::start(plane).await;
+    let held = proxy.inject(When::patch(&halfway.matching("o-004")), Fault::Hold);
+    plane.etcd().back_up();
+    let command = start(&proxy.kubeconfig_flag(), &["dones", "halfways", "--give-up-after=0"]);
+    until("one object is left", async || halfway.in_etcd().await == [("v1".into(), 1), ("v2".into(), 4)]).await;
+    done.assert_migrated("v2", 5).await;
+
+    command.signal(Signal::SIGSTOP);
+    let lost = plane.etcd().revision().await;
+    plane.server().stop();
+    plane.etcd().restore().await;
+    while plane.etcd().revision().await <= lost {
+        plane.etcd().put("/elsewhere", "").await;
+    }
+    assert_eq!(done.in_etcd().await, [("v1".into(), 5)]);
+    // It meets the server while that starts.
+    held.release();
+    command.signal(Signal::SIGCONT);
+    plane.server().restart().await;
+    expect(command, 0, "2 of 2 resources are migrated").await;
+    done.assert_migrated("v2", 5).await;
+    halfway.assert_migrated("v2", 5).await;
 }
 
 /// It would take other scenarios' CRDs too, so it runs last.

@@ -2,11 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 use testbed::objects::{self, Edit};
 use testbed::{ControlPlane, Method, paths, until};
 
 pub(crate) const GROUP: &str = "example.test";
+pub(crate) const LONG_AGO: &str = "2020-01-01T00:00:00Z";
 const VERSIONS: [&str; 3] = ["v1", "v2", "v3"];
 
 pub(crate) struct Kind<'a> {
@@ -16,7 +19,7 @@ pub(crate) struct Kind<'a> {
 }
 
 impl<'a> Kind<'a> {
-    /// Objects `o-000` and up, stored as v1, of a CRD whose storage version is now v2.
+    /// Objects `o-000` and up, stored as v1, of a CRD whose storage version has long been v2.
     pub(crate) async fn stale(plane: &'a ControlPlane, kind: &'a str, count: usize) -> Self {
         let this = Self { plane, kind, plural: format!("{}s", kind.to_lowercase()) };
         plane.api().create_crd(objects::crd(GROUP, kind, &VERSIONS)).await;
@@ -51,7 +54,30 @@ impl<'a> Kind<'a> {
         format!("{}/{}", paths::CRDS, self.name())
     }
 
+    /// Changes the storage version, and dates the change back so that no migration waits for earlier writes.
     pub(crate) async fn store_as(&self, storage: &str) {
+        self.just_now_store_as(storage).await;
+        let (api, path) = (self.plane.api(), format!("{}?fieldManager=calendar", self.crd()));
+        until("the change is dated back", async || {
+            let mut metadata = api.get(&self.crd()).await["metadata"].take();
+            for entry in metadata["managedFields"].as_array_mut().unwrap() {
+                entry["time"] = json!(LONG_AGO);
+            }
+            // The server ignores a write that changes only those times.
+            metadata["annotations"] = json!({"generation": metadata["generation"].to_string()});
+            api.request(Method::PATCH, &path, Some(&json!({"metadata": metadata}))).await.is_success()
+        })
+        .await;
+        let hash = async |version: &str| {
+            let resources = api.get(&format!("/apis/{GROUP}/{version}")).await["resources"].take();
+            let own = objects::items(&resources).iter().find(|resource| resource["name"] == *self.plural).cloned();
+            own.unwrap_or_default()["storageVersionHash"].take()
+        };
+        let wanted = BASE64_STANDARD.encode(&Sha256::digest(format!("{GROUP}/{storage}/{}", self.kind))[..8]);
+        until("the server follows", async || hash(storage).await == wanted).await;
+    }
+
+    pub(crate) async fn just_now_store_as(&self, storage: &str) {
         let versions = VERSIONS.map(|version| objects::crd_version(version, true, version == storage));
         self.plane.api().patch(&self.crd(), json!({"spec": {"versions": versions}})).await;
     }
@@ -103,8 +129,13 @@ impl<'a> Kind<'a> {
     }
 }
 
-/// Everything about a collection that a migration must leave alone, which is all but resourceVersions.
+/// Everything about a collection that a migration must leave alone: all but resourceVersions and managers' versions.
 pub(crate) async fn contents(plane: &ControlPlane, collection: &str) -> Vec<Value> {
-    let objects = plane.api().list(collection).await;
-    objects.into_iter().map(|object| object.with(json!({"metadata": {"resourceVersion": null}}))).collect()
+    let mut objects = plane.api().list(collection).await;
+    for object in &mut objects {
+        object["metadata"]["resourceVersion"].take();
+        let entries = object["metadata"].get_mut("managedFields").and_then(Value::as_array_mut);
+        entries.into_iter().flatten().for_each(|entry| drop(entry["apiVersion"].take()));
+    }
+    objects
 }

@@ -26,4 +26,5 @@ async fn with_the_alpha_apis() {
 async fn without_the_alpha_apis() {
     let plane = ControlPlane::start().await;
     tokio::join!(command::scenarios(&plane), controller::starts_when_an_api_appears(&plane));
+    command::what_a_restore_takes_back_is_redone(&plane).await;
 }

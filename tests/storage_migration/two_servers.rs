@@ -1,51 +1,105 @@
 //! Two API servers on one etcd.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use serde_json::json;
+use serde_json::{Value, json};
 use testbed::objects::{self, Edit};
-use testbed::{ApiServer, ControlPlane, Sandbox, paths};
+use testbed::{ApiServer, ControlPlane, Proxy, Sandbox, When, paths};
 
 use crate::command::{expect, start};
 use crate::kinds::{Kind, contents};
 
-/// The flag for a server that encrypts Secrets with the first key, and reads both.
-fn encryption_flag(files: &Sandbox, keys: [&str; 2]) -> String {
-    let secrets = keys.map(|name| json!({"name": name, "secret": BASE64_STANDARD.encode(format!("{name:32}"))}));
-    let config = json!({"apiVersion": "apiserver.config.k8s.io/v1", "kind": "EncryptionConfiguration",
-        "resources": [{"resources": ["secrets"], "providers": [{"aescbc": {"keys": secrets}}]}]});
-    format!("--encryption-provider-config={}", files.write(keys[0], config.to_string()).display())
+/// Nothing writes while these commands run, so they need not wait a minute.
+const SHORT_WAIT: &str = "--server-request-timeout=1s";
+const KEYS: [&str; 2] = ["old", "new"];
+
+fn secret(key: &str) -> String {
+    BASE64_STANDARD.encode(format!("{key:32}"))
+}
+
+/// The path of a configuration that encrypts Secrets and one group with the first key, and reads both.
+fn configuration(files: &Sandbox, keys: [&str; 2]) -> String {
+    let secrets = keys.map(|name| json!({"name": name, "secret": secret(name)}));
+    let rule = json!({"resources": ["secrets", "*.sealed.test"], "providers": [{"aescbc": {"keys": secrets}}]});
+    let config =
+        json!({"apiVersion": "apiserver.config.k8s.io/v1", "kind": "EncryptionConfiguration", "resources": [rule]});
+    files.write(keys[0], config.to_string()).display().to_string()
 }
 
 #[tokio::test]
 async fn on_one_etcd() {
     let files = Sandbox::new().unwrap();
-    let plane = ControlPlane::builder().flag(encryption_flag(&files, ["old", "new"])).start().await;
-    let second = plane.add_server(&[&encryption_flag(&files, ["new", "old"])]).await;
+    let (old, new) = (configuration(&files, KEYS), configuration(&files, ["new", "old"]));
+    let plane = ControlPlane::builder().flag(format!("--encryption-provider-config={old}")).start().await;
+    let second = plane.add_server(&[&format!("--encryption-provider-config={new}")]).await;
     let through_second = format!("--kubeconfig={}", second.kubeconfig().display());
     tokio::join!(
-        secrets_move_to_the_new_key(&plane, &through_second),
+        a_key_is_rotated(&plane, &second, &new),
         both_servers_may_write_during_a_migration(&plane, &second, &through_second),
     );
 }
 
-async fn secrets_move_to_the_new_key(plane: &ControlPlane, through_second: &str) {
-    let collection = paths::secrets("default");
-    let secret = |n: u32| {
+async fn a_key_is_rotated(plane: &ControlPlane, second: &ApiServer, new_file: &str) {
+    let (api, collection) = (plane.api(), paths::secrets("default"));
+    let object = |n: u32| {
         let content = json!({"stringData": {"password": format!("p{n}")}, "immutable": n == 0});
         objects::object("v1", "Secret", &format!("s-{n}")).with(content)
     };
-    plane.api().create_all(&collection, (0..30).map(secret)).await;
+    api.create_all(&collection, (0..30).map(object)).await;
+    api.create_crd(objects::crd("sealed.test", "Letter", &["v1"])).await;
+    let letters = paths::namespaced("sealed.test/v1", "default", "letters");
+    api.create(&letters, objects::object("sealed.test/v1", "Letter", "first")).await;
+    second.api().until_exists(&format!("{letters}/first")).await;
     let before = contents(plane, &collection).await;
     let under = async |key: &str| {
-        let stored = plane.etcd().values("/registry/secrets/").await;
+        let stored = plane.etcd().values("/registry/se").await;
         stored.values().filter(|bytes| bytes.starts_with(format!("k8s:enc:aescbc:v1:{key}:").as_bytes())).count()
     };
-    assert_eq!(under("old").await, 30);
+    let run = async |server: &ApiServer, args: &[&str], code, says: &str| {
+        let kubeconfig = format!("--kubeconfig={}", server.kubeconfig().display());
+        let output = expect(start(&kubeconfig, &[args, &[SHORT_WAIT]].concat()), code, says).await;
+        assert!(!KEYS.iter().any(|key| output.contains(&secret(key))), "{output}");
+        output
+    };
+    let (first, expect_new) = (plane.server(), &*format!("--expect-config={new_file}"));
 
-    expect(start(through_second, &["secrets"]), 0, "secrets: 30 rewritten, 0 already current").await;
-    assert_eq!((under("old").await, under("new").await), (0, 30));
+    let output = run(first, &["secrets"], 1, "nothing needed a new key").await;
+    if api.minor_version().await < 34 {
+        run(second, &[expect_new], 1, "a server does not report its configuration").await;
+        run(second, &[expect_new, "--vouch-for=all"], 0, "2 of 2 resources are migrated").await;
+        return assert_eq!(under("new").await, 31);
+    }
+    assert!(output.contains(r#"30 already current, 0 deleted meanwhile, 0 refused; encrypted with aescbc key "old""#));
+    run(first, &[expect_new], 1, "give every API server exactly that file").await;
+    run(second, &["secrets", &format!("--check-server={}", first.url())], 1, "the 2 API servers differ").await;
+    assert_eq!(under("old").await, 31);
+
+    let lease = objects::object("coordination.k8s.io/v1", "Lease", "apiserver-far")
+        .label("apiserver.kubernetes.io/identity", "kube-apiserver")
+        .label("kubernetes.io/hostname", "far")
+        .spec(json!({"renewTime": objects::now().replace('Z', ".000000Z"), "leaseDurationSeconds": 3600}));
+    api.create(&paths::leases("kube-system"), lease).await;
+    let output = run(second, &["secrets"], 1, "another API server, far, could not be checked").await;
+    assert!(output.contains("--vouch-for=far") && under("old").await == 31);
+    an_unverified_server_gets_no_request(plane, second).await;
+
+    let output = run(second, &["secrets", "--vouch-for=far"], 0, "secrets: 30 rewritten, 0 already current").await;
+    assert!(output.contains(r#"encrypted with aescbc key "new""#) && output.contains("NOT checked: far"), "{output}");
     assert_eq!(contents(plane, &collection).await, before);
-    expect(start(through_second, &["secrets"]), 0, "secrets: 0 rewritten, 30 already current").await;
+    let output = run(second, &[expect_new, "--vouch-for=far"], 0, "letters.sealed.test: 1 rewritten").await;
+    assert!(output.contains("secrets: 0 rewritten, 30 already current"), "{output}");
+    assert_eq!((under("old").await, under("new").await), (0, 31));
+    run(second, &["*.sealed.test", "--vouch-for=far"], 1, "nothing needed a new key").await;
+    run(second, &["*.sealed.test", "--ignore-encryption"], 0, "1 already current").await;
+}
+
+async fn an_unverified_server_gets_no_request(plane: &ControlPlane, second: &ApiServer) {
+    let proxy = Proxy::start(plane).await;
+    let mut config: Value = serde_json::from_slice(&std::fs::read(second.kubeconfig()).unwrap()).unwrap();
+    config["clusters"][0]["cluster"] = json!({"server": second.url(), "insecure-skip-tls-verify": true});
+    let flag = format!("--kubeconfig={}", plane.sandbox().write("unverified", config.to_string()).display());
+    let command = start(&flag, &["secrets", &format!("--check-server={}", proxy.url())]);
+    expect(command, 1, "the kubeconfig verifies no certificate").await;
+    assert_eq!(proxy.count(&When::get("*")), 0);
 }
 
 /// The CRD changes through the first server, and the migration goes through the second.

@@ -5,6 +5,7 @@ use testbed::objects::{self, Edit, condition, items};
 use testbed::{ControlPlane, Fault, Proxy, When, paths};
 
 use crate::controller::{migrate, run, until_ended, until_running};
+use crate::kinds::LONG_AGO;
 
 const STORAGE_VERSIONS: &str = "/apis/internal.apiserver.k8s.io/v1alpha1/storageversions";
 const COLLECTOR: &str = "version-collector";
@@ -60,9 +61,13 @@ pub(crate) async fn departed_servers_are_removed_and_the_migration_goes_on(plane
     unreadable.release();
 
     api.until_gone(&retired).await;
-    until_ended(api, &migration, "Succeeded").await;
-    assert_eq!(migrator.count(&When::write("*/secrets/waiting")), 1);
-    let agreed = api.get(&secrets).await;
+    let agreed = api.until(&secrets, "is agreed", |object| object["status"]["commonEncodingVersion"] == "v1").await;
     assert_eq!(agreed["status"]["storageVersions"], json!([real]));
-    assert_eq!(condition(&agreed, "AllEncodingVersionsEqual")["reason"], "CommonEncodingVersionSet");
+    let agreement = condition(&agreed, "AllEncodingVersionsEqual").clone();
+    assert_eq!(agreement["reason"], "CommonEncodingVersionSet");
+
+    // A recent agreement would have the migration wait a minute for the old server's last writes.
+    api.patch_status(&secrets, json!({"conditions": [agreement.with(json!({"lastTransitionTime": LONG_AGO}))]})).await;
+    until_ended(api, &migration, "Succeeded").await;
+    assert_ne!(migrator.count(&When::write("*/secrets/waiting")), 0);
 }

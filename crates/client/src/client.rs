@@ -69,7 +69,7 @@ impl Client {
         Self::sharing(self.0.shared.clone(), self.0.rate, self.gate().clone(), Some(history.clone()))
     }
 
-    fn on(transport: Transport, rate: Option<Rate>, gate: WriteGate) -> Self {
+    pub(crate) fn on(transport: Transport, rate: Option<Rate>, gate: WriteGate) -> Self {
         Self::sharing(Arc::new(Shared { transport, in_flight: InFlight::new() }), rate, gate, None)
     }
 

@@ -20,6 +20,29 @@ impl fmt::Display for Target {
     }
 }
 
+/// `*.*`, `*.GROUP`, or `*.` for the core group, as an EncryptionConfiguration spells them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Wildcard {
+    Everything,
+    Group(String),
+}
+
+impl Wildcard {
+    pub fn parse(typed: &str) -> Option<Self> {
+        Some(match typed.trim().strip_prefix("*.")? {
+            "*" => Self::Everything,
+            group => Self::Group(group.to_ascii_lowercase()),
+        })
+    }
+
+    pub fn covers(&self, group: &str) -> bool {
+        match self {
+            Self::Everything => true,
+            Self::Group(own) => own == group,
+        }
+    }
+}
+
 /// A resource as one version of discovery lists it.
 #[derive(Clone, Debug)]
 pub struct Entry {
@@ -44,7 +67,7 @@ impl From<&client::ApiResource> for Entry {
 }
 
 impl Entry {
-    fn target(&self) -> Target {
+    pub fn target(&self) -> Target {
         Target { group: self.group.clone(), plural: self.plural.clone(), version: Some(self.version.clone()) }
     }
 

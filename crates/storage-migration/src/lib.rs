@@ -6,12 +6,15 @@
 //! command  (`sternpost migrate`) ──────┘
 //! ```
 //!
+//! Both ask `servers` before and after, which reads the API servers' metrics to see what key they write with.
+//!
 //! [`version_gc`] stands apart. It removes departed API servers from the StorageVersions that a migration waits on.
 
 pub mod command;
 mod engine;
 pub mod migrator;
 mod plan;
+mod servers;
 pub mod version_gc;
 
 use resource_names as names;

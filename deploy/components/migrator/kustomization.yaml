@@ -18,6 +18,10 @@ patches:
       - op: add
         path: /rules/-
         value: {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [watch]}
+      # They name the key that an API server encrypts with.
+      - op: add
+        path: /rules/-
+        value: {nonResourceURLs: [/metrics], verbs: [get]}
   - target: {kind: ClusterRole, name: write.sternpost}
     patch: |
       - op: add

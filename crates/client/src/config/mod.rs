@@ -3,6 +3,7 @@
 //! Kubeconfig files or a pod's service account give [`Entries`], flags override those, and [`Settings::resolve`] turns
 //! them into what a connection uses.
 
+mod direct;
 pub(crate) mod document;
 mod entries;
 mod environment;

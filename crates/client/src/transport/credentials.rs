@@ -83,6 +83,10 @@ impl Credentials {
         lock(&self.state).generation
     }
 
+    pub(super) fn verifies_servers(&self) -> bool {
+        matches!(lock(&self.state).tls.0, Trust::Only(_))
+    }
+
     pub(super) fn tls(&self) -> ClientConfig {
         let (trust, identity) = &lock(&self.state).tls;
         trust.client_config(identity.as_ref())

@@ -4,6 +4,7 @@ mod account;
 mod authenticator;
 mod credentials;
 mod dial;
+mod direct;
 mod exec;
 mod pool;
 
@@ -82,17 +83,22 @@ struct Address {
     dialer: Dialer,
 }
 
-impl Transport {
-    pub(crate) async fn new(config: &Config) -> anyhow::Result<Self> {
+impl Address {
+    fn of(config: &Config) -> anyhow::Result<Self> {
         let url = &config.settings.server.uri;
-        let address = Address {
+        Ok(Self {
             config: config.anonymous(),
             scheme: url.scheme().context("the server address has no scheme")?.clone(),
             authority: url.authority().context("the server address has no host")?.clone(),
             prefix: url.path().trim_end_matches('/').to_owned(),
             dialer: Dialer::new(&config.settings)?,
-        };
-        Ok(Self::to(address, Credentials::load(config.clone(), None).await?))
+        })
+    }
+}
+
+impl Transport {
+    pub(crate) async fn new(config: &Config) -> anyhow::Result<Self> {
+        Ok(Self::to(Address::of(config)?, Credentials::load(config.clone(), None).await?))
     }
 
     /// The same credentials, on other connections. The two share no lock or task, so each may have its own runtime.

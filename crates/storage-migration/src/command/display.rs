@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
+use crate::engine::Run;
 use crate::names::Target;
 use crate::plan::{Failure, Migration};
 
@@ -24,14 +25,12 @@ pub(super) struct Meter {
 }
 
 impl Meter {
-    pub(super) fn new(target: &Target) -> Self {
+    /// Shows a run of `target` whenever it is called.
+    pub(super) fn of(target: &Target) -> impl FnMut(&Run) + Send + use<> {
         let resource = printable(target);
         let bar = ProgressBar::new(0).with_style(style(TEXT)).with_prefix(resource.clone());
-        Self { resource, bar: bar.with_finish(ProgressFinish::AndClear), printed: None }
-    }
-
-    pub(super) fn show(&mut self, migration: &Migration) {
-        if self.bar.is_hidden() { self.print(migration) } else { self.draw(migration) }
+        let mut meter = Self { resource, bar: bar.with_finish(ProgressFinish::AndClear), printed: None };
+        move |run| if meter.bar.is_hidden() { meter.print(&run.migration) } else { meter.draw(&run.migration) }
     }
 
     fn draw(&self, migration: &Migration) {
@@ -58,8 +57,8 @@ fn style(template: &str) -> ProgressStyle {
     ProgressStyle::with_template(template).expect("the template is valid")
 }
 
-/// Prints how a finished migration went.
-pub(super) fn report(target: &Target, migration: &Migration, dry_run: bool) {
+/// Prints how a finished migration went, with what is known of its `key`.
+pub(super) fn report(target: &Target, migration: &Migration, key: Result<Option<String>, String>, dry_run: bool) {
     let tally = migration.tally();
     let counts = if dry_run {
         format!("dry run: {} accepted, {} refused", tally.rewritten + tally.unchanged, tally.refused)
@@ -70,10 +69,15 @@ pub(super) fn report(target: &Target, migration: &Migration, dry_run: bool) {
         Some(Err(Failure::Refused(_))) => say(format_args!("{target}: FAILED: {counts}")),
         Some(Err(failure)) if tally.total() == 0 => say(format_args!("{target}: FAILED: {failure}")),
         Some(Err(failure)) => say(format_args!("{target}: FAILED: {counts}; {failure}")),
-        _ => match migration.progress().and_then(|progress| progress.crd_version()).filter(|_| !dry_run) {
-            Some(version) => say(format_args!("{target}: {counts}; the only stored version is {version}")),
-            None => say(format_args!("{target}: {counts}")),
-        },
+        _ => {
+            let version = migration.progress().and_then(|progress| progress.crd_version()).filter(|_| !dry_run);
+            let version = version.map(|version| format!("; the only stored version is {version}")).unwrap_or_default();
+            match key {
+                Ok(None) => say(format_args!("{target}: {counts}{version}")),
+                Ok(Some(key)) => say(format_args!("{target}: {counts}{version}; {key}")),
+                Err(doubt) => say(format_args!("{target}: FAILED: {counts}{version}; {doubt}")),
+            }
+        }
     }
     for refusal in &tally.named {
         say(format_args!("  {}: {}", refusal.object, refusal.cause));

@@ -1,33 +1,58 @@
 //! `sternpost migrate`: migrates resources once, without the StorageVersionMigration API.
 
 mod display;
+mod encryption_config;
+mod rotation;
+mod targets;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, anyhow};
 use clap::ArgAction;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use client::{Client, Config, ConnectionFlags};
 use tokio::signal::unix::{SignalKind, signal};
 
-use self::display::{Meter, complain, report};
-use crate::engine::{CONCURRENCY, Engine, concurrency_range, crd};
-use crate::names::{self, Entry, Target};
-use crate::plan::Settings;
+use self::display::{Meter, complain, report, say};
+use self::encryption_config::EncryptionConfig;
+use self::rotation::{NO_NEW_KEY, Rotation};
+use crate::engine::{CONCURRENCY, Engine, Run, concurrency_range, crd};
+use crate::names::Target;
+use crate::plan::{Migration, Settings, retry_delay};
+use crate::servers::Survey;
 
 const OBJECTS_LEFT: u8 = 1;
 const NOT_STARTED: u8 = 2;
 const INTERRUPTED: u8 = 130;
 
-const REDRAW_EVERY: Duration = Duration::from_millis(100);
+/// How often the command starts, if API servers restart or reload their keys while it works.
+const MAX_STARTS: u32 = 5;
 
 /// Rewrite stored objects in their current storage version, under the current encryption key
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// Resources, named as for kubectl: secrets, deploy, widgets.example.com
-    #[arg(value_name = "RESOURCE", value_delimiter = ',', required_unless_present = "stale_crds")]
+    /// Resources, named as for kubectl: secrets, deploy, widgets.example.com; or '*.GROUP' or '*.*'
+    #[arg(value_name = "RESOURCE", value_delimiter = ',', required_unless_present_any = ["stale_crds", "expect_config"])]
     resources: Vec<String>,
+
+    /// Check that every API server has loaded this EncryptionConfiguration. Without a RESOURCE, migrate all it names
+    #[arg(long, value_name = "FILE")]
+    expect_config: Option<PathBuf>,
+
+    /// An API server's own address, to check it if the cluster publishes none that can be reached
+    #[arg(long, value_name = "URL", value_delimiter = ',', value_parser = https_address)]
+    check_server: Vec<String>,
+
+    /// An API server that cannot be checked, and that you know to have the new key or to be gone; or 'all'
+    #[arg(long, value_name = "HOST", value_delimiter = ',')]
+    vouch_for: Vec<String>,
+
+    /// Migrate the storage version only. Success then says nothing about keys
+    #[arg(long, action = ArgAction::Set, num_args = 0..=1, require_equals = true, value_name = "BOOL")]
+    #[arg(default_value_t = false, default_missing_value = "true", hide_default_value = true)]
+    #[arg(hide_possible_values = true, conflicts_with = "expect_config")]
+    ignore_encryption: bool,
 
     /// Also migrate every CRD with more than one stored version
     #[arg(long, action = ArgAction::Set, num_args = 0..=1, require_equals = true, value_name = "BOOL")]
@@ -55,6 +80,19 @@ pub struct Args {
     /// Fail a resource that makes no progress for this long; 0 never does
     #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = model::parse_go_duration)]
     give_up_after: Duration,
+
+    /// The API servers' --request-timeout, which is how long a write in the old form is waited for
+    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = request_timeout)]
+    server_request_timeout: Duration,
+}
+
+fn https_address(typed: &str) -> Result<String, &'static str> {
+    typed.starts_with("https://").then(|| typed.to_owned()).ok_or("it must start with https://")
+}
+
+fn request_timeout(typed: &str) -> Result<Duration, String> {
+    let timeout = model::parse_go_duration(typed).map_err(|error| error.to_string())?;
+    if timeout.is_zero() { Err("it must be more than 0".to_owned()) } else { Ok(timeout) }
 }
 
 /// Takes kubectl's spellings too.
@@ -87,63 +125,147 @@ async fn interrupted() -> anyhow::Result<()> {
 }
 
 async fn migrate_all(args: &Args) -> anyhow::Result<ExitCode> {
-    anyhow::ensure!(args.stale_crds || !args.resources.is_empty(), "name a resource, or pass --stale-crds");
+    let expected = args.expect_config.as_deref().map(EncryptionConfig::read).transpose()?;
+    anyhow::ensure!(
+        args.stale_crds || expected.is_some() || !args.resources.is_empty(),
+        "name a resource, or pass --stale-crds or --expect-config"
+    );
     let config = Config::for_command(&args.connection).await?;
-    let patience = Some(args.give_up_after).filter(|patience| !patience.is_zero());
-    let settings = Settings { concurrency: args.concurrency.into(), patience, dry_run: args.dry_run };
+    let settings = Settings {
+        concurrency: args.concurrency.into(),
+        patience: Some(args.give_up_after).filter(|patience| !patience.is_zero()),
+        dry_run: args.dry_run,
+        request_timeout: args.server_request_timeout,
+    };
     let engine = Engine::new(Client::new(&config, None).await?, settings);
 
-    let targets = targets(args, &engine.client).await?;
+    let targets = targets::resolve(&engine.client, &args.resources, args.stale_crds, expected.as_ref()).await?;
     if targets.is_empty() {
-        display::say("no CRD has more than one stored version");
+        say("no CRD has more than one stored version");
+        return Ok(ExitCode::SUCCESS);
     }
+    let mut rotation = Rotation {
+        expected: expected.as_ref(),
+        vouched_for: &args.vouch_for,
+        ignore_encryption: args.ignore_encryption,
+        stale_crds: Vec::new(),
+    };
     // Seeing every CRD now lets their waits run side by side.
     for target in &targets {
         if let Ok(Some(definition)) = crd::read(&engine, target).await {
             definition.note(&engine.sightings);
+            rotation.stale_crds.extend(definition.is_stale().then(|| target.clone()));
         }
     }
-    let mut failed = 0;
-    for target in &targets {
-        failed += usize::from(!migrate(&engine, target, args.dry_run).await);
-    }
-    if targets.len() > 1 {
-        let verb = if args.dry_run { "can be" } else { "are" };
-        display::say(format_args!("{} of {} resources {verb} migrated", targets.len() - failed, targets.len()));
-    }
-    Ok(if failed == 0 { ExitCode::SUCCESS } else { ExitCode::from(OBJECTS_LEFT) })
+    let succeeded = Command { args, engine, targets, rotation }.run().await.unwrap_or_else(|failure| {
+        say(format_args!("FAILED: {failure}"));
+        false
+    });
+    Ok(if succeeded { ExitCode::SUCCESS } else { ExitCode::from(OBJECTS_LEFT) })
 }
 
-/// Every resource that the arguments name, once.
-async fn targets(args: &Args, client: &Client) -> anyhow::Result<Vec<Target>> {
-    let discovery = client.discover().await.context("cannot learn what the server serves")?;
-    let entries: Vec<_> = discovery.resources.iter().map(Entry::from).collect();
-    let named = args.resources.iter().map(|typed| names::resolve(typed, &entries));
-    let mut wanted = named.collect::<Result<Vec<_>, _>>().map_err(|unresolved| {
-        let silent: Vec<_> = discovery.failed.iter().map(|(group, version)| format!("{group}/{version}")).collect();
-        if silent.is_empty() {
-            anyhow!(unresolved)
-        } else {
-            anyhow!("{unresolved} ({} did not answer)", silent.join(", "))
-        }
-    })?;
-    if args.stale_crds {
-        wanted.extend(crd::stale(client).await.context("cannot list CRDs")?);
-    }
-    Ok(names::distinct(wanted))
+struct Command<'a> {
+    args: &'a Args,
+    engine: Engine,
+    targets: Vec<Target>,
+    rotation: Rotation<'a>,
 }
 
-/// Whether the migration succeeded.
-async fn migrate(engine: &Engine, target: &Target, dry_run: bool) -> bool {
-    let mut run = engine.start(target.clone(), None, Duration::ZERO);
-    let mut meter = Meter::new(target);
-    loop {
-        run.work_for(REDRAW_EVERY).await;
-        if let Some(verdict) = run.migration.verdict() {
-            drop(meter);
-            report(target, &run.migration, dry_run);
-            return verdict.is_ok();
+impl Command<'_> {
+    /// Whether every resource is migrated, or what stands in the way of all.
+    async fn run(&self) -> Result<bool, String> {
+        let mut before = self.survey().await?;
+        let mut has_new_key = vec![false; self.targets.len()];
+        for _ in 0..MAX_STARTS {
+            let mut runs = self.migrate(&before).await;
+            if self.args.dry_run || !runs.iter().any(Run::has_succeeded) {
+                return Ok(self.report(runs.iter().map(|run| (run, Ok(None)))));
+            }
+            let after = self.prove(&mut runs).await?;
+            for (run, has_new_key) in runs.iter().zip(&mut has_new_key) {
+                *has_new_key |= self.rotation.shows_new_key(run.target(), &run.migration.tally(), &before, &after);
+            }
+            let continues = |target: &Target| after.continues(&before, &target.to_string());
+            if self.args.ignore_encryption || self.targets.iter().all(continues) {
+                let keys =
+                    runs.iter().zip(has_new_key).map(|(run, is_new)| (run, self.key(run, is_new, &before, &after)));
+                return Ok(self.report(keys));
+            }
+            complain("an API server has restarted or reloaded its keys; starting over");
+            if after.configuration() != before.configuration() {
+                has_new_key.fill(false);
+            }
+            before = after;
         }
-        meter.show(&run.migration);
+        Err("the API servers keep restarting or reloading their keys; run this again when they have settled".into())
+    }
+
+    /// Waits out an outage. Fails if the servers cannot be trusted with the migration.
+    async fn survey(&self) -> Result<Survey, String> {
+        let (began, mut failures) = (Instant::now(), 0);
+        loop {
+            match Survey::take(&self.engine, &self.targets, &self.args.check_server).await {
+                Ok(survey) => return self.rotation.objection(&survey, &self.targets).map_or(Ok(survey), Err),
+                Err(fault) if self.engine.settings.patience.is_some_and(|patience| began.elapsed() >= patience) => {
+                    return Err(format!("gave up: {}", fault.message));
+                }
+                Err(fault) => complain(format_args!("checking the API servers; last error: {}", fault.message)),
+            }
+            failures += 1;
+            tokio::time::sleep(retry_delay(failures)).await;
+        }
+    }
+
+    /// Rewrites every resource before it waits for any, so that the waits overlap the work.
+    async fn migrate(&self, survey: &Survey) -> Vec<Run> {
+        let mut runs = Vec::new();
+        for target in &self.targets {
+            let mut run = self.engine.start(target.clone(), None, Duration::ZERO);
+            if !self.args.ignore_encryption {
+                run.migration.outwait(survey.drained_at(&target.to_string(), self.args.server_request_timeout));
+            }
+            run.work(Migration::is_draining, &mut Meter::of(target)).await;
+            runs.push(run);
+        }
+        for run in &mut runs {
+            run.work(|_| false, &mut Meter::of(run.target())).await;
+        }
+        runs
+    }
+
+    /// Checks the servers and then every resource again, since etcd may have been restored after the first was done.
+    async fn prove(&self, runs: &mut [Run]) -> Result<Survey, String> {
+        loop {
+            let (survey, mut holds) = (self.survey().await?, true);
+            for run in &mut *runs {
+                holds &= run.recheck(&mut Meter::of(run.target())).await;
+            }
+            if holds {
+                return Ok(survey);
+            }
+        }
+    }
+
+    /// What is known of the key that a resource is under. It is an error if that may be the old one.
+    fn key(&self, run: &Run, is_new: bool, before: &Survey, after: &Survey) -> Result<Option<String>, String> {
+        let expected = self.rotation.expected.and_then(|config| config.key_for(run.target()));
+        match after.conclusion(before, &run.target().to_string(), expected.as_deref()) {
+            _ if self.args.ignore_encryption => Ok(None),
+            Some(conclusion) if !is_new => Err(format!("{conclusion}; {NO_NEW_KEY}")),
+            conclusion => Ok(conclusion),
+        }
+    }
+
+    fn report<'a>(&self, results: impl Iterator<Item = (&'a Run, Result<Option<String>, String>)>) -> bool {
+        let mut migrated = 0;
+        for (run, key) in results {
+            migrated += usize::from(run.has_succeeded() && key.is_ok());
+            report(run.target(), &run.migration, key, self.args.dry_run);
+        }
+        if self.targets.len() > 1 {
+            let verb = if self.args.dry_run { "can be" } else { "are" };
+            say(format_args!("{migrated} of {} resources {verb} migrated", self.targets.len()));
+        }
+        migrated == self.targets.len()
     }
 }

@@ -2,14 +2,15 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use client::{Client, Patch, Path, lock};
+use jiff::Timestamp;
 use model::{Format, Uid};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::objects::PAGE_SIZE;
+use super::managed_fields::{Entry, Versions};
 use super::{Engine, find};
 use crate::names::Target;
 use crate::plan::{Fault, Form, Storage, Trim};
@@ -31,6 +32,7 @@ struct Metadata {
     uid: String,
     generation: i64,
     resource_version: String,
+    managed_fields: Option<Vec<Entry>>,
 }
 
 #[derive(Deserialize)]
@@ -38,6 +40,12 @@ struct Spec {
     group: String,
     names: Names,
     versions: Vec<Version>,
+    conversion: Option<Conversion>,
+}
+
+#[derive(Deserialize)]
+struct Conversion {
+    strategy: String,
 }
 
 #[derive(Deserialize)]
@@ -77,20 +85,46 @@ impl Definition {
         served.max_by_key(|version| (version.storage, Some(&*version.name) == requested)).map(|version| &*version.name)
     }
 
+    /// For requests that go through `current`.
+    pub(super) fn versions(&self, current: &str) -> Versions {
+        let api_version = |name: &str| format!("{}/{name}", self.spec.group);
+        let by_webhook = self.spec.conversion.as_ref().is_some_and(|conversion| conversion.strategy != "None");
+        // Moving an entry can fail behind a webhook, so there it is asked only of versions on their way out.
+        let is_stored = |name| self.status.stored_versions.iter().flatten().any(|stored| stored == name);
+        let kept =
+            self.spec.versions.iter().filter(|version| by_webhook && version.served && !is_stored(&version.name));
+        Versions {
+            current: api_version(current),
+            defined: self.spec.versions.iter().map(|version| api_version(&version.name)).collect(),
+            kept: kept.map(|version| api_version(&version.name)).collect(),
+            by_webhook,
+        }
+    }
+
+    /// When the request that last changed `spec.versions` began, by its server's clock, or later.
+    pub(super) fn edited(&self) -> Option<Timestamp> {
+        let entries = self.metadata.managed_fields.iter().flatten();
+        entries.filter_map(|entry| entry.time_if_owns(["f:spec", "f:versions"])).max()
+    }
+
+    pub(crate) fn is_stale(&self) -> bool {
+        self.status.stored_versions.as_ref().is_some_and(|versions| versions.len() > 1)
+    }
+
     pub(super) fn storage(&self, sightings: &Sightings) -> Storage {
-        let Metadata { uid, generation, resource_version } = &self.metadata;
+        let Metadata { uid, generation, resource_version, .. } = &self.metadata;
         let version = self.spec.versions.iter().find(|version| version.storage).map(|version| version.name.clone());
         let version = version.unwrap_or_default();
         let is_stale = self.status.stored_versions.iter().flatten().any(|stored| *stored != version);
         Storage {
             trim: is_stale.then(|| Trim { version: version.clone(), resource_version: resource_version.clone() }),
-            seen: Some(self.note(sightings)),
-            form: Form::Custom { uid: uid.clone(), generation: *generation, version },
+            age: if *generation == 1 { Duration::MAX } else { self.note(sightings).elapsed() },
+            form: Form::Custom { uid: uid.clone(), generation: *generation, version, edited: self.edited() },
         }
     }
 
     pub(crate) fn note(&self, sightings: &Sightings) -> Instant {
-        sightings.note(self.metadata.uid.as_str().into(), self.metadata.generation)
+        sightings.note(self.metadata.uid.as_str().into(), self.metadata.generation, self.edited())
     }
 }
 
@@ -103,23 +137,21 @@ pub(crate) async fn read(engine: &Engine, target: &Target) -> client::Result<Opt
     find(&engine.client, &CRDS.into(), &target.to_string()).await
 }
 
-/// The resources of all CRDs with more than one stored version.
-pub(crate) async fn stale(client: &Client) -> anyhow::Result<Vec<Target>> {
-    let (mut targets, mut token) = (Vec::new(), String::new());
-    loop {
-        let call = client.get(&CRDS.into()).query("limit", PAGE_SIZE).query("continue", &token);
-        let mut items = call.items(Format::Json).await?;
-        while let Some(bytes) = items.next().await? {
-            let Definition { spec, status, .. } = serde_json::from_slice(&bytes)?;
-            if status.stored_versions.is_some_and(|versions| versions.len() > 1) {
-                targets.push(Target { group: spec.group, plural: spec.names.plural, version: None });
-            }
-        }
-        token.clone_from(&items.list_meta().continue_token);
-        if token.is_empty() {
-            return Ok(targets);
-        }
+pub(crate) struct Summary {
+    pub(crate) target: Target,
+    /// It has more than one stored version.
+    pub(crate) is_stale: bool,
+}
+
+/// Every CRD, in one streamed list that has no continue token to expire.
+pub(crate) async fn all(client: &Client) -> anyhow::Result<Vec<Summary>> {
+    let (mut summaries, mut items) = (Vec::new(), client.get(&CRDS.into()).items(Format::Json).await?);
+    while let Some(bytes) = items.next().await? {
+        let definition: Definition = serde_json::from_slice(&bytes)?;
+        let (is_stale, Spec { group, names, .. }) = (definition.is_stale(), definition.spec);
+        summaries.push(Summary { target: Target { group, plural: names.plural, version: None }, is_stale });
     }
+    Ok(summaries)
 }
 
 pub(super) async fn trim(client: &Client, target: &Target, trim: &Trim) -> Result<(), Fault> {
@@ -129,20 +161,28 @@ pub(super) async fn trim(client: &Client, target: &Target, trim: &Trim) -> Resul
     Ok(client.patch(&path, Patch::Merge, &patch).discard().await?)
 }
 
-/// When each CRD's latest generation was first seen. The time that servers get to follow a CRD counts from there.
+/// When each CRD was first seen as it is now. The waits for API servers count from there.
 #[derive(Clone, Default)]
-pub(crate) struct Sightings(Arc<Mutex<HashMap<Uid, (i64, Instant)>>>);
+pub(crate) struct Sightings(Arc<Mutex<HashMap<Uid, Sighting>>>);
+
+#[derive(Clone, Copy)]
+struct Sighting {
+    generation: i64,
+    edited: Option<Timestamp>,
+    at: Instant,
+}
 
 impl Sightings {
-    /// Returns when this generation, or a later one, was first seen.
-    pub(crate) fn note(&self, crd: Uid, generation: i64) -> Instant {
+    /// Returns when this generation was first seen. After an etcd restore, it may be lower or stand for another edit.
+    pub(crate) fn note(&self, crd: Uid, generation: i64, edited: Option<Timestamp>) -> Instant {
         let mut sightings = lock(&self.0);
-        let new = (generation, Instant::now());
+        let new = Sighting { generation, edited, at: Instant::now() };
         let latest = sightings.entry(crd).or_insert(new);
-        if latest.0 < generation {
+        if latest.generation != generation || latest.edited.zip(edited).is_some_and(|(old, new)| old != new) {
             *latest = new;
         }
-        latest.1
+        latest.edited = latest.edited.or(edited);
+        latest.at
     }
 
     pub(crate) fn forget(&self, crd: &Uid) {

@@ -1,26 +1,29 @@
 //! Carries out a migration's requests, and feeds it the replies.
 
 pub(crate) mod crd;
+mod managed_fields;
 mod objects;
 mod observe;
+mod run;
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use client::{Client, ErrorKind, Path};
-use futures::StreamExt;
-use futures::future::BoxFuture;
-use futures::stream::FuturesUnordered;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use tokio::sync::Semaphore;
 
 use self::crd::Sightings;
+use self::managed_fields::Versions;
+pub(crate) use self::observe::VERBS;
+pub(crate) use self::run::Run;
 use crate::names::Target;
-use crate::plan::{Action, Fault, Migration, Observation, Progress, Reply, Settings, Ticket};
+use crate::plan::{Action, Cause, Fault, Form, Migration, Observation, Progress, Reply, Settings, Storage};
+use crate::servers::{self, Sample};
 
 /// The default number of rewrites in flight. It keeps a small API server busy, and leaves a large one room.
 pub(crate) const CONCURRENCY: u16 = 32;
+const READY_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// More than a page of rewrites could never be in flight for long.
 pub(crate) fn concurrency_range() -> clap::builder::RangedI64ValueParser<u16> {
@@ -32,24 +35,20 @@ pub(crate) fn concurrency_range() -> clap::builder::RangedI64ValueParser<u16> {
 pub(crate) struct Engine {
     pub(crate) client: Client,
     pub(crate) sightings: Sightings,
-    settings: Settings,
-    /// Holds all migrations together to the concurrency that each one is allowed.
-    rewrites: Arc<Semaphore>,
+    pub(crate) settings: Settings,
+    pub(crate) survey: servers::Latest,
+    /// Each migration that is rewriting holds a weak reference, so they can be counted.
+    shares: Arc<()>,
 }
 
 impl Engine {
     pub(crate) fn new(client: Client, settings: Settings) -> Self {
-        let rewrites = Arc::new(Semaphore::new(settings.concurrency));
-        Self { client, sightings: Sightings::default(), settings, rewrites }
+        Self { client, sightings: Sightings::default(), settings, survey: Default::default(), shares: Arc::default() }
     }
 
     /// `age` is how long ago the migration was asked for.
     pub(crate) fn start(&self, target: Target, saved: Option<Progress>, age: Duration) -> Run {
-        Run {
-            migration: Migration::new(self.settings.clone(), saved, age, Instant::now()),
-            resource: Arc::new(self.resource(target)),
-            in_flight: FuturesUnordered::new(),
-        }
+        Run::new(Migration::new(self.settings.clone(), saved, age, Instant::now()), self.resource(target))
     }
 
     /// The read with which a migration begins.
@@ -57,38 +56,41 @@ impl Engine {
         self.resource(target).observe().await
     }
 
-    fn resource(&self, target: Target) -> Resource {
-        Resource { engine: self.clone(), version: Mutex::new(target.version.clone()), target }
+    /// Has the server read one object. Fails only during an outage, since the migration reports any other fault.
+    pub(crate) async fn sample(&self, target: Target) -> Result<Sample, Fault> {
+        let resource = self.resource(target);
+        let sample = async {
+            let is_custom =
+                matches!(resource.observe().await?, Observation::Stored(Storage { form: Form::Custom { .. }, .. }));
+            Ok(Sample { is_built_in: !is_custom, has_objects: resource.has_objects().await? })
+        };
+        let mut fault: Fault = match sample.await {
+            Ok(sample) => return Ok(sample),
+            Err(fault) => fault,
+        };
+        self.diagnose(&mut fault).await;
+        if fault.cause == Cause::Outage { Err(fault) } else { Ok(Sample::default()) }
     }
-}
 
-/// A migration under way. Dropping it abandons its requests, which is safe at any moment.
-pub(crate) struct Run {
-    pub(crate) migration: Migration,
-    resource: Arc<Resource>,
-    in_flight: FuturesUnordered<BoxFuture<'static, (Ticket, Reply)>>,
-}
-
-impl Run {
-    /// Works until the migration has a verdict, or for `span` at most.
-    pub(crate) async fn work_for(&mut self, span: Duration) {
-        let end = Instant::now() + span;
-        loop {
-            let now = Instant::now();
-            while let Some((ticket, action)) = self.migration.next(now) {
-                let resource = self.resource.clone();
-                self.in_flight.push(Box::pin(async move { (ticket, resource.perform(action).await) }));
-            }
-            if self.migration.verdict().is_some() || now >= end {
-                return;
-            }
-            let wake = self.migration.wake_at().map_or(end, |wake| wake.min(end));
-            tokio::select! {
-                biased;
-                Some((ticket, reply)) = self.in_flight.next() => self.migration.handle(ticket, reply, Instant::now()),
-                () = tokio::time::sleep_until(wake.into()) => {}
-            }
+    /// Puts a fault down to an outage unless the server is ready. One that has lost etcd answers 500, and one that is
+    /// starting answers 403 and 404.
+    pub(crate) async fn diagnose(&self, fault: &mut Fault) {
+        if fault.cause != Cause::Outage && !self.is_ready().await {
+            fault.cause = Cause::Outage;
         }
+    }
+
+    async fn is_ready(&self) -> bool {
+        match self.client.get(&Path::fixed("/readyz")).timeout(READY_TIMEOUT).without_retries().discard().await {
+            Ok(()) => true,
+            // A proxy need not pass the path on.
+            Err(error) => error.kind() == ErrorKind::UnknownPath,
+        }
+    }
+
+    fn resource(&self, target: Target) -> Resource {
+        let version = Mutex::new(target.version.clone());
+        Resource { engine: self.clone(), version, crd_versions: Mutex::default(), target }
     }
 }
 
@@ -98,20 +100,24 @@ struct Resource {
     target: Target,
     /// The version that requests go through. Every observation checks that it is still served.
     version: Mutex<Option<String>>,
+    crd_versions: Mutex<Option<Arc<Versions>>>,
 }
 
 impl Resource {
     async fn perform(&self, action: Action) -> Reply {
-        match action {
+        let mut reply = match action {
             Action::Observe => Reply::Observed(self.observe().await),
             Action::List(token) => Reply::Listed(self.list(token).await),
             Action::Rewrite(task) => {
-                let _permit = self.engine.rewrites.acquire().await;
                 let outcome = self.rewrite(&task.object).await;
                 Reply::Rewrote(task, outcome)
             }
             Action::Trim(trim) => Reply::Trimmed(crd::trim(&self.engine.client, &self.target, &trim).await),
+        };
+        if let Some(fault) = reply.fault() {
+            self.engine.diagnose(fault).await;
         }
+        reply
     }
 
     fn collection(&self) -> Path {
@@ -121,20 +127,28 @@ impl Resource {
 
 impl From<client::Error> for Fault {
     fn from(error: client::Error) -> Self {
-        Self { message: error.to_string(), lasting: matches!(error.kind(), ErrorKind::Forbidden | ErrorKind::Invalid) }
+        let cause = match error.kind() {
+            ErrorKind::Unreachable | ErrorKind::Throttled | ErrorKind::Unauthorized | ErrorKind::NotLeading => {
+                Cause::Outage
+            }
+            ErrorKind::Forbidden => Cause::Forbidden,
+            _ => Cause::Request,
+        };
+        Self { message: error.to_string(), cause }
     }
 }
 
-/// Reads one cluster-scoped object live. It lists, because Kubernetes' own role for the migrator may not get.
+#[derive(Deserialize)]
+pub(crate) struct List<T> {
+    pub(crate) items: Option<Vec<T>>,
+}
+
+/// Reads one object live. It lists, because Kubernetes' own role for the migrator may not get.
 pub(crate) async fn find<T: DeserializeOwned>(
     client: &Client,
     collection: &Path,
     name: &str,
 ) -> client::Result<Option<T>> {
-    #[derive(Deserialize)]
-    struct List<T> {
-        items: Option<Vec<T>>,
-    }
     let name = name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
     let list: List<T> = client.get(collection).query("fieldSelector", format!("metadata.name={name}")).json().await?;
     Ok(list.items.and_then(|mut items| items.pop()))

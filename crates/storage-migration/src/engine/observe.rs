@@ -1,15 +1,24 @@
 //! Learns how a resource is served, and in what form it is stored.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use client::{ErrorKind, Path, lock};
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::apiserverinternal::v1alpha1::StorageVersion;
 use serde::Deserialize;
 
 use super::{Resource, crd, find};
 use crate::names::{self, Entry, Unresolved};
-use crate::plan::{Failure, Fault, Form, Observation, Storage};
+use crate::plan::{Cause, Failure, Fault, Form, Observation, Storage};
+use crate::servers::leases;
 use crate::version_gc::{ALL_EQUAL, STORAGE_VERSIONS};
 
-const VERBS: [&str; 3] = ["update", "patch", "list"];
+pub(crate) const VERBS: [&str; 3] = ["update", "patch", "list"];
+/// A write is stamped before admission, and may be stored this much later: kube-apiserver's limit, and rounding.
+const STAMP_TO_STORE: Duration = Duration::from_secs(35);
+/// The first server to report creates a StorageVersion, and then fills it in.
+const FIRST_REPORT: SignedDuration = SignedDuration::from_secs(10);
 
 /// A resource in its version's own discovery document, which is small and has the storage version hash.
 #[derive(Default, Deserialize)]
@@ -27,7 +36,13 @@ impl Resource {
                 return Ok(Observation::Unfit(Failure::Unserved));
             };
             *lock(&self.version) = Some(version.to_owned());
-            return Ok(Observation::Stored(crd.storage(&self.engine.sightings)));
+            *lock(&self.crd_versions) = Some(Arc::new(crd.versions(version)));
+            let mut storage = crd.storage(&self.engine.sightings);
+            // Past twice a request's life, no wait is left to shorten.
+            if let Some(edited) = crd.edited().filter(|_| storage.age / 2 < self.engine.settings.request_timeout) {
+                storage.age = storage.age.max(self.elapsed(edited).await.saturating_sub(STAMP_TO_STORE));
+            }
+            return Ok(Observation::Stored(storage));
         }
         let known = lock(&self.version).clone();
         if let Some(version) = known
@@ -38,10 +53,15 @@ impl Resource {
         self.rediscover().await
     }
 
+    /// Zero if the servers' clocks cannot be read.
+    async fn elapsed(&self, time: Timestamp) -> Duration {
+        leases::elapsed(&leases::list(&self.engine.client).await.unwrap_or_default(), time)
+    }
+
     async fn rediscover(&self) -> Result<Observation, Fault> {
         let (group, plural) = (&self.target.group, &self.target.plural);
         let unsure =
-            || Fault { message: format!("discovery has no sure answer about {}", self.target), lasting: false };
+            || Fault { message: format!("discovery has no sure answer about {}", self.target), cause: Cause::Request };
         let discovery = self.engine.client.discover().await?;
         if let Some(served) = discovery.versions(group, plural).next() {
             let advertised = self.advertised(&served.version).await?.ok_or_else(unsure)?;
@@ -82,9 +102,9 @@ impl Resource {
             let resource = format!("{}/{version}, Resource={}", self.target.group, self.target.plural);
             return Ok(Observation::Unfit(Failure::Unwritable(resource)));
         }
-        let stored = |form| Observation::Stored(Storage { form, seen: None, trim: None });
+        let stored = |form, age| Observation::Stored(Storage { form, age, trim: None });
         let Some(StorageVersion { metadata, status, .. }) = self.storage_version().await? else {
-            return Ok(stored(Form::Advertised { hash: advertised.storage_version_hash }));
+            return Ok(stored(Form::Advertised { hash: advertised.storage_version_hash }, Duration::MAX));
         };
         let Some(encoding) = status.common_encoding_version else {
             let entries = status.storage_versions.into_iter().flatten();
@@ -92,8 +112,13 @@ impl Resource {
             return Ok(Observation::Disputed(versions.into_iter().collect()));
         };
         let agreement = status.conditions.into_iter().flatten().find(|condition| condition.type_ == ALL_EQUAL);
-        let since = agreement.and_then(|agreement| agreement.last_transition_time).map(|time| time.0.to_string());
-        Ok(stored(Form::Agreed { uid: metadata.uid.unwrap_or_default(), encoding, since: since.unwrap_or_default() }))
+        let since = agreement.and_then(|agreement| agreement.last_transition_time).map(|time| time.0);
+        let age = match since.zip(metadata.creation_timestamp) {
+            Some((since, created)) if since.duration_since(created.0) > FIRST_REPORT => self.elapsed(since).await,
+            _ => Duration::MAX,
+        };
+        let since = since.map(|since| since.to_string()).unwrap_or_default();
+        Ok(stored(Form::Agreed { uid: metadata.uid.unwrap_or_default(), encoding, since }, age))
     }
 
     async fn storage_version(&self) -> client::Result<Option<StorageVersion>> {

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::plan::{Failure, Tally};
+use crate::plan::Failure;
 
 const RUNNING: (&str, &str) = ("Running", "StorageVersionMigrationInProgress");
 const SUCCEEDED: (&str, &str) = ("Succeeded", "StorageVersionMigrationSucceeded");
@@ -37,7 +37,7 @@ impl ApiVersion {
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum State {
     Running(String),
-    Succeeded(Tally),
+    Succeeded(String),
     Failed(Failure),
 }
 
@@ -68,9 +68,9 @@ pub(super) fn updated(conditions: &[Value], state: &State, version: ApiVersion, 
     };
     match state {
         State::Running(message) => set(RUNNING, "True", message),
-        State::Succeeded(tally) => {
+        State::Succeeded(message) => {
             set(RUNNING, "False", "");
-            set(SUCCEEDED, "True", &tally.to_string());
+            set(SUCCEEDED, "True", message);
         }
         State::Failed(failure) => {
             set(RUNNING, "False", "");
@@ -104,11 +104,7 @@ mod tests {
         let running = updated(std::slice::from_ref(&foreign), &State::Running(String::new()), ApiVersion::V1, "noon");
         let missing = State::Failed(Failure::Missing { nearest: Vec::new() });
         for (state, kind, message) in [
-            (
-                State::Succeeded(Tally::default()),
-                "Succeeded",
-                "0 rewritten, 0 already current, 0 deleted meanwhile, 0 refused",
-            ),
+            (State::Succeeded("3 rewritten".into()), "Succeeded", "3 rewritten"),
             (missing, "Failed", "resource does not exist in discovery"),
         ] {
             let ended = updated(&running, &state, ApiVersion::V1, "dusk");

@@ -27,10 +27,14 @@ pub(super) struct Meter {
 }
 
 impl Meter {
-    /// `resumed` is the work of earlier leaders.
-    pub(super) fn start(resumed: Tally) -> Self {
+    pub(super) fn start() -> Self {
         RUNNING.inc();
-        Self { counted: resumed }
+        Self { counted: Tally::default() }
+    }
+
+    /// `resumed` is the work of earlier leaders.
+    pub(super) fn count_from(&mut self, resumed: Tally) {
+        self.counted = resumed;
     }
 
     pub(super) fn progress(&mut self, tally: Tally) {

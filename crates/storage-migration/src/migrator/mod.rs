@@ -5,6 +5,7 @@ mod meters;
 mod records;
 mod reporter;
 mod shadowing;
+mod task;
 
 use std::collections::{HashMap, HashSet};
 use std::pin::pin;
@@ -21,7 +22,7 @@ use self::records::{CrdGeneration, Request};
 use self::shadowing::Shadow;
 use crate::engine::crd::{CRDS, Sightings};
 use crate::engine::{CONCURRENCY, Engine, concurrency_range};
-use crate::plan::Settings;
+use crate::plan::{REQUEST_TIMEOUT, Settings};
 
 const CONTROLLER: &str = "storage-version-migrator";
 const GROUP: &str = "storagemigration.k8s.io";
@@ -41,7 +42,8 @@ pub fn start(
     options: &Options,
 ) -> anyhow::Result<impl Future<Output = anyhow::Result<()>> + Send + use<>> {
     let concurrency = options.concurrent_storage_migration_writes.into();
-    let engine = Engine::new(context.client().clone(), Settings { concurrency, patience: None, dry_run: false });
+    let settings = Settings { concurrency, patience: None, dry_run: false, request_timeout: REQUEST_TIMEOUT };
+    let engine = Engine::new(context.client().clone(), settings);
     let crds = context.subscribe_to(Query::new(CRDS.group, CRDS.version, CRDS.plural));
     let migrator = Migrator {
         context: context.clone(),
@@ -72,7 +74,7 @@ async fn note_generations(mut crds: Subscription<CrdGeneration>, sightings: &Sig
     loop {
         match crds.recv().await {
             Event::Added(crd) | Event::Updated { new: crd, .. } => {
-                sightings.note(crd.meta.uid.clone(), crd.generation);
+                sightings.note(crd.meta.uid.clone(), crd.generation, None);
             }
             Event::Deleted(crd) => sightings.forget(&crd.meta.uid),
             _ => {}
@@ -168,7 +170,7 @@ impl Migrator {
                 for request in turns {
                     running.entry(request.meta.uid.clone()).or_insert_with(|| {
                         let collection = Path::new(GROUP, version.name(), PLURAL);
-                        tasks.spawn(reporter::run(engine.clone(), collection, version, request.clone()))
+                        tasks.spawn(task::run(engine.clone(), collection, version, request.clone()))
                     });
                 }
             }

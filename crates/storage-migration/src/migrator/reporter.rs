@@ -1,5 +1,6 @@
-//! Runs one StorageVersionMigration, and keeps its conditions and saved progress up to date.
+//! Keeps one StorageVersionMigration's conditions and saved progress up to date.
 
+use std::convert::Infallible;
 use std::time::Duration;
 
 use client::{Client, Patch, Path};
@@ -7,80 +8,23 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use super::conditions::{self, ApiVersion, State};
-use super::meters::Meter;
 use super::records::{Document, Request};
-use crate::engine::{Engine, Run, find};
-use crate::plan::{Migration, Progress, retry_delay};
+use crate::engine::find;
+use crate::plan::retry_delay;
 
 /// Status has no room for progress in any API version, and `spec.continueToken` exists only in one.
 const PROGRESS: &str = "sternpost/migration-progress";
 const REPORT_EVERY: Duration = Duration::from_secs(1);
 
-pub(super) async fn run(engine: Engine, collection: Path, version: ApiVersion, request: Request) {
-    let (name, resource) = (request.meta.name.clone(), request.target.to_string());
-    let mut reporter =
-        Reporter { client: engine.client.clone(), collection, version, request, document: None, failures: 0 };
-    let saved = loop {
-        match reporter.read().await {
-            Ok(Some(document)) => break annotation(&document).map(str::to_owned),
-            Ok(None) => return,
-            Err(error) => reporter.pause_after(&error).await,
-        }
-    };
-    let saved = saved.and_then(|text| {
-        let loaded = Progress::load(&text, &reporter.request.meta.uid.to_string());
-        loaded.inspect_err(|cause| tracing::warn!(migration = %name, "ignoring saved progress: {cause}")).ok()
-    });
-    tracing::info!(migration = %name, %resource, resumed = saved.is_some(), "migrating");
-
-    let age = jiff::Timestamp::now().duration_since(reporter.request.created).try_into().unwrap_or_default();
-    let run = engine.start(reporter.request.target.clone(), saved, age);
-    let request = reporter.request.clone();
-    let (reports, latest) = watch::channel(Report::of(&run.migration, &request));
-    // A run that waited for a slow report would keep its share of the rewrites from every other migration.
-    tokio::join!(work(run, &request, reports), reporter.record(latest));
-}
-
-async fn work(mut run: Run, request: &Request, reports: watch::Sender<Report>) {
-    let mut meter = Meter::start(run.migration.tally());
-    let verdict = loop {
-        run.work_for(REPORT_EVERY).await;
-        meter.progress(run.migration.tally());
-        reports.send_replace(Report::of(&run.migration, request));
-        if let Some(verdict) = run.migration.verdict() {
-            break verdict;
-        }
-    };
-    meter.finish(verdict.is_ok());
-    let (migration, resource) = (&request.meta.name, &request.target);
-    match verdict {
-        Ok(()) => tracing::info!(%migration, %resource, "migration succeeded: {}", run.migration.tally()),
-        Err(failure) => tracing::error!(%migration, %resource, "migration failed: {failure}"),
-    }
-}
-
 /// What the migration object should say.
 #[derive(Clone)]
-struct Report {
-    state: State,
-    progress: Option<String>,
-    listed: Option<u64>,
+pub(super) struct Report {
+    pub(super) state: State,
+    pub(super) progress: Option<String>,
+    pub(super) listed: Option<u64>,
 }
 
-impl Report {
-    fn of(migration: &Migration, request: &Request) -> Self {
-        let state = match migration.verdict() {
-            None => State::Running(migration.summary()),
-            Some(Ok(())) => State::Succeeded(migration.tally()),
-            Some(Err(failure)) => State::Failed(failure.clone()),
-        };
-        let resumable = migration.progress().filter(|_| migration.verdict().is_none());
-        let progress = resumable.map(|progress| progress.save(&request.meta.uid.to_string()));
-        Self { state, progress, listed: migration.progress().and_then(Progress::listed) }
-    }
-}
-
-struct Reporter {
+pub(super) struct Reporter {
     client: Client,
     collection: Path,
     version: ApiVersion,
@@ -91,16 +35,35 @@ struct Reporter {
 }
 
 impl Reporter {
-    /// Writes the latest report, again and again, until the final one is written.
-    async fn record(&mut self, mut latest: watch::Receiver<Report>) {
+    pub(super) fn new(client: Client, collection: Path, version: ApiVersion, request: Request) -> Self {
+        Self { client, collection, version, request, document: None, failures: 0 }
+    }
+
+    /// The text of the saved progress, if any. `None` if the migration is gone or finished.
+    pub(super) async fn saved(&mut self) -> Option<Option<String>> {
         loop {
-            let report = latest.borrow_and_update().clone();
-            match self.write(&report).await {
-                Ok(()) if latest.changed().await.is_err() => return,
-                Ok(()) => {}
+            match self.read().await {
+                Ok(document) => return Some(annotation(&document?).map(str::to_owned)),
                 Err(error) => self.pause_after(&error).await,
             }
         }
+    }
+
+    /// Writes the latest report every second.
+    pub(super) async fn follow(&mut self, latest: &watch::Receiver<Report>) -> Infallible {
+        loop {
+            let report = latest.borrow().clone();
+            if self.try_write(&report).await {
+                tokio::time::sleep(REPORT_EVERY).await;
+            }
+        }
+    }
+
+    /// Whether the report was written. It pauses after a failure.
+    pub(super) async fn try_write(&mut self, report: &Report) -> bool {
+        let Err(error) = self.write(report).await else { return true };
+        self.pause_after(&error).await;
+        false
     }
 
     /// `None` once the migration is gone or finished, when the watch is about to stop this task.

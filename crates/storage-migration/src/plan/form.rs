@@ -6,7 +6,14 @@ use serde::{Deserialize, Serialize};
 #[serde(rename_all = "camelCase")]
 pub(crate) enum Form {
     /// A CRD's storage version.
-    Custom { uid: String, generation: i64, version: String },
+    Custom {
+        uid: String,
+        generation: i64,
+        version: String,
+        /// When `spec.versions` was last written. An etcd restore can give a generation to a second edit.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        edited: Option<jiff::Timestamp>,
+    },
     /// A StorageVersion's common encoding version, and when the servers came to agree on it.
     Agreed { uid: String, encoding: String, since: String },
     /// Discovery's `storageVersionHash`, which speaks only for the server that answered.
@@ -19,12 +26,13 @@ impl Form {
         match (self, earlier) {
             // Leaving a storage version and returning to it takes two edits.
             (
-                Self::Custom { uid, generation, version },
-                Self::Custom { uid: earlier_uid, generation: earlier_generation, version: earlier_version },
+                Self::Custom { uid, generation, version, edited },
+                Self::Custom { uid: old_uid, generation: old_generation, version: old_version, edited: old_edited },
             ) => {
-                uid == earlier_uid
-                    && version == earlier_version
-                    && matches!(generation.checked_sub(*earlier_generation), Some(0 | 1))
+                uid == old_uid
+                    && version == old_version
+                    && (old_edited.is_none() || edited == old_edited)
+                    && matches!(generation.checked_sub(*old_generation), Some(0 | 1))
             }
             _ => self == earlier,
         }

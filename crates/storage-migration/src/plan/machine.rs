@@ -2,22 +2,29 @@
 
 use std::time::{Duration, Instant};
 
+use super::check::Check;
 use super::progress::Pass;
-use super::revisions::Revisions;
+use super::retry::Slot;
 use super::sweep::Sweep;
 use super::{
-    Action, Failure, Fault, Form, Listing, Observation, Outcome, Page, Progress, Reply, Storage, Tally, Task, Ticket,
-    Trim, retry_delay,
+    Action, Cause, Failure, Fault, Form, Listing, Observation, Outcome, Page, Progress, Reply, Storage, Tally, Task,
+    Ticket, Trim, retry_delay,
 };
 
 /// How long API servers get to follow a CRD's new storage version.
 pub(super) const SETTLING: Duration = Duration::from_secs(5);
+/// The default of kube-apiserver's `--request-timeout`, which is the longest that a write can take to land.
+pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 /// How often the form is read again while waiting or rewriting.
 const OBSERVE_EVERY: Duration = Duration::from_secs(2);
 /// How long a resource may be absent from discovery.
 const ABSENCE: Duration = Duration::from_secs(60);
 /// How many continue tokens the server may reject in a row, and how often it may send a migration back to the start.
-const MOST_REJECTIONS: u32 = 10;
+const MAX_REJECTIONS: u32 = 10;
+/// Two later passes are enough, unless etcd is restored or a server's revisions mean nothing.
+const MAX_REWRITING_PASSES: u32 = 10;
+/// When this many objects keep failing, the rest would too, at a minute a page.
+const MAX_ABANDONED: u32 = 100;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
@@ -27,44 +34,22 @@ pub(crate) struct Settings {
     pub(crate) patience: Option<Duration>,
     /// Rewrites are not stored, so there is nothing to wait for, catch up on or trim.
     pub(crate) dry_run: bool,
+    pub(crate) request_timeout: Duration,
 }
 
 #[derive(Debug)]
 enum Stage {
     /// Waiting to learn the form, for this reason.
     Observing(String),
-    Settling {
-        form: Form,
-        until: Instant,
-    },
+    /// Waiting for API servers to adopt the form.
+    Settling(Form),
     Sweeping(Sweep),
+    /// Waiting until no write in the old form can still land.
+    Draining,
     /// Waiting for an observation that began after the last rewrite ended.
     Confirming,
     Trimming(Trim),
     Done(Result<(), Failure>),
-}
-
-/// A request of which only one is in flight at a time.
-#[derive(Debug)]
-struct Slot {
-    /// `None` while in flight.
-    due: Option<Instant>,
-    failures: u32,
-}
-
-impl Slot {
-    fn at(due: Instant) -> Self {
-        Self { due: Some(due), failures: 0 }
-    }
-
-    fn claim(&mut self, now: Instant) -> bool {
-        self.due.take_if(|due| *due <= now).is_some()
-    }
-
-    fn back_off(&mut self, now: Instant) {
-        self.failures = self.failures.saturating_add(1);
-        self.due = Some(now + retry_delay(self.failures));
-    }
 }
 
 #[derive(Debug)]
@@ -74,6 +59,15 @@ pub(crate) struct Migration {
     ticket: Ticket,
     /// Present from the moment that every server can be taken to write its form.
     progress: Option<Progress>,
+    /// When every server writes the form.
+    settled_at: Instant,
+    /// When the last write in an earlier form has ended.
+    drained_at: Instant,
+    /// The same for writes under an earlier key.
+    keys_drained_at: Instant,
+    /// Whether the present pass began after both.
+    pass_is_drained: bool,
+    check: Check,
     observe: Slot,
     list: Slot,
     trim: Slot,
@@ -81,6 +75,9 @@ pub(crate) struct Migration {
     rejections: u32,
     /// Passes that began again because the server offered no token to go on with.
     restarts: u32,
+    /// Objects whose rewrites kept failing.
+    abandoned: u32,
+    setbacks: u32,
     expected: Option<u64>,
     missing_until: Option<Instant>,
     advanced: Instant,
@@ -92,28 +89,67 @@ impl Migration {
     /// `age` is how long ago the migration was asked for.
     pub(crate) fn new(settings: Settings, saved: Option<Progress>, age: Duration, now: Instant) -> Self {
         Self {
-            settings,
             stage: Stage::Observing("looking up the resource".into()),
             ticket: Ticket::default(),
             missing_until: saved.is_none().then(|| now + ABSENCE.saturating_sub(age)),
             progress: saved,
+            settled_at: now + SETTLING,
+            drained_at: now + SETTLING + settings.request_timeout,
+            keys_drained_at: now,
+            pass_is_drained: false,
+            check: Check::new(now),
             observe: Slot::at(now),
             list: Slot::at(now),
             trim: Slot::at(now),
             rejections: 0,
             restarts: 0,
+            abandoned: 0,
+            setbacks: 0,
             expected: None,
             advanced: now,
             trouble: None,
+            settings,
+        }
+    }
+
+    /// Holds back success until writes under an earlier encryption key have ended.
+    pub(crate) fn outwait(&mut self, until: Instant) {
+        self.keys_drained_at = until;
+    }
+
+    pub(crate) fn set_concurrency(&mut self, concurrency: usize) {
+        self.settings.concurrency = concurrency;
+    }
+
+    /// Disowns the requests in flight, for a caller that is about to drop them. Only for a wait or a verdict.
+    pub(crate) fn pause(&mut self, now: Instant) {
+        self.ticket.0 += 1;
+        self.observe.due.get_or_insert(now);
+    }
+
+    /// Has a successful migration prove itself again, since etcd may have been restored after its verdict.
+    pub(crate) fn reopen(&mut self, now: Instant) {
+        if self.verdict() == Some(&Ok(())) && !self.settings.dry_run {
+            self.advance(now);
+            self.resume(now);
         }
     }
 
     /// The next request to start. Call it until it gives none, after every reply and at [`Self::wake_at`].
     pub(crate) fn next(&mut self, now: Instant) -> Option<(Ticket, Action)> {
-        if let Stage::Settling { form, until } = &self.stage
-            && *until <= now
-        {
-            self.begin(form.clone(), now);
+        if self.waits_until().is_some_and(|until| until <= now) {
+            if let Stage::Settling(form) = &self.stage {
+                self.progress = Some(Progress::new(form.clone()));
+            }
+            self.advance(now);
+            self.resume(now);
+        }
+        // A trim cannot be taken back, so its proof must be fresh when it is sent.
+        if matches!(self.stage, Stage::Trimming(_)) && self.trim.due.is_some() {
+            self.check.replied(false, now);
+            if !self.check.is_proof() {
+                self.resume(now);
+            }
         }
         if self.give_up_at().is_some_and(|limit| limit <= now) {
             self.finish(Err(Failure::Stalled(self.activity())), now);
@@ -126,7 +162,7 @@ impl Migration {
                 Some(token) if self.list.claim(now) => Action::List(token.clone()),
                 _ => Action::Rewrite(sweep.take(self.settings.concurrency, now)?),
             },
-            Stage::Observing(_) | Stage::Settling { .. } | Stage::Confirming => return None,
+            Stage::Observing(_) | Stage::Settling(_) | Stage::Draining | Stage::Confirming => return None,
         };
         Some((self.ticket, action))
     }
@@ -137,36 +173,51 @@ impl Migration {
             Stage::Done(_) => return None,
             Stage::Trimming(_) => [self.trim.due, None, None],
             Stage::Observing(_) | Stage::Confirming => [self.observe.due, None, None],
-            Stage::Settling { until, .. } => [self.observe.due, Some(*until), None],
+            Stage::Settling(_) | Stage::Draining => [self.observe.due, self.waits_until(), None],
             Stage::Sweeping(sweep) => [self.observe.due, sweep.wanted_page().and(self.list.due), sweep.next_retry()],
         };
         times.into_iter().chain([self.give_up_at()]).flatten().min()
     }
 
-    pub(crate) fn handle(&mut self, ticket: Ticket, reply: Reply, now: Instant) {
+    /// The end of the wait that the migration is in, if it is in one.
+    fn waits_until(&self) -> Option<Instant> {
+        match self.stage {
+            Stage::Settling(_) => Some(self.settled_at),
+            Stage::Draining => Some(self.drained_at.max(self.keys_drained_at)),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn handle(&mut self, ticket: Ticket, mut reply: Reply, now: Instant) {
         if ticket != self.ticket {
             return;
+        }
+        if self.is_checking() {
+            self.check.replied(reply.fault().is_some(), now);
         }
         match reply {
             Reply::Observed(Ok(observation)) => self.observed(observation, now),
             Reply::Observed(Err(fault)) => {
-                self.observe.back_off(now);
-                self.suffer(fault, now);
+                let retried = self.observe.back_off(&fault, now);
+                self.record_failure(fault, retried, now);
             }
             Reply::Listed(Ok(Listing::Page(page))) => self.listed(page, now),
             Reply::Listed(Ok(Listing::Expired(token))) => self.expired(token, now),
             Reply::Listed(Err(fault)) => {
-                self.list.back_off(now);
-                self.suffer(fault, now);
+                let retried = self.list.back_off(&fault, now);
+                self.record_failure(fault, retried, now);
             }
             Reply::Rewrote(task, result) => self.rewrote(task, result, now),
-            Reply::Trimmed(Ok(())) => self.finish(Ok(()), now),
+            Reply::Trimmed(Ok(())) => {
+                self.trim = Slot::at(now);
+                self.conclude(None, now);
+            }
             // Usually the CRD has changed. Whatever the cause, look at it again before another try.
             Reply::Trimmed(Err(fault)) => {
-                self.trim.back_off(now);
+                let retried = self.trim.back_off(&fault, now);
                 self.enter(Stage::Confirming, now);
                 self.observe.due = self.trim.due;
-                self.suffer(fault, now);
+                self.record_failure(fault, retried, now);
             }
         }
     }
@@ -190,6 +241,7 @@ impl Migration {
                 self.enter(Stage::Observing(reason), now);
             }
             Observation::Missing { nearest } => {
+                self.setbacks += 1;
                 if *self.missing_until.get_or_insert(now + ABSENCE) <= now {
                     return self.finish(Err(Failure::Missing { nearest }), now);
                 }
@@ -199,61 +251,88 @@ impl Migration {
         }
     }
 
-    fn follow(&mut self, Storage { form, seen, trim }: Storage, now: Instant) {
+    fn follow(&mut self, Storage { form, mut age, trim }: Storage, now: Instant) {
         let known = match &mut self.stage {
-            Stage::Settling { form, .. } => Some(form),
+            Stage::Settling(form) => Some(form),
             _ => self.progress.as_mut().map(|progress| &mut progress.form),
         };
-        let Some(known) = known.filter(|known| form.continues(known)) else {
-            self.progress = None;
-            let until = match form {
-                Form::Custom { .. } if !self.settings.dry_run => (seen.unwrap_or(now) + SETTLING).max(now),
-                _ => now,
-            };
-            self.advance(until);
-            return self.enter(Stage::Settling { form, until }, now);
+        let continues = known.as_ref().is_some_and(|known| form.continues(known));
+        // Nothing dates a hash, so only a change that we see is known to be recent.
+        if matches!(form, Form::Advertised { .. }) && known.is_some() {
+            age = Duration::ZERO;
+        }
+        let settling =
+            if matches!(form, Form::Custom { .. }) && !self.settings.dry_run { SETTLING } else { Duration::ZERO };
+        let settled_at = now + settling.saturating_sub(age);
+        let drained_at = now + (settling + self.settings.request_timeout).saturating_sub(age);
+        let Some(known) = known.filter(|_| continues) else {
+            (self.progress, self.settled_at, self.drained_at) = (None, settled_at, drained_at);
+            (self.check, self.abandoned, self.setbacks) = (Check::new(now), 0, self.setbacks + 1);
+            return self.enter(Stage::Settling(form), now);
         };
         *known = form;
-        match (&self.stage, trim) {
-            (Stage::Observing(_), _) => self.resume(now),
-            (Stage::Confirming, Some(trim)) if !self.settings.dry_run => self.enter(Stage::Trimming(trim), now),
-            (Stage::Confirming, _) => self.finish(Ok(()), now),
+        (self.settled_at, self.drained_at) = (self.settled_at.min(settled_at), self.drained_at.min(drained_at));
+        match self.stage {
+            Stage::Observing(_) => self.resume(now),
+            Stage::Confirming => self.conclude(trim, now),
             _ => {}
         }
     }
 
-    fn begin(&mut self, form: Form, now: Instant) {
-        self.progress = Some(Progress::new(form));
-        self.resume(now);
+    /// The form has held since before the last pass.
+    fn conclude(&mut self, trim: Option<Trim>, now: Instant) {
+        match trim {
+            _ if self.settings.dry_run => self.finish(Ok(()), now),
+            _ if self.check.rewriting_passes >= MAX_REWRITING_PASSES => {
+                let cause = format!("{MAX_REWRITING_PASSES} more passes each found objects to rewrite");
+                self.finish(Err(Failure::Stalled(cause)), now);
+            }
+            _ if !self.check.is_proof() => self.resume(now),
+            Some(trim) => self.enter(Stage::Trimming(trim), now),
+            None => self.finish(Ok(()), now),
+        }
     }
 
-    /// Takes up the pass that the progress names.
+    /// Goes on with the first pass, or begins a later one. That one is proof only if it is read in one go.
     fn resume(&mut self, now: Instant) {
-        let Some(progress) = &self.progress else { return };
-        match progress.pass {
-            Pass::First | Pass::Second => self.enter(Stage::Sweeping(Sweep::from(progress.token.clone())), now),
-            Pass::Finished if progress.tally.refused > 0 => {
-                self.finish(Err(Failure::Refused(progress.tally.clone())), now);
+        let Some(progress) = &mut self.progress else { return };
+        self.pass_is_drained = progress.revisions.is_drained() || self.drained_at.max(self.keys_drained_at) <= now;
+        if progress.pass == Pass::Second {
+            progress.token = None;
+            progress.tally.forget_refusals();
+            if !self.pass_is_drained {
+                return self.enter(Stage::Draining, now);
             }
-            Pass::Finished => {
-                self.enter(Stage::Confirming, now);
-                self.observe = Slot::at(now);
-            }
+            self.setbacks += u32::from(!self.check.is_proof());
+            self.check.begin(now);
         }
+        let sweep = Sweep::from(progress.token.clone());
+        self.enter(Stage::Sweeping(sweep), now);
+    }
+
+    fn is_checking(&self) -> bool {
+        matches!(self.stage, Stage::Sweeping(_) | Stage::Confirming | Stage::Trimming(_))
+            && self.progress.as_ref().is_some_and(|progress| progress.pass == Pass::Second)
     }
 
     fn listed(&mut self, mut page: Page, now: Instant) {
         let (Stage::Sweeping(sweep), Some(progress)) = (&mut self.stage, &mut self.progress) else { return };
+        if sweep.wanted_page() == Some(&None) {
+            // Nothing shows that every server follows a CRD, so writes during its first pass are not taken on trust.
+            let is_trusted = progress.pass == Pass::Second || progress.crd_version().is_none();
+            progress.revisions.note_list(page.revision, self.pass_is_drained && is_trusted);
+        }
         if progress.pass == Pass::First {
-            if sweep.wanted_page() == Some(&None) {
-                progress.revisions = Revisions::since(page.revision);
-            }
             let counted = sweep.open_tallies().map(Tally::total).fold(progress.tally.total(), u64::saturating_add);
             let known = counted.saturating_add((sweep.unsettled() + page.objects.len()) as u64);
             let remaining = if page.next.is_some() { page.remaining } else { Some(0) };
             self.expected = remaining.map(|remaining| known.saturating_add(remaining));
         } else {
-            page.objects.retain(|object| !progress.revisions.covers(object.revision));
+            if page.objects.iter().any(|object| !progress.revisions.covers(object.revision)) {
+                self.check.found_object();
+            }
+            // A client of the old version adds managers without end, so those alone call for no further pass.
+            page.objects.retain(|object| object.old_managers.is_some() || !progress.revisions.covers(object.revision));
         }
         sweep.add_page(page.objects, page.next, progress);
         (self.list, self.rejections) = (Slot::at(now), 0);
@@ -264,51 +343,58 @@ impl Migration {
         let (Stage::Sweeping(sweep), Some(progress)) = (&mut self.stage, &mut self.progress) else { return };
         self.rejections += 1;
         self.restarts += u32::from(token.is_none());
-        if self.rejections.max(self.restarts) >= MOST_REJECTIONS {
-            let cause = format!("the server rejected its own continue tokens {MOST_REJECTIONS} times");
+        if self.rejections.max(self.restarts) >= MAX_REJECTIONS {
+            let cause = format!("the server rejected its own continue tokens {MAX_REJECTIONS} times");
             return self.finish(Err(Failure::Stalled(cause)), now);
         }
         match token {
             // The rest comes from a later revision. What differs there was written after the wait.
             Some(token) => {
                 sweep.replace_token(token);
-                self.list.back_off(now);
+                self.list = Slot::at(now + retry_delay(self.rejections));
             }
             None => {
                 progress.token = None;
-                // The pass will count its objects again.
-                let kept = if progress.pass == Pass::First { &Tally::default() } else { &progress.tally };
-                progress.tally = Tally { refused: 0, named: Vec::new(), ..*kept };
+                if progress.pass == Pass::First {
+                    // The pass will count its objects again.
+                    progress.tally = Tally::default();
+                }
                 self.resume(now);
             }
         }
     }
 
-    fn rewrote(&mut self, task: Task, result: Result<Outcome, Fault>, now: Instant) {
+    fn rewrote(&mut self, mut task: Task, result: Result<Outcome, Fault>, now: Instant) {
         let (Stage::Sweeping(sweep), Some(progress)) = (&mut self.stage, &mut self.progress) else { return };
-        match result {
-            Ok(outcome) => {
-                if let (Outcome::Current(revision), Some(_)) = (&outcome, progress.crd_version()) {
-                    progress.revisions.insert(*revision);
-                }
-                sweep.settle(&task, &outcome, progress.pass == Pass::First, progress);
-                self.swept_some(now);
-            }
+        let outcome = match result {
+            Ok(outcome) => outcome,
             Err(fault) => {
-                self.trouble = Some(format!("{}: {}", task.object, fault.message));
-                sweep.retry(task, now);
+                if let Some(due) = task.failures.record(&fault, now) {
+                    self.trouble = Some(format!("{}: {}", task.object, fault.message));
+                    return sweep.retry(task, due);
+                }
+                self.abandoned += 1;
+                Outcome::Refused(fault.message)
             }
+        };
+        if let Outcome::Current(revision) = outcome {
+            progress.revisions.insert(revision);
         }
+        sweep.settle(&task, &outcome, progress.pass == Pass::First, progress);
+        self.swept_some(now);
     }
 
     fn swept_some(&mut self, now: Instant) {
         self.advance(now);
         let (Stage::Sweeping(sweep), Some(progress)) = (&self.stage, &mut self.progress) else { return };
-        if sweep.is_finished() {
-            let may_trim = progress.crd_version().is_some() && progress.tally.refused == 0;
-            let again = progress.pass == Pass::First && may_trim && !self.settings.dry_run;
-            progress.pass = if again { Pass::Second } else { Pass::Finished };
+        if self.abandoned >= MAX_ABANDONED || (sweep.is_finished() && progress.tally.refused > 0) {
+            self.finish(Err(Failure::Refused(self.tally())), now);
+        } else if sweep.is_finished() && progress.pass == Pass::First && !self.settings.dry_run {
+            progress.pass = Pass::Second;
             self.resume(now);
+        } else if sweep.is_finished() {
+            self.enter(Stage::Confirming, now);
+            self.observe = Slot::at(now);
         }
     }
 
@@ -317,8 +403,9 @@ impl Migration {
         self.trouble = None;
     }
 
-    fn suffer(&mut self, fault: Fault, now: Instant) {
-        if fault.lasting && self.settings.patience.is_some() {
+    /// A controller waits for a missing permission, since its migration cannot simply be run again.
+    fn record_failure(&mut self, fault: Fault, retried: bool, now: Instant) {
+        if !retried || (fault.cause == Cause::Forbidden && self.settings.patience.is_some()) {
             self.finish(Err(Failure::Stalled(fault.message)), now);
         } else {
             self.trouble = Some(fault.message);
@@ -326,7 +413,8 @@ impl Migration {
     }
 
     fn give_up_at(&self) -> Option<Instant> {
-        self.advanced.checked_add(self.settings.patience.filter(|_| self.verdict().is_none())?)
+        let patience = self.settings.patience.filter(|_| self.verdict().is_none())?;
+        self.waits_until().unwrap_or(self.advanced).checked_add(patience)
     }
 
     /// Disowns every request in flight.
@@ -350,6 +438,19 @@ impl Migration {
             Stage::Done(verdict) => Some(verdict),
             _ => None,
         }
+    }
+
+    pub(crate) fn is_draining(&self) -> bool {
+        matches!(self.stage, Stage::Draining)
+    }
+
+    pub(crate) fn is_sweeping(&self) -> bool {
+        matches!(self.stage, Stage::Sweeping(_))
+    }
+
+    /// Changes whenever a pass has to be repeated, or the migration starts over.
+    pub(crate) fn setbacks(&self) -> u32 {
+        self.setbacks
     }
 
     /// Where a restart could go on from.
@@ -383,9 +484,10 @@ impl Migration {
     pub(crate) fn activity(&self) -> String {
         let doing = match (&self.stage, self.progress.as_ref().map(|progress| progress.pass)) {
             (Stage::Observing(reason), _) => reason,
-            (Stage::Settling { .. }, _) => "waiting for API servers to follow the storage version",
+            (Stage::Settling(_), _) => "waiting for API servers to follow the storage version",
+            (Stage::Draining, _) => "waiting out writes that began before the storage version or key changed",
             (Stage::Sweeping(_), Some(Pass::First)) => "rewriting objects",
-            (Stage::Sweeping(_), _) => "rewriting objects that changed meanwhile",
+            (Stage::Sweeping(_), _) => "checking that no object is left",
             (Stage::Confirming | Stage::Trimming(_), _) => "confirming the storage version",
             (Stage::Done(_), _) => "finished",
         };

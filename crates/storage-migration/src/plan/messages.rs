@@ -1,10 +1,11 @@
 //! What a migration asks its executor to do, and what it is told in return.
 
 use std::fmt;
-use std::time::Instant;
+use std::time::Duration;
 
 use model::{Name, Text};
 
+use super::retry::Failures;
 use super::{Form, Tally};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,7 +27,7 @@ pub(crate) struct Ticket(pub(super) u64);
 pub(crate) struct Task {
     pub(crate) object: Object,
     pub(super) page: u64,
-    pub(super) failures: u32,
+    pub(super) failures: Failures,
 }
 
 /// Leave only `version` in the CRD's stored versions, provided the CRD is still at `resource_version`.
@@ -42,6 +43,17 @@ pub(crate) enum Reply {
     Listed(Result<Listing, Fault>),
     Rewrote(Task, Result<Outcome, Fault>),
     Trimmed(Result<(), Fault>),
+}
+
+impl Reply {
+    pub(crate) fn fault(&mut self) -> Option<&mut Fault> {
+        match self {
+            Self::Observed(result) => result.as_mut().err(),
+            Self::Listed(result) => result.as_mut().err(),
+            Self::Rewrote(_, result) => result.as_mut().err(),
+            Self::Trimmed(result) => result.as_mut().err(),
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -60,8 +72,8 @@ pub(crate) enum Observation {
 #[derive(Clone, Debug)]
 pub(crate) struct Storage {
     pub(crate) form: Form,
-    /// When this form was first seen, if before now.
-    pub(crate) seen: Option<Instant>,
+    /// How long ago the form changed, at the least.
+    pub(crate) age: Duration,
     /// What would finish the migration, for a CRD that lists other stored versions.
     pub(crate) trim: Option<Trim>,
 }
@@ -87,6 +99,16 @@ pub(crate) struct Object {
     pub(crate) name: Name,
     /// The resourceVersion, where it is a number. An aggregated API's need not be.
     pub(crate) revision: Option<u64>,
+    pub(crate) old_managers: Option<OldManagers>,
+}
+
+/// An object's `managedFields` name an old version.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum OldManagers {
+    /// This patch moves them, if the object has not changed since it was listed.
+    Patch(String),
+    /// A webhook converts the object, so it must be read to see whether their fields are where they were.
+    Unread,
 }
 
 impl fmt::Display for Object {
@@ -110,8 +132,17 @@ pub(crate) enum Outcome {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Fault {
     pub(crate) message: String,
-    /// Only an operator can cure it, for example by granting a permission.
-    pub(crate) lasting: bool,
+    pub(crate) cause: Cause,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Cause {
+    /// The API server is away, starting or busy.
+    Outage,
+    /// A healthy server failed this request.
+    Request,
+    /// An operator must grant a permission.
+    Forbidden,
 }
 
 /// Why a migration ended with objects possibly left in an old form.

@@ -24,9 +24,9 @@ pub(crate) struct Progress {
 pub(super) enum Pass {
     /// Every object.
     First,
-    /// The objects that others wrote during the first.
+    /// The objects that are not known to be in the new form, again and again until there are none.
+    #[serde(alias = "finished")]
     Second,
-    Finished,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -34,6 +34,9 @@ struct Saved<P> {
     format: u32,
     /// The migration's UID, since annotations survive being copied into a new migration.
     migration: String,
+    /// The encryption configuration that the progress was made under.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    encryption: Option<String>,
     progress: P,
 }
 
@@ -45,6 +48,8 @@ pub(crate) enum Unusable {
     Format(u32),
     #[error("it belongs to another migration")]
     Foreign,
+    #[error("the API servers' encryption configuration may have changed since")]
+    Encryption,
 }
 
 impl Progress {
@@ -64,11 +69,12 @@ impl Progress {
         }
     }
 
-    pub(crate) fn save(&self, migration: &str) -> String {
-        serde_json::json!(Saved { format: FORMAT, migration: migration.to_owned(), progress: self }).to_string()
+    pub(crate) fn save(&self, migration: &str, encryption: Option<&str>) -> String {
+        let (migration, encryption) = (migration.to_owned(), encryption.map(str::to_owned));
+        serde_json::json!(Saved { format: FORMAT, migration, encryption, progress: self }).to_string()
     }
 
-    pub(crate) fn load(text: &str, migration: &str) -> Result<Self, Unusable> {
+    pub(crate) fn load(text: &str, migration: &str, encryption: Option<&str>) -> Result<Self, Unusable> {
         #[derive(Deserialize)]
         struct Versioned {
             format: u32,
@@ -80,6 +86,9 @@ impl Progress {
         let saved: Saved<Self> = serde_json::from_str(text)?;
         if saved.migration != migration {
             return Err(Unusable::Foreign);
+        }
+        if saved.encryption.as_deref() != encryption {
+            return Err(Unusable::Encryption);
         }
         Ok(saved.progress)
     }
@@ -97,19 +106,21 @@ mod tests {
 
     #[test]
     fn format_1_is_read_and_written() {
-        let progress = Progress::load(FORMAT_1, "m").unwrap();
+        let progress = Progress::load(FORMAT_1, "m", None).unwrap();
         assert_eq!(
             (progress.pass, progress.token.as_deref(), progress.listed()),
             (Pass::Second, Some("abc"), Some(41))
         );
         let json = |text: &str| serde_json::from_str::<serde_json::Value>(text).unwrap();
-        assert_eq!(json(&progress.save("m")), json(FORMAT_1));
+        assert_eq!(json(&progress.save("m", None)), json(FORMAT_1));
+        assert_eq!(Progress::load(&FORMAT_1.replace("second", "finished"), "m", None).unwrap(), progress);
     }
 
     #[test]
     fn other_text_is_not_trusted() {
-        assert!(matches!(Progress::load(FORMAT_1, "copy"), Err(Unusable::Foreign)));
-        assert!(matches!(Progress::load(r#"{"format":2,"new":true}"#, "m"), Err(Unusable::Format(2))));
-        assert!(matches!(Progress::load(&FORMAT_1[..80], "m"), Err(Unusable::Malformed(_))));
+        assert!(matches!(Progress::load(FORMAT_1, "copy", None), Err(Unusable::Foreign)));
+        assert!(matches!(Progress::load(FORMAT_1, "m", Some("new key")), Err(Unusable::Encryption)));
+        assert!(matches!(Progress::load(r#"{"format":2,"new":true}"#, "m", None), Err(Unusable::Format(2))));
+        assert!(matches!(Progress::load(&FORMAT_1[..80], "m", None), Err(Unusable::Malformed(_))));
     }
 }

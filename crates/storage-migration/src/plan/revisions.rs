@@ -1,73 +1,100 @@
-//! Tells our own writes from everyone else's, so that the second pass need not repeat the first.
+//! The revisions at which an object is known to be in the new form, so that later passes need not repeat the first.
 //!
-//! Forgetting a revision costs a request, never safety, so both the memory and the saved text have a limit.
+//! An etcd restore leaves this true. An object that it takes back returns to a revision that was never known, and a
+//! revision that it frees goes to a new write. Forgetting a revision costs a request, so the saved text has a limit.
 
-use fixedbitset::FixedBitSet;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use std::collections::BTreeMap;
 
-/// How many revisions are remembered, at a bit each.
-const SPAN: usize = 8 << 20;
+use serde::{Deserialize, Serialize, Serializer};
+
 /// How many unbroken runs of revisions are saved.
 const SAVED_RUNS: usize = 2000;
+/// How far past the first list the saved runs are read.
+const SAVED_SPAN: u64 = 8 << 20;
 
-/// The revisions at which an object is known to be in the new form, once the first pass is over.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(from = "Saved")]
 pub(super) struct Revisions {
-    /// The revision of the first pass's list. Whatever has not been written since was in that list.
+    /// The revision of the first list.
     listed: Option<u64>,
-    /// Offsets from `listed`.
-    #[serde(serialize_with = "to_runs", deserialize_with = "from_runs")]
-    ours: FixedBitSet,
+    /// No write in the old form can come after this revision.
+    drained: Option<u64>,
+    /// What rewrites returned, as a bitmap in words of 64 revisions.
+    confirmed: BTreeMap<u64, u64>,
 }
 
 impl Revisions {
-    pub(super) fn since(listed: Option<u64>) -> Self {
-        Self { listed, ours: FixedBitSet::new() }
-    }
-
     pub(super) fn listed(&self) -> Option<u64> {
         self.listed
     }
 
+    /// Notes a new list. It is `drained` if it began when no write in the old form could still land.
+    pub(super) fn note_list(&mut self, revision: Option<u64>, drained: bool) {
+        self.listed = self.listed.or(revision);
+        if drained {
+            // A restore may have set the revision back. A server without numbers has only the first pass to go by.
+            let revision = revision.unwrap_or(0);
+            self.drained = Some(self.drained.map_or(revision, |earlier| earlier.min(revision)));
+        }
+    }
+
+    pub(super) fn is_drained(&self) -> bool {
+        self.drained.is_some()
+    }
+
     pub(super) fn insert(&mut self, revision: Option<u64>) {
-        if let Some(offset) = self.offset(revision).filter(|offset| (1..SPAN).contains(offset)) {
-            self.ours.grow_and_insert(offset);
+        if let Some(revision) = revision.filter(|_| !self.covers(revision)) {
+            *self.confirmed.entry(revision / 64).or_default() |= 1 << (revision % 64);
         }
     }
 
     pub(super) fn covers(&self, revision: Option<u64>) -> bool {
-        self.offset(revision).is_some_and(|offset| offset == 0 || self.ours.contains(offset))
-    }
-
-    fn offset(&self, revision: Option<u64>) -> Option<usize> {
-        revision?.saturating_sub(self.listed?).try_into().ok()
+        let Some(revision) = revision else { return self.is_drained() };
+        self.drained.is_some_and(|drained| revision > drained)
+            || self.confirmed.get(&(revision / 64)).is_some_and(|word| word & (1 << (revision % 64)) != 0)
     }
 }
 
-/// Writes `[gap, length]` for each run, where the gap counts from the end of the run before.
-fn to_runs<S: Serializer>(offsets: &FixedBitSet, serializer: S) -> Result<S::Ok, S::Error> {
-    let (mut offsets, mut end) = (offsets.ones().peekable(), 0);
-    let runs = std::iter::from_fn(|| {
-        let start = offsets.next()?;
-        let gap = start - end;
-        end = start + 1;
-        while offsets.next_if_eq(&end).is_some() {
-            end += 1;
+#[derive(Serialize, Deserialize)]
+struct Saved {
+    listed: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    drained: Option<u64>,
+    /// `[gap, length]` for each run after `listed`, where the gap counts from the end of the run before.
+    ours: Vec<[u64; 2]>,
+}
+
+impl Serialize for Revisions {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Self { listed, drained, ref confirmed } = *self;
+        let first = listed.unwrap_or(u64::MAX);
+        let revisions = confirmed
+            .range(first / 64..)
+            .flat_map(|(index, word)| (0..64).filter(move |bit| word >> bit & 1 == 1).map(move |bit| index * 64 + bit));
+        let (mut offsets, mut end) = (revisions.filter_map(|revision| revision.checked_sub(first)).peekable(), 0);
+        let runs = std::iter::from_fn(|| {
+            let start = offsets.next().filter(|start| *start < SAVED_SPAN)?;
+            let gap = start - end;
+            end = start + 1;
+            while offsets.next_if_eq(&end).is_some() {
+                end += 1;
+            }
+            Some([gap, end - start])
+        });
+        Saved { listed, drained, ours: runs.take(SAVED_RUNS).collect() }.serialize(serializer)
+    }
+}
+
+impl From<Saved> for Revisions {
+    fn from(Saved { listed, drained, ours }: Saved) -> Self {
+        let (mut revisions, mut end) = (Self { listed, drained, confirmed: BTreeMap::new() }, 0_u64);
+        for [gap, length] in ours {
+            let start = end.saturating_add(gap).min(SAVED_SPAN);
+            end = start.saturating_add(length).min(SAVED_SPAN);
+            (start..end).for_each(|offset| revisions.insert(listed.and_then(|listed| listed.checked_add(offset))));
         }
-        Some([gap, end - start])
-    });
-    serializer.collect_seq(runs.take(SAVED_RUNS))
-}
-
-fn from_runs<'de, D: Deserializer<'de>>(deserializer: D) -> Result<FixedBitSet, D::Error> {
-    let (mut offsets, mut end) = (FixedBitSet::new(), 0_usize);
-    for [gap, length] in Vec::<[usize; 2]>::deserialize(deserializer)? {
-        let start = end.saturating_add(gap).min(SPAN);
-        end = start.saturating_add(length).min(SPAN);
-        offsets.grow(end);
-        offsets.insert_range(start..end);
+        revisions
     }
-    Ok(offsets)
 }
 
 #[cfg(test)]
@@ -77,31 +104,33 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_old_revisions_and_our_own_are_covered() {
-        let mut revisions = Revisions::since(Some(100));
+    fn only_confirmed_revisions_and_those_after_the_wait_are_covered() {
+        let mut revisions = Revisions::default();
+        let covered = |revisions: &Revisions| [7, 8, 101, 102, 111].map(|revision| revisions.covers(Some(revision)));
+        revisions.note_list(Some(100), false);
+        revisions.insert(Some(8));
         revisions.insert(Some(102));
-        let covered = [7, 100, 101, 102, 103].map(|revision| revisions.covers(Some(revision)));
-        assert_eq!(covered, [true, true, false, true, false]);
-        assert!(!revisions.covers(None));
-        assert!(!Revisions::since(None).covers(Some(1)));
+        assert_eq!(covered(&revisions), [false, true, false, true, false]);
+        revisions.note_list(Some(110), true);
+        revisions.note_list(Some(120), true);
+        assert_eq!(covered(&revisions), [false, true, false, true, true]);
+        revisions.note_list(Some(100), true);
+        assert_eq!(covered(&revisions), [false, true, true, true, true]);
     }
 
     #[test]
-    fn a_distant_revision_is_forgotten_rather_than_stored() {
-        let mut revisions = Revisions::since(Some(100));
-        revisions.insert(Some(1 << 40));
-        assert!(!revisions.covers(Some(1 << 40)));
-        assert!(revisions.ours.is_empty());
-
-        let absurd: Revisions = serde_json::from_value(json!({"listed": 1, "ours": [[5, u64::MAX], [9, 9]]})).unwrap();
-        assert_eq!(absurd.ours.len(), SPAN);
+    fn absurd_saved_runs_are_cut_short() {
+        let saved = json!({"listed": u64::MAX - 9, "ours": [[SAVED_SPAN - 5, u64::MAX], [9, 9]]});
+        assert!(serde_json::from_value::<Revisions>(saved).unwrap().confirmed.is_empty());
     }
 
     #[test]
     fn saving_keeps_the_first_runs_and_adds_nothing() {
-        let mut revisions = Revisions::since(Some(0));
+        let mut revisions = Revisions::default();
+        revisions.note_list(Some(300), false);
         (1..30_000).filter(|revision| revision % 3 != 0).for_each(|revision| revisions.insert(Some(revision)));
         let loaded: Revisions = serde_json::from_value(json!(revisions)).unwrap();
-        assert!(loaded.ours.ones().eq(revisions.ours.ones().take(2 * SAVED_RUNS)));
+        let kept = (301..30_000).filter(|revision| revision % 3 != 0).take(2 * SAVED_RUNS);
+        assert!((0..30_000).filter(|revision| loaded.covers(Some(*revision))).eq(kept));
     }
 }

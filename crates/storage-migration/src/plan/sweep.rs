@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Instant;
 
-use super::{Object, Outcome, Progress, Tally, Task, retry_delay};
+use super::retry::Failures;
+use super::{Object, Outcome, Progress, Tally, Task};
 
 /// The next page is read once fewer objects than this are unsettled, which bounds memory.
 const READ_AHEAD: usize = 500;
@@ -65,7 +66,7 @@ impl Sweep {
         self.cursor = next.clone().map_or(Cursor::End, |token| Cursor::At(Some(token)));
         self.unsettled += objects.len();
         self.open.insert(page, OpenPage { unsettled: objects.len(), tally: Tally::default(), next });
-        self.ready.extend(objects.into_iter().map(|object| Task { object, page, failures: 0 }));
+        self.ready.extend(objects.into_iter().map(|object| Task { object, page, failures: Failures::default() }));
         self.close_if_settled(page, progress);
     }
 
@@ -81,10 +82,9 @@ impl Sweep {
         Some(task)
     }
 
-    pub(super) fn retry(&mut self, mut task: Task, now: Instant) {
+    pub(super) fn retry(&mut self, task: Task, due: Instant) {
         self.in_flight -= 1;
-        task.failures = task.failures.saturating_add(1);
-        self.delayed.entry(now + retry_delay(task.failures)).or_default().push(task);
+        self.delayed.entry(due).or_default().push(task);
     }
 
     /// `recount` is false for an object that an earlier pass may have counted; only news about it counts.

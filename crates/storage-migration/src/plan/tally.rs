@@ -37,6 +37,11 @@ impl Tally {
         }
     }
 
+    /// For when the refused objects will be tried again.
+    pub(super) fn forget_refusals(&mut self) {
+        (self.refused, self.named) = (0, Vec::new());
+    }
+
     /// Saturates, because saved counts come from an annotation that anyone may have edited.
     pub(crate) fn add(&mut self, later: &Self) {
         self.rewritten = self.rewritten.saturating_add(later.rewritten);

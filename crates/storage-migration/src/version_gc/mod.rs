@@ -17,12 +17,10 @@ use serde_json::json;
 
 pub(crate) use self::prune::ALL_EQUAL;
 use self::prune::{Pruned, prune};
+use crate::servers::leases::{LEASES, NAMESPACE as LEASE_NAMESPACE, SELECTOR as IDENTITY};
 
 pub(crate) const STORAGE_VERSIONS: Resource =
     Resource { group: "internal.apiserver.k8s.io", version: "v1alpha1", plural: "storageversions" };
-const LEASES: Resource = Resource { group: "coordination.k8s.io", version: "v1", plural: "leases" };
-const LEASE_NAMESPACE: &str = "kube-system";
-const IDENTITY: &str = "apiserver.kubernetes.io/identity=kube-apiserver";
 const CONTROLLER: &str = "storage-version-gc";
 const WORKERS: usize = 4;
 

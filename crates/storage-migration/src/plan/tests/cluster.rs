@@ -1,10 +1,13 @@
 //! A model of one resource in etcd, behind API servers that adopt a new storage version late.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::{Duration, Instant};
 
-use crate::plan::machine::SETTLING;
-use crate::plan::{Action, Fault, Form, Listing, Object, Observation, Outcome, Page, Reply, Storage, Trim};
+use crate::plan::machine::{REQUEST_TIMEOUT, SETTLING};
+use crate::plan::{Action, Cause, Fault, Form, Listing, Object, Observation, Outcome, Page, Reply, Storage, Trim};
+
+static EDITS: AtomicI64 = AtomicI64::new(0);
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Stored {
@@ -12,6 +15,7 @@ pub(super) struct Stored {
     revision: u64,
 }
 
+#[derive(Clone)]
 pub(super) struct Cluster {
     pub(super) now: Instant,
     /// A CRD, or else a built-in resource with a StorageVersion.
@@ -27,6 +31,10 @@ pub(super) struct Cluster {
     generation: i64,
     /// The version that slow servers still write, and until when.
     lagging: (u32, Instant),
+    /// When the storage version last changed.
+    changed: Instant,
+    /// What a CRD's managedFields say of that, which no restore repeats.
+    edited: Option<jiff::Timestamp>,
     /// What paged lists read from. A continue token is `SNAPSHOT/KEY`.
     snapshots: BTreeMap<u64, BTreeMap<u32, Stored>>,
 }
@@ -47,6 +55,8 @@ impl Cluster {
             revision: 1,
             generation: 1,
             lagging: (1, now),
+            changed: now,
+            edited: None,
             snapshots: BTreeMap::new(),
         };
         (0..count).for_each(|key| cluster.write(key));
@@ -58,6 +68,8 @@ impl Cluster {
         // A built-in resource's servers report what they write, so they may take any time.
         let lag = if self.custom { SETTLING } else { Duration::from_secs(20) };
         self.lagging = (self.version, self.now + lag);
+        self.changed = if self.custom { self.now } else { self.lagging.1 };
+        self.edited = jiff::Timestamp::from_second(EDITS.fetch_add(1, Ordering::Relaxed)).ok();
         self.version = version;
         self.stored_versions.insert(version);
         self.generation += 1;
@@ -80,6 +92,23 @@ impl Cluster {
         self.objects.insert(key, Stored { version, revision: self.revision });
     }
 
+    /// Lands a write that began before the storage version changed, if one still can.
+    pub(super) fn write_late(&mut self, key: u32) {
+        if self.now < self.lagging.1 + REQUEST_TIMEOUT {
+            self.write_as(key, self.lagging.0);
+        }
+    }
+
+    /// Restores etcd, after which others write `writes` times to other resources.
+    pub(super) fn restore(&mut self, backup: &Self, writes: u64) {
+        let now = self.now + Duration::from_secs(3600);
+        let requests = std::mem::take(&mut self.requests);
+        *self = Self { now, requests, revision: backup.revision + writes, ..backup.clone() };
+        // A continue token from before the restore now names a revision of the new history.
+        let reused = (backup.revision + 1..=self.revision).map(|revision| (revision, backup.objects.clone()));
+        self.snapshots.extend(reused);
+    }
+
     pub(super) fn compact(&mut self) {
         self.snapshots.clear();
     }
@@ -99,23 +128,29 @@ impl Cluster {
             Action::Trim(trim) if trim.resource_version == self.generation.to_string() => {
                 self.stored_versions = [trim.version.parse().unwrap()].into();
                 assert!(self.is_migrated(), "trimmed while an object is stored in another version");
+                assert!(self.now >= self.lagging.1 + REQUEST_TIMEOUT, "trimmed while a write could still land");
                 Reply::Trimmed(Ok(()))
             }
             Action::Trim(_) => Reply::Trimmed(Err(fault())),
         }
     }
 
-    fn observe(&self) -> Observation {
+    pub(super) fn observe(&self) -> Observation {
         let (uid, version, generation) = (String::new(), self.version.to_string(), self.generation);
+        let age = self.now.saturating_duration_since(self.changed);
         if self.custom {
             let trim = Trim { version: version.clone(), resource_version: generation.to_string() };
             let trim = (self.stored_versions.len() > 1).then_some(trim);
-            Observation::Stored(Storage { form: Form::Custom { uid, generation, version }, seen: None, trim })
+            Observation::Stored(Storage {
+                form: Form::Custom { uid, generation, version, edited: self.edited },
+                age,
+                trim,
+            })
         } else if self.now < self.lagging.1 {
             Observation::Disputed(vec![self.lagging.0.to_string(), version])
         } else {
-            let form = Form::Agreed { uid, encoding: version, since: generation.to_string() };
-            Observation::Stored(Storage { form, seen: None, trim: None })
+            let form = Form::Agreed { uid, encoding: version, since: format!("{:?}", self.edited) };
+            Observation::Stored(Storage { form, age, trim: None })
         }
     }
 
@@ -136,6 +171,7 @@ impl Cluster {
             namespace: "ns".into(),
             name: key.to_string().into(),
             revision: Some(stored.revision),
+            old_managers: None,
         });
         let objects = listed.collect();
         let remaining = Some(rest.clone().count() as u64);
@@ -157,7 +193,7 @@ impl Cluster {
 }
 
 pub(super) fn fault() -> Fault {
-    Fault { message: "503".into(), lasting: false }
+    Fault { message: "503".into(), cause: Cause::Outage }
 }
 
 /// The reply to an action that failed, or whose answer was lost.

@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use super::cluster::{Cluster, failed};
-use crate::plan::progress::Pass;
-use crate::plan::{Action, Failure, Migration, Progress, Reply, Settings, Ticket};
+use crate::plan::{Action, Failure, Migration, Observation, Progress, REQUEST_TIMEOUT, Reply, Settings, Ticket};
 
 const KEYS: u32 = 40;
 
@@ -18,8 +17,7 @@ struct Run {
     requests: Vec<(Ticket, Action)>,
     /// With whether everything was migrated when the server answered.
     replies: Vec<(Ticket, Reply, bool)>,
-    /// A write that a slow request may still land in the old version. It cannot outlast the first pass.
-    stragglers: bool,
+    backup: Option<(Cluster, Option<String>)>,
 }
 
 impl Run {
@@ -30,10 +28,10 @@ impl Run {
         if rng.u8(..8) == 0 {
             cluster.refusing.insert(rng.u32(..KEYS));
         }
-        let settings = Settings { concurrency: rng.usize(1..8), patience: None, dry_run: false };
+        let settings =
+            Settings { concurrency: rng.usize(1..8), patience: None, dry_run: false, request_timeout: REQUEST_TIMEOUT };
         let migration = Migration::new(settings.clone(), None, Duration::ZERO, cluster.now);
-        let stragglers = cluster.custom;
-        Self { seed, rng, cluster, settings, migration, saved: None, requests: vec![], replies: vec![], stragglers }
+        Self { seed, rng, cluster, settings, migration, saved: None, requests: vec![], replies: vec![], backup: None }
     }
 
     fn disturb(&mut self) {
@@ -41,7 +39,7 @@ impl Run {
         match self.rng.u16(..1000) {
             0..60 => self.cluster.write(key),
             60..80 => drop(self.cluster.objects.remove(&key)),
-            80..110 if self.stragglers && self.cluster.stored_versions.contains(&1) => self.cluster.write_as(key, 1),
+            80..110 => self.cluster.write_late(key),
             110..120 => self.cluster.compact(),
             120..125 => self.cluster.edit_crd(),
             125..128 => self.cluster.switch_to(3 - self.cluster.version),
@@ -50,16 +48,35 @@ impl Run {
                 self.cluster.write_as(key, self.cluster.version);
                 self.cluster.switch_to(3 - self.cluster.version);
             }
-            131..230 => self.saved = self.migration.progress().map(|progress| progress.save("m")),
+            131..230 => self.saved = self.save(),
             230..240 => {
-                let saved = self.saved.as_ref().map(|text| Progress::load(text, "m").unwrap());
+                let saved = self.saved.as_ref().map(|text| Progress::load(text, "m", None).unwrap());
                 self.migration = Migration::new(self.settings.clone(), saved, Duration::ZERO, self.cluster.now);
                 self.requests.clear();
                 self.replies.clear();
             }
             240..300 => self.cluster.now += Duration::from_millis(self.rng.u64(..400)),
+            300..310 => self.backup = Some((self.cluster.clone(), self.saved.clone())),
+            310..320 => self.restore(),
             _ => {}
         }
+    }
+
+    fn save(&self) -> Option<String> {
+        self.migration.progress().map(|progress| progress.save("m", None))
+    }
+
+    /// The servers stop for it, which fails the requests in flight. A paused process sees no more than a silence.
+    fn restore(&mut self) {
+        // A change of form that is made and taken back between two observations leaves no trace to notice.
+        let is_seen = |progress: &Progress| matches!(self.cluster.observe(), Observation::Stored(storage) if storage.form == progress.form);
+        let is_seen = self.migration.progress().is_none_or(is_seen);
+        let Some((backup, saved)) = self.backup.take_if(|_| is_seen) else { return };
+        self.cluster.restore(&backup, self.rng.u64(..200));
+        self.saved = if self.rng.bool() { saved } else { self.save() };
+        self.replies.iter_mut().for_each(|(.., migrated)| *migrated = self.cluster.is_migrated());
+        let lost = self.requests.drain(..).map(|(ticket, action)| (ticket, failed(action), false));
+        self.replies.extend(lost);
     }
 
     /// Serves one request or delivers one reply, in any order.
@@ -82,7 +99,6 @@ impl Run {
         } else {
             let (ticket, reply, migrated) = self.replies.swap_remove(pick - self.requests.len());
             self.migration.handle(ticket, reply, self.cluster.now);
-            self.stragglers &= self.migration.progress().is_none_or(|progress| progress.pass == Pass::First);
             assert!(migrated || self.migration.verdict() != Some(&Ok(())), "seed {}: a false success", self.seed);
         }
     }

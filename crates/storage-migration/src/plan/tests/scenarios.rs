@@ -1,9 +1,12 @@
 use std::time::Duration;
 
 use super::cluster::{Cluster, failed};
-use crate::plan::{Action, Failure, Fault, Listing, Migration, Observation, Progress, Reply, Settings};
+use crate::plan::{
+    Action, Cause, Failure, Fault, Listing, Migration, Observation, Progress, REQUEST_TIMEOUT, Reply, Settings,
+};
 
-const CONTROLLER: Settings = Settings { concurrency: 8, patience: None, dry_run: false };
+const CONTROLLER: Settings =
+    Settings { concurrency: 8, patience: None, dry_run: false, request_timeout: REQUEST_TIMEOUT };
 const COMMAND: Settings = Settings { patience: Some(Duration::from_secs(90)), ..CONTROLLER };
 
 fn start(settings: Settings, cluster: &Cluster) -> Migration {
@@ -13,7 +16,7 @@ fn start(settings: Settings, cluster: &Cluster) -> Migration {
 /// Counts requests afresh.
 fn restart(migration: &Migration, cluster: &mut Cluster) -> Migration {
     cluster.requests.clear();
-    let saved = Progress::load(&migration.progress().unwrap().save("m"), "m").unwrap();
+    let saved = Progress::load(&migration.progress().unwrap().save("m", None), "m", None).unwrap();
     Migration::new(CONTROLLER, Some(saved), Duration::ZERO, cluster.now)
 }
 
@@ -44,7 +47,7 @@ fn failing_for(stuck: impl Fn(u32) -> bool) -> impl FnMut(&mut Cluster, Action) 
 fn the_second_pass_rewrites_only_what_others_wrote() {
     let mut cluster = Cluster::new(true, 1200);
     let mut migration = start(CONTROLLER, &cluster);
-    drive(&mut migration, &mut cluster, 6, |cluster, action| {
+    drive(&mut migration, &mut cluster, 66, |cluster, action| {
         if matches!(&action, Action::Rewrite(task) if task.object.name == "1000") {
             cluster.write_as(3, 1);
         }
@@ -57,19 +60,78 @@ fn the_second_pass_rewrites_only_what_others_wrote() {
 }
 
 #[test]
-fn a_version_seen_earlier_shortens_the_wait() {
+fn the_wait_counts_from_the_change_and_overlaps_the_work() {
     let mut cluster = Cluster::new(true, 3);
-    let seen = cluster.now;
-    cluster.now += Duration::from_secs(4);
-    let mut migration = start(CONTROLLER, &cluster);
-    drive(&mut migration, &mut cluster, 60, |cluster, action| match cluster.serve(action) {
-        Reply::Observed(Ok(Observation::Stored(mut storage))) => {
-            storage.seen = Some(seen);
-            Reply::Observed(Ok(Observation::Stored(storage)))
+    let changed = cluster.now;
+    cluster.now += Duration::from_secs(40);
+    let mut migration = start(COMMAND, &cluster);
+    drive(&mut migration, &mut cluster, 20, Cluster::serve);
+    assert!(migration.is_draining() && cluster.is_migrated());
+    cluster.write_late(7);
+    drive(&mut migration, &mut cluster, 60, Cluster::serve);
+    assert_eq!((migration.verdict(), cluster.now - changed), (Some(&Ok(())), Duration::from_secs(65)));
+    assert_eq!((migration.tally().rewritten, cluster.is_migrated()), (4, true));
+}
+
+#[test]
+fn a_restore_is_caught_whenever_it_comes() {
+    for (custom, later_writes) in [(true, 0), (true, 5000), (false, 0), (false, 5000)] {
+        let mut restores = 0;
+        for moment in 0.. {
+            let mut cluster = Cluster::new(custom, 9);
+            (cluster.page_size, cluster.now) = (2, cluster.now + Duration::from_secs(100));
+            let (backup, mut migration, mut served) = (cluster.clone(), start(CONTROLLER, &cluster), 0);
+            drive(&mut migration, &mut cluster, 7200, |cluster, action| {
+                served += 1;
+                if served - 1 != moment {
+                    return cluster.serve(action);
+                }
+                // A trim is sent the moment that the proof is complete, so a restore can only fail it.
+                let reply = if matches!(action, Action::Trim(_)) { failed(action) } else { cluster.serve(action) };
+                cluster.restore(&backup, later_writes);
+                reply
+            });
+            assert!(migration.verdict() == Some(&Ok(())) && cluster.is_migrated(), "restored at request {moment}");
+            if served <= moment {
+                cluster.restore(&backup, later_writes);
+                migration.reopen(cluster.now);
+                drive(&mut migration, &mut cluster, 60, Cluster::serve);
+                assert!(migration.verdict() == Some(&Ok(())) && cluster.is_migrated(), "restored after the verdict");
+                break;
+            }
+            restores += 1;
         }
-        reply => reply,
-    });
-    assert_eq!((migration.verdict(), cluster.now - seen), (Some(&Ok(())), Duration::from_secs(5)));
+        assert!(restores > 20);
+    }
+}
+
+fn broken() -> Fault {
+    Fault { message: "500".into(), cause: Cause::Request }
+}
+
+#[test]
+fn what_a_healthy_server_keeps_failing_ends_the_migration() {
+    for (fails, message, rewritten) in [
+        (
+            (|action| matches!(action, Action::Rewrite(task) if task.object.name == "4")) as fn(&Action) -> bool,
+            "migration encountered unhandled error: 1 refused: ns/4 (500)",
+            2999,
+        ),
+        (|action| matches!(action, Action::Rewrite(_)), "migration encountered unhandled error: 100 refused: ", 0),
+        (|action| matches!(action, Action::List(Some(_))), "gave up: 500", 500),
+        (|action| matches!(action, Action::Trim(_)), "gave up: 500", 3000),
+    ] {
+        let mut cluster = Cluster::new(true, 3000);
+        let mut migration = start(CONTROLLER, &cluster);
+        drive(&mut migration, &mut cluster, 200, |cluster, action| {
+            let mut reply = if fails(&action) { failed(action) } else { return cluster.serve(action) };
+            *reply.fault().unwrap() = broken();
+            reply
+        });
+        let failure = migration.verdict().unwrap().as_ref().unwrap_err().to_string();
+        assert!(failure.starts_with(message), "{failure}");
+        assert_eq!((migration.tally().rewritten, cluster.stored_versions.len()), (rewritten, 2));
+    }
 }
 
 #[test]
@@ -92,7 +154,7 @@ fn a_failing_object_holds_up_neither_the_rest_nor_a_restart() {
 fn a_restart_does_not_make_the_second_pass_repeat_the_first() {
     let mut cluster = Cluster::new(true, 1200);
     let mut migration = start(CONTROLLER, &cluster);
-    drive(&mut migration, &mut cluster, 60, failing_for(|key| key == 1100));
+    drive(&mut migration, &mut cluster, 70, failing_for(|key| key == 1100));
     let mut migration = restart(&migration, &mut cluster);
     drive(&mut migration, &mut cluster, 1, Cluster::serve);
     assert_eq!(migration.verdict(), Some(&Ok(())));
@@ -149,7 +211,7 @@ fn an_observation_from_before_the_last_rewrite_confirms_nothing() {
     migration.handle(rewriting, cluster.serve(rewrite), cluster.now);
     migration.handle(observing, early, cluster.now);
     assert_eq!(migration.verdict(), None);
-    drive(&mut migration, &mut cluster, 60, Cluster::serve);
+    drive(&mut migration, &mut cluster, 90, Cluster::serve);
     assert!(migration.verdict() == Some(&Ok(())) && cluster.is_migrated());
 }
 
@@ -196,7 +258,7 @@ fn only_a_command_gives_up() {
     for (settings, verdict) in [(COMMAND, Some(Err(Failure::Stalled("forbidden".into())))), (CONTROLLER, None)] {
         let mut migration = start(settings, &cluster);
         drive(&mut migration, &mut cluster, 30, |_, _| {
-            Reply::Observed(Err(Fault { message: "forbidden".into(), lasting: true }))
+            Reply::Observed(Err(Fault { message: "forbidden".into(), cause: Cause::Forbidden }))
         });
         assert_eq!(migration.verdict(), verdict.as_ref());
     }
