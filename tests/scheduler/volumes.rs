@@ -16,6 +16,7 @@ scenarios! {
     a_slot_is_free_once_pod_and_attachment_are_gone,
     a_read_write_once_pod_claim_has_one_user,
     a_refused_write_is_reported_and_frees_the_volume,
+    slow_claim_writes_delay_no_other_namespace,
     a_lost_reply_and_a_lagging_watch_cost_no_attempt => "fails the attempt and offers the volume again",
     a_new_volume_wakes_a_parked_pod => "sometimes misses the volume",
     forbidden_attachments_are_done_without_only_before_1_32 => "does not look at the server's version",
@@ -278,6 +279,26 @@ async fn a_refused_write_is_reported_and_frees_the_volume(scene: &Scene<'_>) {
     assert_eq!(condition["reason"], "SchedulerError");
     storage.add_pod_with_claim("second").await;
     storage.until_taken("guarded", "second").await;
+}
+
+async fn slow_claim_writes_delay_no_other_namespace(scene: &Scene<'_>) {
+    const MORE_THAN_GO_AT_ONCE: usize = 270;
+    let storage = Storage::open(scene, DRIVER).await;
+    scene.add_node(objects::node("large").capacity(json!({"pods": "300", "cpu": "64", "memory": "256Gi"}))).await;
+    let slow = scene.api.create_namespace("slow-claims").await;
+    let names = || (0..MORE_THAN_GO_AT_ONCE).map(|n| format!("slow-{n}"));
+    scene.api.create_all(&paths::claims(slow), names().map(|name| storage.new_claim(&name))).await;
+    scene.api.create_all(&paths::pods(slow), names().map(|name| objects::pod(&name).claims(&[&name]))).await;
+    let proxy = scene.proxy().await;
+    let held = proxy.inject(When::write("*/persistentvolumeclaims/slow-*"), Fault::Hold);
+    let _scheduler = scene.scheduler_behind(&proxy);
+    held.until_hit().await;
+
+    storage.add_pod_with_claim("db").await;
+    storage.selected_node("db").await;
+    scene.add_pod(objects::pod("web")).await;
+    scene.bound("web").await;
+    scene.api.delete_with(&paths::pods(slow), json!({"gracePeriodSeconds": 0})).await;
 }
 
 async fn a_lost_reply_and_a_lagging_watch_cost_no_attempt(scene: &Scene<'_>) {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ::volumes::Write;
 use backon::{ExponentialBuilder, Retryable};
-use client::{Client, Error, ErrorKind, Patch, Path};
+use client::{Client, Error, ErrorKind, Flow, Patch, Path};
 use model::storage::{Claim, ClaimRef, PersistentVolume};
 use model::{Kind, Meta};
 use serde_json::{Value, json};
@@ -27,7 +27,7 @@ pub(crate) async fn write(client: &Client, writes: &[Write], trouble: &Cancellat
     Ok(())
 }
 
-/// A webhook's failure is a certain refusal, and may have taken half a minute. The pod should not hold its room for more.
+/// A webhook's failure is a certain refusal that may take half a minute each time, so the pod gives up its room.
 pub(crate) fn is_worth_repeating(error: &Error) -> bool {
     error.is_transient() && (error.kind() != ErrorKind::Server || error.may_have_happened())
 }
@@ -48,12 +48,13 @@ async fn attempt(client: &Client, write: &Write) -> client::Result<()> {
                 patch["metadata"]["annotations"][BOUND_BY_CONTROLLER] = json!("yes");
             }
             let is_done = |live: &PersistentVolume| live.claim == Some(ClaimRef::from(&claim.meta));
-            patch_once(client, &volume.meta, &patch, is_done).await
+            patch_once(client, &volume.meta, claim, &patch, is_done).await
         }
         Write::SelectNode { claim, node } => {
             let mut patch = guard(&claim.meta, &claim.resource_version);
             patch["metadata"]["annotations"][Claim::SELECTED_NODE] = json!(node);
-            patch_once(client, &claim.meta, &patch, |live: &Claim| live.selected_node.as_ref() == Some(node)).await
+            patch_once(client, &claim.meta, claim, &patch, |live: &Claim| live.selected_node.as_ref() == Some(node))
+                .await
         }
     }
 }
@@ -67,11 +68,14 @@ fn guard(meta: &Meta, resource_version: &str) -> Value {
 async fn patch_once<K: Kind>(
     client: &Client,
     meta: &Meta,
+    claim: &Claim,
     patch: &Value,
     is_done: impl FnOnce(&K) -> bool,
 ) -> client::Result<()> {
     let path = Path::of::<K>().object(meta);
-    match client.patch(&path, Patch::Merge, patch).discard().await {
+    // Volumes have no namespace, so by default one namespace's slow writes would share a flow with every other's.
+    let flow = Flow::of((K::RESOURCE.plural, &claim.meta.namespace));
+    match client.patch(&path, Patch::Merge, patch).flow(flow).discard().await {
         Err(conflict) if conflict.is_conflict() => {
             let live = client.get(&path).record::<K>().await?.record;
             if live.meta().uid == meta.uid && is_done(&live) { Ok(()) } else { Err(conflict) }

@@ -85,7 +85,7 @@ fn least<'a>(mut requests: impl Iterator<Item = &'a Shared<Requests>>) -> Shared
     let mut real: Resources = requests.next().map(|first| first.real.clone()).unwrap_or_default();
     for other in requests {
         (real.cpu, real.memory) = (real.cpu.min(other.real.cpu), real.memory.min(other.real.memory));
-        real.other.iter_mut().for_each(|(name, amount)| *amount = other.real.get(name).min(*amount));
+        real.other.iter_mut().for_each(|(name, amount)| *amount = other.real.get_other(name).min(*amount));
     }
     Shared::new(Requests { real, ..Requests::default() })
 }
