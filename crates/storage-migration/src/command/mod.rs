@@ -33,10 +33,11 @@ const MAX_STARTS: u32 = 5;
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// Resources, named as for kubectl: secrets, deploy, widgets.example.com; or '*.GROUP' or '*.*'
-    #[arg(value_name = "RESOURCE", value_delimiter = ',', required_unless_present_any = ["stale_crds", "expect_config"])]
+    #[arg(value_name = "RESOURCE", value_delimiter = ',')]
+    #[arg(required_unless_present_any = ["stale_crds", "expect_config"])]
     resources: Vec<String>,
 
-    /// Check that every API server has loaded this EncryptionConfiguration. Without a RESOURCE, migrate all it names
+    /// Require this EncryptionConfiguration on every API server. Without a RESOURCE, migrate all that it names
     #[arg(long, value_name = "FILE")]
     expect_config: Option<PathBuf>,
 

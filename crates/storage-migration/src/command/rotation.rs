@@ -78,4 +78,5 @@ impl Rotation<'_> {
 }
 
 pub(super) const NO_NEW_KEY: &str = "nothing needed a new key, so the API servers have probably not loaded it yet; \
-    keep the old key, and run this again with --expect-config FILE, or with --ignore-encryption if no key is being rotated";
+    keep the old key, and run this again with --expect-config FILE, \
+    or with --ignore-encryption if no key is being rotated";

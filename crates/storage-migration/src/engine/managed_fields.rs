@@ -62,7 +62,8 @@ impl Versions {
             let (Entry { manager, api_version, .. }, current) = (entry, &self.current);
             let path = missing_field(&entry.fields_v1, object)?;
             Some(format!(
-                "apply it as {current} or remove the managedFields entry of {manager:?}, which owns {path} in {api_version}"
+                "apply it as {current} or remove the managedFields entry of {manager:?}, \
+                 which owns {path} in {api_version}"
             ))
         })
     }

@@ -68,9 +68,11 @@ impl Run {
 
     /// The servers stop for it, which fails the requests in flight. A paused process sees no more than a silence.
     fn restore(&mut self) {
-        // A change of form that is made and taken back between two observations leaves no trace to notice.
-        let is_seen = |progress: &Progress| matches!(self.cluster.observe(), Observation::Stored(storage) if storage.form == progress.form);
-        let is_seen = self.migration.progress().is_none_or(is_seen);
+        // A change of form that is made and taken back between two observations leaves no trace.
+        let is_seen = match (self.migration.progress(), self.cluster.observe()) {
+            (Some(progress), Observation::Stored(storage)) => storage.form == progress.form,
+            (progress, _) => progress.is_none(),
+        };
         let Some((backup, saved)) = self.backup.take_if(|_| is_seen) else { return };
         self.cluster.restore(&backup, self.rng.u64(..200));
         self.saved = if self.rng.bool() { saved } else { self.save() };
