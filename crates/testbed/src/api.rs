@@ -79,6 +79,16 @@ impl Api {
         self.expect(Method::GET, path, JSON, None).await
     }
 
+    /// A document in the form that `accept` names, which must be some JSON.
+    pub async fn get_as(&self, path: &str, accept: &str) -> Value {
+        let read = async {
+            let response = self.send(Request::get(path).header(ACCEPT, accept).body(Full::default())?).await?;
+            ensure!(response.status().is_success(), "{}", response.status());
+            Ok(serde_json::from_slice(&response.into_body().collect().await?.to_bytes())?)
+        };
+        read.await.unwrap_or_else(|error| panic!("GET {path}: {error:#}"))
+    }
+
     /// The object, or `None` on 404.
     pub async fn find(&self, path: &str) -> Option<Value> {
         let reply = self.request(Method::GET, path, None).await;

@@ -1,22 +1,26 @@
 //! Deals the blows of a plan, one after another, each amid lesser faults in the proxies.
 
+use std::ops::Range;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
+use futures::FutureExt;
 use jiff::Timestamp;
 use testbed::objects::text;
 use testbed::{ControlPlane, Ending, Fault, Signal, When};
 use tokio::time::sleep;
 
 use super::check::leases;
+use super::discovery;
 use super::evidence::StaleWrite;
 use super::plan::Blow;
 use super::recorder::{Recorder, until};
-use super::replicas::Replicas;
+use super::replicas::{Replica, Replicas, margin};
 use super::stale::{self, Bait};
+use super::webhook::Webhook;
 use super::workload::Workload;
-use super::world::LEASES;
+use super::world::{LEASES, PODS, node_of};
 
 /// Time for work to be done between blows, and for a successor to act beside a leader that is cut off.
 const LULL: Duration = Duration::from_millis(700);
@@ -40,7 +44,10 @@ pub(super) struct Faults<'a> {
     pub(super) recorder: &'a Recorder,
     pub(super) workload: &'a Workload<'a>,
     pub(super) rng: Rng,
+    pub(super) lease: Duration,
     pub(super) staged: Vec<StaleWrite>,
+    /// The times whose writes a restore took back.
+    pub(super) undone: Vec<Range<Timestamp>>,
     /// What was done, and when.
     pub(super) timeline: Vec<String>,
 }
@@ -114,7 +121,55 @@ impl Faults<'_> {
                 self.workload.outage(&mut self.rng, 2 * LULL).await;
                 Ok(())
             }
+            Blow::SlowWebhook => {
+                let binds = async {
+                    sleep(LULL).await;
+                    let pod = self.workload.create_canary().await;
+                    let is_bound = || recorder.world().get(PODS, &pod).is_some_and(|pod| !node_of(pod).is_empty());
+                    until("a pod is bound through the webhook", is_bound).await
+                };
+                Webhook::Slow(margin(self.lease) + Duration::from_secs(1)).during(self.plane.api(), binds).await
+            }
+            Blow::DeadWebhook => Webhook::Dead.during(self.plane.api(), sleep(2 * LULL).map(Ok)).await,
+            Blow::Throttle => {
+                for replica in &replicas.each {
+                    BUSY_PATHS.iter().for_each(|path| drop(replica.proxy.inject(When::any(path), Fault::Status(429))));
+                }
+                sleep(2 * LULL).await;
+                Ok(())
+            }
+            Blow::RestoreEtcd => self.restore_etcd(standby).await,
+            Blow::EmptyDiscovery => {
+                let owner = self.workload.create_gadget().await;
+                sleep(LULL).await;
+                discovery::omit_custom_resources(self.plane.api(), replicas).await;
+                self.workload.orphan(&owner).await;
+                sleep(4 * LULL).await;
+                Ok(())
+            }
+            Blow::StallCpu => {
+                replicas.heal();
+                replicas.stall_controllers(leader, sleep(self.lease + LULL)).await?;
+                ensure!(recorder.world().holder(lease) == holder, "a stalled thread cost {holder} the Lease {lease}");
+                Ok(())
+            }
         }
+    }
+
+    /// A leader exits while the server is away, so one replica is first made to stand by for everything.
+    async fn restore_etcd(&mut self, survivor: &Replica) -> Result<()> {
+        let restarts = survivor.restarts.get();
+        survivor.end(Signal::SIGTERM);
+        until("a replica has restarted", || survivor.restarts.get() > restarts).await?;
+        self.until_led().await?;
+        self.plane.etcd().back_up();
+        let backed_up_at = Timestamp::now();
+        sleep(3 * LULL).await;
+        self.plane.server().stop();
+        self.recorder.restore(self.plane.etcd()).await?;
+        self.undone.push(backed_up_at..Timestamp::now());
+        self.plane.server().restart().await;
+        Ok(())
     }
 
     /// Waits until every Lease has been renewed since the call.

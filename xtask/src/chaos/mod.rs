@@ -4,6 +4,7 @@
 
 mod audit;
 mod check;
+mod discovery;
 mod evidence;
 mod faults;
 mod plan;
@@ -11,6 +12,7 @@ mod recorder;
 mod replicas;
 mod stale;
 mod trial;
+mod webhook;
 mod workload;
 mod world;
 
@@ -41,8 +43,8 @@ pub(crate) struct Options {
     #[arg(long, value_name = "N", default_value = "1")]
     jobs: NonZero<usize>,
 
-    /// About how long the faults of one seed last. The five main ones always happen
-    #[arg(long, value_name = "TIME", default_value = "22s", value_parser = parse_duration)]
+    /// About how long the faults of one seed last. The main ones always happen
+    #[arg(long, value_name = "TIME", default_value = "42s", value_parser = parse_duration)]
     duration: Duration,
 
     /// The duration of the replicas' Leases. Raise it on a machine too busy to renew them

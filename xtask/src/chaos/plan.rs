@@ -16,6 +16,13 @@ pub(super) enum Blow {
     RestartServer,
     Compact,
     NodeOutage,
+    SlowWebhook,
+    DeadWebhook,
+    Throttle,
+    RestoreEtcd,
+    EmptyDiscovery,
+    /// The thread of the leader's controllers gets no CPU for longer than a Lease lasts.
+    StallCpu,
 }
 
 impl Blow {
@@ -23,9 +30,10 @@ impl Blow {
     fn length(self, lease: Duration) -> Duration {
         let second = Duration::from_secs(1);
         match self {
-            Self::Terminate | Self::Compact | Self::NodeOutage => second * 3 / 2,
-            Self::Kill | Self::Pause | Self::RefuseRenewals => lease + second / 2,
-            Self::StaleBinding | Self::StaleAttachment | Self::RestartServer => lease + second,
+            Self::Terminate | Self::Compact | Self::NodeOutage | Self::DeadWebhook | Self::Throttle => second * 3 / 2,
+            Self::SlowWebhook | Self::EmptyDiscovery => second * 4,
+            Self::Kill | Self::Pause | Self::RefuseRenewals | Self::StallCpu => lease + second / 2,
+            Self::StaleBinding | Self::StaleAttachment | Self::RestartServer | Self::RestoreEtcd => lease + second,
         }
     }
 }
@@ -33,14 +41,16 @@ impl Blow {
 pub(super) fn draw(rng: &mut Rng, duration: Duration, lease: Duration) -> Vec<Blow> {
     use Blow::*;
     let stale = if rng.bool() { StaleBinding } else { StaleAttachment };
-    let mut plan = vec![Kill, Terminate, stale, RestartServer, Compact];
+    let mut plan = vec![Kill, Terminate, stale, Compact];
+    plan.extend([SlowWebhook, DeadWebhook, Throttle, RestoreEtcd, EmptyDiscovery, StallCpu]);
     let mut deck = Vec::new();
     while plan.iter().map(|blow| blow.length(lease)).sum::<Duration>() < duration {
         if deck.is_empty() {
-            deck = vec![Pause, RefuseRenewals, NodeOutage];
+            deck = vec![Pause, RefuseRenewals, NodeOutage, RestartServer];
             rng.shuffle(&mut deck);
             // Cards are drawn from the end, so a kind comes twice only after every kind has come.
-            let mut repeats = [Kill, Terminate, StaleBinding, StaleAttachment, RestartServer, Compact];
+            let mut repeats =
+                [Kill, Terminate, StaleBinding, StaleAttachment, Compact, SlowWebhook, RestoreEtcd, StallCpu];
             rng.shuffle(&mut repeats);
             deck.splice(..0, repeats);
         }
@@ -60,7 +70,7 @@ mod tests {
             |seed, seconds| draw(&mut Rng::with_seed(seed), Duration::from_secs(seconds), Duration::from_secs(3));
         assert_eq!(plan(1, 60), plan(1, 60));
         assert_ne!(plan(1, 60), plan(2, 60));
-        assert_eq!(plan(1, 0).len(), 5);
+        assert_eq!(plan(1, 0).len(), 10);
         assert!(plan(1, 60).contains(&Blow::RefuseRenewals) && plan(1, 60).len() > 15);
     }
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use serde_json::Value;
 use testbed::{Entry, Etcd, Journal, PATIENCE};
+use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::world::{Change, NODES, RECORDED, World};
@@ -17,12 +18,24 @@ pub(super) struct Recorder {
     changes: RefCell<Vec<Change>>,
     world: RefCell<World>,
     revision: Cell<u64>,
+    /// Set while etcd is being restored, and then `next_journal` is.
+    is_restoring: watch::Sender<bool>,
+    next_journal: Cell<Option<Journal>>,
 }
 
 impl Recorder {
     pub(super) async fn follow(&self, mut journal: Journal) -> Result<Infallible> {
+        let mut is_restoring = self.is_restoring.subscribe();
         loop {
-            for entry in journal.next().await? {
+            let entries = journal.next().await;
+            if *is_restoring.borrow() {
+                is_restoring.wait_for(|is_restoring| !is_restoring).await?;
+            }
+            if let Some(next) = self.next_journal.take() {
+                journal = next;
+                continue;
+            }
+            for entry in entries? {
                 self.revision.set(entry.revision);
                 if let Some(change) = decode(&entry).with_context(|| format!("cannot read {}", entry.key))? {
                     self.world.borrow_mut().apply(&change);
@@ -30,6 +43,21 @@ impl Recorder {
                 }
             }
         }
+    }
+
+    /// Restores etcd from its backup, and forgets what that takes back. No API server may run.
+    pub(super) async fn restore(&self, etcd: &Etcd) -> Result<()> {
+        self.catch_up(etcd).await?;
+        self.is_restoring.send_replace(true);
+        etcd.restore().await;
+        self.revision.set(etcd.revision().await);
+        self.next_journal.set(Some(etcd.journal().await?));
+        self.changes.borrow_mut().retain(|change| change.revision <= self.revision.get());
+        let mut world = World::default();
+        self.changes.borrow().iter().for_each(|change| world.apply(change));
+        self.world.replace(world);
+        self.is_restoring.send_replace(false);
+        Ok(())
     }
 
     /// The latest state, which must not be held across an `await`.

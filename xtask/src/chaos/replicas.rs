@@ -8,6 +8,8 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use jiff::{SignedDuration, Timestamp};
+use nix::sys::{ptrace, wait};
+use nix::unistd::Pid;
 use serde_json::{Value, json};
 use testbed::objects::text;
 use testbed::{ControlPlane, Process, Proxy, Signal, When};
@@ -106,6 +108,18 @@ impl Replicas {
         replica.process.signal(Signal::SIGCONT);
         self.stalls.borrow_mut().push(Stall { replica: replica.index, from, to: Timestamp::now() });
         outcome
+    }
+
+    /// Keeps only the main thread stopped, as a long computation would, for as long as `meanwhile` runs.
+    pub(super) async fn stall_controllers(&self, replica: &Replica, meanwhile: impl Future<Output = ()>) -> Result<()> {
+        let (from, thread) = (Timestamp::now(), Pid::from_raw(replica.process.pid().cast_signed()));
+        ptrace::seize(thread, ptrace::Options::empty())?;
+        ptrace::interrupt(thread)?;
+        wait::waitpid(thread, None)?;
+        meanwhile.await;
+        ptrace::detach(thread, None)?;
+        self.stalls.borrow_mut().push(Stall { replica: replica.index, from, to: Timestamp::now() });
+        Ok(())
     }
 
     pub(super) fn heal(&self) {

@@ -46,7 +46,9 @@ pub(super) async fn run(seed: u64, settings: &Settings) -> Result<String> {
         recorder: &recorder,
         workload: &workload,
         rng: rng.fork(),
+        lease: settings.lease,
         staged: Vec::new(),
+        undone: Vec::new(),
         timeline: Vec::new(),
     };
     let play = async {
@@ -71,10 +73,11 @@ pub(super) async fn run(seed: u64, settings: &Settings) -> Result<String> {
         recorder.catch_up(plane.etcd()).await?;
         anyhow::Ok((played, writes))
     };
-    let (played, writes) = tokio::select! {
+    let (played, mut writes) = tokio::select! {
         gathered = gather => gathered?,
         Err(error) = recorder.follow(journal) => return Err(error),
     };
+    writes.retain(|write| !faults.undone.iter().any(|undone| undone.contains(&write.sent)) || write.holder.is_some());
     let reported = replicas.each.iter().flat_map(Replica::reports).collect();
     replicas.each.iter().for_each(|replica| replica.process.kill());
 

@@ -20,10 +20,11 @@ pub(super) const BUDGETS: &str = "poddisruptionbudgets";
 pub(super) const LEASES: &str = "leases";
 pub(super) const CRDS: &str = "customresourcedefinitions";
 pub(super) const WIDGETS: &str = "widgets";
+pub(super) const GADGETS: &str = "gadgets";
 pub(super) const MIGRATIONS: &str = "storageversionmigrations";
 pub(super) const STORAGE_VERSIONS: &str = "storageversions";
 
-pub(super) const RECORDED: [&str; 15] = [
+pub(super) const RECORDED: [&str; 16] = [
     PODS,
     NODES,
     CONFIG_MAPS,
@@ -37,6 +38,7 @@ pub(super) const RECORDED: [&str; 15] = [
     LEASES,
     CRDS,
     WIDGETS,
+    GADGETS,
     MIGRATIONS,
     STORAGE_VERSIONS,
 ];
@@ -77,6 +79,10 @@ impl World {
 
     pub(super) fn by_uid(&self, wanted: &str) -> Option<&Value> {
         self.everything().map(|(_, object)| object).find(|object| uid(object) == wanted)
+    }
+
+    pub(super) fn widget_definition(&self) -> Option<&Value> {
+        self.all(CRDS).find(|crd| crd["spec"]["names"]["plural"] == WIDGETS)
     }
 
     /// Empty if nobody holds the Lease.

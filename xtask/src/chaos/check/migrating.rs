@@ -54,7 +54,7 @@ fn has_succeeded(migration: &Value) -> bool {
 }
 
 fn all_current(world: &World, occasion: &str) -> Result<()> {
-    let suffix = format!("/{}", world.all(CRDS).next().map_or("", storage_version));
+    let suffix = format!("/{}", world.widget_definition().map_or("", storage_version));
     match world.all(WIDGETS).find(|widget| !text(&widget["apiVersion"]).ends_with(&suffix)) {
         Some(widget) => bail!("{occasion} while {} was stored as {}", name(widget), widget["apiVersion"]),
         None => Ok(()),

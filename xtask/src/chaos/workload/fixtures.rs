@@ -24,6 +24,8 @@ pub(super) const DEVICE_API: &str = "resource.k8s.io/v1";
 pub(super) const DEVICE_CLASS: &str = "gpu";
 pub(super) const URGENT: &str = "urgent";
 pub(super) const GROUP: &str = "example.test";
+/// Gadgets are never migrated, and have owners.
+pub(in crate::chaos) const GADGETS_GROUP: &str = "gadgets.example.test";
 pub(super) const VERSIONS: [&str; 2] = ["v1", "v2"];
 /// API servers that exist only as a Lease and an entry in a StorageVersion.
 pub(super) const SERVERS: [&str; 3] = ["server-0", "server-1", "server-2"];
@@ -93,6 +95,7 @@ async fn devices(api: &Api) {
 }
 
 async fn widgets(api: &Api) {
+    api.create_crd(objects::crd(GADGETS_GROUP, "Gadget", &["v1"])).await;
     api.create_crd(objects::crd(GROUP, "Widget", &VERSIONS)).await;
     let widget =
         |n| namespaced(object(&format!("{GROUP}/v1"), "Widget", &format!("widget-{n}"))).spec(json!({"size": n}));

@@ -13,11 +13,11 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use serde_json::{Value, json};
-use testbed::objects::{DRIVER, Edit, name, namespace, text, uid};
+use testbed::objects::{self, DRIVER, Edit, name, namespace, text, uid};
 use testbed::{Api, Attacher, Behaviour, Method, Nodes, Operation, Reply, paths};
 use tokio::time::sleep;
 
-pub(super) use fixtures::{DEAD_API, SEAT, STEADY_NODE, ZONE, weightless_pod};
+pub(super) use fixtures::{DEAD_API, GADGETS_GROUP, SEAT, STEADY_NODE, ZONE, weightless_pod};
 
 use super::check::OUT_OF_SERVICE;
 use super::recorder::Recorder;
@@ -73,6 +73,26 @@ impl<'a> Workload<'a> {
         sleep(length).await;
         self.api.patch(&paths::node(node), json!({"spec": {"taints": null}})).await;
         self.nodes.power_on(node).await;
+    }
+
+    /// A pod that always fits. Returns its name.
+    pub(super) async fn create_canary(&self) -> String {
+        let name = self.fresh_name("canary");
+        self.api.create(&paths::pods(NAMESPACE), weightless_pod(&name)).await;
+        name
+    }
+
+    /// A custom resource with an owner of its own, which is returned.
+    pub(super) async fn create_gadget(&self) -> Value {
+        let name = self.fresh_name("gadget");
+        let owner = self.api.create(&paths::config_maps(NAMESPACE), objects::config_map(&name)).await;
+        let gadget = namespaced(objects::object(&format!("{GADGETS_GROUP}/v1"), "Gadget", &name));
+        self.api.create(&collection(&gadget), gadget.owners([objects::owner(&owner)])).await;
+        owner
+    }
+
+    pub(super) async fn orphan(&self, owner: &Value) {
+        self.delete(owner, json!({"propagationPolicy": "Orphan"})).await;
     }
 
     pub(super) async fn force_delete(&self, pod: &Value) {

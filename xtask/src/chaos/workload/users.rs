@@ -11,7 +11,7 @@ use tokio::time::sleep;
 use super::fixtures::{DISKS, GROUP, LOCAL_CLASS, NODE_NAMES, SERVERS, URGENT, VERSIONS, ZONE, ZONES, seated_pod};
 use super::{Workload, namespaced};
 use crate::chaos::check::{EDITS, NODE_TTL, storage_version};
-use crate::chaos::world::{CONFIG_MAPS, CRDS, JOBS, LEASES, MIGRATIONS, NODES, PODS, WIDGETS, World, owners};
+use crate::chaos::world::{CONFIG_MAPS, JOBS, LEASES, MIGRATIONS, NODES, PODS, WIDGETS, World, owners};
 
 const STEP: Duration = Duration::from_millis(80);
 const POD_NAMES: usize = 26;
@@ -127,7 +127,7 @@ impl Workload<'_> {
 
     /// Asks for a migration if one is due. If none is under way, it may change the storage version.
     async fn migrate(&self, world: &World, may_change: bool) -> Option<Value> {
-        let crd = world.all(CRDS).next()?;
+        let crd = world.widget_definition()?;
         if world.all(MIGRATIONS).any(|migration| condition(migration, "Succeeded")["status"] != "True") {
             return None;
         }
