@@ -4,7 +4,7 @@ use std::{fmt, time::Duration};
 
 use bytes::Bytes;
 use http::{HeaderValue, Method, StatusCode, Uri, header};
-use model::{Decoded, Encoding, Format, Record};
+use model::{Decoded, Encoded, Encoding, Format, Record};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -187,7 +187,16 @@ impl Call {
 
     /// Sends `message` in Kubernetes' protobuf envelope, which costs both ends less than JSON.
     pub fn protobuf_body(self, api_version: &str, kind: &str, message: &impl prost::Message) -> Self {
-        self.body(media::PROTOBUF, wire::envelop(api_version, kind, message))
+        self.body(media::PROTOBUF, wire::envelop(api_version, kind, &message.encode_to_vec()))
+    }
+
+    pub fn encoded_body(self, object: &Encoded) -> Self {
+        match object.encoding {
+            Encoding::Json => self.body(media::JSON, object.bytes.clone()),
+            Encoding::Protobuf => {
+                self.body(media::PROTOBUF, wire::envelop(object.api_version, object.kind, &object.bytes))
+            }
+        }
     }
 
     pub(crate) fn json_body(self, content_type: &'static str, body: &impl Serialize) -> Self {
@@ -388,7 +397,7 @@ impl Call {
             Some(None) => return Ok(Attempt::GateClosed),
             None => None,
         };
-        let response = timeout_at(deadline, transport.send(link, method, uri, headers, body)).await;
+        let response = timeout_at(deadline, link.send(method, uri, headers, body)).await;
         let response = response.map_err(|_| too_slow(ErrorKind::NoAnswer))?;
         // A 5xx may mean that a proxy, or the server, has only stopped waiting for the write.
         let is_over = match &response {

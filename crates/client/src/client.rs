@@ -7,8 +7,8 @@ use http::Method;
 use serde::Serialize;
 
 use crate::{
-    Call, Config, DeleteOptions, History, Patch, Path, Rate, TokenBucket, WriteGate, in_flight::InFlight, lock,
-    transport::Transport,
+    Call, Config, DeleteOptions, History, InMemoryServer, Patch, Path, Rate, TokenBucket, WriteGate,
+    in_flight::InFlight, lock, transport::Transport,
 };
 
 /// A connection to an API server. Clones are cheap, and share connections and limits.
@@ -34,6 +34,10 @@ impl Client {
         let transport =
             Transport::new(config).await.with_context(|| format!("cannot set up a client for {}", config.server()))?;
         Ok(Self::on(transport, rate, WriteGate::open()))
+    }
+
+    pub fn in_memory(server: Arc<dyn InMemoryServer>) -> Self {
+        Self::on(Transport::in_memory(server), None, WriteGate::open())
     }
 
     /// The same credentials on connections of its own and without a rate, so that no other request can delay it.
@@ -85,6 +89,11 @@ impl Client {
     /// Leaves the present connections to their open streams, for a caller who suspects that they are dead.
     pub fn reconnect(&self) {
         self.transport().reconnect();
+    }
+
+    /// The time of day. A server in memory has its own.
+    pub fn now(&self) -> jiff::Timestamp {
+        self.transport().now()
     }
 
     /// The server's address.

@@ -58,6 +58,8 @@ struct Details {
     code: Option<u16>,
     retry_after: Option<Duration>,
     continue_token: Option<String>,
+    /// The reasons of the status's causes.
+    causes: Vec<String>,
 }
 
 impl Error {
@@ -90,6 +92,11 @@ impl Error {
         self.kind() == ErrorKind::NotFound
     }
 
+    /// Whether a create was refused because its namespace is being deleted.
+    pub fn is_namespace_terminating(&self) -> bool {
+        self.0.causes.iter().any(|cause| cause == "NamespaceTerminating")
+    }
+
     pub fn is_conflict(&self) -> bool {
         self.kind() == ErrorKind::Conflict
     }
@@ -116,7 +123,15 @@ impl Error {
 
     pub(crate) fn new(kind: ErrorKind, request: &dyn fmt::Display, cause: impl fmt::Display) -> Self {
         let (request, message) = (request.to_string(), format!("{cause:#}"));
-        Self(Arc::new(Details { kind, request, message, code: None, retry_after: None, continue_token: None }))
+        Self(Arc::new(Details {
+            kind,
+            request,
+            message,
+            code: None,
+            retry_after: None,
+            continue_token: None,
+            causes: Vec::new(),
+        }))
     }
 
     pub(crate) fn refused(request: &dyn fmt::Display, path: &Path, status: Status) -> Self {
@@ -141,6 +156,7 @@ impl Error {
             request: request.to_string(),
             message: status.message,
             continue_token: status.metadata.map(|list| list.continue_token).filter(|token| !token.is_empty()),
+            causes: details.causes.into_iter().map(|cause| cause.reason).collect(),
             code: u16::try_from(status.code).ok(),
             retry_after: u64::try_from(details.retry_after_seconds).ok().filter(|s| *s > 0).map(Duration::from_secs),
         }))

@@ -9,6 +9,8 @@ use std::{
 use client::lock;
 
 const KEPT_CAPACITY: usize = 64;
+/// Events that are no news still hold old records, so only this many are left waiting.
+const MAX_UNANNOUNCED: usize = 64;
 
 pub(crate) struct Mailbox<E>(Mutex<Inner<E>>);
 
@@ -25,9 +27,15 @@ impl<E> Default for Mailbox<E> {
 
 impl<E> Mailbox<E> {
     pub(crate) fn push(&self, event: E) {
+        self.push_waking_if(true, event);
+    }
+
+    /// An event that is no news waits for the next one that is.
+    pub(crate) fn push_waking_if(&self, is_news: bool, event: E) {
         let mut inner = lock(&self.0);
         inner.queue.push_back(event);
-        if let Some(waker) = inner.waker.take() {
+        let is_due = is_news || inner.queue.len() >= MAX_UNANNOUNCED;
+        if let Some(waker) = inner.waker.take_if(|_| is_due) {
             waker.wake();
         }
     }

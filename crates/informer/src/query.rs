@@ -3,7 +3,7 @@
 use std::fmt;
 
 use client::{ApiResource, Call, Client, Path, Release};
-use model::{Kind, Text};
+use model::{Kind, Parts, Text};
 
 /// Which objects a subscriber wants. Subscribers share a watch when their record type, resource, namespace and
 /// label selector are the same.
@@ -13,6 +13,7 @@ pub struct Query {
     pub(crate) scope: Scope,
     pub(crate) need: Need,
     pub(crate) narrowing: Option<&'static str>,
+    pub(crate) parts: Parts,
 }
 
 /// When a subscriber cannot do without its objects.
@@ -41,12 +42,17 @@ impl Query {
     /// Every object of a resource chosen at run time.
     pub fn new(group: &str, version: &str, plural: &str) -> Self {
         let scope = Scope { group: group.into(), version: version.into(), plural: plural.into(), ..Scope::default() };
-        Self { scope, need: Need::Always, narrowing: None }
+        Self { scope, need: Need::Always, narrowing: None, parts: Parts::DEFAULT }
     }
 
     pub fn namespace(mut self, namespace: &str) -> Self {
         self.scope.namespace = namespace.into();
         self
+    }
+
+    /// The parts of the records that the subscriber reads. A watch decodes those that any of its subscribers does.
+    pub fn parts(self, parts: Parts) -> Self {
+        Self { parts, ..self }
     }
 
     /// A label selector, such as `app=web,tier!=cache`.

@@ -66,6 +66,10 @@ impl<K: Hash + Eq, T: Record> Index<K, T> {
     {
         lock(&self.buckets.by_key).get(key).map(|bucket| bucket.iter().cloned().collect()).unwrap_or_default()
     }
+
+    pub fn count(&self, key: &K) -> usize {
+        lock(&self.buckets.by_key).get(key).map_or(0, Table::len)
+    }
 }
 
 type KeysOf<K, T> = dyn Fn(&T, &mut dyn FnMut(K)) + Send + Sync;

@@ -37,7 +37,7 @@ impl Seat {
 impl<T: Record> Subscription<T> {
     pub(crate) fn new(watch: Arc<Watch<T>>, query: &Query) -> Self {
         let mailbox = Arc::<Mailbox<_>>::default();
-        let id = watch.join(Outlet::Records(mailbox.clone()), query);
+        let id = watch.join(Outlet::Records(mailbox.clone(), query.parts), query);
         Self { store: Store(watch), id, mailbox }
     }
 
@@ -58,6 +58,12 @@ impl<T: Record> Subscription<T> {
     /// call gets one, in order. While the resource cannot be read, [`Event::Failed`] comes instead.
     pub fn catch_up(&self, token: u64) {
         self.store.0.catch_up(self.id, token);
+    }
+
+    /// Asks for an [`Event::CaughtUp`] with this `token`, which follows everything up to `version`. It makes no request,
+    /// so a version that the watch is not sent may take a minute.
+    pub fn reach(&self, version: u64, token: u64) {
+        self.store.0.feed.cache().reach(self.id, version, token);
     }
 
     pub fn store(&self) -> &Store<T> {

@@ -79,6 +79,9 @@ impl<T: Record> Watch<T> {
 
     pub(crate) fn join(&self, outlet: Outlet<T>, query: &Query) -> SubscriberId {
         self.widen_unless(query.narrowing);
+        if matches!(outlet, Outlet::Records(_, parts) if self.feed.cache().add_parts(parts)) {
+            self.feed.restart_wanted.notify_one();
+        }
         self.feed.attempt_wanted.notify_one();
         self.feed.cache().join(outlet, query.need)
     }

@@ -1,14 +1,16 @@
 //! The rate-limited queue of keys that a controller has work for.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::BTreeMap,
     hash::Hash,
+    pin::Pin,
+    task::{Context, Poll, Waker},
     time::Duration,
 };
 
-use client::TokenBucket;
+use client::{FairQueue, Flow, TokenBucket};
 use hashbrown::{HashMap, hash_map::Entry};
-use tokio::time::Instant;
+use tokio::time::{Instant, Sleep, sleep_until};
 
 use crate::queue_meter::QueueMeter;
 
@@ -33,10 +35,10 @@ type Due = (Instant, u64);
 /// Keys, each queued at most once and held by one worker at a time. One task owns the queue, so it has no locks.
 ///
 /// A key from [`next`](Self::next) or [`pop`](Self::pop) is held until [`succeeded`](Self::succeeded) or
-/// [`failed`](Self::failed). If it is added meanwhile, it runs again afterwards. To limit workers, guard the `select!`
-/// arm with `if queue.held() < workers`.
+/// [`failed`](Self::failed). If it is added meanwhile, it runs again afterwards.
 pub struct WorkQueue<K> {
-    ready: VecDeque<K>,
+    ready: FairQueue<K>,
+    flow_of: fn(&K) -> Flow,
     stages: HashMap<K, Stage>,
     delayed: BTreeMap<Due, K>,
     due: HashMap<K, Due>,
@@ -44,6 +46,9 @@ pub struct WorkQueue<K> {
     failures: HashMap<K, u32>,
     retries: TokenBucket,
     meter: Option<QueueMeter>,
+    /// Of a `poll_pop` that found nothing.
+    waker: Option<Waker>,
+    timer: Option<Pin<Box<Sleep>>>,
 }
 
 impl<K: Hash + Eq + Clone> Default for WorkQueue<K> {
@@ -62,7 +67,10 @@ impl<K: Hash + Eq + Clone> WorkQueue<K> {
     pub fn new() -> Self {
         Self {
             meter: None,
-            ready: VecDeque::new(),
+            ready: FairQueue::new(usize::MAX),
+            flow_of: |_| Flow::of(()),
+            waker: None,
+            timer: None,
             stages: HashMap::new(),
             delayed: BTreeMap::new(),
             due: HashMap::new(),
@@ -72,13 +80,19 @@ impl<K: Hash + Eq + Clone> WorkQueue<K> {
         }
     }
 
+    /// Hands out only so many keys at a time, shared among flows as a [`FairQueue`] does.
+    pub fn with_workers(self, workers: usize, flow_of: fn(&K) -> Flow) -> Self {
+        Self { ready: FairQueue::new(workers), flow_of, ..self }
+    }
+
     /// Queues `key` now. A delayed run of it still happens.
     pub fn add(&mut self, key: K) {
         match self.stages.entry(key) {
             Entry::Vacant(entry) => {
-                self.ready.push_back(entry.key().clone());
+                self.ready.push((self.flow_of)(entry.key()), entry.key().clone());
                 entry.insert(Stage::Ready(Instant::now()));
                 self.meter.iter().for_each(QueueMeter::added);
+                self.wake();
             }
             Entry::Occupied(mut entry) => {
                 if let Stage::Held { is_wanted_again, .. } = entry.get_mut() {
@@ -91,6 +105,11 @@ impl<K: Hash + Eq + Clone> WorkQueue<K> {
     /// Queues `key` after `delay`, or at an earlier time already set for it. A delay is at most a year.
     pub fn add_after(&mut self, key: K, delay: Duration) {
         self.meter.iter().for_each(QueueMeter::delayed);
+        self.wake_after(key, delay);
+    }
+
+    /// Like [`Self::add_after`], without counting as a retry.
+    pub fn wake_after(&mut self, key: K, delay: Duration) {
         let at = Instant::now() + delay.min(LONGEST_DELAY);
         if self.due.get(&key).is_some_and(|(earlier, _)| *earlier <= at) {
             return;
@@ -99,6 +118,7 @@ impl<K: Hash + Eq + Clone> WorkQueue<K> {
         self.serial += 1;
         self.due.insert(key.clone(), (at, self.serial));
         self.delayed.insert((at, self.serial), key);
+        self.wake();
     }
 
     /// Drops the delayed run and the backoff of a key whose object is gone.
@@ -114,7 +134,7 @@ impl<K: Hash + Eq + Clone> WorkQueue<K> {
             self.due.remove(&key);
             self.add(key);
         }
-        let key = self.ready.pop_front()?;
+        let (_, key) = self.ready.pop()?;
         let now = Instant::now();
         let held = Stage::Held { since: now, is_wanted_again: false };
         if let Some(Stage::Ready(since)) = self.stages.insert(key.clone(), held) {
@@ -126,15 +146,24 @@ impl<K: Hash + Eq + Clone> WorkQueue<K> {
     /// Waits for a key to be ready, and holds it. Cancel-safe.
     pub async fn next(&mut self) -> K {
         tokio::task::coop::consume_budget().await;
-        loop {
-            if let Some(key) = self.pop() {
-                return key;
+        std::future::poll_fn(|cx| self.poll_pop(cx)).await
+    }
+
+    pub fn poll_pop(&mut self, cx: &mut Context<'_>) -> Poll<K> {
+        if let Some(key) = self.pop() {
+            return Poll::Ready(key);
+        }
+        self.waker = Some(cx.waker().clone());
+        if let Some(&(at, _)) = self.delayed.keys().next() {
+            let timer = self.timer.get_or_insert_with(|| Box::pin(sleep_until(at)));
+            if timer.deadline() != at {
+                timer.as_mut().reset(at);
             }
-            match self.delayed.first_key_value() {
-                Some(((at, _), _)) => tokio::time::sleep_until(*at).await,
-                None => std::future::pending().await,
+            if timer.as_mut().poll(cx).is_ready() {
+                cx.waker().wake_by_ref();
             }
         }
+        Poll::Pending
     }
 
     /// Releases a held key and clears its backoff.
@@ -154,6 +183,12 @@ impl<K: Hash + Eq + Clone> WorkQueue<K> {
         self.release(key);
     }
 
+    /// Releases a held key that could not be worked on, and keeps its backoff.
+    pub fn release_until(&mut self, key: &K, delay: Duration) {
+        self.wake_after(key.clone(), delay);
+        self.release(key);
+    }
+
     /// How many times in a row `key` has failed.
     pub fn failures(&self, key: &K) -> u32 {
         self.failures.get(key).copied().unwrap_or_default()
@@ -161,24 +196,29 @@ impl<K: Hash + Eq + Clone> WorkQueue<K> {
 
     /// How many keys workers hold.
     pub fn held(&self) -> usize {
-        self.stages.len() - self.ready.len()
+        self.ready.in_flight()
     }
 
     fn release(&mut self, key: &K) {
         if let Some(&Stage::Held { since, is_wanted_again }) = self.stages.get(key) {
             self.meter.iter().for_each(|meter| meter.released(since));
             self.stages.remove(key);
+            self.ready.done((self.flow_of)(key));
+            self.wake();
             if is_wanted_again {
                 self.add(key.clone());
             }
         }
         if self.stages.is_empty() {
             self.stages.shrink_to(KEPT_CAPACITY);
-            self.ready.shrink_to(KEPT_CAPACITY);
         }
     }
 
-    fn cancel_delay(&mut self, key: &K) {
+    fn wake(&mut self) {
+        self.waker.take().into_iter().for_each(Waker::wake);
+    }
+
+    pub fn cancel_delay(&mut self, key: &K) {
         if let Some(due) = self.due.remove(key) {
             self.delayed.remove(&due);
         }

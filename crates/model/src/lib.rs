@@ -5,36 +5,45 @@
 
 mod budget;
 mod duration;
+mod encoded;
 mod labels;
 mod meta;
 mod node;
 mod node_selector;
+mod parts;
 mod pod;
 mod pool;
 mod quantity;
 mod record;
+mod replication;
 mod resources;
 mod selector;
 mod shared;
 pub mod storage;
+mod template;
 mod uid;
 mod wire;
 mod workload;
 
 pub use budget::DisruptionBudget;
 pub use duration::{DurationError, parse_go_duration};
+pub use encoded::Encoded;
 pub use labels::Labels;
 pub use meta::{Header, Meta, OwnerRef};
 pub use node::{AttachedVolume, Effect, Image, Node, Taint};
 pub use node_selector::{NodeSelector, NodeTerm, PreferredNodeTerm};
+pub use parts::Parts;
 pub use pod::{
-    AffinityTerm, ClaimSource, HostPort, NodeRules, Pending, Pod, PodClaim, PodRules, Requests, ScheduledCondition,
-    SpreadConstraint, Toleration, WeightedTerm,
+    AffinityTerm, ClaimSource, HostPort, Lifecycle, NodeRules, Pending, Phase, Pod, PodClaim, PodRules, Requests,
+    ScheduledCondition, SpreadConstraint, Toleration, WeightedTerm,
 };
 pub use quantity::{Quantity, QuantityError};
 pub use record::{DecodeError, Decoded, Encoding, Format, Kind, Record, Resource, decode_json};
+pub use replication::{Replication, ReplicationCondition, ReplicationStatus};
 pub use resources::Resources;
 pub use selector::{Operator, Requirement, Selector};
 pub use shared::{Name, Shared, Text};
+pub use template::PodTemplate;
 pub use uid::Uid;
+pub use wire::Time;
 pub use workload::{Namespace, ReplicaSet, ReplicationController, Service, StatefulSet};

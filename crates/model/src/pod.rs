@@ -1,14 +1,18 @@
 //! The pod record.
 
+mod lifecycle;
 mod requests;
 mod rules;
 #[cfg(test)]
 mod tests;
 
+pub use self::lifecycle::{Lifecycle, Phase};
 pub use self::requests::Requests;
 pub use self::rules::{AffinityTerm, HostPort, NodeRules, PodRules, SpreadConstraint, Toleration, WeightedTerm};
 use crate::storage::PodVolume;
-use crate::{DecodeError, Decoded, Encoding, Format, Kind, Labels, Meta, Name, Record, Resource, Shared, Text, wire};
+use crate::{
+    DecodeError, Decoded, Encoding, Format, Kind, Labels, Meta, Name, Parts, Record, Resource, Shared, Text, wire,
+};
 
 /// The parts are interned separately, because the pods of one workload often differ in just one of them.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -34,6 +38,8 @@ pub struct Pod {
     pub claims: Shared<Vec<PodClaim>>,
     /// Present until the pod has a node.
     pub pending: Option<Box<Pending>>,
+    /// Part of [`Parts::WORKLOAD`].
+    pub lifecycle: Option<Box<Lifecycle>>,
 }
 
 /// What matters only while a pod waits for a node.
@@ -75,6 +81,11 @@ pub enum ClaimSource {
 }
 
 impl Pod {
+    /// That of a pod which has just been created, if it is not known.
+    pub fn lifecycle(&self) -> Lifecycle {
+        self.lifecycle.as_deref().copied().unwrap_or_default()
+    }
+
     pub fn scheduler_name(&self) -> &Text {
         &self.node_rules.scheduler_name
     }
@@ -140,44 +151,91 @@ impl Record for Pod {
     }
 
     fn decode(encoding: Encoding, bytes: &[u8]) -> Result<Decoded<Self>, DecodeError> {
-        let mut pod: wire::Pod = wire::decode(encoding, bytes)?;
-        let volumes = std::mem::take(&mut pod.spec.volumes).into_iter().filter_map(PodVolume::from_wire).collect();
-        let wire::Pod { metadata, spec, status } = &pod;
-        let (meta, labels) = (Meta::from(metadata), Labels::from(&metadata.labels));
-        let disruption = status.condition("DisruptionTarget");
-        Ok(metadata.decoded(Self {
-            node_name: non_empty(&spec.node_name),
-            priority: spec.priority,
-            start_time: status.start_time.as_ref().map(|time| time.seconds.clamp(0, u32::MAX.into()) as u32),
-            finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
-            stopped: meta.deleting && no_container_runs(status),
-            preempted: disruption.is_some_and(|c| c.status == "True" && c.reason == "PreemptionByScheduler"),
-            unreadable: false,
-            requests: Requests::from_wire(spec, status)?.into(),
-            node_rules: NodeRules::from_wire(spec)?.into(),
-            pod_rules: PodRules::from_wire(spec, &meta.namespace, &labels)?.into(),
-            volumes,
-            claims: spec.resource_claims.iter().map(|entry| claim(entry, &status.resource_claim_statuses)).collect(),
-            pending: spec.node_name.is_empty().then(|| Box::new(pending(&pod))),
-            meta,
-            labels,
-        }))
+        Self::decode_parts(encoding, bytes, Parts::DEFAULT)
+    }
+
+    fn decode_parts(encoding: Encoding, bytes: &[u8], parts: Parts) -> Result<Decoded<Self>, DecodeError> {
+        let mut decoded = match parts.intersects(Parts::SCHEDULING | Parts::VOLUMES) {
+            true => with_spec(wire::decode(encoding, bytes)?, parts)?,
+            false => bare(&wire::decode(encoding, bytes)?),
+        };
+        if parts.contains(Parts::WORKLOAD) {
+            decoded.record.lifecycle = Some(Box::new(Lifecycle::decode(encoding, bytes)?));
+        }
+        Ok(decoded)
+    }
+
+    fn differs_in(&self, other: &Self, parts: Parts) -> bool {
+        fn view(pod: &Pod, parts: Parts) -> impl PartialEq {
+            let Pod { meta, labels, node_name, finished, unreadable, volumes, stopped, lifecycle, .. } = pod;
+            let Pod { priority, start_time, preempted, requests, node_rules, pod_rules, claims, pending, .. } = pod;
+            let scheduling = (priority, start_time, preempted, requests, node_rules, pod_rules, claims, pending);
+            (
+                (meta, labels, node_name, finished, unreadable),
+                parts.contains(Parts::SCHEDULING).then_some(scheduling),
+                parts.intersects(Parts::SCHEDULING | Parts::VOLUMES).then_some((volumes, stopped)),
+                parts.contains(Parts::WORKLOAD).then_some(lifecycle),
+            )
+        }
+        view(self, parts) != view(other, parts)
     }
 
     fn salvage(encoding: Encoding, bytes: &[u8]) -> Option<Self> {
-        let wire::BarePod { metadata, spec } = wire::decode(encoding, bytes).ok()?;
-        let pending = || Box::new(Pending { generation: metadata.generation, ..Pending::default() });
+        let pod: wire::BarePod = wire::decode(encoding, bytes).ok()?;
+        let pending = || Box::new(Pending { generation: pod.metadata.generation, ..Pending::default() });
+        let scheduler_name = rules::scheduler_name(&pod.spec.scheduler_name);
         Some(Self {
-            meta: Meta::from(&metadata),
-            labels: Labels::from(&metadata.labels),
-            node_name: non_empty(&spec.node_name),
             unreadable: true,
-            node_rules: NodeRules { scheduler_name: rules::scheduler_name(&spec.scheduler_name), ..Default::default() }
-                .into(),
-            pending: spec.node_name.is_empty().then(pending),
-            ..Self::default()
+            node_rules: NodeRules { scheduler_name, ..Default::default() }.into(),
+            pending: pod.spec.node_name.is_empty().then(pending),
+            lifecycle: Lifecycle::decode(encoding, bytes).ok().map(Box::new),
+            ..bare(&pod).record
         })
     }
+}
+
+fn has_ended(phase: &str) -> bool {
+    matches!(phase, "Succeeded" | "Failed")
+}
+
+fn bare(wire::BarePod { metadata, spec, status }: &wire::BarePod) -> Decoded<Pod> {
+    metadata.decoded(Pod {
+        meta: Meta::from(metadata),
+        labels: Labels::from(&metadata.labels),
+        node_name: non_empty(&spec.node_name),
+        finished: has_ended(&status.phase),
+        ..Pod::default()
+    })
+}
+
+fn with_spec(mut pod: wire::Pod, parts: Parts) -> Result<Decoded<Pod>, DecodeError> {
+    let volumes = std::mem::take(&mut pod.spec.volumes).into_iter().filter_map(PodVolume::from_wire).collect();
+    let wire::Pod { metadata, spec, status } = &pod;
+    let (meta, labels) = (Meta::from(metadata), Labels::from(&metadata.labels));
+    let (node_name, finished) = (non_empty(&spec.node_name), has_ended(&status.phase));
+    let stopped = meta.deleting && no_container_runs(status);
+    if !parts.contains(Parts::SCHEDULING) {
+        return Ok(metadata.decoded(Pod { meta, labels, node_name, finished, stopped, volumes, ..Pod::default() }));
+    }
+    let disruption = status.condition("DisruptionTarget");
+    Ok(metadata.decoded(Pod {
+        priority: spec.priority,
+        start_time: status.start_time.as_ref().map(|time| time.seconds.clamp(0, u32::MAX.into()) as u32),
+        preempted: disruption.is_some_and(|c| c.status == "True" && c.reason == "PreemptionByScheduler"),
+        unreadable: false,
+        requests: Requests::from_wire(spec, status)?.into(),
+        node_rules: NodeRules::from_wire(spec)?.into(),
+        pod_rules: PodRules::from_wire(spec, &meta.namespace, &labels)?.into(),
+        claims: spec.resource_claims.iter().map(|entry| claim(entry, &status.resource_claim_statuses)).collect(),
+        pending: spec.node_name.is_empty().then(|| Box::new(pending(&pod))),
+        lifecycle: None,
+        meta,
+        labels,
+        node_name,
+        finished,
+        stopped,
+        volumes,
+    }))
 }
 
 impl Kind for Pod {

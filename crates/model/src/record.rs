@@ -5,7 +5,7 @@ use std::fmt;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::de::DeserializeOwned;
 
-use crate::{Meta, Name, QuantityError};
+use crate::{Meta, Name, Parts, QuantityError};
 
 /// The form to ask the API server for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,6 +50,16 @@ pub trait Record: PartialEq + fmt::Debug + Send + Sync + Sized + 'static {
 
     /// `bytes` holds one object, without the protobuf envelope.
     fn decode(encoding: Encoding, bytes: &[u8]) -> Result<Decoded<Self>, DecodeError>;
+
+    /// Like [`Record::decode`], with these parts in place of the default ones.
+    fn decode_parts(encoding: Encoding, bytes: &[u8], _parts: Parts) -> Result<Decoded<Self>, DecodeError> {
+        Self::decode(encoding, bytes)
+    }
+
+    /// Whether a reader of these parts can tell two unequal records apart.
+    fn differs_in(&self, _other: &Self, _parts: Parts) -> bool {
+        true
+    }
 
     /// A cautious stand-in for an object that [`Record::decode`] refused.
     fn salvage(_encoding: Encoding, _bytes: &[u8]) -> Option<Self> {

@@ -43,7 +43,9 @@ macro_rules! messages {
 pub(crate) use messages;
 
 /// Go writes `null` for an empty list that is not marked `omitempty`.
-fn nullable<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(deserializer: D) -> Result<T, D::Error> {
+pub(crate) fn nullable<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
+    deserializer: D,
+) -> Result<T, D::Error> {
     Option::deserialize(deserializer).map(Option::unwrap_or_default)
 }
 
@@ -125,10 +127,17 @@ impl Requirement {
     }
 }
 
+/// In seconds since the Unix epoch. Protobuf has zero for a time that is not set.
 #[derive(Clone, PartialEq, Message)]
-pub(crate) struct Time {
+pub struct Time {
     #[prost(int64, tag = "1")]
-    pub(crate) seconds: i64,
+    pub seconds: i64,
+}
+
+impl serde::Serialize for Time {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        jiff::Timestamp::from_second(self.seconds).ok().serialize(serializer)
+    }
 }
 
 impl<'de> Deserialize<'de> for Time {

@@ -1,7 +1,9 @@
 //! Objects that group pods: namespaces, services and the controllers that keep replicas.
 
 use crate::wire::{self, LabelSelector, ObjectMeta, StringMap, messages};
-use crate::{DecodeError, Decoded, Encoding, Format, Kind, Labels, Meta, Record, Resource, Selector, Shared};
+use crate::{
+    DecodeError, Decoded, Encoding, Format, Kind, Labels, Meta, Parts, Record, Replication, Resource, Selector, Shared,
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Namespace {
@@ -58,13 +60,17 @@ impl BySelectorSpec {
     }
 }
 
-/// Declares the record of a kind of which only the pod selector is read.
+/// Declares the record of a kind that selects pods. One that is given an API version keeps replicas too.
 macro_rules! selects_pods {
-    ($name:ident, $message:ident, $group:literal, $plural:literal) => {
+    ($name:ident, $message:ident, $group:literal, $plural:literal $(, $api_version:literal => $replication:ident)?) => {
         #[derive(Clone, Debug, PartialEq)]
         pub struct $name {
             pub meta: Meta,
             pub selector: Shared<Selector>,
+            $(
+                /// Part of [`Parts::WORKLOAD`].
+                pub $replication: Option<Box<Replication>>,
+            )?
         }
 
         impl Record for $name {
@@ -76,8 +82,23 @@ macro_rules! selects_pods {
 
             fn decode(encoding: Encoding, bytes: &[u8]) -> Result<Decoded<Self>, DecodeError> {
                 let $message { metadata, spec } = wire::decode(encoding, bytes)?;
-                Ok(metadata.decoded(Self { meta: Meta::from(&metadata), selector: spec.parse()?.into() }))
+                Ok(metadata.decoded(Self { meta: Meta::from(&metadata), selector: spec.parse()?.into() $(, $replication: None)? }))
             }
+
+            $(
+                fn decode_parts(encoding: Encoding, bytes: &[u8], parts: Parts) -> Result<Decoded<Self>, DecodeError> {
+                    let mut decoded = Self::decode(encoding, bytes)?;
+                    if parts.contains(Parts::WORKLOAD) {
+                        let replication = Replication::decode([$api_version, stringify!($name)], encoding, bytes)?;
+                        decoded.record.$replication = Some(Box::new(replication));
+                    }
+                    Ok(decoded)
+                }
+
+                fn differs_in(&self, other: &Self, parts: Parts) -> bool {
+                    parts.contains(Parts::WORKLOAD) || self.meta != other.meta || self.selector != other.selector
+                }
+            )?
         }
 
         impl Kind for $name {
@@ -87,6 +108,6 @@ macro_rules! selects_pods {
 }
 
 selects_pods!(Service, ByLabels, "", "services");
-selects_pods!(ReplicationController, ByLabels, "", "replicationcontrollers");
-selects_pods!(ReplicaSet, BySelector, "apps", "replicasets");
+selects_pods!(ReplicationController, ByLabels, "", "replicationcontrollers", "v1" => replication);
+selects_pods!(ReplicaSet, BySelector, "apps", "replicasets", "apps/v1" => replication);
 selects_pods!(StatefulSet, BySelector, "apps", "statefulsets");

@@ -53,9 +53,6 @@ pub(crate) struct Cli {
     #[command(flatten)]
     pub(crate) attach_detach: attach_detach::Options,
 
-    #[command(flatten)]
-    pub(crate) node_ttl: ttl::node::Options,
-
     #[command(flatten, next_help_heading = "TTL after finished")]
     pub(crate) ttl_after_finished: ttl::finished::Options,
 
@@ -64,6 +61,12 @@ pub(crate) struct Cli {
 
     #[command(flatten)]
     pub(crate) storage_version_gc: storage_migration::version_gc::Options,
+
+    #[command(flatten, next_help_heading = "Workloads")]
+    pub(crate) replica_set: apps::replica_set::ReplicaSetOptions,
+
+    #[command(flatten)]
+    pub(crate) replication_controller: apps::replica_set::ReplicationControllerOptions,
 }
 
 #[derive(clap::Subcommand)]

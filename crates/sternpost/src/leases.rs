@@ -13,7 +13,8 @@ const DEFAULT_NAMESPACE: &str = "kube-system";
 const STOCK_PROFILE: &str = "default-scheduler";
 const STOCK_SCHEDULER: &str = "kube-scheduler";
 const STOCK_MANAGER: &str = "kube-controller-manager";
-const FAMILIES: [(&str, &[Controller]); 4] = [
+const FAMILIES: [(&str, &[Controller]); 5] = [
+    ("sternpost-apps", &[Controller::ReplicaSet, Controller::ReplicationController]),
     ("sternpost-garbage-collector", &[Controller::GarbageCollector]),
     ("sternpost-attach-detach", &[Controller::AttachDetach]),
     ("sternpost-ttl", &[Controller::NodeTtl, Controller::TtlAfterFinished]),

@@ -50,7 +50,11 @@ pub(crate) async fn run(mut cli: Cli, matches: &ArgMatches) -> Result<Ending> {
     }
 
     let runs_everything = cli.shadow && cli.controllers.is_empty();
-    let selected = if runs_everything { Controller::ALL.into() } else { selection::select(&cli.controllers)? };
+    let selected = if runs_everything {
+        Controller::ALL.into_iter().filter(|it| it.is_in_bare_shadow()).collect()
+    } else {
+        selection::select(&cli.controllers)?
+    };
     let gates = Gates::resolve(&cli.feature_gates, &selected)?;
     cli.attach_detach.portworx_unregistered = gates.portworx_unregistered;
     let scheduling = selected.contains(&Controller::Scheduler).then(|| load_scheduling(&cli)).transpose()?;
@@ -141,8 +145,10 @@ fn start(
                     Controller::AttachDetach => {
                         attach_detach::start(context, &cli.attach_detach, cli.election.namespace())?.boxed()
                     }
-                    Controller::NodeTtl => ttl::node::start(context, &cli.node_ttl)?.boxed(),
-                    Controller::TtlAfterFinished => ttl::finished::start(context, &cli.ttl_after_finished)?.boxed(),
+                    Controller::NodeTtl => ttl::node::start(context).boxed(),
+                    Controller::TtlAfterFinished => ttl::finished::start(context, &cli.ttl_after_finished).boxed(),
+                    Controller::ReplicaSet => cli.replica_set.start(context).boxed(),
+                    Controller::ReplicationController => cli.replication_controller.start(context).boxed(),
                     Controller::Migrator => migrator::start(context, &cli.migrator)?.boxed(),
                     Controller::StorageVersionGc => version_gc::start(context, &cli.storage_version_gc)?.boxed(),
                 })

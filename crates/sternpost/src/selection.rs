@@ -13,10 +13,12 @@ pub(crate) enum Controller {
     TtlAfterFinished,
     Migrator,
     StorageVersionGc,
+    ReplicaSet,
+    ReplicationController,
 }
 
 impl Controller {
-    pub(crate) const ALL: [Self; 7] = [
+    pub(crate) const ALL: [Self; 9] = [
         Self::Scheduler,
         Self::GarbageCollector,
         Self::AttachDetach,
@@ -24,6 +26,8 @@ impl Controller {
         Self::TtlAfterFinished,
         Self::Migrator,
         Self::StorageVersionGc,
+        Self::ReplicaSet,
+        Self::ReplicationController,
     ];
 
     /// Upstream's name, and its alias.
@@ -36,6 +40,8 @@ impl Controller {
             Self::TtlAfterFinished => ("ttl-after-finished-controller", Some("ttl-after-finished")),
             Self::Migrator => ("storage-version-migrator-controller", Some("svm")),
             Self::StorageVersionGc => ("storageversion-garbage-collector-controller", Some("storage-version-gc")),
+            Self::ReplicaSet => ("replicaset-controller", Some("replicaset")),
+            Self::ReplicationController => ("replicationcontroller-controller", Some("replicationcontroller")),
         }
     }
 
@@ -53,12 +59,19 @@ impl Controller {
             Self::TtlAfterFinished => Some("ttl-after-finished-controller"),
             Self::Migrator => Some("storage-version-migrator-controller"),
             Self::StorageVersionGc => Some("storage-version-garbage-collector"),
+            Self::ReplicaSet => Some("replicaset-controller"),
+            Self::ReplicationController => Some("replication-controller"),
         }
     }
 
     /// Two attach-detach controllers would fight over disks, so ours must be asked for by name.
     fn is_in_wildcard(self) -> bool {
-        self != Self::AttachDetach
+        self != Self::AttachDetach && self.is_in_bare_shadow()
+    }
+
+    /// Whether `--shadow` alone runs it.
+    pub(crate) fn is_in_bare_shadow(self) -> bool {
+        !matches!(self, Self::ReplicaSet | Self::ReplicationController)
     }
 
     /// One line for each controller.
@@ -124,6 +137,7 @@ pub(crate) fn select(choices: &[Choice]) -> anyhow::Result<Vec<Controller>> {
         Some(choice) => *choice == Choice::On(*controller),
         None if !choices.contains(&Choice::Wildcard) => false,
         None if controller.is_in_wildcard() => true,
+        None if !controller.is_in_bare_shadow() => false,
         None => {
             tracing::info!("* leaves out {controller}; name it once kube-controller-manager's is off");
             false
@@ -144,7 +158,9 @@ mod tests {
 
     #[test]
     fn the_first_mention_decides_and_the_wildcard_takes_the_rest() {
-        let all_but = |off: &[Controller]| Controller::ALL.into_iter().filter(|c| !off.contains(c)).collect::<Vec<_>>();
+        let all_but = |off: &[Controller]| {
+            Controller::ALL.into_iter().filter(|c| c.is_in_bare_shadow() && !off.contains(c)).collect::<Vec<_>>()
+        };
         assert_eq!(selected("*").unwrap(), all_but(&[AttachDetach]));
         assert_eq!(selected("*,attachdetach,-scheduler").unwrap(), all_but(&[Scheduler]));
         assert_eq!(selected("-ttl,ttl-controller,*").unwrap(), all_but(&[AttachDetach, NodeTtl]));

@@ -199,7 +199,8 @@ impl Api {
         success(&method, path, reply.unwrap_or_else(|error| panic!("{error:#}")))
     }
 
-    pub(crate) async fn exchange(
+    /// [`Api::try_request`] with any type of body.
+    pub async fn exchange(
         &self,
         method: &Method,
         path: &str,

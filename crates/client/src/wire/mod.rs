@@ -58,19 +58,20 @@ pub(crate) fn unwrap(encoding: Encoding, body: Bytes) -> Result<Bytes, Fault> {
     }
 }
 
-pub(crate) fn envelop(api_version: &str, kind: &str, message: &impl Message) -> Vec<u8> {
+pub(crate) fn envelop(api_version: &str, kind: &str, message: &[u8]) -> Vec<u8> {
     let field_length = |text: &str| 1 + prost::length_delimiter_len(text.len()) + text.len();
     let start_field = |body: &mut Vec<u8>, tag, length: usize| {
         encoding::encode_key(tag, encoding::WireType::LengthDelimited, body);
         encoding::encode_varint(length as u64, body);
     };
-    let mut body = Vec::with_capacity(512);
+    let mut body = Vec::with_capacity(64 + message.len());
     body.extend(MAGIC);
     start_field(&mut body, 1, field_length(api_version) + field_length(kind));
     for (tag, text) in [(1, api_version), (2, kind)] {
         start_field(&mut body, tag, text.len());
         body.extend(text.as_bytes());
     }
-    encoding::message::encode(2, message, &mut body);
+    start_field(&mut body, 2, message.len());
+    body.extend(message);
     body
 }

@@ -32,7 +32,11 @@ fn chunked(encoding: Encoding, body: &[u8], seed: u64) -> Reader {
     while !rest.is_empty() {
         chunks.push(rest.split_to(random.usize(..=1 << (seed % 10)).min(rest.len())));
     }
-    Reader::new(Body::Chunks(chunks.into_iter()), encoding, Instant::now() + Duration::from_secs(60))
+    Reader::new(
+        Body::InMemory(Box::pin(futures::stream::iter(chunks))),
+        encoding,
+        Instant::now() + Duration::from_secs(60),
+    )
 }
 
 async fn read_list(reader: Reader) -> Result<(Vec<Vec<u8>>, String), Fault> {
@@ -55,7 +59,7 @@ async fn read_watch(mut reader: Reader) -> Result<Vec<(Option<Change>, Bytes)>, 
 async fn lists_survive_any_chunking_and_no_truncation() {
     let binary = vec![vec![7; 300], vec![], vec![0xff; 2]];
     let meta = ListMeta { continue_token: "more".into(), ..ListMeta::default() };
-    let protobuf = envelop("v1", "PodList", &List { meta, items: binary.clone() });
+    let protobuf = envelop("v1", "PodList", &List { meta, items: binary.clone() }.encode_to_vec());
     let json =
         format!(r#"{{ "kind":"L", "items" : [ {} ], "n":1,"metadata":{{"continue":"more"}}}}"#, JSON_ITEMS.join(",\n"));
     let text = JSON_ITEMS.map(Vec::from).to_vec();
@@ -84,7 +88,7 @@ async fn watches_survive_any_chunking() {
     let (mut protobuf, mut json, mut binary, mut text) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     for ((name, change), item) in changes.into_iter().zip(JSON_ITEMS) {
         let object = Pair { first: item.into(), second: vec![1; 200] };
-        let raw = Pair { first: envelop("v1", "Pod", &object), second: Vec::new() };
+        let raw = Pair { first: envelop("v1", "Pod", &object.encode_to_vec()), second: Vec::new() };
         let frame = Pair { first: name.into(), second: raw.encode_to_vec() }.encode_to_vec();
         protobuf.extend((frame.len() as u32).to_be_bytes().into_iter().chain(frame));
         binary.push((change, Bytes::from(object.encode_to_vec())));

@@ -6,7 +6,7 @@ mod subscribers;
 mod tests;
 
 use client::{Change, WatchProgress};
-use model::{Decoded, Encoding, Header, Meta, Name, Record};
+use model::{Decoded, Encoding, Header, Meta, Name, Parts, Record};
 
 use self::subscribers::Subscribers;
 pub(crate) use self::{
@@ -47,6 +47,8 @@ pub(crate) struct Cache<T> {
     pub(crate) subscribers: Subscribers<T>,
     /// A field selector that every subscriber so far has agreed to.
     pub(crate) narrowing: Option<&'static str>,
+    /// What any subscriber so far has read.
+    parts: Parts,
     pub(crate) restart: Option<Restart>,
     pub(crate) progress: WatchProgress,
     /// Whether a list has completed under the present narrowing.
@@ -66,6 +68,7 @@ impl<T: Record> Cache<T> {
             objects: Objects::new(scope),
             subscribers: Subscribers::default(),
             narrowing,
+            parts: Parts::NONE,
             restart: None,
             progress: WatchProgress::default(),
             listed: false,
@@ -100,6 +103,22 @@ impl<T: Record> Cache<T> {
         widen
     }
 
+    /// Decodes these parts too from now on, and returns whether that takes a new list.
+    pub(crate) fn add_parts(&mut self, parts: Parts) -> bool {
+        let lacks_them = !self.parts.contains(parts) && !self.is_blank();
+        self.parts = self.parts | parts;
+        if lacks_them {
+            (self.listed, self.restart) = (false, Some(Restart::Relist));
+        }
+        lacks_them
+    }
+
+    /// Sends the subscriber a `CaughtUp` once the records reflect this version.
+    pub(crate) fn reach(&mut self, subscriber: SubscriberId, version: u64, token: u64) {
+        self.subscribers.await_version(subscriber, version, token);
+        self.check_goal();
+    }
+
     pub(crate) fn require_list(&mut self) {
         (self.position, self.skip_through) = (None, None);
     }
@@ -113,7 +132,7 @@ impl<T: Record> Cache<T> {
     }
 
     pub(crate) fn list_item(&mut self, encoding: Encoding, bytes: &[u8]) {
-        let decoded = T::decode(encoding, bytes);
+        let decoded = T::decode_parts(encoding, bytes, self.parts);
         decoded.iter().for_each(|decoded| self.saw(decoded));
         self.objects.upsert(decoded, encoding, bytes, &self.subscribers);
     }
@@ -133,7 +152,7 @@ impl<T: Record> Cache<T> {
     pub(crate) fn watched(&mut self, change: Change, encoding: Encoding, bytes: &[u8]) {
         let version = match change {
             Change::Added | Change::Modified => {
-                let decoded = T::decode(encoding, bytes);
+                let decoded = T::decode_parts(encoding, bytes, self.parts);
                 let version = match &decoded {
                     Ok(Decoded { resource_version, .. }) => Some(resource_version.clone()),
                     Err(_) => Header::decode(encoding, bytes).ok().map(|header| header.resource_version),
@@ -181,6 +200,7 @@ impl<T: Record> Cache<T> {
     }
 
     fn check_goal(&mut self) {
+        self.subscribers.reached(|| self.position.as_ref()?.parse().ok());
         let Some(goal) = self.goal.filter(|_| self.listed) else { return };
         let Some(position) = self.position.as_ref().and_then(|position| position.parse::<u64>().ok()) else { return };
         if position < goal.version {

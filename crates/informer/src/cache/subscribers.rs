@@ -1,15 +1,18 @@
 //! Who listens to a watch, and which markers each is owed.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    sync::Arc,
+};
 
 use client::Error;
-use model::Record;
+use model::{Parts, Record};
 use tokio::sync::watch;
 
 use crate::{Event, HasMeta, MetadataEvent, WatchId, mailbox::Mailbox, query::Need};
 
 pub(crate) enum Outlet<T> {
-    Records(Arc<Mailbox<Event<T>>>),
+    Records(Arc<Mailbox<Event<T>>>, Parts),
     Metadata(Arc<Mailbox<MetadataEvent>>, WatchId),
 }
 
@@ -34,20 +37,22 @@ impl Marker {
 
 impl<T: Record> Outlet<T> {
     pub(super) fn record_changed(&self, old: Option<&Arc<T>>, new: Option<&Arc<T>>) {
-        if let Self::Records(mailbox) = self {
-            Event::between(old, new, |event| mailbox.push(event));
+        if let Self::Records(mailbox, parts) = self {
+            let is_news = old.zip(new).is_none_or(|(old, new)| old.differs_in(new, *parts));
+            Event::between(old, new, |event| mailbox.push_waking_if(is_news, event));
         }
     }
 
     pub(super) fn metadata_changed(&self, old: Option<&Arc<dyn HasMeta>>, new: Option<&Arc<dyn HasMeta>>) {
         if let Self::Metadata(mailbox, id) = self {
-            Event::between(old, new, |event| mailbox.push((*id, event)));
+            let is_news = old.zip(new).is_none_or(|(old, new)| old.metadata() != new.metadata());
+            Event::between(old, new, |event| mailbox.push_waking_if(is_news, (*id, event)));
         }
     }
 
     fn mark(&self, marker: Marker) {
         match self {
-            Self::Records(mailbox) => mailbox.push(marker.into_event()),
+            Self::Records(mailbox, _) => mailbox.push(marker.into_event()),
             Self::Metadata(mailbox, id) => mailbox.push((*id, marker.into_event())),
         }
     }
@@ -60,6 +65,8 @@ struct Subscriber<T> {
     synced: bool,
     /// Unanswered `catch_up` calls: their number on this watch, and the subscriber's token.
     waiting: VecDeque<(u64, u64)>,
+    /// Unanswered `reach` calls: the version and the token.
+    versions: BTreeSet<(u64, u64)>,
 }
 
 impl<T: Record> Subscriber<T> {
@@ -99,7 +106,8 @@ impl<T: Record> Subscribers<T> {
     pub(super) fn join(&mut self, outlet: Outlet<T>, need: Need, listed: bool) -> SubscriberId {
         self.joined += 1;
         let id = SubscriberId(self.joined);
-        let mut subscriber = Subscriber { id, outlet, need, synced: false, waiting: VecDeque::new() };
+        let mut subscriber =
+            Subscriber { id, outlet, need, synced: false, waiting: VecDeque::new(), versions: BTreeSet::new() };
         if listed {
             subscriber.sync();
         } else if let Some(error) = self.failure.clone().filter(|_| need != Need::IfServed) {
@@ -126,6 +134,22 @@ impl<T: Record> Subscribers<T> {
         self.asked += 1;
         if let Some(subscriber) = self.all.iter_mut().find(|subscriber| subscriber.id == id) {
             subscriber.waiting.push_back((self.asked, token));
+        }
+    }
+
+    pub(super) fn await_version(&mut self, id: SubscriberId, version: u64, token: u64) {
+        if let Some(subscriber) = self.all.iter_mut().find(|subscriber| subscriber.id == id) {
+            subscriber.versions.insert((version, token));
+        }
+    }
+
+    /// `position` is only called if someone waits.
+    pub(super) fn reached(&mut self, position: impl Fn() -> Option<u64>) {
+        for Subscriber { versions, outlet, .. } in &mut self.all {
+            while let Some(&(_, token)) = versions.first().filter(|(version, _)| position() >= Some(*version)) {
+                versions.pop_first();
+                outlet.mark(Marker::CaughtUp(token));
+            }
         }
     }
 

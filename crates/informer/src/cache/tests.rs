@@ -150,7 +150,7 @@ impl World {
 
     fn join(&mut self) {
         let (records, metadata) = (Arc::<Mailbox<_>>::default(), Arc::<Mailbox<_>>::default());
-        let id = self.cache.join(Outlet::Records(records.clone()), Need::Always);
+        let id = self.cache.join(Outlet::Records(records.clone(), Parts::DEFAULT), Need::Always);
         self.cache.join(Outlet::Metadata(metadata.clone(), WatchId(0)), Need::Always);
         let (records, metadata) = ((records, View::new()), (metadata, View::new()));
         self.listeners.push(Listener { id, records, metadata, unanswered: 0 });
@@ -244,7 +244,7 @@ fn a_bad_object_keeps_its_record_and_a_nameless_one_proves_nothing_gone() {
 #[test]
 fn an_object_whose_add_is_still_queued_is_deleted_when_a_list_omits_it() {
     let (mut cache, mailbox) = (Cache::<Thing>::new(Scope::default(), None), Arc::<Mailbox<_>>::default());
-    cache.join(Outlet::Records(mailbox.clone()), Need::Always);
+    cache.join(Outlet::Records(mailbox.clone(), Parts::DEFAULT), Need::Always);
     cache.finish_list("1".into());
     cache.watched(Change::Added, Encoding::Json, &Object { uid: 2, version: 2, size: Some(1) }.bytes(1));
     cache.begin_list();

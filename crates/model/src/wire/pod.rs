@@ -11,10 +11,15 @@ messages! {
         #[prost(message, required, tag = "3")] status: PodStatus,
     }
 
-    /// The least that tells whose concern an unreadable pod is.
+    /// What every reader gets, and the least that tells whose concern an unreadable pod is.
     struct BarePod {
         #[prost(message, required, tag = "1")] metadata: ObjectMeta,
         #[prost(message, required, tag = "2")] spec: BarePodSpec,
+        #[prost(message, required, tag = "3")] status: BarePodStatus,
+    }
+
+    struct BarePodStatus {
+        #[prost(string, tag = "1")] phase: Str,
     }
 
     struct BarePodSpec {

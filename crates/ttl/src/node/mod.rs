@@ -1,86 +1,107 @@
 //! Keeps each Node's `node.alpha.kubernetes.io/ttl` annotation at the value that the cluster's size calls for.
+//!
+//! The tiers are those of `pkg/controller/ttl/ttl_controller.go`. Where two overlap, the choice depends on history, so
+//! another controller may rightly make the other one. A node that it changes is left to it, or neither would ever stop.
 
-mod shadowing;
-mod tiers;
+#[cfg(test)]
+mod tests;
 
-use std::pin::pin;
+use std::{collections::HashSet, ops::RangeInclusive, sync::Arc};
 
-use client::{Client, Patch, Path};
-use futures::StreamExt;
-use futures::stream::FuturesUnordered;
-use informer::{Context, Event, Subscription, WorkQueue};
-use metrics::{Heartbeat, Readiness};
-use model::{Node, Text};
+use controller::{
+    Context, Controller, ForeignWrites, ObjectKey, Queue, Requeue, Result, Store, SyncContext, Watch, Write,
+};
+use model::{Name, Node, Parts};
 use serde_json::json;
-use shadow::ForeignWrites;
 
-use self::tiers::Tiers;
-
-const CONTROLLER: &str = "ttl";
-const FOREIGN_TTL: &str = "node_ttl";
-/// A node has one patch in flight at most, so this many nodes must hang before another waits.
+/// Seconds, and the node counts that they suit. The overlaps keep a count at a boundary from rewriting every node.
+static TIERS: [(i64, RangeInclusive<usize>); 5] =
+    [(0, 0..=100), (15, 90..=500), (30, 450..=1000), (60, 900..=2000), (300, 1800..=usize::MAX)];
+/// This many nodes must hang before another waits.
 const WORKERS: usize = 32;
+const FOREIGN_TTL: &str = "node_ttl";
 
-/// This controller has no flags.
-#[derive(Clone, Debug, clap::Args)]
-#[group(id = "ttl")]
-pub struct Options {}
+struct NodeTtl {
+    nodes: Store<Node>,
+    count: usize,
+    seconds: i64,
+    /// The nodes that someone changed from our tier to the other one that the count allows.
+    conceded: HashSet<Name>,
+    foreign: ForeignWrites,
+}
 
-pub fn start(
-    context: &Context,
-    _: &Options,
-) -> anyhow::Result<impl Future<Output = anyhow::Result<()>> + Send + use<>> {
-    let (own, nodes, readiness) = (context.clone(), context.subscribe(), Readiness::new(CONTROLLER));
-    Ok(async move {
-        if own.is_shadow() { shadowing::run(nodes, readiness).await } else { run(own, nodes, readiness).await }
+pub fn start(context: &Context) -> impl Future<Output = anyhow::Result<()>> + Send + use<> {
+    controller::start(context, WORKERS, |watches| {
+        let nodes = Watch::new(Parts::NONE).on_add(NodeTtl::node_added).on_update(NodeTtl::node_updated);
+        let (nodes, foreign) = (watches.add(nodes.on_delete(NodeTtl::node_deleted)), watches.foreign(&[FOREIGN_TTL]));
+        NodeTtl { nodes, count: 0, seconds: 0, conceded: HashSet::new(), foreign }
     })
 }
 
-async fn run(context: Context, mut nodes: Subscription<Node>, readiness: Readiness) -> anyhow::Result<()> {
-    let (mut tiers, mut queue) = (Tiers::default(), WorkQueue::named("ttlcontroller"));
-    let (mut leading, mut leads, mut writes) = (pin!(context.leading()), false, FuturesUnordered::new());
-    let heartbeat = Heartbeat::new(CONTROLLER);
-    let foreign = ForeignWrites::new(CONTROLLER, &[FOREIGN_TTL], context.client().gate());
-    loop {
-        let mut due = Vec::new();
-        tokio::select! {
-            event = nodes.recv() => match event {
-                Event::Added(node) => due = tiers.node_added(&node.name, node.ttl),
-                Event::Updated { old, new } => {
-                    due = tiers.node_updated(&new.name, new.ttl);
-                    if let Some(seconds) = tiers.wanted(&new.name).filter(|&ttl| old.ttl == Some(ttl)) {
-                        foreign.report(FOREIGN_TTL, &new.name, format_args!("setting the TTL back to {seconds}"));
-                    }
-                }
-                Event::Deleted(node) => due = tiers.node_deleted(&node.name),
-                Event::Synced => readiness.set(true),
-                Event::CaughtUp(_) => due = tiers.resume(),
-                Event::Failed(_) => {}
-            },
-            () = &mut leading, if !leads => {
-                leads = true;
-                nodes.catch_up(0);
-            }
-            name = queue.next(), if queue.held() < WORKERS => match tiers.wanted(&name) {
-                Some(seconds) => writes.push(annotate(context.client(), name, seconds)),
-                None => queue.succeeded(&name),
-            },
-            Some((name, result)) = writes.next() => match result {
-                // The patch may be undone while the watch is broken, which would leave no event to show for it.
-                Ok(()) => crate::recheck(&mut queue, name),
-                Err(error) => crate::retry(&mut queue, &name, &error),
-            },
-            () = heartbeat.probed() => {}
+impl Controller for NodeTtl {
+    type Key = ObjectKey;
+
+    const NAME: &'static str = "ttl";
+    const QUEUE: &'static str = "ttlcontroller";
+
+    /// Takes the tier that most nodes carry, among those that their count allows. A tie goes to the lower.
+    fn enqueue_all(&mut self, queue: &mut Queue<ObjectKey>) {
+        let nodes = self.nodes.all();
+        let carriers = |seconds: &i64| nodes.iter().filter(|node| node.ttl == Some(*seconds)).count();
+        self.seconds = self.allowed().rev().max_by_key(carriers).unwrap_or_default();
+        nodes.iter().filter(|node| node.ttl != Some(self.seconds)).for_each(|node| queue.add(&node.meta));
+    }
+
+    async fn sync(cx: &SyncContext<Self>, key: &ObjectKey) -> Result<Requeue> {
+        let (node, seconds) = cx.state(|state| (state.nodes.get("", &key.name), state.seconds));
+        if let Some(node) = node.filter(|node| cx.state(|state| state.is_outdated(node))) {
+            let patch = json!({"metadata": {"annotations": {Node::TTL_ANNOTATION: seconds.to_string()}}});
+            cx.write(Write::patch(&*node, patch, format!("set the node's TTL to {seconds}"))).await?;
         }
-        due.into_iter().for_each(|name| queue.add(name));
+        Ok(Requeue::OnChange)
     }
 }
 
-async fn annotate(client: &Client, name: Text, seconds: i64) -> (Text, client::Result<()>) {
-    let patch = json!({"metadata": {"annotations": {Node::TTL_ANNOTATION: seconds.to_string()}}});
-    let result = client.patch(&Path::of::<Node>().name(&name), Patch::Strategic, &patch).discard().await;
-    if result.is_ok() {
-        tracing::debug!(node = %name, seconds, "set the TTL");
+impl NodeTtl {
+    fn node_added(&mut self, queue: &mut Queue<ObjectKey>, node: &Arc<Node>) {
+        self.set_count(queue, self.count + 1);
+        queue.add(&node.meta);
     }
-    (name, result)
+
+    fn node_updated(&mut self, queue: &mut Queue<ObjectKey>, old: &Arc<Node>, new: &Arc<Node>) {
+        // Status updates must not hurry the backoff of a patch that keeps failing.
+        if old.ttl == new.ttl || !queue.is_active() {
+            return;
+        }
+        self.conceded.remove(&new.meta.name);
+        if old.ttl == Some(self.seconds) && self.allowed().any(|seconds| Some(seconds) == new.ttl) {
+            self.conceded.insert(new.meta.name.clone());
+        } else if old.ttl == Some(self.seconds) {
+            self.foreign.report(FOREIGN_TTL, &new.name, format_args!("setting the TTL back to {}", self.seconds));
+        }
+        queue.add(&new.meta);
+    }
+
+    fn node_deleted(&mut self, queue: &mut Queue<ObjectKey>, node: &Arc<Node>) {
+        self.conceded.remove(&node.meta.name);
+        self.set_count(queue, self.count.saturating_sub(1));
+        queue.forget(&node.meta);
+    }
+
+    fn set_count(&mut self, queue: &mut Queue<ObjectKey>, count: usize) {
+        let had_choice = self.allowed().count() > 1;
+        self.count = count;
+        if had_choice && self.allowed().count() == 1 && queue.is_active() {
+            self.conceded.clear();
+            self.enqueue_all(queue);
+        }
+    }
+
+    fn is_outdated(&self, node: &Node) -> bool {
+        node.ttl != Some(self.seconds) && !self.conceded.contains(&node.meta.name)
+    }
+
+    fn allowed(&self) -> impl DoubleEndedIterator<Item = i64> {
+        TIERS.iter().filter(|(_, counts)| counts.contains(&self.count)).map(|(seconds, _)| *seconds)
+    }
 }

@@ -1,0 +1,5 @@
+//! The controllers of workloads.
+
+mod pods;
+pub mod replica_set;
+mod selector_index;

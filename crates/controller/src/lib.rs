@@ -1,0 +1,62 @@
+//! The driver that runs every controller. A controller is its rules: handlers that enqueue keys, and a sync for a key.
+//!
+//! ```text
+//! watches ──▶ handlers ──keys──▶ workqueue ──▶ sync(key) ──writes──▶ the server, or a shadow's comparison
+//! ```
+//!
+//! The driver stands by, catches up, retries, holds a key back until the watches show its own writes, and answers the
+//! probes. The [`Context`] decides where a controller runs: on a cluster, as its shadow, or on the simulator.
+
+mod context;
+mod driver;
+mod key;
+mod own_writes;
+mod queue;
+mod shadowing;
+#[cfg(test)]
+mod tests;
+mod watches;
+mod write;
+
+use std::time::Duration;
+
+pub use client::{Error, ErrorKind, Event, Flow, ObjectRef, Propagation, Result};
+pub use context::SyncContext;
+pub use driver::start;
+pub use informer::{Context, Index, Query, Store};
+pub use key::{Key, ObjectKey};
+pub use queue::Queue;
+pub use shadow::ForeignWrites;
+pub use watches::{Signal, Source, Watch, Watches};
+pub use write::Write;
+
+/// The state and rules of one controller.
+pub trait Controller: Send + Sized + 'static {
+    type Key: Key;
+
+    /// Labels its probes, log lines and shadow metrics.
+    const NAME: &'static str;
+    /// Labels its workqueue's metrics, as in kube-controller-manager.
+    const QUEUE: &'static str;
+    /// The source of its events.
+    const COMPONENT: &'static str = Self::NAME;
+
+    /// Enqueues every key that may have work. It is called once, when this replica leads and its watches have caught
+    /// up. Until then handlers run, and what they enqueue is dropped.
+    fn enqueue_all(&mut self, queue: &mut Queue<Self::Key>);
+
+    /// Moves one key towards its wanted state. A key has one sync at a time, and an error retries it with backoff.
+    fn sync(cx: &SyncContext<Self>, key: &Self::Key) -> impl Future<Output = Result<Requeue>> + Send;
+}
+
+/// Whether time alone can give a key more work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Requeue {
+    OnChange,
+    After(Duration),
+}
+
+impl Requeue {
+    /// For a key whose object differs on the server. It may change back while the watch is broken, and leave no event.
+    pub const SOON: Self = Self::After(driver::RECHECK_AFTER);
+}

@@ -1,0 +1,35 @@
+//! The parts of records. A part that no reader declares is not decoded, and a change to it wakes no one else.
+
+use std::ops::BitOr;
+
+/// A set of parts. Every record has its metadata and a few cheap fields in any case, and many have no more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Parts(u8);
+
+impl Parts {
+    pub const NONE: Self = Self(0);
+    /// What decides where a pod may run.
+    pub const SCHEDULING: Self = Self(1);
+    /// A pod's volumes, and whether its containers have stopped.
+    pub const VOLUMES: Self = Self(2);
+    /// A pod's readiness and age, and a workload's replicas, template and status.
+    pub const WORKLOAD: Self = Self(4);
+    /// What [`Record::decode`](crate::Record::decode) gives, and a reader gets unless it says otherwise.
+    pub const DEFAULT: Self = Self(Self::SCHEDULING.0 | Self::VOLUMES.0);
+
+    pub fn contains(self, other: Self) -> bool {
+        self | other == self
+    }
+
+    pub fn intersects(self, other: Self) -> bool {
+        self.0 & other.0 != 0
+    }
+}
+
+impl BitOr for Parts {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}

@@ -1,0 +1,115 @@
+//! The workload part of a ReplicaSet or a ReplicationController. The two have the same fields.
+
+use prost::Message;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    DecodeError, Encoded, Encoding, PodTemplate, Time,
+    encoded::{verbatim, without_managed_fields},
+    template::WireTemplate,
+    wire,
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Replication {
+    pub generation: i64,
+    pub replicas: i32,
+    pub min_ready_seconds: i32,
+    pub template: PodTemplate,
+    pub status: ReplicationStatus,
+    /// The stock roles allow only `update` on the status, which replaces the metadata too.
+    metadata: Box<[u8]>,
+    encoding: Encoding,
+    api_version_and_kind: [&'static str; 2],
+}
+
+#[derive(Clone, PartialEq, Message, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ReplicationStatus {
+    #[prost(int32, tag = "1")]
+    pub replicas: i32,
+    #[prost(int32, tag = "2")]
+    pub fully_labeled_replicas: i32,
+    #[prost(int64, tag = "3")]
+    pub observed_generation: i64,
+    #[prost(int32, tag = "4")]
+    pub ready_replicas: i32,
+    #[prost(int32, tag = "5")]
+    pub available_replicas: i32,
+    #[prost(message, repeated, tag = "6")]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<ReplicationCondition>,
+}
+
+#[derive(Clone, PartialEq, Message, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ReplicationCondition {
+    #[prost(string, tag = "1")]
+    #[serde(rename = "type")]
+    pub kind: String,
+    #[prost(string, tag = "2")]
+    pub status: String,
+    #[prost(message, optional, tag = "3")]
+    pub last_transition_time: Option<Time>,
+    #[prost(string, tag = "4")]
+    pub reason: String,
+    #[prost(string, tag = "5")]
+    pub message: String,
+}
+
+#[derive(Message, Deserialize)]
+#[serde(default)]
+struct Specified {
+    #[prost(message, required, tag = "1")]
+    metadata: wire::ObjectMeta,
+    #[prost(message, required, tag = "2")]
+    spec: Spec,
+}
+
+#[derive(Message, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    #[prost(int32, optional, tag = "1")]
+    replicas: Option<i32>,
+    #[prost(message, required, tag = "3")]
+    template: WireTemplate,
+    #[prost(int32, tag = "4")]
+    min_ready_seconds: i32,
+}
+
+/// All that the status subresource takes.
+#[derive(Message, Deserialize, Serialize)]
+#[serde(default)]
+struct WithStatus {
+    #[prost(bytes = "vec", tag = "1")]
+    #[serde(with = "verbatim")]
+    metadata: Vec<u8>,
+    #[prost(message, required, tag = "3")]
+    status: ReplicationStatus,
+}
+
+impl Replication {
+    pub(crate) fn decode(
+        api_version_and_kind: [&'static str; 2],
+        encoding: Encoding,
+        bytes: &[u8],
+    ) -> Result<Self, DecodeError> {
+        let Specified { metadata: wire::ObjectMeta { generation, .. }, spec } = wire::decode(encoding, bytes)?;
+        let WithStatus { metadata, status } = wire::decode(encoding, bytes)?;
+        Ok(Self {
+            generation,
+            replicas: spec.replicas.unwrap_or(1),
+            min_ready_seconds: spec.min_ready_seconds,
+            template: PodTemplate::from_wire(encoding, spec.template),
+            status,
+            metadata: without_managed_fields(encoding, &metadata)?,
+            encoding,
+            api_version_and_kind,
+        })
+    }
+
+    /// The object at this version, with another status.
+    pub fn with_status(&self, status: ReplicationStatus) -> Encoded {
+        Encoded::new(self.api_version_and_kind, self.encoding, &WithStatus { metadata: self.metadata.to_vec(), status })
+    }
+}

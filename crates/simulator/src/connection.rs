@@ -1,0 +1,133 @@
+//! One client's way to the cluster, with the delays and losses of a network.
+
+use std::{sync::Mutex, time::Duration};
+
+use anyhow::{Result, ensure};
+use bytes::Bytes;
+use client::{InMemoryBody, InMemoryServer, lock};
+use futures::{FutureExt, StreamExt, future::BoxFuture, stream};
+use http::{Method, Response, header::CONTENT_TYPE};
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use tokio::time::{sleep, sleep_until};
+
+use crate::{Change, Cluster, Refusal, request::Request};
+
+/// The default is none.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Faults {
+    /// Each watch is behind by some time up to this.
+    pub watch_lag: Duration,
+    /// A request takes up to this long to arrive, and so does its reply.
+    pub latency: Duration,
+    /// The shares of writes that get a 500 and do nothing, and that are made but lose their reply.
+    pub failed_writes: f64,
+    pub lost_replies: f64,
+}
+
+pub(crate) struct Connection {
+    cluster: Cluster,
+    faults: Faults,
+    random: Mutex<fastrand::Rng>,
+}
+
+impl Connection {
+    pub(crate) fn new(cluster: Cluster, faults: Faults, seed: u64) -> Self {
+        Self { cluster, faults, random: Mutex::new(fastrand::Rng::with_seed(seed)) }
+    }
+}
+
+impl InMemoryServer for Connection {
+    fn serve(&self, request: http::Request<Bytes>) -> BoxFuture<'static, Result<Response<InMemoryBody>>> {
+        serve(self.cluster.clone(), self.faults, lock(&self.random).fork(), request).boxed()
+    }
+
+    fn now(&self) -> Timestamp {
+        self.cluster.now()
+    }
+}
+
+async fn serve(
+    cluster: Cluster,
+    faults: Faults,
+    mut random: fastrand::Rng,
+    request: http::Request<Bytes>,
+) -> Result<Response<InMemoryBody>> {
+    let (head, body) = request.into_parts();
+    let is_write = head.method != Method::GET;
+    let is_strategic = head.headers.get(CONTENT_TYPE).is_some_and(|it| it == "application/strategic-merge-patch+json");
+    sleep(faults.latency.mul_f64(random.f64())).await;
+    let request = match Request::parse(head.method, head.uri.path_and_query().map_or("", |target| target.as_str())) {
+        Ok(request) => request,
+        Err(refusal) => return refuse(&refusal, None),
+    };
+    let reply = if request.parameter("sendInitialEvents").is_some() {
+        Err(Refusal::new(422, "Invalid", "the simulator has no streaming lists"))
+    } else if request.parameter("watch").is_some() {
+        return respond(200, watch(cluster, request, faults.watch_lag.mul_f64(random.f64())));
+    } else if is_write && random.f64() < faults.failed_writes {
+        Err(Refusal::new(500, "InternalError", "a simulated failure"))
+    } else {
+        match serde_json::from_slice(if body.is_empty() { b"null" } else { &body }) {
+            Ok(body) => lock(&cluster.0).serve(&request, body, is_strategic),
+            Err(error) => Err(Refusal::new(400, "BadRequest", error.to_string())),
+        }
+    };
+    sleep(faults.latency.mul_f64(random.f64())).await;
+    ensure!(!is_write || random.f64() >= faults.lost_replies, "the reply was lost");
+    match reply {
+        Ok(object) => respond(200, stream::iter([line(&object)]).boxed()),
+        Err(refusal) => refuse(&refusal, request.name.as_deref()),
+    }
+}
+
+fn watch(cluster: Cluster, request: Request, lag: Duration) -> InMemoryBody {
+    let version = request.parameter("resourceVersion").and_then(|version| version.parse().ok());
+    let lasts = request.parameter("timeoutSeconds").and_then(|seconds| seconds.parse().ok()).unwrap_or(3600);
+    let (changed, version) = {
+        let storage = lock(&cluster.0);
+        (storage.changed.subscribe(), version.unwrap_or(storage.version()))
+    };
+    let changes = stream::unfold((cluster, changed, version), move |(cluster, mut changed, version)| async move {
+        loop {
+            let next = lock(&cluster.0).after(version).cloned();
+            if let Some(change) = next {
+                sleep_until(change.at + lag).await;
+                return Some(((change, version + 1), (cluster, changed, version + 1)));
+            }
+            changed.changed().await.ok()?;
+        }
+    });
+    let events = changes.filter_map(move |(change, version)| std::future::ready(event(&request, &change, version)));
+    events.take_until(sleep(Duration::from_secs(lasts))).boxed()
+}
+
+fn event(request: &Request, change: &Change, version: usize) -> Option<Bytes> {
+    let [old, new] = [&change.old, &change.new].map(|object| {
+        object.as_deref().filter(|object| change.resource == request.resource && request.selects(object))
+    });
+    let kind = if new.is_none() {
+        "DELETED"
+    } else if old.is_none() {
+        "ADDED"
+    } else {
+        "MODIFIED"
+    };
+    let mut object = new.or(old)?.clone();
+    object["metadata"]["resourceVersion"] = version.to_string().into();
+    Some(line(&json!({"type": kind, "object": object})))
+}
+
+fn refuse(Refusal { code, reason, message }: &Refusal, name: Option<&str>) -> Result<Response<InMemoryBody>> {
+    let status =
+        json!({"kind": "Status", "reason": reason, "message": message, "details": {"name": name.unwrap_or("")}});
+    respond(*code, stream::iter([line(&status)]).boxed())
+}
+
+fn respond(code: u16, body: InMemoryBody) -> Result<Response<InMemoryBody>> {
+    Ok(Response::builder().status(code).header(CONTENT_TYPE, "application/json").body(body)?)
+}
+
+fn line(value: &Value) -> Bytes {
+    format!("{value}\n").into()
+}

@@ -1,0 +1,77 @@
+//! An API server in memory, on tokio's clock. It knows nothing of any controller.
+//!
+//! It stands behind an ordinary [`Client`], so the informer, the driver and every rule run on it unchanged. With the
+//! clock paused, hours pass in a moment. It speaks JSON, and has any resource that a path names.
+//!
+//! It keeps versions, preconditions, generations, finalizers, graceful deletion of pods and the status subresource. It
+//! has no defaults, validation, admission or discovery. An end-to-end test holds it against the real server.
+
+mod connection;
+mod patch;
+mod request;
+mod storage;
+
+use std::sync::{Arc, Mutex};
+
+use client::{Client, lock};
+pub use connection::Faults;
+use http::Method;
+use jiff::Timestamp;
+use serde_json::Value;
+pub use storage::{Change, Refusal};
+
+use crate::{connection::Connection, request::Request, storage::Storage};
+
+/// Clones share one cluster.
+#[derive(Clone)]
+pub struct Cluster(Arc<Mutex<Storage>>);
+
+impl Cluster {
+    /// An empty cluster whose time of day starts at `now`.
+    pub fn new(now: Timestamp) -> Self {
+        Self(Arc::new(Mutex::new(Storage::new(now))))
+    }
+
+    pub fn client(&self) -> Client {
+        self.faulty_client(Faults::default(), 0)
+    }
+
+    /// The seed decides which requests the faults strike.
+    pub fn faulty_client(&self, faults: Faults, seed: u64) -> Client {
+        Client::in_memory(Arc::new(Connection::new(self.clone(), faults, seed)))
+    }
+
+    pub fn now(&self) -> Timestamp {
+        lock(&self.0).now()
+    }
+
+    /// Serves a request at once, as for another client. A `PATCH` is a strategic merge patch.
+    pub fn request(&self, method: Method, path: &str, body: Value) -> Result<Value, Refusal> {
+        lock(&self.0).serve(&Request::parse(method, path)?, body, true)
+    }
+
+    pub fn get(&self, path: &str) -> Result<Value, Refusal> {
+        self.request(Method::GET, path, Value::Null)
+    }
+
+    pub fn list(&self, collection: &str) -> Vec<Value> {
+        serde_json::from_value(self.get(collection).unwrap_or_default()["items"].take()).unwrap_or_default()
+    }
+
+    pub fn create(&self, collection: &str, object: Value) -> Result<Value, Refusal> {
+        self.request(Method::POST, collection, object)
+    }
+
+    pub fn patch(&self, path: &str, patch: Value) -> Result<Value, Refusal> {
+        self.request(Method::PATCH, path, patch)
+    }
+
+    pub fn delete(&self, path: &str, options: Value) -> Result<Value, Refusal> {
+        self.request(Method::DELETE, path, options)
+    }
+
+    /// Every write so far, in order.
+    pub fn history(&self) -> Vec<Change> {
+        lock(&self.0).history().to_vec()
+    }
+}

@@ -1,0 +1,217 @@
+//! The objects and their history, and what each verb does to them. Synchronous.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use http::Method;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use tokio::{sync::watch, time::Instant};
+
+use crate::{patch, request::Request};
+
+/// One write. Its resource version is its place in the history, counted from 2.
+#[derive(Clone, Debug)]
+pub struct Change {
+    /// `pods`, or `replicasets.apps`.
+    pub resource: String,
+    pub old: Option<Arc<Value>>,
+    pub new: Option<Arc<Value>>,
+    pub at: Instant,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    pub code: u16,
+    pub reason: &'static str,
+    pub message: String,
+}
+
+impl Refusal {
+    pub(crate) fn new(code: u16, reason: &'static str, message: impl Into<String>) -> Self {
+        Self { code, reason, message: message.into() }
+    }
+}
+
+/// The resource, namespace and name.
+type Key = (String, String, String);
+
+pub(crate) struct Storage {
+    objects: BTreeMap<Key, Arc<Value>>,
+    history: Vec<Change>,
+    pub(crate) changed: watch::Sender<()>,
+    started: (Timestamp, Instant),
+}
+
+impl Storage {
+    pub(crate) fn new(now: Timestamp) -> Self {
+        let (objects, history, changed) = Default::default();
+        Self { objects, history, changed, started: (now, Instant::now()) }
+    }
+
+    pub(crate) fn now(&self) -> Timestamp {
+        self.started.0 + self.started.1.elapsed()
+    }
+
+    pub(crate) fn history(&self) -> &[Change] {
+        &self.history
+    }
+
+    /// The change that followed `version`.
+    pub(crate) fn after(&self, version: usize) -> Option<&Change> {
+        self.history.get(version.saturating_sub(1))
+    }
+
+    /// Version 0 has a meaning of its own, so an empty history is at 1.
+    pub(crate) fn version(&self) -> usize {
+        self.history.len() + 1
+    }
+
+    pub(crate) fn serve(&mut self, request: &Request, body: Value, is_strategic: bool) -> Result<Value, Refusal> {
+        let Some(name) = &request.name else {
+            return if request.method == Method::POST { self.create(request, body) } else { Ok(self.list(request)) };
+        };
+        let key = (request.resource.clone(), request.namespace.clone(), name.clone());
+        let not_found = || Refusal::new(404, "NotFound", format!("{} {name:?} not found", request.resource));
+        let mut object = Value::clone(self.objects.get(&key).ok_or_else(not_found)?);
+        match request.method {
+            Method::PUT => self.update(key, request, &object, body),
+            Method::PATCH => {
+                let old = object.clone();
+                patch::apply(&mut object, body, is_strategic);
+                if object["metadata"]["uid"] != old["metadata"]["uid"] {
+                    return Err(Refusal::new(422, "Invalid", "metadata.uid: field is immutable"));
+                }
+                self.update(key, request, &old, object)
+            }
+            Method::DELETE => self.delete(key, object, &body),
+            _ => Ok(object),
+        }
+    }
+
+    fn list(&self, request: &Request) -> Value {
+        let mut objects: BTreeMap<_, _> = (self.objects.iter())
+            .filter(|((resource, ..), _)| *resource == request.resource)
+            .map(|(_, object)| (identity(object), object))
+            .collect();
+        let exact = request.parameter("resourceVersionMatch").filter(|how| *how == "Exact");
+        let version = exact.and_then(|_| request.parameter("resourceVersion")?.parse().ok()).unwrap_or(self.version());
+        let later = self.history.iter().skip(version.saturating_sub(1));
+        for change in later.rev().filter(|change| change.resource == request.resource) {
+            if let Some(new) = &change.new {
+                objects.remove(&identity(new));
+            }
+            objects.extend(change.old.iter().map(|old| (identity(old), old)));
+        }
+        let items: Vec<_> = objects.into_values().filter(|object| request.selects(object)).collect();
+        json!({"metadata": {"resourceVersion": version.to_string()}, "items": items})
+    }
+
+    fn create(&mut self, request: &Request, mut object: Value) -> Result<Value, Refusal> {
+        let (serial, metadata) = (self.version(), &object["metadata"]);
+        let generated = metadata["generateName"].as_str().map(|prefix| format!("{prefix}{serial:05}"));
+        let name = metadata["name"].as_str().map(String::from).or(generated);
+        let name = name.ok_or_else(|| Refusal::new(422, "Invalid", "name or generateName is required"))?;
+        let key = (request.resource.clone(), request.namespace.clone(), name);
+        if self.objects.contains_key(&key) {
+            return Err(Refusal::new(409, "AlreadyExists", format!("{} {:?} already exists", key.0, key.2)));
+        }
+        let metadata = json!({
+            "name": key.2,
+            "namespace": Some(&key.1).filter(|namespace| !namespace.is_empty()),
+            "uid": format!("00000000-0000-4000-8000-{serial:012}"),
+            "creationTimestamp": self.timestamp(0),
+            "generation": object.get("spec").map(|_| 1),
+        });
+        patch::apply(&mut object, json!({"metadata": metadata}), false);
+        Ok(self.store(key, Some(object)))
+    }
+
+    fn update(&mut self, key: Key, request: &Request, old: &Value, mut new: Value) -> Result<Value, Refusal> {
+        check_preconditions(old, &new["metadata"])?;
+        let kept = if request.subresource.is_some() { "spec" } else { "status" };
+        let generation = old["metadata"]["generation"].as_i64();
+        let is_respecified = kept == "status" && new["spec"] != old["spec"];
+        let mut metadata = json!({"generation": generation.map(|old| old + i64::from(is_respecified))});
+        for field in ["uid", "resourceVersion", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds"]
+        {
+            metadata[field] = old["metadata"][field].clone();
+        }
+        patch::apply(&mut new, json!({kept: null}), false);
+        patch::apply(&mut new, json!({kept: old[kept], "metadata": metadata}), false);
+        let owners = new["metadata"]["ownerReferences"].as_array().into_iter().flatten();
+        if owners.filter(|owner| owner["controller"] == true).count() > 1 {
+            return Err(Refusal::new(422, "Invalid", "only one reference can have Controller set to true"));
+        }
+        Ok(self.store_or_remove(key, old, new))
+    }
+
+    fn delete(&mut self, key: Key, old: Value, options: &Value) -> Result<Value, Refusal> {
+        check_preconditions(&old, &options["preconditions"])?;
+        let mut finalizers = old["metadata"]["finalizers"].as_array().cloned().unwrap_or_default();
+        if let Some(policy) = options["propagationPolicy"].as_str() {
+            finalizers.retain(|finalizer| finalizer != "foregroundDeletion" && finalizer != "orphan");
+            let wanted = [("Foreground", "foregroundDeletion"), ("Orphan", "orphan")];
+            finalizers.extend(wanted.iter().filter(|(name, _)| *name == policy).map(|(_, it)| Value::from(*it)));
+        }
+        let has_ended = matches!(old["status"]["phase"].as_str(), Some("Succeeded" | "Failed"));
+        let is_graceful = key.0 == "pods" && old["spec"]["nodeName"].is_string() && !has_ended;
+        let given = options["gracePeriodSeconds"].as_i64().or(old["spec"]["terminationGracePeriodSeconds"].as_i64());
+        let grace = if is_graceful { given.unwrap_or(30) } else { 0 };
+        let mut new = old.clone();
+        if old["metadata"]["deletionGracePeriodSeconds"].as_i64().is_none_or(|earlier| grace < earlier) {
+            let begins = old["metadata"]["deletionTimestamp"].is_null();
+            let generation = old["metadata"]["generation"].as_i64().map(|old| old + i64::from(begins));
+            let metadata = json!({
+                "deletionTimestamp": self.timestamp(grace), "deletionGracePeriodSeconds": grace, "generation": generation,
+            });
+            patch::apply(&mut new, json!({"metadata": metadata}), false);
+        }
+        patch::apply(
+            &mut new,
+            json!({"metadata": {"finalizers": Some(finalizers).filter(|it| !it.is_empty())}}),
+            false,
+        );
+        Ok(self.store_or_remove(key, &old, new))
+    }
+
+    fn store_or_remove(&mut self, key: Key, old: &Value, new: Value) -> Value {
+        let is_held = new["metadata"]["finalizers"].as_array().is_some_and(|finalizers| !finalizers.is_empty());
+        if new["metadata"]["deletionGracePeriodSeconds"] == 0 && !is_held {
+            self.store(key, None)
+        } else if new == *old {
+            new
+        } else {
+            self.store(key, Some(new))
+        }
+    }
+
+    /// Returns the object as it is, or last was, at its new version.
+    fn store(&mut self, key: Key, new: Option<Value>) -> Value {
+        let old = self.objects.remove(&key);
+        let is_kept = new.is_some();
+        let mut object = new.or_else(|| old.as_deref().cloned()).unwrap_or_default();
+        object["metadata"]["resourceVersion"] = (self.version() + 1).to_string().into();
+        let new = is_kept.then(|| Arc::new(object.clone()));
+        self.history.push(Change { resource: key.0.clone(), old, new: new.clone(), at: Instant::now() });
+        self.objects.extend(new.map(|new| (key, new)));
+        self.changed.send_replace(());
+        object
+    }
+
+    fn timestamp(&self, seconds_ahead: i64) -> String {
+        let second = self.now().as_second().saturating_add(seconds_ahead);
+        Timestamp::from_second(second).unwrap_or(Timestamp::MAX).to_string()
+    }
+}
+
+fn identity(object: &Value) -> [Option<&str>; 2] {
+    ["namespace", "name"].map(|field| object["metadata"][field].as_str())
+}
+
+fn check_preconditions(object: &Value, given: &Value) -> Result<(), Refusal> {
+    let fails = |field: &&str| given[field].is_string() && given[field] != object["metadata"][field];
+    match ["uid", "resourceVersion"].into_iter().find(fails) {
+        Some(field) => Err(Refusal::new(409, "Conflict", format!("the precondition on {field} failed"))),
+        None => Ok(()),
+    }
+}
