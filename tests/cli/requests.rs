@@ -136,7 +136,7 @@ async fn a_request_is_repeated_only_where_that_is_safe(plane: &ControlPlane) {
 }
 
 async fn a_rate_spaces_requests_but_not_those_of_another_budget(plane: &ControlPlane) {
-    let config = Config::load(Some(plane.kubeconfig()), None).await.unwrap();
+    let config = Config::load(Some(plane.kubeconfig()), None).unwrap();
     let client = Client::new(&config, Rate::new(0.001, 2)).await.unwrap();
     let version = |client: &Client| client.get(&Path::fixed("/version")).json::<Value>();
     tokio::try_join!(version(&client), version(&client)).unwrap();

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use testbed::{ControlPlane, Process, Proxy, Sandbox, objects::Edit};
 
 pub(crate) async fn client_for(kubeconfig: &Path) -> Client {
-    Client::new(&Config::load(Some(kubeconfig), None).await.unwrap(), None).await.unwrap()
+    Client::new(&Config::load(Some(kubeconfig), None).unwrap(), None).await.unwrap()
 }
 
 /// A proxy of its own, and a client that goes through it.

@@ -101,7 +101,7 @@ pub(crate) async fn the_graph_can_be_built_without_the_collector(rig: &Rig) {
     let pod = ns.create(objects::pod("pod")).await;
     let child = ns.map("child", [owner(&pod)]).await;
 
-    let config = client::Config::load(Some(rig.plane.kubeconfig()), None).await.unwrap();
+    let config = client::Config::load(Some(rig.plane.kubeconfig()), None).unwrap();
     let context = informer::Context::new(client::Client::new(&config, None).await.unwrap());
     let (mut builder, mut graph) = (GraphBuilder::new(&context), Graph::default());
     while !builder.is_settled() {

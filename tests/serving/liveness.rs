@@ -54,7 +54,7 @@ pub(crate) async fn only_a_stalled_controller_fails_livez(plane: &ControlPlane) 
     let flags = [listening, certified_by(plane.authority(), &files)].concat();
     let _server = serving::start(&options(&flags), serving::Routes::default()).await.unwrap();
     let caller = Caller::new(&port, plane.authority(), None);
-    let client = Client::new(&Config::load(Some(plane.kubeconfig()), None).await.unwrap(), None).await.unwrap();
+    let client = Client::new(&Config::load(Some(plane.kubeconfig()), None).unwrap(), None).await.unwrap();
     let context = Context::new(client);
 
     let standby = WriteGate::leased(Duration::from_secs(5), 1);

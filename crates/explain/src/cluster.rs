@@ -50,7 +50,7 @@ impl Source {
     pub(crate) async fn open(options: &Options) -> Result<Self> {
         let mut namespace = options.namespace.clone().filter(|namespace| !namespace.is_empty());
         let origin = if options.cluster.is_empty() {
-            let config = Config::for_command(&options.connection).await?;
+            let config = Config::for_command(&options.connection)?;
             namespace.get_or_insert_with(|| config.namespace().into());
             Origin::Live(Client::new(&config, None).await?)
         } else {
@@ -116,7 +116,14 @@ async fn list(
 ) -> client::Result<()> {
     let mut token = String::new();
     loop {
-        let mut items = client.get(path).query("limit", PAGE).query("continue", &token).items(format).await?;
+        let mut items = match client.get(path).query("limit", PAGE).query("continue", &token).items(format).await {
+            Ok(items) => items,
+            // The rest then comes from a newer state, as the other resources do anyway.
+            Err(error) => {
+                token = error.continue_token().filter(|offered| *offered != token).ok_or(error.clone())?.into();
+                continue;
+            }
+        };
         while let Some(object) = items.next().await? {
             take(items.encoding(), &object);
             progress.inc(1);

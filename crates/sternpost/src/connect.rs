@@ -81,15 +81,15 @@ impl Options {
     }
 
     /// Only a shadow, which writes nothing, falls back to kubectl's current context.
-    pub(crate) async fn load(&self, shadow: bool) -> anyhow::Result<Config> {
+    pub(crate) fn load(&self, shadow: bool) -> anyhow::Result<Config> {
         if shadow && self.kubeconfig().is_none() && self.master().is_none() {
-            return Config::for_command(&ConnectionFlags::default()).await;
+            return Config::for_command(&ConnectionFlags::default());
         }
-        Config::load(self.kubeconfig().as_deref(), self.master()).await
+        Config::load(self.kubeconfig().as_deref(), self.master())
     }
 
-    pub(crate) async fn load_file(&self, kubeconfig: &Path) -> anyhow::Result<Config> {
-        Config::load(Some(kubeconfig), self.master()).await
+    pub(crate) fn load_file(&self, kubeconfig: &Path) -> anyhow::Result<Config> {
+        Config::load(Some(kubeconfig), self.master())
     }
 }
 

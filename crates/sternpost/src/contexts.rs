@@ -72,14 +72,14 @@ async fn shared_and_scheduler(
     let file = scheduling.map(|configuration| &configuration.connection);
     let rate = file.and_then(|file| flags.rate_with(file.qps, file.burst));
     let Some(kubeconfig) = file.and_then(|file| file.kubeconfig.as_deref()) else {
-        let config = flags.load(cli.shadow).await?;
+        let config = flags.load(cli.shadow)?;
         let shared = Context::new(connect(&config, if alone { rate } else { flags.rate() }).await?);
         return Ok((shared.clone(), shared.with_rate(rate)));
     };
 
-    let own = flags.load_file(kubeconfig).await.context("the scheduler's clientConnection")?;
+    let own = flags.load_file(kubeconfig).context("the scheduler's clientConnection")?;
     if !alone || flags.kubeconfig().is_some() {
-        let config = if flags.name_a_cluster() { flags.load(cli.shadow).await? } else { own.clone() };
+        let config = if flags.name_a_cluster() { flags.load(cli.shadow)? } else { own.clone() };
         ensure!(
             config.server() == own.server(),
             "one process serves one cluster, but the scheduler's clientConnection names {} and the flags {}",

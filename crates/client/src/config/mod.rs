@@ -63,12 +63,12 @@ impl Config {
     /// For controllers: the current context of `kubeconfig`, with `master` in place of its address. Alone, `master` is
     /// a server without credentials. With neither, only the pod's service account will do: kubectl's current context
     /// may be any cluster at all.
-    pub async fn load(kubeconfig: Option<&Path>, master: Option<&str>) -> Result<Self> {
+    pub fn load(kubeconfig: Option<&Path>, master: Option<&str>) -> Result<Self> {
         Self::load_in(Environment::of_process(), kubeconfig, master)
     }
 
     /// Finds a cluster as kubectl does: `--kubeconfig`, `$KUBECONFIG` or `~/.kube/config`, then the pod's service account.
-    pub async fn for_command(flags: &ConnectionFlags) -> Result<Self> {
+    pub fn for_command(flags: &ConnectionFlags) -> Result<Self> {
         Self::for_command_in(Environment::of_process(), flags)
     }
 

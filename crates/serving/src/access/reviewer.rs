@@ -23,7 +23,7 @@ pub(super) struct Reviewer {
 impl Reviewer {
     /// Without a file it uses the pod's service account, if there is one.
     pub(super) async fn connect(flag: &'static str, kubeconfig: Option<&Path>) -> Result<Option<Self>> {
-        let client = async { Client::new(&Config::load(kubeconfig, None).await?, None).await };
+        let client = async { Client::new(&Config::load(kubeconfig, None)?, None).await };
         let client = match kubeconfig {
             Some(_) => Some(client.await.context(flag)?),
             None if !Config::has_service_account() => None,

@@ -131,7 +131,7 @@ async fn migrate_all(args: &Args) -> anyhow::Result<ExitCode> {
         args.stale_crds || expected.is_some() || !args.resources.is_empty(),
         "name a resource, or pass --stale-crds or --expect-config"
     );
-    let config = Config::for_command(&args.connection).await?;
+    let config = Config::for_command(&args.connection)?;
     let settings = Settings {
         concurrency: args.concurrency.into(),
         patience: Some(args.give_up_after).filter(|patience| !patience.is_zero()),
