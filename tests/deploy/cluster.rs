@@ -14,7 +14,7 @@ const AUDIT_LOG: &str = "audit.log";
 
 /// A path under `deploy/`.
 pub(crate) fn manifest(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../deploy").join(path).canonicalize().unwrap()
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../deploy").join(path).canonicalize().unwrap()
 }
 
 pub(crate) struct Cluster {

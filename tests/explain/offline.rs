@@ -15,7 +15,7 @@ fn snapshot(name: &str, directory: &Path, lines: &[&str]) {
         assert!(done.out.lines().all(|row| row.chars().count() <= 80 || line.ends_with("dot")), "{}", done.out);
         transcript += &format!("$ sternpost {line}\n{}{}[exit {}]\n\n", done.err, done.out, done.code);
     }
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../../tests/explain/snapshots/{name}.txt"));
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../../../tests/explain/snapshots/{name}.txt"));
     if std::env::var_os("UPDATE_SNAPSHOTS").is_some() {
         std::fs::write(&path, &transcript).unwrap();
     }

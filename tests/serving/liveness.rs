@@ -31,8 +31,8 @@ fn start_all(context: &Context) -> anyhow::Result<Vec<Controller>> {
         ("scheduler", scheduler::start(context, &options::<scheduler::Options>(&[]).load()?)?.boxed()),
         ("garbage-collector", garbage_collector::start(context, &options(&[]))?.boxed()),
         ("attach-detach", attach_detach::start(context, &options(&[]), "kube-system")?.boxed()),
-        ("ttl", ttl::node::start(context, &options(&[]))?.boxed()),
-        ("ttl-after-finished", ttl::finished::start(context, &options(&[]))?.boxed()),
+        ("ttl", ttl::node::start(context).boxed()),
+        ("ttl-after-finished", ttl::finished::start(context, &options(&[])).boxed()),
         ("storage-version-migrator", migrator::start(context, &options(&[]))?.boxed()),
         ("storage-version-gc", version_gc::start(context, &options(&[]))?.boxed()),
     ])

@@ -218,7 +218,7 @@ impl Manifest {
             Kind::Deployment | Kind::ReplicaSet => {
                 let hash = sample.labels.iter().filter(|(key, _)| *key == TEMPLATE_HASH);
                 let selector = selector.and(hash.map(|(key, value)| Requirement::equals(key, value))).into();
-                snapshot.replica_sets.push(ReplicaSet { meta, selector }.into());
+                snapshot.replica_sets.push(ReplicaSet { meta, selector, replication: None }.into());
             }
             _ => {}
         }
