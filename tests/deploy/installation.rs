@@ -65,7 +65,7 @@ impl<'a> Installation<'a> {
     pub(crate) async fn rules_in_force(&self) -> Vec<Value> {
         let path = "/apis/authorization.k8s.io/v1/selfsubjectrulesreviews";
         let review = self.api.create(path, json!({"spec": {"namespace": "kube-system"}})).await;
-        items(&review["status"]["resourceRules"]).to_vec()
+        ["resourceRules", "nonResourceRules"].map(|rules| items(&review["status"][rules])).concat()
     }
 
     pub(crate) fn config_map(&self, named: &str) -> &Value {

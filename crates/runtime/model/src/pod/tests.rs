@@ -23,7 +23,8 @@ fn sidecar(amount: &str) -> Value {
 
 #[test]
 fn a_pod_record_stays_small() {
-    assert!(size_of::<Pod>() <= 160, "{}", size_of::<Pod>());
+    // With an Arc's counts and malloc's header, this fills a chunk of 192 bytes.
+    assert!(size_of::<Pod>() <= 168, "{}", size_of::<Pod>());
 }
 
 #[test]
