@@ -99,6 +99,14 @@ impl<'a> Attempt<'a> {
             self.choose_among(filters, appraisal, only)?;
         }
         let feasible = filters.feasible(Some(&appraisal.fitting));
+        // Extenders and device searches hear of every other node before one on which provisioning has failed.
+        let mut others = None;
+        for id in self.failed_provisioning().filter(|&id| feasible.contains(id)) {
+            others.get_or_insert_with(|| feasible.clone()).remove(id);
+        }
+        if let Some(others) = others {
+            self.choose_among(filters, appraisal, others)?;
+        }
         self.choose_among(filters, appraisal, feasible)
     }
 
@@ -144,15 +152,19 @@ impl<'a> Attempt<'a> {
     /// Leaves out the nodes on which a provisioner gave up on one of the pod's claims. If that is all of them, it keeps
     /// the one that failed longest ago.
     fn avoid_failed_provisioning(&self, set: &mut NodeSet) {
-        let failed = self.world.volumes.failed_nodes(self.pod);
         let mut oldest = None;
-        for id in failed.into_iter().filter_map(|name| self.world.cluster.find(name)) {
+        for id in self.failed_provisioning() {
             if set.contains(id) {
                 set.remove(id);
                 oldest = Some(id);
             }
         }
         set.extend(oldest.filter(|_| set.is_clear()));
+    }
+
+    /// The latest failure comes first.
+    fn failed_provisioning(&self) -> impl Iterator<Item = NodeId> {
+        self.world.volumes.failed_nodes(self.pod).into_iter().filter_map(|name| self.world.cluster.find(name))
     }
 
     fn extender_batch(&self) -> usize {

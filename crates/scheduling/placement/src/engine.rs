@@ -77,13 +77,20 @@ impl Engine {
     pub fn advance(&mut self, now: Duration) {
         self.now = now;
         self.queue.advance(&self.config, now);
+        if let Some(hint) = self.world.volumes.advance(now) {
+            self.announce_volumes(&hint);
+        }
         self.expire_volume_waits();
     }
 
     /// When there will be work even if nothing else happens.
     pub fn next_deadline(&self) -> Option<Duration> {
         let volumes = self.volume_waits.first().map(|(deadline, _)| *deadline);
-        [self.queue.next_deadline(), volumes, self.consultations.paused_until(self.now)].into_iter().flatten().min()
+        let detaches = self.world.volumes.next_deadline();
+        [self.queue.next_deadline(), volumes, detaches, self.consultations.paused_until(self.now)]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     pub fn take_actions(&mut self) -> impl Iterator<Item = Action> + use<'_> {
@@ -218,10 +225,10 @@ impl Engine {
     /// Wakes the pods that the event may help, and notes it for those that are waiting for an answer.
     fn announce(&mut self, event: Event<'_>) {
         self.known_failures.clear();
-        self.announce_except(event, None);
+        self.announce_as(event, event.trigger(), None);
     }
 
-    fn announce_except(&mut self, event: Event<'_>, unconcerned: Option<&Uid>) {
+    fn announce_as(&mut self, event: Event<'_>, trigger: Trigger, unconcerned: Option<&Uid>) {
         let Self { config, world, .. } = self;
         let ask = |pod: &Pod, blockers, hint: fn(&Waiter<'_>, Event<'_>) -> bool| {
             config.profile_of(pod).is_some_and(|profile| hint(&Waiter { world, profile, pod, blockers }, event))
@@ -230,7 +237,6 @@ impl Engine {
         let helps = |pod: &Pod, blockers| {
             unconcerned != Some(&pod.meta.uid) && ask(pod, blockers, |waiter, event| waiter.may_be_helped_by(event))
         };
-        let trigger = event.trigger();
         self.queue.wake(trigger, may_help, helps);
         if let Event::PodLeft { node, .. } = event {
             world.nominations.on(node).iter().for_each(|pod| self.queue.wake_pod(&pod.meta.uid, trigger, helps));

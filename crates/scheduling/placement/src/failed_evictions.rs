@@ -1,4 +1,4 @@
-//! Victims that could not be deleted of late, so that preemptors try others first.
+//! Victims whose deletion was blocked of late, so that preemptors try others first.
 
 use std::sync::Arc;
 use std::time::Duration;

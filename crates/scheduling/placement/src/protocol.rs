@@ -97,12 +97,21 @@ pub enum Reply {
     Devices(devices::Findings),
     /// The victims that could not be deleted. One that was already gone counts as deleted.
     Evicted {
-        failed: Vec<Uid>,
+        failed: Vec<(Uid, EvictionFailure)>,
     },
     /// A node that was sent and has no verdict is refused without a reason.
     Extenders(Result<Vec<(Text, Verdict)>, String>),
     /// The nodes that remain, each with its victims.
     Victims(Result<Vec<(Text, Vec<Uid>)>, String>),
+}
+
+/// Why a victim was not deleted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EvictionFailure {
+    /// Admission failed, or the write was denied or timed out. Another victim may fare better.
+    Blocked,
+    /// The cause says nothing about the victim, as when the server is busy or away.
+    Unrelated,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -304,14 +304,19 @@ impl Queue {
     /// Call after each attempt. A scout that has not come back to its class is followed by the next.
     pub(crate) fn relieve_scout(&mut self, uid: &Uid) {
         let Some(class) = self.entries.get_mut(uid).and_then(|entry| entry.scouts_for.take()) else { return };
-        if self.parked.get(&class).is_some_and(|parked| parked.scout.as_ref() == Some(uid)) {
+        if self.parked.get(&class).is_some_and(|parked| parked.scout.as_ref().is_none_or(|scout| scout == uid)) {
             self.send_scout(class);
         }
     }
 
     fn send_scout(&mut self, class: Shared<Class>) {
+        let first = self.parked.get(&class).and_then(|parked| parked.by_turn.values().next().cloned());
+        self.set_scout(class, first);
+    }
+
+    fn set_scout(&mut self, class: Shared<Class>, scout: Option<Uid>) {
         let Some(parked) = self.parked.get_mut(&class) else { return };
-        parked.scout = parked.by_turn.values().next().cloned();
+        parked.scout = scout;
         let Some(scout) = parked.scout.clone() else { return };
         let trigger = parked.woken_by;
         self.requeue(&scout, trigger);

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use client::{Call, Client, DeleteOptions, ErrorKind, Event, Patch, Recorder};
 use futures::future::join_all;
 use model::{Pod, Uid};
+use placement::EvictionFailure;
 use serde_json::json;
 use tokio::time::sleep;
 
@@ -22,11 +23,11 @@ pub(crate) struct Eviction<'a> {
 
 impl Eviction<'_> {
     /// Gives the victims that are neither gone nor terminating afterwards.
-    pub(crate) async fn run(&self, victims: &[Arc<Pod>]) -> Vec<Uid> {
+    pub(crate) async fn run(&self, victims: &[Arc<Pod>]) -> Vec<(Uid, EvictionFailure)> {
         let failure = async |victim: &Pod| {
             let error = self.evict(victim).await.err()?;
             tracing::warn!(pod = %victim.meta, preemptor = %self.preemptor.meta, "cannot preempt a pod: {error}");
-            Some(victim.meta.uid.clone())
+            Some((victim.meta.uid.clone(), cause(error.kind(), error.code(), error.message())))
         };
         let running = victims.iter().filter(|victim| !victim.meta.deleting);
         join_all(running.map(|victim| failure(victim))).await.into_iter().flatten().collect()
@@ -73,6 +74,40 @@ impl Eviction<'_> {
             may_have_happened |= error.may_have_happened();
             sleep(pods::pause(attempts)).await;
             attempts += 1;
+        }
+    }
+}
+
+fn cause(kind: ErrorKind, code: Option<u16>, message: &str) -> EvictionFailure {
+    // A webhook chooses its own status, so only the wording tells its 429 or 500 from the server's.
+    let by_webhook = message.contains("failed calling webhook \"") || message.contains("admission webhook \"");
+    let denied = matches!(kind, ErrorKind::Forbidden | ErrorKind::Invalid);
+    let timed_out = kind == ErrorKind::NoAnswer || code == Some(504);
+    if by_webhook || denied || timed_out { EvictionFailure::Blocked } else { EvictionFailure::Unrelated }
+}
+
+#[cfg(test)]
+mod tests {
+    use EvictionFailure::{Blocked, Unrelated};
+
+    use super::*;
+
+    #[test]
+    fn only_admission_denials_and_timeouts_count_against_a_victim() {
+        for (kind, code, message, expected) in [
+            (ErrorKind::Server, Some(500), r#"Internal error occurred: failed calling webhook "a.test""#, Blocked),
+            (ErrorKind::Throttled, Some(429), r#"admission webhook "a.test" denied the request"#, Blocked),
+            (ErrorKind::Forbidden, Some(403), "forbidden", Blocked),
+            (ErrorKind::Invalid, Some(422), "ValidatingAdmissionPolicy 'keep' denied request", Blocked),
+            (ErrorKind::Server, Some(504), "request did not complete", Blocked),
+            (ErrorKind::NoAnswer, None, "timed out", Blocked),
+            (ErrorKind::Server, Some(500), "etcdserver: leader changed", Unrelated),
+            (ErrorKind::Throttled, Some(429), "too many requests", Unrelated),
+            (ErrorKind::Unauthorized, Some(401), "Unauthorized", Unrelated),
+            (ErrorKind::Unreachable, None, "connection refused", Unrelated),
+            (ErrorKind::NotLeading, None, "no Lease", Unrelated),
+        ] {
+            assert_eq!(cause(kind, code, message), expected, "{message}");
         }
     }
 }

@@ -11,7 +11,7 @@ use devices::Receipt;
 use futures::future::{BoxFuture, FutureExt};
 use informer::Context;
 use model::{Pod, ScheduledCondition, Text, Uid};
-use placement::{Action, Engine, Reply, Report, Ticket};
+use placement::{Action, Engine, EvictionFailure, Reply, Report, Ticket};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -267,7 +267,8 @@ impl Jobs {
                 Write::Volumes(ticket, _) if !engine.still_wants(&ticket) => self.writes.queue.done(flow),
                 Write::Eviction { ticket, victims, .. } if !engine.is_pending(ticket.pod()) => {
                     self.writes.queue.done(flow);
-                    let failed = victims.iter().map(|victim| victim.meta.uid.clone()).collect();
+                    let failed =
+                        victims.iter().map(|victim| (victim.meta.uid.clone(), EvictionFailure::Unrelated)).collect();
                     engine.reply(ticket, Reply::Evicted { failed });
                 }
                 write => self.start_write(flow, write),

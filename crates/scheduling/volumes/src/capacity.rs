@@ -118,19 +118,19 @@ pub(crate) fn share_out<'a>(
     };
     let options: SmallVec<[_; 4]> = largest_first.iter().map(options).collect();
 
-    let mut taken: HashMap<*const StorageCapacity, i128> = HashMap::new();
     let (mut choices, mut next, mut dead_ends) = (SmallVec::<[usize; 4]>::new(), 0, 0);
     while let Some((bytes, rooms)) = options.get(choices.len()) {
-        let holds = |room: &Room| room.holds(*bytes, taken.get(&Arc::as_ptr(&room.capacity)).copied().unwrap_or(0));
-        if let Some(choice) = (next..rooms.len()).find(|&choice| holds(rooms[choice])) {
-            *taken.entry(Arc::as_ptr(&rooms[choice].capacity)).or_default() += i128::from(*bytes);
+        let taken = |room: &Room| -> i128 {
+            let earlier = options.iter().zip(&choices);
+            let here = earlier.filter(|((_, rooms), choice)| Arc::ptr_eq(&rooms[**choice].capacity, &room.capacity));
+            here.map(|((bytes, _), _)| i128::from(*bytes)).sum()
+        };
+        if let Some(choice) = (next..rooms.len()).find(|&choice| rooms[choice].holds(*bytes, taken(rooms[choice]))) {
             choices.push(choice);
             next = 0;
         } else {
             dead_ends += 1;
             let undone = choices.pop().filter(|_| dead_ends < MAX_DEAD_ENDS)?;
-            let (bytes, rooms) = &options[choices.len()];
-            *taken.entry(Arc::as_ptr(&rooms[undone].capacity)).or_default() -= i128::from(*bytes);
             next = undone + 1;
         }
     }

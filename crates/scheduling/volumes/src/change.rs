@@ -218,7 +218,7 @@ impl Volumes {
     fn apply_attachment(&mut self, update: Update<VolumeAttachment>, hint: &mut Hint) {
         let name = update.record().meta.name.clone();
         let Some(step) = update.store(name, &mut self.attachments) else { return };
-        let moved = differs(&step, |attachment| (&attachment.node_name, &attachment.attacher, &attachment.source));
+        let counts = differs(&step, |it| (&it.node_name, &it.attacher, &it.source, it.detach_error.is_some()));
         let (old, new) = step;
         if let Some(old) = &old {
             if let Some(here) = self.nodes.get_mut(&old.node_name) {
@@ -234,7 +234,7 @@ impl Volumes {
                 self.attached_to.insert(volume.clone(), new.node_name.clone());
             }
         }
-        if moved {
+        if counts {
             old.iter().chain(&new).for_each(|attachment| self.recount(&attachment.node_name, hint));
         }
     }

@@ -1,4 +1,4 @@
-//! The scheduler's four volume plugins, as one synchronous state without I/O or a clock.
+//! The scheduler's four volume plugins, as one synchronous state that does no I/O and is told the time.
 //!
 //! ```text
 //! pod ──▶ claim ──▶ class ──▶ driver, capacities
@@ -18,6 +18,7 @@ mod binding;
 mod capacity;
 mod change;
 mod claims;
+mod detaches;
 mod failed_nodes;
 mod hint;
 mod limits;
@@ -31,7 +32,9 @@ mod reservation;
 mod restrictions;
 mod zone;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use hashbrown::{HashMap, HashSet};
 use model::storage::{Claim, CsiDriver, StorageClass, VolumeAttachment};
@@ -82,6 +85,9 @@ pub struct Volumes {
     without_volume: HashMap<Text, HashSet<Key>>,
     /// The nodes on which each volume has an attachment.
     attached_to: MultiMap<Text, Text>,
+    /// For each node that expects a detach, when the first one times out.
+    detach_deadlines: BTreeSet<(Duration, Text)>,
+    now: Duration,
 
     reservations: HashMap<Uid, Reservation>,
     /// The pods whose reservations wait for each claim.
@@ -98,7 +104,7 @@ pub struct Trial<'a> {
     pub without: &'a [&'a Pod],
     /// These pods have joined.
     pub with: &'a [&'a Pod],
-    /// The volumes that no pod there uses even now have been detached too.
+    /// The volumes that no pod there uses even now have been detached too, unless that is stuck.
     pub after_detaches: bool,
 }
 

@@ -1,5 +1,7 @@
 //! NodeVolumeLimits: a node holds only so many distinct volumes of each CSI driver.
 
+use std::time::Duration;
+
 use hashbrown::{HashMap, HashSet};
 use model::storage::{
     AttachmentSource, Claim, CsiNode, CsiVolume, InTreePlugin, PodVolume, VolumeAttachment, VolumeSource,
@@ -8,8 +10,12 @@ use model::{Pod, Text};
 
 use crate::binding::is_scheduled_as_csi;
 use crate::claims::{self, Key};
+use crate::detaches::{DETACH_TIMEOUT, Detach};
 use crate::nodes::NodeVolumes;
 use crate::{Code, Rejection, Trial, Volumes};
+
+/// With this many stuck detaches on a node, the driver is at fault, and each further victim would go for nothing.
+const STUCK_DETACHES_OF_BROKEN_DRIVER: usize = 2;
 
 /// One distinct volume of a driver.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -37,12 +43,15 @@ struct Demand {
 pub(crate) struct Tally {
     holders: HashMap<Slot, Holders>,
     per_driver: HashMap<Text, i32>,
+    /// When the detach of each attachment that no pod uses times out.
+    unused: HashMap<Slot, Duration>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
 struct Holders {
     pods: u32,
     attached: bool,
+    detach: Detach,
 }
 
 /// The pod's demands. A claim that cannot be resolved fails the filter and not PreFilter, which lets VolumeBinding
@@ -70,17 +79,21 @@ impl Needs {
         }
         let holders = &here.tally.holders;
         if trial.after_detaches {
-            for (slot, _) in holders.iter().filter(|(_, holders)| holders.pods == 0) {
+            for slot in here.tally.unused_with(Detach::Expected) {
                 shifts.entry(slot.clone()).or_default();
             }
         }
-        // An attachment goes after the last pod that used it, unless this pod wants it.
+        // An attachment goes after the last pod that used it, unless this pod wants it or detaching is stuck.
         let is_held = |slot: &Slot| {
-            let Holders { pods, attached } = holders.get(slot).copied().unwrap_or_default();
+            let Holders { pods, attached, detach } = holders.get(slot).copied().unwrap_or_default();
+            let stays = || match detach {
+                Detach::NotDue => here.tally.fails_to_detach(&slot.driver),
+                Detach::Expected => false,
+                Detach::Stuck => true,
+            };
+            let is_wanted = || demands.iter().any(|it| it.on(csi) == Some(slot));
             match shifts.get(slot) {
-                Some(shift) => {
-                    i64::from(pods) + shift > 0 || (attached && demands.iter().any(|it| it.on(csi) == Some(slot)))
-                }
+                Some(shift) => i64::from(pods) + shift > 0 || (attached && (is_wanted() || stays())),
                 None => pods > 0 || attached,
             }
         };
@@ -124,9 +137,19 @@ impl Tally {
         for slot in here.pods().flat_map(|pod| state.slots(pod, csi)).filter(is_limited) {
             tally.holders.entry(slot).or_default().pods += 1;
         }
-        for slot in here.attachments.iter().filter_map(|attachment| state.attached_slot(attachment)).filter(is_limited)
-        {
-            tally.holders.entry(slot).or_default().attached = true;
+        for attachment in &here.attachments {
+            let Some(slot) = state.attached_slot(attachment).filter(is_limited) else { continue };
+            let holders = tally.holders.entry(slot.clone()).or_default();
+            holders.attached = true;
+            if holders.pods == 0 {
+                let deadline =
+                    here.tally.unused.get(&slot).copied().unwrap_or(state.now.saturating_add(DETACH_TIMEOUT));
+                holders.detach = if state.now < deadline { Detach::Expected } else { Detach::Stuck };
+                tally.unused.insert(slot, deadline);
+            }
+            if attachment.detach_error.is_some() {
+                holders.detach = Detach::Stuck;
+            }
         }
         for slot in tally.holders.keys() {
             *tally.per_driver.entry_ref(&slot.driver).or_default() += 1;
@@ -140,6 +163,29 @@ impl Tally {
         // A pod whose volumes are all on the node passes however full it is, so going past the limit can let one in.
         let overfull = csi.is_some_and(|csi| csi.limits.iter().any(|(driver, limit)| self.used(driver) > *limit));
         has_more(before, self) || (overfull && has_more(self, before))
+    }
+
+    /// Whether a detach that was expected or stuck under `before` no longer is, so that preemptors must choose again.
+    pub(crate) fn differs_in_detaches(&self, before: &Self) -> bool {
+        let mut due = before.holders.iter().filter(|(_, holders)| holders.detach != Detach::NotDue);
+        due.any(|(slot, holders)| self.detach_of(slot) != holders.detach)
+    }
+
+    /// When the first of the expected detaches times out.
+    pub(crate) fn next_deadline(&self) -> Option<Duration> {
+        self.unused_with(Detach::Expected).filter_map(|slot| self.unused.get(slot)).min().copied()
+    }
+
+    fn fails_to_detach(&self, driver: &Text) -> bool {
+        self.unused_with(Detach::Stuck).filter(|slot| slot.driver == *driver).count() >= STUCK_DETACHES_OF_BROKEN_DRIVER
+    }
+
+    fn unused_with(&self, detach: Detach) -> impl Iterator<Item = &Slot> {
+        self.unused.keys().filter(move |slot| self.detach_of(slot) == detach)
+    }
+
+    fn detach_of(&self, slot: &Slot) -> Detach {
+        self.holders.get(slot).map(|holders| holders.detach).unwrap_or_default()
     }
 
     fn used(&self, driver: &Text) -> i32 {

@@ -89,9 +89,13 @@ impl Volumes {
     pub(crate) fn recount(&mut self, node: &Text, hint: &mut Hint) {
         let Some(mut here) = self.nodes.remove(node) else { return };
         let tally = Tally::of(&here, self);
-        if tally.is_easier_than(&here.tally, here.csi()) {
+        if tally.is_easier_than(&here.tally, here.csi()) || tally.differs_in_detaches(&here.tally) {
             hint.wake_everyone(Plugin::NodeVolumeLimits);
         }
+        if let Some(deadline) = here.tally.next_deadline() {
+            self.detach_deadlines.remove(&(deadline, node.clone()));
+        }
+        self.detach_deadlines.extend(tally.next_deadline().map(|deadline| (deadline, node.clone())));
         here.tally = tally;
         if !here.pods.is_empty() || !here.attachments.is_empty() || here.csi.is_some() {
             self.nodes.insert(node.clone(), here);

@@ -47,7 +47,7 @@ pub(super) struct Trial<'a> {
     extra: Extra,
     /// How many of the pods have a host port that the pod wants.
     port_clashes: i64,
-    /// Attachments that no pod uses any more count as gone.
+    /// Attachments that no pod uses any more count as gone, unless their detach is stuck.
     after_detaches: bool,
     /// Only pods that have volumes.
     without: SmallVec<[&'a Pod; 8]>,
@@ -145,18 +145,21 @@ impl<'a> Filters<'a> {
         Some(Trial { id, node, extra: self.demand.no_extra(), port_clashes, after_detaches: false, without, with })
     }
 
-    /// A node with a nominated pod may still have the volumes of that pod's victims attached. Their slots are as good
-    /// as free, and nobody else has to go for them.
+    /// The slots of volumes that are about to be detached are as good as free, and nobody has to go for them.
     pub(super) fn preemption_trial(&self, id: NodeId) -> Option<Trial<'a>> {
-        let mut trial = self.trial(id)?;
-        trial.after_detaches = !self.pod.volumes.is_empty() && !self.world.nominations.on(&trial.node.name).is_empty();
-        Some(trial)
+        Some(Trial { after_detaches: self.expects_detach_from(id), ..self.trial(id)? })
     }
 
-    /// Whether all that keeps the pod off its nominated node is attachments that no pod uses any more.
+    /// Whether all that keeps the pod off the node is volumes that are about to be detached.
     pub(super) fn fits_only_after_detaches(&mut self, id: NodeId) -> bool {
-        let trial = self.preemption_trial(id).filter(|trial| trial.after_detaches);
-        trial.is_some_and(|mut trial| self.check(&mut trial).is_ok()) && self.check_node(id).is_err()
+        self.expects_detach_from(id)
+            && self.preemption_trial(id).is_some_and(|mut trial| self.check(&mut trial).is_ok())
+            && self.check_node(id).is_err()
+    }
+
+    fn expects_detach_from(&self, id: NodeId) -> bool {
+        !self.pod.volumes.is_empty()
+            && self.world.cluster.node(id).is_some_and(|node| self.world.volumes.expects_detach_from(&node.name))
     }
 
     fn shares_a_port_with(&self, other: &Pod) -> bool {

@@ -15,6 +15,7 @@ use crate::rejection::{Blockers, Histogram, Reason, Rejection};
 const NEVER: &str = "not eligible due to preemptionPolicy=Never.";
 const WAITING: &str = "not eligible due to a terminating pod on the nominated node.";
 const DETACHING: &str = "not eligible due to a volume that has yet to be detached from the nominated node.";
+const DETACHING_ELSEWHERE: &str = "not eligible due to a volume that has yet to be detached from a suitable node.";
 const VETOED: &str = "no candidate node for preemption";
 
 pub(crate) enum Preemption {
@@ -81,8 +82,8 @@ impl<'a> Attempt<'a> {
         if nominated.is_some() && world.awaits_victims(pod) {
             return Ok(Preemption::Declined(WAITING));
         }
-        if nominated.is_some_and(|id| filters.fits_only_after_detaches(id)) {
-            return Ok(Preemption::Declined(DETACHING));
+        if let Some(why) = self.awaited_detach(filters, resolvable, nominated)? {
+            return Ok(Preemption::Declined(why));
         }
         let mut with_victims = world.cluster.empty_set();
         with_victims.extend(resolvable.ones().filter(|&id| world.cluster.has_pods_below(id, pod.priority)));
@@ -130,6 +131,29 @@ impl<'a> Attempt<'a> {
         let risk = |candidate: &Candidate| world.failed_evictions.risk(&candidate.victims, self.now);
         let best = candidates.into_iter().min_by_key(|one| (one.budget_violations, risk(one), harm(one)));
         Ok(best.map_or(Preemption::Declined(VETOED), Preemption::Chosen))
+    }
+
+    /// Gives a reason to evict nobody if some node will fit once its unused volumes are detached.
+    fn awaited_detach(
+        &mut self,
+        filters: &mut Filters<'_>,
+        resolvable: &NodeSet,
+        nominated: Option<NodeId>,
+    ) -> Result<Option<&'static str>, Question> {
+        if self.pod.volumes.is_empty() {
+            return Ok(None);
+        }
+        let world = self.world;
+        let mut nodes = world.cluster.empty_set();
+        nodes.extend(resolvable.ones().filter(|&id| filters.fits_only_after_detaches(id)));
+        let claims = filters.claims.as_ref();
+        if let Some(question) = claims.and_then(|claims| self.answers.search(world, claims, &nodes)) {
+            return Err(question);
+        }
+        let suitable =
+            world.cluster.nodes(&nodes).filter(|(_, node)| self.answers.device_rejection(claims, node).is_none());
+        let on_nominated = suitable.map(|(id, _)| Some(id) == nominated).max();
+        Ok(on_nominated.map(|on_nominated| if on_nominated { DETACHING } else { DETACHING_ELSEWHERE }))
     }
 
     fn extenders_preempt(&self) -> bool {

@@ -73,10 +73,15 @@ impl Engine {
     }
 
     fn reconsider(&mut self, pod: &Arc<Pod>, only_labels: bool) {
-        self.nominate(pod, None);
         self.known_failures.clear();
         // An extender may label the pod that it is asked about. Its answer stands, and the filters run again on it.
         let maybe_by_extender = only_labels && self.config.extenders_for(pod).next().is_some();
+        if !maybe_by_extender {
+            self.nominate(pod, None);
+        } else if let Some((old, node)) = &self.drop_nomination(&pod.meta.uid) {
+            // Those that this wakes wait out their backoff, or two nominated pods could wake each other without end.
+            self.announce_as(Event::PodLeft { pod: old, node }, Trigger::EXTENDER_INPUT, Some(&pod.meta.uid));
+        }
         let trigger = if maybe_by_extender { Trigger::EXTENDER_INPUT } else { Trigger::POD_UPDATED };
         self.queue.reconsider(pod.clone(), trigger);
         if !maybe_by_extender && self.consultations.cancel(&pod.meta.uid) {
@@ -158,7 +163,7 @@ impl Engine {
 
     /// A pod or node has changed in a way that only an extender might read. That is no news to `unconcerned`.
     pub fn extender_input_changed(&mut self, unconcerned: Option<&Uid>) {
-        self.announce_except(Event::ExtenderInput, unconcerned);
+        self.announce_as(Event::ExtenderInput, Event::ExtenderInput.trigger(), unconcerned);
     }
 
     pub fn budget_changed(&mut self, change: Change<DisruptionBudget>) {

@@ -10,7 +10,9 @@ use super::Engine;
 use crate::attempt::{Claims, Failure, Preemption};
 use crate::hints::Event;
 use crate::rejection::Blockers;
-use crate::{Action, AttemptResult, Candidate, Note, Plugin, Profile, Report, Stage, Status, Ticket, Trigger};
+use crate::{
+    Action, AttemptResult, Candidate, EvictionFailure, Note, Plugin, Profile, Report, Stage, Status, Ticket, Trigger,
+};
 
 pub(super) struct Eviction {
     serial: u64,
@@ -172,7 +174,7 @@ impl Engine {
         self.actions.push(Action::Evict { ticket, preemptor: preemptor.clone(), node, victims });
     }
 
-    pub(super) fn eviction_ended(&mut self, ticket: &Ticket, failed: &[Uid]) {
+    pub(super) fn eviction_ended(&mut self, ticket: &Ticket, failed: &[(Uid, EvictionFailure)]) {
         let Entry::Occupied(eviction) = self.evictions.entry(ticket.pod.clone()) else { return };
         if eviction.get().serial != ticket.serial {
             return;
@@ -180,9 +182,10 @@ impl Engine {
         let (preemptor, Eviction { charged, .. }) = eviction.remove_entry();
         let mut spared = Vec::new();
         for victim in &charged {
-            if failed.contains(&victim.meta.uid) && self.world.doomed.remove(&victim.meta.uid) {
+            let cause = failed.iter().find(|(uid, _)| *uid == victim.meta.uid).map(|(_, cause)| *cause);
+            if cause.is_some() && self.world.doomed.remove(&victim.meta.uid) {
                 self.world.budgets.refund(victim);
-                if self.is_pending(&preemptor) {
+                if cause == Some(EvictionFailure::Blocked) {
                     self.world.failed_evictions.record(victim, self.now);
                 }
                 spared.push(victim);

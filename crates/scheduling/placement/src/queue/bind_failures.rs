@@ -11,6 +11,9 @@ use model::{Pod, Text, Uid};
 /// A single failure is usually chance, and no reason to let less important pods go first.
 const FAILURES_BEFORE_PAUSE: u32 = 2;
 const PAUSE_SECONDS: u64 = 2;
+/// A paused workload cannot show that it has recovered, so others' failures pause it only this long after its own. That
+/// outlasts the turns of a few workloads whose webhooks time out.
+const FAILING_FOR: Duration = Duration::from_secs(120);
 const FORGET_AFTER: Duration = Duration::from_secs(3600);
 
 /// A namespace, and a controller in it.
@@ -44,9 +47,11 @@ impl BindFailures {
     }
 
     pub(super) fn paused_until(&self, pod: &Pod, now: Duration) -> Option<Duration> {
-        let is_failing =
-            || self.workloads.get(&workload(pod)).is_some_and(|(count, _)| *count >= FAILURES_BEFORE_PAUSE);
-        (now < self.paused_until && is_failing()).then_some(self.paused_until)
+        let is_failing = |(failures, failed_at): &(u32, Duration)| {
+            *failures >= FAILURES_BEFORE_PAUSE && now.saturating_sub(*failed_at) < FAILING_FOR
+        };
+        (now < self.paused_until && self.workloads.get(&workload(pod)).is_some_and(is_failing))
+            .then_some(self.paused_until)
     }
 
     pub(super) fn forget_old(&mut self, now: Duration) {

@@ -176,3 +176,24 @@ fn an_extender_names_the_victims_for_what_only_it_counts() {
         assert_eq!(story.run(), expected);
     }
 }
+
+#[test]
+fn nominated_pods_that_an_extender_labels_and_refuses_wait_out_their_backoff() {
+    let nominated = |name| {
+        edited(&pod(name, "1", json!({})), |pod| pod.pending.as_mut().unwrap().nominated_node = Some("a".into()))
+    };
+    let mut config = filtering();
+    // Without preemption, a refused pod keeps its nomination.
+    config.profiles[0].post_filter.clear();
+    let mut story = Story::new(config, &[node("a", "4")], &[]);
+    for name in ["p", "q"] {
+        let pod = nominated(name);
+        story.add(&pod);
+        assert_eq!(story.run(), [format!("ask about {name} on 1")]);
+        story.update(&pod, &edited(&pod, |pod| pod.labels = Labels::from_iter([("refused", "once")])));
+        story.reply(name, accepted(&[]));
+        assert_eq!(story.run(), [format!("refuse {name}")]);
+    }
+    story.wait(3000);
+    assert_eq!(story.run(), ["ask about p on 1"]);
+}

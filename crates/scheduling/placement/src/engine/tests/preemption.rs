@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::objects::{bound, edited, metadata, node, pod, record};
 use super::story::{NOTHING, Story};
-use crate::{Change, Config, Reply};
+use crate::{Change, Config, EvictionFailure, Reply};
 
 const EVICTED: Reply = Reply::Evicted { failed: Vec::new() };
 
@@ -46,7 +46,7 @@ fn no_second_preemption_starts_while_the_watch_has_yet_to_show_the_first() {
 #[test]
 fn a_failed_eviction_is_tried_again_after_a_backoff() {
     let (mut story, victim) = one_victim();
-    story.reply("urgent", Reply::Evicted { failed: vec![victim.meta.uid.clone()] });
+    story.reply("urgent", Reply::Evicted { failed: vec![(victim.meta.uid.clone(), EvictionFailure::Blocked)] });
     assert_eq!(story.run(), NOTHING);
     story.wait(2000);
     assert_eq!(story.run(), ["refuse urgent", "evict victim"]);

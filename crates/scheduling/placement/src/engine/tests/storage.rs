@@ -1,6 +1,7 @@
 //! Preempting for an attachment slot, and choosing a node to provision for.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use model::Pod;
 use model::storage::VolumeAttachment;
@@ -8,9 +9,9 @@ use serde_json::{Value, json};
 use volumes::Change;
 use volumes::Update::{Applied, Deleted};
 
-use super::objects::{bound, metadata, node, pod, record};
+use super::objects::{bound, edited, metadata, node, pod, record};
 use super::story::{NOTHING, Story};
-use crate::{Action, Config};
+use crate::{Action, Config, Extender, Reply, Verdict};
 
 const DRIVER: &str = "example.test";
 
@@ -38,19 +39,24 @@ fn attachment(volume: &str) -> Arc<VolumeAttachment> {
     record(&json!({"metadata": metadata("", volume), "spec": spec}))
 }
 
-/// The node `a`, whose three slots are taken by the pods `x`, `y` and `z`. The pod `x` has been evicted for `first` and
-/// is gone, but its volume is still attached.
-fn detaching() -> Story {
+/// The node `a`, whose three slots are taken by the pods `x`, `y` and `z`.
+fn full() -> (Story, [Arc<Pod>; 3]) {
     let mut story = Story::new(Config::default(), &[node("a", "9")], &[]);
     let drivers = json!([{"name": DRIVER, "nodeID": "a", "allocatable": {"count": 3}}]);
     let limits = json!({"metadata": metadata("", "a"), "spec": {"drivers": drivers}});
     story.engine.storage_changed(Change::CsiNode(Applied(record(&limits))));
-    let [x, ..] = [("x", 0), ("y", 1), ("z", 2)].map(|(name, priority)| {
+    let holders = [("x", 0), ("y", 1), ("z", 2)].map(|(name, priority)| {
         let holder = bound(&with_disk(&mut story, name, priority), "a");
         story.add(&holder);
         story.engine.storage_changed(Change::Attachment(Applied(attachment(name))));
         holder
     });
+    (story, holders)
+}
+
+/// The pod `x` has been evicted from the full node for `first` and is gone, but its volume is still attached.
+fn detaching() -> Story {
+    let (mut story, [x, ..]) = full();
     let first = with_disk(&mut story, "first", 9);
     story.add(&first);
     assert_eq!(story.run(), ["refuse first", "evict x"]);
@@ -64,10 +70,58 @@ fn detaching() -> Story {
 #[test]
 fn a_preemptor_waits_for_its_victims_attachment_and_evicts_nobody_else() {
     let mut story = detaching();
-    story.wait(400_000);
+    story.wait(170_000);
+    story.add_node(node("a", "10"));
     assert_eq!(story.run(), ["refuse first"]);
     story.engine.storage_changed(Change::Attachment(Deleted(attachment("x"))));
     assert_eq!(story.run(), ["bind first to a"]);
+}
+
+fn fail_detach(story: &mut Story, volume: &str) {
+    let failed = edited(&attachment(volume), |attachment| attachment.detach_error = Some("busy".into()));
+    story.engine.storage_changed(Change::Attachment(Applied(failed)));
+}
+
+#[test]
+fn a_preemptor_chooses_again_when_the_detach_times_out() {
+    let mut story = detaching();
+    story.wait(179_000);
+    assert_eq!(story.run(), NOTHING);
+    assert_eq!(story.engine.next_deadline(), Some(Duration::from_secs(180)));
+    story.wait(1000);
+    assert_eq!(story.run(), ["refuse first", "evict y"]);
+}
+
+#[test]
+fn a_preemptor_chooses_again_when_the_detach_fails_but_does_not_empty_the_node() {
+    let mut story = detaching();
+    fail_detach(&mut story, "x");
+    assert_eq!(story.run(), ["refuse first", "evict y"]);
+    story.end_writes();
+    story.delete(&bound(&user_of("y", 1), "a"));
+    fail_detach(&mut story, "y");
+    assert_eq!(story.run(), ["refuse first"]);
+    assert!(story.engine.world.nominations.is_empty());
+}
+
+#[test]
+fn nobody_is_evicted_for_a_slot_that_is_being_freed() {
+    type Sequel = fn(&mut Story);
+    let sequels: [(Sequel, &[&str]); 3] = [
+        (|story| story.engine.storage_changed(Change::Attachment(Deleted(attachment("x")))), &["bind p to a"]),
+        (|story| story.wait(180_000), &["refuse p", "evict y"]),
+        (|story| story.add(&bound(&user_of("x", 9), "a")), &["refuse p", "evict y"]),
+    ];
+    for (sequel, expected) in sequels {
+        let (mut story, [x, ..]) = full();
+        story.delete(&x);
+        let p = with_disk(&mut story, "p", 9);
+        story.add(&p);
+        assert_eq!(story.run(), ["refuse p"]);
+        assert!(story.last_message.ends_with("detached from a suitable node."), "{}", story.last_message);
+        sequel(&mut story);
+        assert_eq!(story.run(), expected);
+    }
 }
 
 #[test]
@@ -105,4 +159,23 @@ fn provisioning_tries_every_other_node_before_it_returns_to_one_that_failed() {
             story.wait(20_000);
         }
     }
+}
+
+#[test]
+fn an_extender_is_asked_about_every_other_node_before_one_where_provisioning_failed() {
+    let nodes: Vec<_> = (0..130).map(|n| node(&format!("n{n}"), if n == 0 { "64" } else { "2" })).collect();
+    let extenders = vec![Extender { filters_or_scores: true, ..Extender::default() }];
+    let mut story = Story::new(Config { extenders, ..Config::default() }, &nodes, &[]);
+    let class =
+        json!({"metadata": metadata("", "late"), "provisioner": DRIVER, "volumeBindingMode": "WaitForFirstConsumer"});
+    story.engine.storage_changed(Change::Class(Applied(record(&class))));
+    for annotations in [json!({"volume.kubernetes.io/selected-node": "n0"}), json!({})] {
+        put_claim(&mut story, "p", annotations, json!({"storageClassName": "late"}));
+    }
+    story.add(&user_of("p", 0));
+    for batch in [100, 29, 1] {
+        assert_eq!(story.run(), [format!("ask about p on {batch}")]);
+        story.reply("p", Reply::Extenders(Ok(vec![("n0".into(), Verdict::Accepted(0))])));
+    }
+    assert_eq!(story.run(), ["write volumes of p"]);
 }

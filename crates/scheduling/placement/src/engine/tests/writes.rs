@@ -5,9 +5,9 @@ use std::sync::Arc;
 use model::{Pod, ScheduledCondition};
 use serde_json::json;
 
-use super::objects::{bound, edited, node, pod};
+use super::objects::{bound, edited, metadata, node, pod, record};
 use super::story::{NOTHING, Story};
-use crate::{Config, Reply, Stage};
+use crate::{Config, EvictionFailure, Reply, Stage};
 
 fn pod_in(namespace: &str, name: &str, priority: i32) -> Arc<Pod> {
     edited(&pod(name, "1", json!({"priority": priority})), |pod| pod.meta.namespace = namespace.into())
@@ -67,13 +67,55 @@ fn a_status_that_another_has_overwritten_is_restored_once() {
 }
 
 #[test]
-fn a_preemptor_whose_victim_cannot_be_deleted_tries_another_namespace() {
+fn a_preemptor_tries_another_namespace_only_if_its_victims_deletion_was_blocked() {
     let victims = [("guarded", "first", 0, "a"), ("guarded", "second", 1, "b"), ("open", "third", 2, "c")]
         .map(|(namespace, name, priority, node)| bound(&pod_in(namespace, name, priority), node));
-    let mut story = Story::new(Config::default(), &["a", "b", "c"].map(|name| node(name, "1")), &victims.each_ref());
-    story.add(&pod_in("default", "p", 9));
-    assert_eq!(story.run(), ["refuse p", "evict first"]);
-    story.reply("p", Reply::Evicted { failed: vec!["first".into()] });
+    for (cause, next) in [(EvictionFailure::Blocked, "evict third"), (EvictionFailure::Unrelated, "evict first")] {
+        let mut story =
+            Story::new(Config::default(), &["a", "b", "c"].map(|name| node(name, "1")), &victims.each_ref());
+        story.add(&pod_in("default", "p", 9));
+        assert_eq!(story.run(), ["refuse p", "evict first"]);
+        story.reply("p", Reply::Evicted { failed: vec![("first".into(), cause)] });
+        story.wait(2000);
+        assert_eq!(story.run().last().unwrap(), next);
+    }
+}
+
+fn owned_by(owner: &str, name: &str) -> Arc<Pod> {
+    let mut meta = metadata("default", name);
+    meta["ownerReferences"] =
+        json!([{"apiVersion": "batch/v1", "kind": "Job", "name": owner, "uid": owner, "controller": true}]);
+    record(&json!({"metadata": meta, "spec": {"containers": [{"resources": {"requests": {"cpu": "1"}}}]}}))
+}
+
+/// Pauses the owner's pods, as two failed bindings do.
+fn fail_twice(story: &mut Story, owner: &str) {
+    (0..2).for_each(|_| story.engine.queue.binding_failed(&owned_by(owner, "gone")));
+}
+
+#[test]
+fn a_paused_pod_holds_up_no_other_workload_of_its_class_and_its_own_follows_later() {
+    let pods = [("broken", "b1"), ("broken", "b2"), ("broken", "b3"), ("broken", "b4"), ("healthy", "h")];
+    let mut story = Story::new(Config::default(), &[node("a", "0")], &pods.map(|(o, n)| owned_by(o, n)).each_ref());
+    assert_eq!(story.run().len(), 5);
+    story.wait(10_000);
+    fail_twice(&mut story, "broken");
+    story.add_node(node("b", "9"));
+    assert_eq!(story.run(), ["bind h to b"]);
     story.wait(2000);
-    assert_eq!(story.run(), ["refuse p", "evict third"]);
+    let mut rest = story.run();
+    rest.sort();
+    assert_eq!(rest, ["bind b1 to b", "bind b2 to b", "bind b3 to b", "bind b4 to b"]);
+}
+
+#[test]
+fn a_workload_that_failed_a_while_ago_is_not_paused_by_anothers_failures() {
+    for (millis, expected) in [(30_000, &[][..]), (120_000, &["bind p to a"])] {
+        let mut story = Story::new(Config::default(), &[node("a", "9")], &[]);
+        fail_twice(&mut story, "recovered");
+        story.wait(millis);
+        fail_twice(&mut story, "broken");
+        story.add(&owned_by("recovered", "p"));
+        assert_eq!(story.run(), expected);
+    }
 }
