@@ -116,6 +116,15 @@ async fn the_guard_stops_sternpost_until_the_operator_says(rig: &Rig, stock: &Pr
     api.patch(&lease, json!({"metadata": {"annotations": {ANNOTATION: null}}, "spec": spec})).await;
     waiting.until_listed(&waiting.a).await;
 
+    // The only manager that can be seen has the controller off, so an event in its name proves nothing.
+    let about = json!({"kind": "Pod", "namespace": "default", "name": "any"});
+    let forged = json!({"involvedObject": about, "source": {"component": "attachdetach-controller"}});
+    let events = "/api/v1/namespaces/default/events?fieldManager=kube-controller-manager";
+    api.create(events, objects::object("v1", "Event", "forged").with(forged)).await;
+    sternpost.until_logged("default/forged").await;
+    api.delete(&paths::pod("kube-system", "kube-controller-manager-new")).await;
+    holds("it is not stopped", async || !is_marked(&api.get(&lease).await)).await;
+
     // This time the stock controller finds the attachment made, and leaves no trace but an event.
     rig.attacher.set_for(second.name, Operation::Attach, Behaviour::Fail("busy".into()));
     second.add_pod(&second.a).await;

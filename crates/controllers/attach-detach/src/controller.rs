@@ -76,7 +76,7 @@ impl Controller {
             let evidence = self.stand_by(guard.watch()).await;
             tracing::info!("Attach-detach has taken over the cluster's attachments");
             self.state.lead(Instant::now());
-            if let Evidence::Write(write) = self.work(&foreign, evidence).await {
+            if let Evidence::Write(write) = self.work(&foreign, &guard, evidence).await {
                 self.stand_by(guard.mark.set(&write)).await;
             }
         }
@@ -132,7 +132,12 @@ impl Controller {
     }
 
     /// Acts until the stock controller is seen, by the planner or through `evidence`.
-    async fn work(&mut self, foreign: &ForeignWrites, evidence: impl Future<Output = Evidence>) -> Evidence {
+    async fn work(
+        &mut self,
+        foreign: &ForeignWrites,
+        guard: &Guard,
+        evidence: impl Future<Output = Evidence>,
+    ) -> Evidence {
         let (mut dispatcher, mut in_flight) = (Dispatcher::default(), FuturesUnordered::new());
         let (client, stop, mut evidence) = (self.context.client().clone(), CancellationToken::new(), pin!(evidence));
         let send = |(ticket, request)| execute_unless_stopped(client.clone(), ticket, request, stop.clone());
@@ -141,7 +146,12 @@ impl Controller {
             for action in self.state.plan_at_most(DECISIONS_AT_ONCE, Instant::now()) {
                 match action {
                     Action::Send(request) => dispatcher.push(request),
-                    Action::Notify(pod, notice) => self.record(pod, &notice),
+                    Action::Notify(pod, notice) => {
+                        if matches!(notice, Notice::Attached { .. }) {
+                            guard.attaches.note(jiff::Timestamp::now());
+                        }
+                        self.record(pod, &notice);
+                    }
                     Action::Yield(write) => break 'work Evidence::Write(write),
                 }
             }

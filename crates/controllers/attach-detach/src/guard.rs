@@ -10,7 +10,7 @@ use client::Client;
 use informer::Context;
 use jiff::Timestamp;
 use std::time::Duration;
-use stock_manager::{ManagerPods, StockController, StockEvents};
+use stock_manager::{ManagerPods, OwnActions, StockController, StockEvents};
 
 pub(crate) const STOCK: StockController = StockController {
     names: &["persistentvolume-attach-detach-controller", "attachdetach"],
@@ -31,13 +31,16 @@ pub(crate) struct Guard {
     /// The stock role of the controller's service account may not read events or Leases.
     client: Client,
     pods: ManagerPods,
+    /// When volumes were attached, for each of which a running stock controller records an event too.
+    pub(crate) attaches: OwnActions,
     pub(crate) mark: StopMark,
 }
 
 impl Guard {
     pub(crate) fn new(context: &Context, lease_namespace: &str) -> Self {
         let client = context.process_client().clone();
-        Self { pods: ManagerPods::new(context, STOCK), mark: StopMark::new(&client, lease_namespace), client }
+        let mark = StopMark::new(&client, lease_namespace);
+        Self { pods: ManagerPods::new(context, STOCK), attaches: OwnActions::default(), mark, client }
     }
 
     /// Waits until no stock controller can be seen to run, and says whether that took a wait.
@@ -79,7 +82,7 @@ impl Guard {
         async {
             tokio::select! {
                 _ = self.pods.until_found() => Evidence::Pod,
-                event = events.until_recorded() => {
+                event = events.until_corroborated(&self.pods, &self.attaches) => {
                     Evidence::Write(format!("kube-controller-manager recorded the event {event}"))
                 }
             }

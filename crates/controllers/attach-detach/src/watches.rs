@@ -2,8 +2,8 @@
 
 use crate::state::{Object, State};
 use futures::StreamExt;
-use informer::{Context, Event, Subscription};
-use model::Kind;
+use informer::{Context, Event, Query, Subscription};
+use model::{Kind, Parts, Pod};
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{self, Poll};
@@ -17,7 +17,7 @@ impl Watches {
     pub(crate) fn subscribe(context: &Context) -> Self {
         Self([
             feed(context, Object::Node),
-            feed(context, Object::Pod),
+            feed_of(context.subscribe_to(Query::of::<Pod>().parts(Parts::VOLUMES)), Object::Pod),
             feed(context, Object::Claim),
             feed(context, Object::Volume),
             feed(context, Object::Driver),
@@ -59,7 +59,11 @@ struct Typed<K: Kind> {
 }
 
 fn feed<K: Kind>(context: &Context, wrap: fn(Arc<K>) -> Object) -> Box<dyn Feed> {
-    Box::new(Typed { subscription: context.subscribe(), wrap, awaited: 1 })
+    feed_of(context.subscribe(), wrap)
+}
+
+fn feed_of<K: Kind>(subscription: Subscription<K>, wrap: fn(Arc<K>) -> Object) -> Box<dyn Feed> {
+    Box::new(Typed { subscription, wrap, awaited: 1 })
 }
 
 impl<K: Kind> Feed for Typed<K> {

@@ -4,13 +4,13 @@ use crate::{MANAGER, StockController};
 
 /// `command` is a container's command and arguments. It may start the manager through a wrapper or a shell.
 ///
-/// A command line whose flags come from a variable proves nothing, and gives `false`.
-pub(crate) fn runs<'a>(command: impl Iterator<Item = &'a str>, controller: &StockController) -> bool {
+/// A command line whose flags come from a variable proves nothing, and gives `None`.
+pub(crate) fn runs<'a>(command: impl Iterator<Item = &'a str>, controller: &StockController) -> Option<bool> {
     let words: Vec<_> = command.flat_map(str::split_whitespace).map(|word| word.replace(['\'', '"'], "")).collect();
     let is_program = |word: &String, name| !word.starts_with('-') && word.rsplit('/').next() == Some(name);
-    let Some(start) = words.iter().position(|word| is_program(word, MANAGER)) else { return false };
+    let start = words.iter().position(|word| is_program(word, MANAGER))?;
     if words[..start].iter().any(|word| is_program(word, "sternpost")) {
-        return false;
+        return Some(false);
     }
 
     let (mut flags, mut choices) = (words[start + 1..].iter(), None::<Vec<&str>>);
@@ -18,19 +18,19 @@ pub(crate) fn runs<'a>(command: impl Iterator<Item = &'a str>, controller: &Stoc
         let list = match flag.strip_prefix("--controllers") {
             Some("") => flags.next().map(String::as_str),
             Some(rest) => rest.strip_prefix('='),
-            None if flag.starts_with('$') => return false,
+            None if flag.starts_with('$') => return None,
             None => None,
         };
         match list {
-            Some(list) if list.contains('$') => return false,
+            Some(list) if list.contains('$') => return None,
             Some(list) => choices.get_or_insert_default().extend(list.split(',')),
             None => {}
         }
     }
-    let Some(choices) = choices else { return controller.on_by_default };
+    let Some(choices) = choices else { return Some(controller.on_by_default) };
     match choices.iter().find(|choice| controller.names.contains(&choice.strip_prefix('-').unwrap_or(choice))) {
-        Some(choice) => !choice.starts_with('-'),
-        None => controller.on_by_default && choices.contains(&"*"),
+        Some(choice) => Some(!choice.starts_with('-')),
+        None => Some(controller.on_by_default && choices.contains(&"*")),
     }
 }
 
@@ -54,20 +54,20 @@ mod tests {
             ("--controllers=", false, false),
         ] {
             let runs = |on_by_default| runs([MANAGER, flags].into_iter(), &StockController { on_by_default, ..TTL });
-            assert_eq!((runs(true), runs(false)), (by_default, by_name), "{flags}");
+            assert_eq!((runs(true), runs(false)), (Some(by_default), Some(by_name)), "{flags}");
         }
     }
 
     #[test]
     fn wrappers_are_seen_through_and_what_is_hidden_proves_nothing() {
-        let cases: [(&[&str], bool); 7] = [
-            (&["/go-runner", "--log-file=/log/kube-controller-manager", "/bin/kube-controller-manager"], true),
-            (&["sh", "-c", "exec kube-controller-manager --controllers='*,job' >>/log 2>&1"], true),
-            (&["sh", "-c", "exec kube-controller-manager \"--controllers=*,-ttl\""], false),
-            (&["sh", "-c", "exec kube-controller-manager $FLAGS"], false),
-            (&[MANAGER, "--controllers=*,$(OFF)"], false),
-            (&["/start.sh", "--log-file=/log/kube-controller-manager"], false),
-            (&["/sternpost", MANAGER], false),
+        let cases: [(&[&str], Option<bool>); 7] = [
+            (&["/go-runner", "--log-file=/log/kube-controller-manager", "/bin/kube-controller-manager"], Some(true)),
+            (&["sh", "-c", "exec kube-controller-manager --controllers='*,job' >>/log 2>&1"], Some(true)),
+            (&["sh", "-c", "exec kube-controller-manager \"--controllers=*,-ttl\""], Some(false)),
+            (&["sh", "-c", "exec kube-controller-manager $FLAGS"], None),
+            (&[MANAGER, "--controllers=*,$(OFF)"], None),
+            (&["/start.sh", "--log-file=/log/kube-controller-manager"], None),
+            (&["/sternpost", MANAGER], Some(false)),
         ];
         for (command, expected) in cases {
             assert_eq!(runs(command.iter().copied(), &TTL), expected, "{command:?}");

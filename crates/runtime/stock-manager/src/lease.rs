@@ -13,23 +13,32 @@ const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(5);
 ///
 /// A Lease that may not be read names no one.
 pub async fn leader_since(client: &Client, written: Timestamp) -> client::Result<Option<String>> {
+    Ok(read(client).await?.and_then(|spec| holder_since(spec, written, Timestamp::now())))
+}
+
+/// `None` if there is no Lease, or it may not be read.
+pub(crate) async fn read(client: &Client) -> client::Result<Option<LeaseSpec>> {
     let path = Path::new("coordination.k8s.io", "v1", "leases").namespace(NAMESPACE).name(MANAGER);
     match client.get(&path).json::<Lease>().await {
-        Ok(lease) => Ok(lease.spec.and_then(|spec| holder_since(spec, written, Timestamp::now()))),
+        Ok(lease) => Ok(lease.spec),
         Err(error) if error.is_not_found() => Ok(None),
         Err(error) if error.kind() == ErrorKind::Forbidden => {
-            tracing::warn!(%error, "Cannot tell whether the kube-controller-manager that wrote earlier still leads");
+            tracing::warn!(%error, "Cannot tell whether a kube-controller-manager leads");
             Ok(None)
         }
         Err(error) => Err(error),
     }
 }
 
-fn holder_since(spec: LeaseSpec, written: Timestamp, now: Timestamp) -> Option<String> {
+/// The living holder, and when it began to lead.
+pub(crate) fn holder(spec: LeaseSpec, now: Timestamp) -> Option<(String, Timestamp)> {
     let duration = SignedDuration::from_secs(spec.lease_duration_seconds?.into());
     let is_held = now.duration_since(spec.renew_time?.0) < duration;
-    let led_then = written.duration_since(spec.acquire_time?.0) > CLOCK_SKEW;
-    spec.holder_identity.filter(|holder| is_held && led_then && !holder.is_empty())
+    Some((spec.holder_identity.filter(|holder| is_held && !holder.is_empty())?, spec.acquire_time?.0))
+}
+
+fn holder_since(spec: LeaseSpec, written: Timestamp, now: Timestamp) -> Option<String> {
+    holder(spec, now).filter(|(_, since)| written.duration_since(*since) > CLOCK_SKEW).map(|(holder, _)| holder)
 }
 
 #[cfg(test)]

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use client::Path;
-use informer::{Context, Event, Store};
-use model::{DecodeError, Decoded, Encoding, Format, Meta, Pod, Record};
+use informer::{Context, Event, Query, Store, Subscription};
+use model::{DecodeError, Decoded, Encoding, Format, Meta, Parts, Pod, Record};
 
 use crate::{MANAGER, NAMESPACE, StockController, command_line};
 
@@ -25,25 +25,37 @@ fn may_run_the_manager(pod: &Pod) -> bool {
         && (pod.meta.name.starts_with(MANAGER) || has_label("component") || has_label("k8s-app"))
 }
 
+/// `stopped` is among the volumes' part.
+fn subscribe(context: &Context) -> Subscription<Pod> {
+    context.subscribe_to(Query::of::<Pod>().parts(Parts::VOLUMES))
+}
+
+/// What the manager's pods say about a controller.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum PodsSay {
+    NoneVisible,
+    AllOff,
+    MayRun,
+}
+
 impl ManagerPods {
     pub fn new(context: &Context, controller: StockController) -> Self {
-        Self { context: context.clone(), pods: context.subscribe().store().clone(), controller }
+        Self { context: context.clone(), pods: subscribe(context).store().clone(), controller }
     }
 
     /// A pod that runs the controller, or would on winning its election. The pod watch must have caught up.
     pub async fn find(&self) -> client::Result<Option<Arc<Pod>>> {
-        let candidates: Vec<_> = self.pods.all().into_iter().filter(|pod| may_run_the_manager(pod)).collect();
-        for pod in candidates {
-            if self.runs_the_controller(&pod).await? {
+        for pod in self.candidates() {
+            if self.runs_the_controller(&pod).await? == Some(true) {
                 return Ok(Some(pod));
             }
         }
         Ok(None)
     }
 
-    /// Waits for such a pod. A pod's command line never changes, so each is read once.
+    /// Waits for a pod that [`Self::find`] would give. A pod's command line never changes, so each is read once.
     pub async fn until_found(&self) -> Arc<Pod> {
-        let mut pods = self.context.subscribe::<Pod>();
+        let mut pods = subscribe(&self.context);
         loop {
             let pod = match pods.recv().await {
                 Event::Added(pod) => pod,
@@ -52,8 +64,8 @@ impl ManagerPods {
             };
             while may_run_the_manager(&pod) {
                 match self.runs_the_controller(&pod).await {
-                    Ok(true) => return pod,
-                    Ok(false) => break,
+                    Ok(Some(true)) => return pod,
+                    Ok(_) => break,
                     Err(error) => tracing::warn!(pod = %pod.meta, %error, "Cannot read the pod's command line"),
                 }
                 tokio::time::sleep(RETRY).await;
@@ -61,10 +73,26 @@ impl ManagerPods {
         }
     }
 
-    async fn runs_the_controller(&self, pod: &Pod) -> client::Result<bool> {
+    pub(crate) async fn say(&self) -> client::Result<PodsSay> {
+        let candidates = self.candidates();
+        for pod in &candidates {
+            if self.runs_the_controller(pod).await? != Some(false) {
+                return Ok(PodsSay::MayRun);
+            }
+        }
+        Ok(if candidates.is_empty() { PodsSay::NoneVisible } else { PodsSay::AllOff })
+    }
+
+    fn candidates(&self) -> Vec<Arc<Pod>> {
+        self.pods.all().into_iter().filter(|pod| may_run_the_manager(pod)).collect()
+    }
+
+    /// `None` if its command line does not say.
+    async fn runs_the_controller(&self, pod: &Pod) -> client::Result<Option<bool>> {
         let pods = self.context.client().get(&Path::of::<Pod>().namespace(NAMESPACE));
         let found = pods.find::<ManagerCommand>(&pod.meta.name).await?;
-        Ok(found.is_some_and(|it| command_line::runs(it.record.words.iter().map(String::as_str), &self.controller)))
+        let Some(found) = found else { return Ok(Some(false)) };
+        Ok(command_line::runs(found.record.words.iter().map(String::as_str), &self.controller))
     }
 }
 

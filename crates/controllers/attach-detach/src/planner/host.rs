@@ -158,8 +158,10 @@ impl Planner {
             self.slot_agenda.add(id);
             slot.found_dead = is_dead(live.map(|live| &live.view));
             let node = live.map(|live| &live.view).or(host.last_seen());
-            // Only the watch can show what a deleted node last had in use.
-            let can_tell = live.map_or(host.node().is_none(), |live| live.view.managed);
+            // Only the watch can show what a deleted node last had in use, even if another has taken its name.
+            let can_tell = live.map_or(host.node().is_none(), |live| {
+                live.view.managed && host.last_seen().is_none_or(|last| last.uid == live.view.uid)
+            });
             let verdict = if can_tell { consent(self.policy, id, slot, node, clock) } else { Consent::Withheld };
             match verdict {
                 Consent::Withheld => slot.backoff.fail(clock.now),

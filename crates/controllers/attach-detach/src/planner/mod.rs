@@ -128,6 +128,9 @@ impl Planner {
     fn plan_slot(&mut self, id: &SlotId, now: Instant) {
         let Some(mut slot) = self.slots.remove(id) else { return };
         let mut clock = Clock::new(now);
+        if slot.presumed_in_use {
+            slot.review_presumed_use(id, self.hosts.get(&id.node).and_then(Host::node), &mut clock);
+        }
         match self.role {
             Role::Standby => slot.tracker.trust_watch(now),
             Role::Leader => self.decide(id, &mut slot, &mut clock),

@@ -19,6 +19,11 @@ impl Planner {
     pub(crate) fn node_changed(&mut self, name: &Text, node: NodeView) {
         let host = self.hosts.entry(name.clone()).or_default();
         if host.node() != Some(&node) {
+            if let Some(former) = host.last_seen().filter(|last| last.uid != node.uid) {
+                for (id, slot) in self.slots.range_mut(SlotId::all_on(name)) {
+                    (slot.presumed_in_use, slot.node_ready_since) = (slot.is_in_use(id, Some(former)), None);
+                }
+            }
             let overwritten = host.was_overwritten(&node);
             host.overwritten |= overwritten && node.managed;
             host.watch_showed(node.clone());

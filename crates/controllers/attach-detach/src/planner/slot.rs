@@ -1,7 +1,7 @@
 //! The state of one volume on one node.
 
 use super::contest::{Grip, Turn};
-use super::time::Backoff;
+use super::time::{Backoff, Clock, REPORT_TIMEOUT};
 use super::tracker::Tracker;
 use crate::identity::{Backing, SlotId};
 use crate::protocol::{Operation, Remark, Traces};
@@ -23,8 +23,10 @@ pub(super) struct Slot {
     pub(super) listing_lands_by: Option<Instant>,
     /// A volume without a VolumeAttachment that is not published, yet may be mounted.
     pub(super) lingering: bool,
-    /// It was attached when the planner took over, and the Node that could say whether it is in use was already gone.
+    /// It may have been in use under a Node that is gone, and no later Node of that name has had time to say.
     pub(super) presumed_in_use: bool,
+    /// While that is presumed, since when the later Node has been ready.
+    pub(super) node_ready_since: Option<Instant>,
     /// It left `volumesAttached` while in use, and has been in use ever since.
     pub(super) may_be_mounted: bool,
     /// Since when the volume has been wanted and not published.
@@ -119,13 +121,28 @@ impl Slot {
 
     /// `node` is the Node as it was last seen, if it ever was.
     pub(super) fn is_in_use(&self, id: &SlotId, node: Option<&NodeView>) -> bool {
-        let Some(node) = node else {
-            return self.presumed_in_use
-                && match id.backing {
-                    Backing::StatusOnly => self.lingering,
-                    Backing::Csi | Backing::Foreign => self.tracker.watched().is_some_and(|it| !it.meta.deleting),
-                };
-        };
+        let is_presumed = self.presumed_in_use
+            && match id.backing {
+                Backing::StatusOnly => self.lingering || self.published.is_some(),
+                Backing::Csi | Backing::Foreign => self.tracker.watched().is_some_and(|it| !it.meta.deleting),
+            };
+        is_presumed || node.is_some_and(|node| self.is_reported_in_use(id, node))
+    }
+
+    /// A kubelet registers with an empty `volumesInUse`, and fills it in only once it has found its mounts.
+    pub(super) fn review_presumed_use(&mut self, id: &SlotId, node: Option<&NodeView>, clock: &mut Clock) {
+        let since = self.node_ready_since.take().unwrap_or(clock.now);
+        match node {
+            Some(node) if self.is_reported_in_use(id, node) => self.presumed_in_use = false,
+            Some(node) if node.ready => {
+                self.presumed_in_use = !clock.reached(since + REPORT_TIMEOUT);
+                self.node_ready_since = Some(since);
+            }
+            _ => {}
+        }
+    }
+
+    fn is_reported_in_use(&self, id: &SlotId, node: &NodeView) -> bool {
         match &self.volume {
             Some(volume) => node.in_use.contains(volume),
             None => node.in_use.iter().any(|volume| SlotId::of_volume(volume, &id.node) == *id),

@@ -23,7 +23,9 @@ impl Planner {
             // Deleting a Node does not stop its machine. Without an attachment, a pod is the only record that is left.
             if self.hosts.get(&id.node).is_none_or(|host| host.node().is_none()) {
                 slot.lingering |= id.backing == Backing::StatusOnly && !slot.wants.is_empty();
-                slot.presumed_in_use = slot.lingering || slot.tracker.is_attached();
+                if self.hosts.get(&id.node).is_none_or(|host| host.last_seen().is_none()) {
+                    slot.presumed_in_use = slot.lingering || slot.tracker.is_attached();
+                }
                 if let Some((volume, grip)) = slot.volume.as_ref().zip(slot.grip()) {
                     self.contests.hold(volume, id, grip);
                 }

@@ -9,6 +9,8 @@ pub(super) const ECHO_TIMEOUT: Duration = Duration::from_secs(10);
 pub(super) const DRIVER_TIMEOUT: Duration = Duration::from_secs(120);
 /// How long a node that is not ready may hold a volume that no pod wants.
 pub(super) const UNMOUNT_TIMEOUT: Duration = Duration::from_secs(360);
+/// How long a Node that has registered again must be ready before a volume that it does not report counts as unmounted.
+pub(super) const REPORT_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// The time of one decision, and the earliest moment at which that decision could come out differently.
 pub(super) struct Clock {

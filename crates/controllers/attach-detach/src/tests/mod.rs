@@ -5,6 +5,7 @@ mod attempts;
 mod detach;
 mod other_writers;
 mod recovery;
+mod registration;
 mod replace;
 mod resolve;
 
@@ -13,7 +14,7 @@ use crate::planner::Policy;
 use crate::protocol::{Action, Failure, Found, LiveNode, Reply, Request};
 use crate::state::{Object, State};
 use model::storage::{AttachmentSource, Claim, PersistentVolume, VolumeAttachment};
-use model::{AttachedVolume, Effect, Encoding, Meta, Node, Pod, Record, Taint, Text};
+use model::{AttachedVolume, Effect, Encoding, Meta, Node, Parts, Pod, Record, Taint, Text};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -182,7 +183,8 @@ impl Bench {
     }
 
     fn put_pod(&mut self, pod: &Value) {
-        let pod: Arc<Pod> = record(pod);
+        let pod =
+            Arc::new(Pod::decode_parts(Encoding::Json, pod.to_string().as_bytes(), Parts::VOLUMES).unwrap().record);
         self.pods.insert(pod.meta.uid.to_string(), pod.clone());
         self.state.changed(Object::Pod(pod));
     }

@@ -93,6 +93,7 @@ fn a_disk_on_a_missing_node_is_in_use_until_a_detach_is_forced() {
         if !force_detach {
             assert_eq!(bench.wait(86_400), NOTHING);
             bench.add_node("a");
+            assert_eq!(bench.wait(119), NOTHING);
         }
         assert_eq!(bench.wait(1), ["read a", "delete on a"]);
     }
