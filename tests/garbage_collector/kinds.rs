@@ -79,6 +79,17 @@ pub(crate) async fn orphans_of_a_kind_that_discovery_omits_survive(rig: &Rig, co
     serve(true).await;
     ns.api.until(RECORD, "has dropped the kind", |record| record["data"]["gadgets.omitted.test"].is_null()).await;
     assert!(owners(&ns.api.get(&path(&orphan)).await).is_empty());
+
+    serve(false).await;
+    let last = ns.map("last", []).await;
+    ns.delete(&last, "Orphan").await;
+    ns.until_gone(&last).await;
+    assert_eq!(ns.api.get(RECORD).await["data"]["gadgets.omitted.test"], format!("{}\n", uid(&last)));
+    ns.api.delete(&crd).await;
+    let lacks_only_the_crd = |record: &serde_json::Value| {
+        record["data"]["gadgets.omitted.test"].is_null() && record["data"]["_.dead.example.test"].is_string()
+    };
+    ns.api.until(RECORD, "has dropped the deleted CRD", lacks_only_the_crd).await;
 }
 
 /// kubernetes/kubernetes#72192

@@ -22,6 +22,8 @@ pub fn is_stateless(group: &str) -> bool {
 #[derive(Default)]
 pub(crate) struct Defined {
     pub(crate) resources: HashSet<Scope>,
+    /// The CRDs that were seen to be deleted, and so their objects too. A scope's name does not say that it was a CRD's.
+    pub(crate) deleted: HashSet<Scope>,
     /// The group and version of each aggregated API.
     pub(crate) aggregated: HashSet<(Text, Text)>,
 }
@@ -30,7 +32,12 @@ impl Defined {
     /// A CRD is named `PLURAL.GROUP`, as a scope is.
     pub(crate) fn set_crd(&mut self, name: &str, exists: bool) {
         let scope = Scope::resource(name);
-        _ = if exists { self.resources.insert(scope) } else { self.resources.remove(&scope) };
+        let (from, to) = match exists {
+            true => (&mut self.deleted, &mut self.resources),
+            false => (&mut self.resources, &mut self.deleted),
+        };
+        from.remove(&scope);
+        to.insert(scope);
     }
 
     pub(crate) fn set_api_service(&mut self, service: &ApiService, exists: bool) {

@@ -27,6 +27,11 @@ impl Scope {
         self.0.starts_with("_.")
     }
 
+    /// The group that contains this scope.
+    pub(crate) fn whole_group(&self) -> Self {
+        Self::group(self.0.split_once('.').map_or("", |(_, group)| group))
+    }
+
     /// The two scopes that contain a resource.
     pub fn around(resource: &ResourceType) -> [Self; 2] {
         [Self::resource(resource), Self::group(&resource.group)]
@@ -73,6 +78,10 @@ impl Ledger {
 
     pub fn lists(&self, owner: &Uid) -> bool {
         self.0.values().any(|uids| uids.contains(owner))
+    }
+
+    pub(crate) fn has_scope(&self, scope: &Scope) -> bool {
+        self.0.contains_key(scope)
     }
 
     pub fn holds(&self, scope: &Scope, owner: &Uid) -> bool {

@@ -1,13 +1,14 @@
 //! Bringing discovery and the watches up to the present, and telling what could not be.
 
 use std::collections::{BTreeSet, HashSet};
+use std::time::Duration;
 
 use client::ErrorKind;
 use informer::{Event, MetadataWatches, WatchId};
 use tokio::time::Instant;
 
 use super::{GraphBuilder, Watched};
-use crate::Scope;
+use crate::{Ledger, Scope};
 
 /// One call to catch up. Any number can be open at once.
 #[derive(Clone, Copy)]
@@ -71,6 +72,12 @@ pub(crate) struct Unread {
     pub(crate) failing_since: Option<Instant>,
 }
 
+impl Unread {
+    pub(crate) fn has_failed_for(&self, time: Duration, now: Instant) -> bool {
+        self.failing_since.is_some_and(|since| now >= since + time)
+    }
+}
+
 impl GraphBuilder {
     /// Starts to catch up with everything written before now: in namespaced resources, or in all.
     pub(crate) fn catch_up(&mut self, cluster_wide: bool) -> CatchUp {
@@ -108,7 +115,17 @@ impl GraphBuilder {
         Some(Vec::from_iter(self.unread(call)?.map(|unread| unread.scope).collect::<BTreeSet<_>>()))
     }
 
-    /// The scopes that have caught up with this call.
+    /// Whether a CRD defines this scope, and discovery omits it.
+    pub(crate) fn is_omitted_crd(&self, scope: &Scope) -> bool {
+        self.unlisted_since.contains_key(scope) && self.definitions.defined.resources.contains(scope)
+    }
+
+    /// A deleted CRD matters only while the ledger has entries for it.
+    pub(crate) fn forget_deleted_crds(&mut self, ledger: &Ledger) {
+        self.definitions.defined.deleted.retain(|scope| ledger.has_scope(scope));
+    }
+
+    /// The scopes that have caught up with this call. That of a deleted CRD has nothing left to read.
     pub(crate) fn read(&self, call: CatchUp) -> HashSet<Scope> {
         self.scopes(|watch| watch.caught_up >= call.token)
     }
@@ -137,6 +154,7 @@ impl GraphBuilder {
             missing.extend(definitions.map(|(scope, _)| scope));
         }
         let listed = self.served.healthy.difference(&missing);
-        listed.filter(|scope| is_defined || !scope.is_group()).cloned().collect()
+        let gone = self.served.gone(&self.definitions.defined).filter(|scope| is_defined && !missing.contains(scope));
+        listed.filter(|scope| is_defined || !scope.is_group()).chain(gone).cloned().collect()
     }
 }

@@ -56,6 +56,13 @@ impl Served {
         groups.map(|group| Scope::group(group)).chain(defined.resources.difference(&self.listed).cloned())
     }
 
+    /// The resources of deleted CRDs, unless an aggregated API may serve them now.
+    pub(super) fn gone<'a>(&'a self, defined: &'a Defined) -> impl Iterator<Item = &'a Scope> {
+        let unknown: HashSet<_> = self.unknown_groups(defined).map(|group| Scope::group(group)).collect();
+        let unlisted = defined.deleted.difference(&self.listed);
+        unlisted.filter(move |scope| !unknown.contains(&scope.whole_group()))
+    }
+
     fn unknown_groups<'a>(&'a self, defined: &'a Defined) -> impl Iterator<Item = &'a Text> {
         let omitted = defined.aggregated.difference(&self.group_versions).map(|(group, _)| group);
         self.failed_groups.iter().chain(omitted)
@@ -130,6 +137,22 @@ mod tests {
         watched_after(&mut served, vec![pods.clone(), api("a", "x", ALL), api("b", "y", ALL)], &[]);
         assert_eq!(watched_after(&mut served, vec![pods], &["a"]), ["pods", "x.a"]);
         assert_eq!(served.healthy, [Scope::resource("pods"), Scope::group("")].into());
+    }
+
+    #[test]
+    fn only_a_crd_that_was_seen_to_be_deleted_is_gone() {
+        let (mut served, mut defined) = (Served::default(), Defined::default());
+        let mut gone = |defined: &Defined, failed: &[&str]| {
+            served.update(&discovery(vec![api("", "pods", ALL)], failed), defined);
+            served.gone(defined).map(Scope::to_string).collect::<Vec<_>>()
+        };
+        defined.set_crd("xs.custom.test", true);
+        assert!(gone(&defined, &[]).is_empty());
+        defined.set_crd("xs.custom.test", false);
+        assert_eq!(gone(&defined, &[]), ["xs.custom.test"]);
+        assert!(gone(&defined, &["custom.test"]).is_empty());
+        defined.set_crd("xs.custom.test", true);
+        assert!(gone(&defined, &[]).is_empty());
     }
 
     #[test]

@@ -17,6 +17,7 @@ use informer::HasMeta;
 use model::{OwnerRef, Shared, Text, Uid};
 
 pub(crate) use self::forecast::Intent;
+pub(crate) use self::rounds::Exemptions;
 pub use self::rounds::Round;
 use self::rounds::Sweeps;
 pub use self::task::{Step, Task};

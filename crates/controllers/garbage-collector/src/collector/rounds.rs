@@ -10,11 +10,15 @@ use crate::catalog::Target;
 use crate::graph::{ObjectId, Phase};
 use crate::ledger::{Ledger, Scope};
 
+/// Owners, each with an unread scope that is known to hold none of its dependents.
+pub(crate) type Exemptions = HashSet<(Scope, ObjectId)>;
+
 /// The owners, all in one phase, that share one catching-up of the watches.
 #[derive(Debug)]
 pub struct Round {
     phase: Phase,
     owners: Vec<(ObjectId, Target)>,
+    exempt: Exemptions,
 }
 
 impl Round {
@@ -29,7 +33,12 @@ impl Round {
 
     /// What the ledger must hold before a round of orphaning owners can finish with some scopes unread.
     pub fn entries(&self, unread: &[Scope]) -> Ledger {
-        unread.iter().flat_map(|scope| self.owners.iter().map(|(id, _)| (scope.clone(), id.uid.clone()))).collect()
+        let pairs = unread.iter().flat_map(|scope| self.owners.iter().map(|(id, _)| (scope.clone(), id.clone())));
+        pairs.filter(|pair| !self.exempt.contains(pair)).map(|(scope, id)| (scope, id.uid)).collect()
+    }
+
+    pub(crate) fn exempt(&mut self, exemptions: Exemptions) {
+        self.exempt = exemptions;
     }
 }
 
@@ -81,17 +90,18 @@ impl Collector {
             Some((id, self.catalog.locate(vertex.resource()?, vertex.meta())))
         };
         let owners: Vec<_> = std::mem::take(self.sweeps.unswept(phase)?).into_iter().filter_map(locate).collect();
-        (!owners.is_empty()).then_some(Round { phase, owners })
+        (!owners.is_empty()).then_some(Round { phase, owners, exempt: Exemptions::new() })
     }
 
     /// Everything but `unread` has caught up since the round began. An owner goes on only if the ledger covers the
     /// rest; otherwise it waits for another round.
-    pub fn finish_round(&mut self, Round { phase, owners }: Round, unread: &[Scope]) {
+    pub fn finish_round(&mut self, Round { phase, owners, exempt }: Round, unread: &[Scope]) {
         for (id, _) in owners {
             if self.phase(&id) != phase || self.sweeps.unswept(phase).is_some_and(|unswept| unswept.contains(&id)) {
                 continue;
             }
-            if !unread.iter().all(|scope| self.is_recorded(scope, &id.uid)) {
+            let is_exempt = |scope: &Scope| exempt.contains(&(scope.clone(), id.clone()));
+            if !unread.iter().all(|scope| self.is_recorded(scope, &id.uid) || is_exempt(scope)) {
                 self.sweeps.reset(&id, phase, phase);
                 continue;
             }

@@ -230,6 +230,17 @@ fn an_orphaning_owner_waits_for_a_round_that_began_after_it() {
 }
 
 #[test]
+fn an_owner_needs_no_entry_for_a_scope_that_it_is_exempt_from() {
+    let mut collector = collector([orphaning(object("old", &[])), orphaning(object("young", &[]))]);
+    let unread = [Scope::resource("xs.unserved.test")];
+    let mut round = collector.begin_round(Phase::Orphaning).unwrap();
+    round.exempt([(unread[0].clone(), "young".into())].into());
+    assert_eq!(round.entries(&unread), Ledger::from_iter([(unread[0].clone(), "old".into())]));
+    collector.finish_round(round, &unread);
+    assert_eq!(due(&mut collector), ["young"]);
+}
+
+#[test]
 fn an_entry_outlasts_the_references_it_protects() {
     let mut collector = collector([object("a", &["orphaner"])]);
     let scope = Scope::resource(&*config_maps());

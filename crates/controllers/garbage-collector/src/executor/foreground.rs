@@ -44,7 +44,7 @@ impl ForegroundRounds {
         reporter: &mut Reporter,
         now: Instant,
     ) {
-        let is_dead = |unread: Unread| unread.failing_since.is_some_and(|since| now >= since + self.patience);
+        let is_dead = |unread: Unread| unread.has_failed_for(self.patience, now);
         self.state = match std::mem::replace(&mut self.state, State::Idle) {
             State::CatchingUp(round, call) if builder.unread(call).is_some_and(|mut unread| unread.all(is_dead)) => {
                 builder.unread(call).into_iter().flatten().for_each(|unread| reporter.not_awaited(unread.scope));

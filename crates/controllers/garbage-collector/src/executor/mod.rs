@@ -7,6 +7,7 @@ mod report;
 mod retries;
 mod shadowing;
 mod sweeper;
+mod unserved;
 mod workers;
 
 use std::pin::pin;

@@ -6,36 +6,45 @@ use futures::future::BoxFuture;
 use informer::Context;
 use tokio::time::Instant;
 
-use super::record;
 use super::report::Reporter;
-use crate::builder::CatchUp;
+use super::{record, unserved};
+use crate::builder::{CatchUp, Unread};
 use crate::{Collector, GraphBuilder, Ledger, Phase, Round, Scope};
 
 /// The least time that the watches get, even if the owners have spent their patience behind an earlier round.
 const SHORTEST_ROUND: Duration = Duration::from_secs(5);
-/// The gap between attempts to read the ledger, or to drop entries from it.
+/// The gap between attempts to read the ledger, to drop entries from it, or to repeat a write that failed.
 const PAUSE: Duration = Duration::from_secs(3);
 
 /// A sweep without a round only drops entries from the ledger.
 enum State {
     Idle,
     CatchingUp { round: Option<Round>, call: CatchUp, deadline: Instant },
-    Saving { round: Option<Round>, unread: Vec<Scope>, saved: BoxFuture<'static, anyhow::Result<Ledger>> },
+    Saving(BoxFuture<'static, Saved>),
+}
+
+pub(super) struct Saved {
+    round: Option<Round>,
+    unread: Vec<Scope>,
+    ledger: anyhow::Result<Ledger>,
 }
 
 pub(super) struct Sweeper {
     context: Context,
-    /// How long an owner waits for unreadable resources before they are recorded.
+    /// How long an owner waits for unreadable resources before they are recorded. What has already failed for this
+    /// long is not waited for.
     patience: Duration,
     state: State,
     /// Since when some owner has been waiting for the next round.
     wanted_since: Option<Instant>,
+    next_round: Instant,
     next_chore: Instant,
 }
 
 impl Sweeper {
     pub(super) fn new(context: Context, patience: Duration) -> Self {
-        Self { context, patience, state: State::Idle, wanted_since: None, next_chore: Instant::now() }
+        let now = Instant::now();
+        Self { context, patience, state: State::Idle, wanted_since: None, next_round: now, next_chore: now }
     }
 
     /// Whether an owner has begun to wait since the last [`Sweeper::advance`].
@@ -45,9 +54,10 @@ impl Sweeper {
 
     /// The collector must have been given every change that the builder has produced.
     pub(super) fn advance(&mut self, collector: &mut Collector, builder: &mut GraphBuilder, now: Instant) {
+        let is_dead = |unread: Unread| unread.has_failed_for(self.patience, now);
         self.state = match std::mem::replace(&mut self.state, State::Idle) {
             State::CatchingUp { round, call, deadline }
-                if builder.unread(call).is_some_and(|mut unread| now >= deadline || unread.next().is_none()) =>
+                if builder.unread(call).is_some_and(|mut unread| now >= deadline || unread.all(is_dead)) =>
             {
                 self.conclude(round, call, collector, builder)
             }
@@ -60,24 +70,31 @@ impl Sweeper {
     }
 
     /// Waits for a read or write of the ledger to end. Cancel-safe; pass the result to [`Sweeper::finish`].
-    pub(super) async fn saved(&mut self) -> anyhow::Result<Ledger> {
+    pub(super) async fn saved(&mut self) -> Saved {
         match &mut self.state {
-            State::Saving { saved, .. } => saved.await,
+            State::Saving(saved) => saved.await,
             _ => std::future::pending().await,
         }
     }
 
-    pub(super) fn finish(&mut self, saved: anyhow::Result<Ledger>, collector: &mut Collector, reporter: &mut Reporter) {
-        let State::Saving { round, unread, .. } = std::mem::replace(&mut self.state, State::Idle) else { return };
-        let held_up = round.as_ref().filter(|_| !unread.is_empty()).map_or(&[][..], Round::owners);
-        match saved {
+    pub(super) fn finish(&mut self, saved: Saved, collector: &mut Collector, reporter: &mut Reporter) {
+        let Saved { round, unread, ledger } = saved;
+        self.state = State::Idle;
+        let entries = round.as_ref().map(|round| round.entries(&unread)).unwrap_or_default();
+        let scopes: Vec<_> = unread.iter().filter(|scope| entries.has_scope(scope)).cloned().collect();
+        let owners = round.iter().flat_map(Round::owners);
+        let held_up: Vec<_> = owners.filter(|(id, _)| entries.lists(&id.uid)).cloned().collect();
+        match ledger {
             Ok(ledger) => {
                 if !self.context.is_shadow() {
-                    reporter.recorded(held_up, &unread);
+                    reporter.recorded(&held_up, &scopes);
                 }
                 collector.set_ledger(ledger);
             }
-            Err(error) => reporter.record_failed(held_up, &unread, &error),
+            Err(error) => {
+                reporter.record_failed(&held_up, &scopes, &error);
+                self.next_round = Instant::now() + PAUSE;
+            }
         }
         if let Some(round) = round {
             collector.finish_round(round, &unread);
@@ -87,6 +104,7 @@ impl Sweeper {
     fn begin(&mut self, collector: &mut Collector, builder: &mut GraphBuilder, now: Instant) -> State {
         let shortest = SHORTEST_ROUND.min(self.patience);
         if collector.ledger().is_some()
+            && now >= self.next_round
             && let Some(since) = self.wanted_since.take()
             && let Some(round) = collector.begin_round(Phase::Orphaning)
         {
@@ -98,12 +116,13 @@ impl Sweeper {
             return State::Idle;
         }
         self.next_chore = now + PAUSE;
-        if collector.ledger().is_none() {
+        let Some(ledger) = collector.ledger() else {
             let client = self.context.process_client().clone();
-            let saved = Box::pin(async move { record::read(&client).await });
-            State::Saving { round: None, unread: Vec::new(), saved }
-        } else if collector.ledger().is_some_and(Ledger::is_empty) || collector.settled(&builder.readable()).is_empty()
-        {
+            let read = async move { Saved { round: None, unread: Vec::new(), ledger: record::read(&client).await } };
+            return State::Saving(Box::pin(read));
+        };
+        builder.forget_deleted_crds(ledger);
+        if ledger.is_empty() || collector.settled(&builder.readable()).is_empty() {
             State::Idle
         } else {
             State::CatchingUp { round: None, call: builder.catch_up(true), deadline: now + shortest }
@@ -112,7 +131,7 @@ impl Sweeper {
 
     fn conclude(
         &self,
-        round: Option<Round>,
+        mut round: Option<Round>,
         call: CatchUp,
         collector: &mut Collector,
         builder: &GraphBuilder,
@@ -126,10 +145,19 @@ impl Sweeper {
         }
         if self.context.is_shadow() {
             let imagined = collector.ledger().cloned().unwrap_or_default().without(&dropped).with(&added);
-            return State::Saving { round, unread, saved: Box::pin(async move { Ok(imagined?) }) };
+            return State::Saving(Box::pin(
+                async move { Saved { round, unread, ledger: imagined.map_err(Into::into) } },
+            ));
         }
-        let client = self.context.process_client().clone();
-        let saved = async move { record::edit(&client, |stored| stored.without(&dropped).with(&added)).await };
-        State::Saving { round, unread, saved: Box::pin(saved) }
+        let crds = unread.iter().filter(|scope| builder.is_omitted_crd(scope)).cloned().collect();
+        let context = self.context.clone();
+        State::Saving(Box::pin(async move {
+            if let Some(round) = &mut round {
+                round.exempt(unserved::exemptions(context.client(), crds, round.owners().to_vec()).await);
+            }
+            let added = round.as_ref().map(|round| round.entries(&unread)).unwrap_or_default();
+            let ledger = record::edit(context.process_client(), |stored| stored.without(&dropped).with(&added)).await;
+            Saved { round, unread, ledger }
+        }))
     }
 }
