@@ -164,7 +164,7 @@ async fn stale_crds_are_found_and_finished(plane: &ControlPlane, halted: Kind<'_
 
     let output = expect(start(&flag, &["--stale-crds", "cogs"]), 0, "2 of 2 resources are migrated").await;
     let counts = "1 rewritten, 9 already current, 0 deleted meanwhile, 0 refused; the only stored version is v2";
-    assert!(output.contains(&format!("halteds.example.test: {counts}\n")), "{output}");
+    assert!(output.contains(&format!("halteds.example.test: {counts}; not encrypted\n")), "{output}");
     cogs.assert_migrated("v2", 3).await;
     halted.assert_migrated("v2", 10).await;
     expect(start(&flag, &["--stale-crds"]), 0, "no CRD has more than one stored version").await;

@@ -110,7 +110,7 @@ async fn busy_servers_and_lost_connections_are_retried(plane: &ControlPlane, pro
 
     let migration = migrate(plane.api(), GROUP, &kind.plural).await;
     let message = until_ended(plane.api(), &migration, "Succeeded").await;
-    assert_eq!(message, "10 rewritten, 0 already current, 0 deleted meanwhile, 0 refused");
+    assert_eq!(message, "10 rewritten, 0 already current, 0 deleted meanwhile, 0 refused; not encrypted");
     assert!(rules.iter().all(|rule| rule.hits() == 1));
     kind.assert_migrated("v2", 10).await;
 }
@@ -246,7 +246,7 @@ async fn a_restart_goes_on_from_an_expired_token(plane: &ControlPlane, (kind, mi
     let proxy = Proxy::start_as(plane, ACCOUNT).await;
     let _migrator = run("svm", &proxy.kubeconfig_flag());
     let message = until_ended(plane.api(), &migration, "Succeeded").await;
-    assert_eq!(message, "501 rewritten, 19 already current, 0 deleted meanwhile, 0 refused");
+    assert_eq!(message, "501 rewritten, 19 already current, 0 deleted meanwhile, 0 refused; not encrypted");
     kind.assert_migrated("v2", 520).await;
     assert_eq!(proxy.seen(&When::get("*/longs"))[0].status, Some(410));
     assert_eq!(rewrites(&proxy, &kind), 20);

@@ -90,6 +90,16 @@ async fn a_key_is_rotated(plane: &ControlPlane, second: &ApiServer, new_file: &s
     assert_eq!((under("old").await, under("new").await), (0, 31));
     run(second, &["*.sealed.test", "--vouch-for=far"], 1, "nothing needed a new key").await;
     run(second, &["*.sealed.test", "--ignore-encryption"], 0, "1 already current").await;
+
+    // Only the second server's watch cache has read a Parcel, which its metrics do not attribute to the resource.
+    api.create_crd(objects::crd("sealed.test", "Parcel", &["v1", "v2"])).await;
+    let parcels = paths::namespaced("sealed.test/v1", "default", "parcels");
+    api.create(&parcels, objects::object("sealed.test/v1", "Parcel", "first")).await;
+    second.api().until_exists(&parcels).await;
+    run(second, &["parcels.sealed.test", "--dry-run"], 1, "far, could not be checked").await;
+    run(second, &["namespaces"], 1, "far, could not be checked").await;
+    run(second, &["namespaces", "--vouch-for=far"], 0, "; not encrypted; other API servers were NOT checked").await;
+    run(second, &["secrets", "--expect-kms-key-id=2"], 1, "to ask their KMS plugins").await;
 }
 
 async fn an_unverified_server_gets_no_request(plane: &ControlPlane, second: &ApiServer) {

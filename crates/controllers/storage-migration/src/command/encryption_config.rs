@@ -28,7 +28,9 @@ struct Rule {
 }
 
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Provider {
+    api_version: Option<String>,
     name: Option<String>,
     #[serde(default)]
     keys: Vec<Key>,
@@ -45,7 +47,7 @@ impl EncryptionConfig {
         read.with_context(|| format!("--expect-config {}", path.display()))
     }
 
-    fn parse(bytes: &[u8]) -> anyhow::Result<Self> {
+    pub(super) fn parse(bytes: &[u8]) -> anyhow::Result<Self> {
         let Document { kind, resources: rules } = serde_saphyr::from_slice(bytes).map_err(|error| {
             let line = error.location().map(|location| format!("; see line {}", location.line()));
             anyhow!("not an EncryptionConfiguration{}", line.unwrap_or_default())
@@ -59,14 +61,25 @@ impl EncryptionConfig {
         self.rules.iter().flat_map(|rule| &rule.resources)
     }
 
-    /// The key that a server with this file writes `target` with.
-    pub(super) fn key_for(&self, target: &Target) -> Option<String> {
+    /// The provider that a server with this file writes `target` with, and its kind.
+    fn provider_for(&self, target: &Target) -> Option<(&String, &Provider)> {
         let fits = |name: &String| {
             name.trim_end_matches('.') == target.to_string()
                 || Wildcard::parse(name).is_some_and(|wildcard| wildcard.covers(&target.group))
         };
         let rule = self.rules.iter().find(|rule| rule.resources.iter().any(fits))?;
-        let (kind, provider) = rule.providers.first()?.iter().find_map(|(kind, it)| Some((kind, it.as_ref()?)))?;
+        rule.providers.first()?.iter().find_map(|(kind, it)| Some((kind, it.as_ref()?)))
+    }
+
+    /// The name of that provider, if it is KMS v2.
+    pub(super) fn kms_v2_for(&self, target: &Target) -> Option<String> {
+        let (kind, provider) = self.provider_for(target)?;
+        provider.name.clone().filter(|_| kind == "kms" && provider.api_version.as_deref() == Some("v2"))
+    }
+
+    /// The key that a server with this file writes `target` with.
+    pub(super) fn key_for(&self, target: &Target) -> Option<String> {
+        let (kind, provider) = self.provider_for(target)?;
         let name = provider.keys.first().map(|key| &key.name).or(provider.name.as_ref());
         Some(keys::describe(kind, name.map_or("", String::as_str)))
     }

@@ -16,7 +16,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use self::display::{Meter, complain, report, say};
 use self::encryption_config::EncryptionConfig;
-use self::rotation::{NO_NEW_KEY, Rotation};
+use self::rotation::Rotation;
 use crate::engine::{CONCURRENCY, Engine, Run, concurrency_range, crd};
 use crate::names::Target;
 use crate::plan::{Migration, Settings, retry_delay};
@@ -28,6 +28,8 @@ const INTERRUPTED: u8 = 130;
 
 /// How often the command starts, if API servers restart or reload their keys while it works.
 const MAX_STARTS: u32 = 5;
+/// How often the last check of the servers and of every resource is tried.
+const MAX_PROOFS: u32 = 20;
 
 /// Rewrite stored objects in their current storage version, under the current encryption key
 #[derive(Debug, clap::Args)]
@@ -40,6 +42,11 @@ pub struct Args {
     /// Require this EncryptionConfiguration on every API server. Without a RESOURCE, migrate all that it names
     #[arg(long, value_name = "FILE")]
     expect_config: Option<PathBuf>,
+
+    /// Require this key ID, as the KMS v2 plugin reports it, on every API server
+    #[arg(long, value_name = "ID", conflicts_with = "ignore_encryption")]
+    #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    expect_kms_key_id: Vec<String>,
 
     /// An API server's own address, to check it if the cluster publishes none that can be reached
     #[arg(long, value_name = "URL", value_delimiter = ',', value_parser = https_address)]
@@ -147,15 +154,17 @@ async fn migrate_all(args: &Args) -> anyhow::Result<ExitCode> {
     }
     let mut rotation = Rotation {
         expected: expected.as_ref(),
+        expected_key_ids: &args.expect_kms_key_id,
         vouched_for: &args.vouch_for,
         ignore_encryption: args.ignore_encryption,
-        stale_crds: Vec::new(),
+        ..Rotation::default()
     };
     // Seeing every CRD now lets their waits run side by side.
     for target in &targets {
         if let Ok(Some(definition)) = crd::read(&engine, target).await {
             definition.note(&engine.sightings);
             rotation.stale_crds.extend(definition.is_stale().then(|| target.clone()));
+            rotation.versioned_crds.extend(definition.has_several_versions().then(|| target.clone()));
         }
     }
     let succeeded = Command { args, engine, targets, rotation }.run().await.unwrap_or_else(|failure| {
@@ -183,14 +192,18 @@ impl Command<'_> {
                 return Ok(self.report(runs.iter().map(|run| (run, Ok(None)))));
             }
             let after = self.prove(&mut runs).await?;
+            let mut keys = Vec::new();
             for (run, has_new_key) in runs.iter().zip(&mut has_new_key) {
-                *has_new_key |= self.rotation.shows_new_key(run.target(), &run.migration.tally(), &before, &after);
+                let doubt = self.rotation.doubt(run.target(), &run.migration.tally(), &before, &after);
+                *has_new_key |= doubt.is_none();
+                keys.push((run, self.key(run, doubt.filter(|_| !*has_new_key), &before, &after)));
             }
-            let continues = |target: &Target| after.continues(&before, &target.to_string());
-            if self.args.ignore_encryption || self.targets.iter().all(continues) {
-                let keys =
-                    runs.iter().zip(has_new_key).map(|(run, is_new)| (run, self.key(run, is_new, &before, &after)));
-                return Ok(self.report(keys));
+            let mut concerned = self
+                .targets
+                .iter()
+                .filter(|target| self.rotation.concerns(target, &before) || self.rotation.concerns(target, &after));
+            if concerned.all(|target| after.continues(&before, &target.to_string())) {
+                return Ok(self.report(keys.into_iter()));
             }
             complain("an API server has restarted or reloaded its keys; starting over");
             if after.configuration() != before.configuration() {
@@ -236,24 +249,32 @@ impl Command<'_> {
 
     /// Checks the servers and then every resource again, since etcd may have been restored after the first was done.
     async fn prove(&self, runs: &mut [Run]) -> Result<Survey, String> {
-        loop {
+        let mut setback = String::new();
+        for failures in 0..MAX_PROOFS {
+            if failures > 0 {
+                tokio::time::sleep(retry_delay(failures)).await;
+            }
             let (survey, mut holds) = (self.survey().await?, true);
             for run in &mut *runs {
-                holds &= run.recheck(&mut Meter::of(run.target())).await;
+                if !run.recheck(&mut Meter::of(run.target())).await {
+                    let error = run.migration.last_interruption().map(|error| format!("; last error: {error}"));
+                    (holds, setback) = (false, format!("{}{}", run.target(), error.unwrap_or_default()));
+                }
             }
             if holds {
                 return Ok(survey);
             }
         }
+        Err(format!("gave up: the last check was interrupted {MAX_PROOFS} times, most recently for {setback}"))
     }
 
     /// What is known of the key that a resource is under. It is an error if that may be the old one.
-    fn key(&self, run: &Run, is_new: bool, before: &Survey, after: &Survey) -> Result<Option<String>, String> {
+    fn key(&self, run: &Run, doubt: Option<&str>, before: &Survey, after: &Survey) -> Result<Option<String>, String> {
         let expected = self.rotation.expected.and_then(|config| config.key_for(run.target()));
-        match after.conclusion(before, &run.target().to_string(), expected.as_deref()) {
-            _ if self.args.ignore_encryption => Ok(None),
-            Some(conclusion) if !is_new => Err(format!("{conclusion}; {NO_NEW_KEY}")),
-            conclusion => Ok(conclusion),
+        let conclusion = after.conclusion(before, &run.target().to_string(), expected.as_deref());
+        match doubt {
+            Some(doubt) => Err(format!("{conclusion}; {doubt}")),
+            None => Ok((!self.args.ignore_encryption).then_some(conclusion)),
         }
     }
 

@@ -107,6 +107,10 @@ impl Definition {
         entries.filter_map(|entry| entry.time_if_owns(["f:spec", "f:versions"])).max()
     }
 
+    pub(crate) fn has_several_versions(&self) -> bool {
+        self.spec.versions.len() > 1
+    }
+
     pub(crate) fn is_stale(&self) -> bool {
         self.status.stored_versions.as_ref().is_some_and(|versions| versions.len() > 1)
     }

@@ -56,20 +56,22 @@ impl Engine {
         self.resource(target).observe().await
     }
 
-    /// Has the server read one object. Fails only during an outage, since the migration reports any other fault.
-    pub(crate) async fn sample(&self, target: Target) -> Result<Sample, Fault> {
-        let resource = self.resource(target);
-        let sample = async {
-            let is_custom =
-                matches!(resource.observe().await?, Observation::Stored(Storage { form: Form::Custom { .. }, .. }));
-            Ok(Sample { is_built_in: !is_custom, has_objects: resource.has_objects().await? })
+    /// With `read`, has the server read one object from etcd. Fails only during an outage, since the migration
+    /// reports any other fault.
+    pub(crate) async fn sample(&self, target: Target, read: bool) -> Result<Sample, Fault> {
+        let (resource, mut sample) = (self.resource(target), Sample::default());
+        let filled = async {
+            sample.is_built_in =
+                !matches!(resource.observe().await?, Observation::Stored(Storage { form: Form::Custom { .. }, .. }));
+            sample.reached_etcd = read && resource.read_from_etcd().await?;
+            Ok(())
         };
-        let mut fault: Fault = match sample.await {
-            Ok(sample) => return Ok(sample),
+        let mut fault: Fault = match filled.await {
+            Ok(()) => return Ok(sample),
             Err(fault) => fault,
         };
         self.diagnose(&mut fault).await;
-        if fault.cause == Cause::Outage { Err(fault) } else { Ok(Sample::default()) }
+        if fault.cause == Cause::Outage { Err(fault) } else { Ok(sample) }
     }
 
     /// Puts a fault down to an outage unless the server is ready. One that has lost etcd answers 500, and one that is

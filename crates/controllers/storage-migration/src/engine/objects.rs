@@ -12,6 +12,8 @@ pub(super) const PAGE_SIZE: u32 = 500;
 /// The server applies it to whatever is stored, and stores the result if the bytes differ. So it needs no
 /// precondition, and cannot create. It also costs the server less than a merge patch or an apply.
 const NO_OPERATIONS: &str = "[]";
+/// Fails on every object, after the server has read it and before admission.
+const FAILING_TEST: &str = r#"[{"op":"test","path":"/metadata/name","value":""}]"#;
 /// How often an object that keeps changing is read again at once, before its retries are spaced out.
 const MAX_CONFLICTS: u32 = 5;
 
@@ -47,9 +49,19 @@ impl Resource {
         }))
     }
 
-    pub(super) async fn has_objects(&self) -> client::Result<bool> {
-        let mut items = self.engine.client.get(&self.collection()).query("limit", 1).items(Format::Metadata).await?;
-        Ok(items.next().await?.is_some())
+    /// Has the server read one object from etcd, and returns whether it did. A list comes from the watch cache, and
+    /// Kubernetes' role for the migrator may not get. A dry run always reads etcd.
+    pub(super) async fn read_from_etcd(&self) -> Result<bool, Fault> {
+        let client = &self.engine.client;
+        let mut items = client.get(&self.collection()).query("limit", 1).items(Format::Metadata).await?;
+        let Some(bytes) = items.next().await? else { return Ok(false) };
+        let Header { namespace, name, .. } = Header::decode(items.encoding(), &bytes)?;
+        let call = client.request(Method::PATCH, &self.collection().namespace(&namespace).name(&name));
+        match call.body("application/json-patch+json", FAILING_TEST.to_owned()).query("dryRun", "All").discard().await {
+            Err(error) if error.code() == Some(422) => Ok(true),
+            Err(error) => Err(error.into()),
+            Ok(()) => Ok(false),
+        }
     }
 
     pub(super) async fn rewrite(&self, object: &Object) -> Result<Outcome, Fault> {

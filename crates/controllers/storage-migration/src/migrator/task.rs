@@ -69,7 +69,7 @@ impl Task<'_> {
                 Some(attempt) => attempt,
                 None => attempt.insert(self.begin().await),
             };
-            let encryption = before.fingerprint(&resource);
+            let encryption = before.fingerprint();
             let (reports, meter) = (&self.reports, &mut self.meter);
             let mut show = |Run { migration, .. }: &Run| {
                 meter.progress(migration.tally());
@@ -91,7 +91,7 @@ impl Task<'_> {
                 if !run.recheck(&mut show).await {
                     continue;
                 }
-                conclusion = after.conclusion(before, &resource, None);
+                conclusion = Some(after.conclusion(before, &resource, None));
             }
             let tally = run.migration.tally();
             let state = match (run.migration.verdict(), conclusion) {
@@ -108,7 +108,7 @@ impl Task<'_> {
         let Request { meta, target, created, .. } = self.request;
         let (before, resource) = (survey(&self.engine, self.request, &self.reports).await, target.to_string());
         let saved = self.reports.borrow().progress.as_ref().and_then(|text| {
-            let loaded = Progress::load(text, &meta.uid.to_string(), before.fingerprint(&resource).as_deref());
+            let loaded = Progress::load(text, &meta.uid.to_string(), before.fingerprint().as_deref());
             loaded.inspect_err(|cause| tracing::warn!(migration = %meta.name, "ignoring saved progress: {cause}")).ok()
         });
         let age = jiff::Timestamp::now().duration_since(*created).try_into().unwrap_or_default();

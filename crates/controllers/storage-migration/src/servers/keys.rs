@@ -3,14 +3,28 @@
 use std::collections::BTreeSet;
 
 use super::Survey;
+use super::leases::sha256;
 use super::metrics::Report;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct KeyUse {
     /// Such as `aescbc key "key2"`.
     pub(crate) key: Option<String>,
-    /// Objects were found under another key, or may have been, since a KMS provider has one prefix for all its keys.
+    /// Objects were found under another prefix. A KMS provider has one prefix for all its keys.
     pub(crate) replaced_another: bool,
+    /// The name of the provider, if it is KMS v2.
+    pub(crate) kms_v2: Option<String>,
+}
+
+/// What a migration shows of the key ID that a KMS v2 provider reports.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum KeyId {
+    /// Objects were read under another ID, and written under this one.
+    Changed,
+    /// Servers still use another. They hear of an ID before they have a data key for it, which may fail.
+    NotAdopted,
+    /// Nothing shows a change.
+    Unchanged,
 }
 
 impl Survey {
@@ -31,8 +45,48 @@ impl Survey {
         }
         // With nothing written, every object was read and found to be under the key in use.
         let current = if written.is_empty() { &read } else { &written };
-        let is_kms = current.iter().any(|prefix| prefix.starts_with("k8s:enc:kms:"));
-        KeyUse { key: name(current, self.reports.first()), replaced_another: is_kms || !read.is_subset(current) }
+        let kms_v2 = current.iter().find_map(|prefix| prefix.strip_prefix("k8s:enc:kms:v2:")?.strip_suffix(':'));
+        KeyUse {
+            key: name(current, self.reports.first()),
+            replaced_another: !read.is_subset(current),
+            kms_v2: kms_v2.map(str::to_owned),
+        }
+    }
+
+    /// Compares with the survey from before the migration.
+    pub(crate) fn key_id(&self, before: &Self, provider: &str) -> KeyId {
+        // Whether each use since then was of the reported ID, and whether it was a write.
+        let mut uses = BTreeSet::new();
+        for report in &self.reports {
+            let Some(earlier) = before.reports.iter().find(|earlier| earlier.is_same_process(report)) else { continue };
+            let Some(reported) = report.kms_keys.get(provider) else { continue };
+            let new = report.kms_uses.iter().filter(|(it, count)| earlier.kms_uses.get(it) < Some(count));
+            uses.extend(
+                new.filter(|(it, _)| it.provider == provider).map(|(it, _)| (it.key == *reported, it.is_write)),
+            );
+        }
+        let [read_other, wrote_other, read_reported, wrote_reported] =
+            [(false, false), (false, true), (true, false), (true, true)].map(|kind| uses.contains(&kind));
+        if wrote_other || (read_other && !read_reported && !wrote_reported) {
+            KeyId::NotAdopted
+        } else if read_other && wrote_reported {
+            KeyId::Changed
+        } else {
+            KeyId::Unchanged
+        }
+    }
+
+    /// Whether every server that answered has one of `ids` for the provider.
+    pub(crate) fn has_key_id(&self, provider: &str, ids: &[String]) -> bool {
+        let is_expected = |hash: &String| ids.iter().any(|id| sha256(id) == *hash);
+        !ids.is_empty() && self.reports.iter().all(|report| report.kms_keys.get(provider).is_some_and(is_expected))
+    }
+
+    /// The servers that have this key ID for none of their providers.
+    pub(crate) fn lacking_key_id(&self, id: &str) -> Option<String> {
+        let hash = sha256(id);
+        let lacking = self.reports.iter().filter(|report| !report.kms_keys.values().any(|key| *key == hash));
+        Some(self.loaded(lacking)).filter(|servers| !servers.is_empty())
     }
 }
 

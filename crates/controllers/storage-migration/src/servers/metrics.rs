@@ -21,6 +21,16 @@ pub(super) struct Report {
     /// When the keys last changed without a restart.
     pub(super) reloaded: Option<Timestamp>,
     pub(super) transformations: HashMap<Transformation, u64>,
+    /// How often each KMS v2 key ID was used, for all resources together.
+    pub(super) kms_uses: HashMap<KmsUse, u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct KmsUse {
+    pub(super) provider: String,
+    /// The hash of the key ID.
+    pub(super) key: String,
+    pub(super) is_write: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -63,6 +73,12 @@ impl Report {
                 }
                 "apiserver_envelope_encryption_key_id_hash_status_last_timestamp_seconds" => {
                     kms_keys.extend(time().zip(label("provider_name").zip(label("key_id_hash"))));
+                }
+                "apiserver_envelope_encryption_key_id_hash_total" => {
+                    if let Some((provider, key)) = label("provider_name").zip(label("key_id_hash")) {
+                        let is_write = label("transformation_type").as_deref() == Some("to_storage");
+                        report.kms_uses.insert(KmsUse { provider, key, is_write }, value().unwrap_or_default() as u64);
+                    }
                 }
                 "apiserver_storage_transformation_operations_total" if label("status").as_deref() == Some("OK") => {
                     let transformation = Transformation {

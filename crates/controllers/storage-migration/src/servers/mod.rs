@@ -7,7 +7,7 @@ pub(crate) mod leases;
 mod metrics;
 mod read;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 
 use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
@@ -35,7 +35,8 @@ pub(crate) struct Survey {
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Sample {
     pub(crate) is_built_in: bool,
-    pub(crate) has_objects: bool,
+    /// A server read an object from etcd before the metrics were taken, so they show it if it was decrypted.
+    pub(crate) reached_etcd: bool,
 }
 
 /// Stands for servers that cannot even be named.
@@ -71,8 +72,10 @@ impl Survey {
 
     /// False only if the servers that answered are known not to encrypt it.
     pub(crate) fn may_encrypt(&self, resource: &str) -> bool {
-        let was_read = self.samples.get(resource).is_some_and(|sample| sample.has_objects);
-        self.is_blind() || self.encrypts(resource) || (self.has_encryption() && !was_read)
+        let was_read = self.samples.get(resource).is_some_and(|sample| sample.reached_etcd);
+        // One server did the read, and it speaks only for those with the same file.
+        let is_plain = was_read && self.reports.windows(2).all(|pair| pair[0].config == pair[1].config);
+        self.is_blind() || self.encrypts(resource) || (self.has_encryption() && !is_plain)
     }
 
     fn releases(&self) -> BTreeSet<Release> {
@@ -106,6 +109,7 @@ impl Survey {
             let keys: String = report.kms_keys.values().map(|key| format!(" and KMS key ID {}", short(key))).collect();
             match &report.config {
                 Some(config) => format!("{name} has configuration {}{keys}", short(config)),
+                None if !report.reports_config() => format!("{name} has an unknown configuration{keys}"),
                 None => format!("{name} has no encryption configuration"),
             }
         });
@@ -126,7 +130,11 @@ impl Survey {
         }
         let checked: Vec<_> = self.reports.iter().filter_map(|report| self.identity_of(report)).collect();
         let is_unchecked = |identity: &&Identity| !checked.iter().any(|checked| checked.lease == identity.lease);
-        self.identities.iter().filter(is_unchecked).map(Identity::name).collect()
+        let unchecked: Vec<_> = self.identities.iter().filter(is_unchecked).map(Identity::name).collect();
+        // A server without a configuration does not say which it is, so those can only be counted.
+        let is_unnamed = |report: &&Report| report.reports_config() && report.id.is_none();
+        let all_answered = self.reports.iter().filter(is_unnamed).count() >= unchecked.len();
+        if all_answered { BTreeSet::new() } else { unchecked.into_iter().collect() }
     }
 
     /// The names of the servers that answered, but whose release does not say what it has loaded.
@@ -154,37 +162,49 @@ impl Survey {
         self.reports.iter().filter_map(Report::changed).max()
     }
 
-    /// Equal for two surveys only if the resource's keys stayed the same between them.
-    pub(crate) fn fingerprint(&self, resource: &str) -> Option<String> {
-        let changed = self.changed().filter(|_| self.may_encrypt(resource))?;
+    /// Equal for two surveys only if the keys stayed the same between them.
+    pub(crate) fn fingerprint(&self) -> Option<String> {
+        let changed = self.changed().filter(|_| self.has_encryption())?;
         Some(format!("{} since {changed}", self.configuration().unwrap_or_default()))
     }
 
     /// Whether the resource's keys were the same all the time since `earlier`. A server that has started since may
     /// have had others in between.
     pub(crate) fn continues(&self, earlier: &Self, resource: &str) -> bool {
-        !self.may_encrypt(resource)
+        // A migration that took the resource for plain has not outwaited writes under an earlier key.
+        if self.encrypts(resource) && !earlier.may_encrypt(resource) {
+            return false;
+        }
+        !(self.may_encrypt(resource) || earlier.encrypts(resource))
             || (self.configuration() == earlier.configuration()
                 && self.changed() <= earlier.changed()
                 && self.disagreement(resource).is_none())
     }
 
     /// What a successful migration says about encryption. `expected` is the key that the operator's file has first.
-    pub(crate) fn conclusion(&self, before: &Self, resource: &str, expected: Option<&str>) -> Option<String> {
+    pub(crate) fn conclusion(&self, before: &Self, resource: &str, expected: Option<&str>) -> String {
         let key = self.key_use(before, resource).key.or(expected.map(str::to_owned));
-        let mut parts = Vec::from_iter(key.map(|key| format!("encrypted with {key}")));
+        let mut parts = Vec::from_iter(key.map(|key| match key == keys::describe("identity", "") {
+            true => "not encrypted (the identity provider is first)".to_owned(),
+            false => format!("encrypted with {key}"),
+        }));
+        let is_covered = self.encrypts(resource) || expected.is_some();
         if self.is_blind() {
             parts.push(format!("no API server's encryption was checked: {}", self.obstacles.join("; ")));
-        } else if self.encrypts(resource) || expected.is_some() {
+            return parts.join("; ");
+        } else if is_covered {
             parts.extend(self.configuration().map(|configuration| format!("configuration {configuration}")));
-            parts.push(match &Vec::from_iter(self.unchecked())[..] {
-                [] if self.reports.len() == 1 => "the API server was checked".to_owned(),
-                [] => format!("{} API servers were checked", self.reports.len()),
-                [ALL] => "any other API server was NOT checked".to_owned(),
-                names => format!("other API servers were NOT checked: {}", names.join(", ")),
-            });
+        } else {
+            parts.push(if self.may_encrypt(resource) { "not seen to be encrypted" } else { "not encrypted" }.into());
         }
-        Some(parts.join("; ")).filter(|conclusion| !conclusion.is_empty())
+        parts.extend(match &Vec::from_iter(self.unchecked())[..] {
+            [] if !is_covered => None,
+            [] if self.reports.len() == 1 => Some("the API server was checked".to_owned()),
+            [] => Some(format!("{} API servers were checked", self.reports.len())),
+            [ALL] => Some("any other API server was NOT checked".to_owned()),
+            names => Some(format!("other API servers were NOT checked: {}", names.join(", "))),
+        });
+        parts.join("; ")
     }
 }
 

@@ -1,5 +1,6 @@
 //! Finds a cluster's API servers, and reads their metrics.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -10,7 +11,7 @@ use model::Format;
 use tokio::sync::Mutex;
 
 use super::metrics::Report;
-use super::{Sample, Survey, leases};
+use super::{Survey, leases};
 use crate::engine::{Engine, List};
 use crate::names::Target;
 use crate::plan::{Cause, Fault, retry_delay};
@@ -32,14 +33,21 @@ impl Survey {
         if !survey.has_encryption() && survey.releases().len() <= 1 {
             return Ok(survey);
         }
-        // A server shows that it encrypts a resource only once it has read an object of it.
-        let mut samples = Vec::new();
+        // A server shows that it encrypts a resource only once a request has read an object of it from etcd.
+        let mut samples = HashMap::new();
         for target in targets {
-            samples.push((target.to_string(), engine.sample(target.clone()).await?));
+            let read = survey.has_encryption() && !survey.encrypts(&target.to_string());
+            samples.insert(target.to_string(), engine.sample(target.clone(), read).await?);
         }
-        let is_shown = |(name, sample): &(String, Sample)| !sample.has_objects || survey.encrypts(name);
-        let survey = if samples.iter().all(is_shown) { survey } else { Self::read(engine, addresses).await? };
-        Ok(Self { samples: samples.into_iter().collect(), ..survey })
+        if !samples.values().any(|sample| sample.reached_etcd) {
+            return Ok(Self { samples, ..survey });
+        }
+        let later = Self::read(engine, addresses).await?;
+        // A read says nothing about a server that has restarted or reloaded since.
+        if later.changed() != survey.changed() {
+            samples.values_mut().for_each(|sample| sample.reached_etcd = false);
+        }
+        Ok(Self { samples, ..later })
     }
 
     async fn read(engine: &Engine, addresses: &[String]) -> Result<Self, Fault> {
@@ -78,7 +86,7 @@ impl Survey {
             }
         }
         for _ in 0..CONNECTIONS_PER_SERVER * survey.identities.len() {
-            if survey.reports.iter().all(|report| report.id.is_none()) || survey.unchecked().is_empty() {
+            if !survey.reports.iter().any(Report::reports_config) || survey.unchecked().is_empty() {
                 break;
             }
             if let Ok(report) = report(&client.dedicated()).await {

@@ -24,9 +24,49 @@ fn report(host: &str, config: &str, counts: &[(&str, &str, u32)]) -> Report {
 fn survey(hosts: &[&str], reports: impl IntoIterator<Item = Report>) -> Survey {
     let renewed = Timestamp::from_second(1020).unwrap();
     let identity = |host: &&str| Identity { lease: format!("apiserver-{host}"), host: Some(host.to_string()), renewed };
-    let samples = ["secrets", "pods"].map(|name| (name.into(), Sample { is_built_in: true, has_objects: true })).into();
+    let samples =
+        ["secrets", "pods"].map(|name| (name.into(), Sample { is_built_in: true, reached_etcd: true })).into();
     let (identities, reports) = (hosts.iter().map(identity).collect(), reports.into_iter().collect());
     Survey { identities, reports, samples, ..Survey::new(Instant::now()) }
+}
+
+/// One server whose KMS v2 plugin reports a key ID, and the IDs that Secrets went `to` or `from` storage under.
+pub(crate) fn kms(reported: &str, uses: &[(&str, &str)]) -> Survey {
+    let name = "apiserver_envelope_encryption_key_id_hash";
+    let labels = |id: &str| format!("key_id_hash=\"{}\",provider_name=\"vault\"", sha256(id));
+    let mut page = format!("{name}_status_last_timestamp_seconds{{{}}} 1010\n", labels(reported));
+    for (direction, id) in uses {
+        page += &format!("{name}_total{{{},transformation_type=\"{direction}_storage\"}} 9\n", labels(id));
+    }
+    let Report { kms_keys, kms_uses, .. } = Report::parse(&page);
+    let counts: Vec<_> = uses.iter().map(|(direction, _)| (*direction, "k8s:enc:kms:v2:vault:", 9)).collect();
+    survey(&["a"], [Report { kms_keys, kms_uses, ..report("a", "1", &counts) }])
+}
+
+/// The servers that answer have no encryption configuration.
+pub(crate) fn unencrypted(hosts: &[&str], answering: i64) -> Survey {
+    let release = Some(Release(1, 34));
+    let report = |second| Report { release, started: Timestamp::from_second(second).ok(), ..Report::default() };
+    survey(hosts, (0..answering).map(report))
+}
+
+#[test]
+fn only_a_read_from_etcd_shows_that_a_resource_is_plain() {
+    let restarted = |config| Survey { samples: HashMap::new(), ..survey(&["a"], [report("a", config, &[])]) };
+    let (unread, read) = (restarted("1"), survey(&["a"], [report("a", "1", &[])]));
+    assert!(unread.may_encrypt("secrets") && !read.may_encrypt("secrets"));
+    assert!(read.fingerprint().is_some() && read.fingerprint() != restarted("2").fingerprint());
+    let revealed = survey(&["a"], [report("a", "1", &[("from", "old:", 1)])]);
+    assert!(revealed.continues(&unread, "secrets") && !revealed.continues(&read, "secrets"));
+    assert!(!unencrypted(&["a"], 1).continues(&revealed, "secrets"));
+}
+
+#[test]
+fn plaintext_is_always_reported() {
+    let conclusion = |survey: Survey| survey.conclusion(&survey, "secrets", None);
+    assert_eq!(conclusion(unencrypted(&["a", "b"], 2)), "not encrypted");
+    assert_eq!(conclusion(unencrypted(&["a", "b"], 1)), "not encrypted; other API servers were NOT checked: a, b");
+    assert!(conclusion(survey(&["a"], [report("a", "1", &[("to", "", 1)])])).starts_with("not encrypted"));
 }
 
 #[test]
@@ -39,21 +79,23 @@ fn the_key_is_named_and_replaces_another_only_if_one_was_read() {
         (&[("from", "old:", 9), ("from", AES, 9)], r#"aescbc key "old""#, false),
         (&[("from", "identity", 2), ("to", AES, 2), ("to", "new:", 2)], r#"aescbc key "new""#, true),
         (&[("from", "old:", 9), ("to", "", 4)], "no key (the identity provider)", true),
-        (&[("to", "k8s:enc:kms:v2:vault:", 4)], r#"KMS provider "vault""#, true),
+        (&[("to", "k8s:enc:kms:v2:vault:", 4)], r#"KMS provider "vault""#, false),
+        (&[("from", "k8s:enc:kms:v1:hsm:", 4), ("to", "k8s:enc:kms:v1:hsm:", 1)], r#"KMS provider "hsm""#, false),
     ] {
         let used = survey(&["a"], [report("a", "1", counts)]).key_use(&before, "secrets");
-        assert_eq!(used, keys::KeyUse { key: Some(key.into()), replaced_another }, "{counts:?}");
+        assert_eq!((used.key.as_deref(), used.replaced_another), (Some(key), replaced_another), "{counts:?}");
     }
 }
 
 #[test]
-fn servers_must_agree_only_on_what_concerns_the_resource() {
+fn servers_must_agree_on_their_files_and_releases() {
     let read = [("from", "old:", 1)];
     let mut split = survey(&["a", "b", "c"], [report("a", "1", &read), report("b", "2", &read)]);
     let message = split.disagreement("secrets").unwrap();
     assert!(message.contains("a has configuration 1, b has configuration 2"), "{message}");
-    assert_eq!((split.disagreement("pods"), split.unchecked()), (None, ["c"].into()));
-    assert!(split.disagreement("empty").is_some());
+    assert_eq!(split.unchecked(), ["c"].into());
+    // The server that read a pod does not speak for one with another file.
+    assert!(split.disagreement("pods").is_some() && split.disagreement("empty").is_some());
     assert_eq!(split.lacking("2").unwrap(), "a has configuration 1");
     split.reports[1].release = Some(Release(1, 35));
     assert_eq!(split.disagreement("pods").unwrap(), "the API servers run Kubernetes 1.34 and 1.35; finish the upgrade");
@@ -76,5 +118,5 @@ fn a_reload_breaks_continuity_even_if_it_brings_the_same_file_back() {
     assert!(after.continues(&before, "secrets"));
     after.reports[0].reloaded = Timestamp::from_second(1010).ok();
     assert!(!after.continues(&before, "secrets") && after.continues(&before, "pods"));
-    assert_ne!(after.fingerprint("secrets"), before.fingerprint("secrets"));
+    assert_ne!(after.fingerprint(), before.fingerprint());
 }

@@ -141,7 +141,7 @@ impl Migration {
         }
         // A trim cannot be taken back, so its proof must be fresh when it is sent.
         if matches!(self.stage, Stage::Trimming(_)) && self.trim.due.is_some() {
-            self.check.replied(false, now);
+            self.check.replied(None, now);
             if !self.check.is_proof() {
                 self.resume(now);
             }
@@ -188,7 +188,7 @@ impl Migration {
             return;
         }
         if self.is_checking() {
-            self.check.replied(reply.fault().is_some(), now);
+            self.check.replied(reply.fault().as_deref(), now);
         }
         match reply {
             Reply::Observed(Ok(observation)) => self.observed(observation, now),
@@ -292,6 +292,7 @@ impl Migration {
     fn resume(&mut self, now: Instant) {
         let Some(progress) = &mut self.progress else { return };
         self.pass_is_drained = progress.revisions.is_drained() || self.drained_at.max(self.keys_drained_at) <= now;
+        let mut begins = now;
         if progress.pass == Pass::Second {
             progress.token = None;
             progress.tally.forget_refusals();
@@ -299,10 +300,17 @@ impl Migration {
                 return self.enter(Stage::Draining, now);
             }
             self.setbacks += u32::from(!self.check.is_proof());
-            self.check.begin(now);
+            begins = match self.check.begin(now, self.settings.patience) {
+                Ok(begins) => begins,
+                Err(cause) => return self.finish(Err(Failure::Stalled(cause)), now),
+            };
         }
         let sweep = Sweep::from(progress.token.clone());
         self.enter(Stage::Sweeping(sweep), now);
+        if begins > now {
+            self.list = Slot::at(begins);
+            self.trouble.clone_from(&self.check.last_error);
+        }
     }
 
     fn is_checking(&self) -> bool {
@@ -363,6 +371,11 @@ impl Migration {
     /// Changes whenever a pass has to be repeated, or the migration starts over.
     pub(crate) fn setbacks(&self) -> u32 {
         self.setbacks
+    }
+
+    /// The last error that made a checking pass void.
+    pub(crate) fn last_interruption(&self) -> Option<&str> {
+        self.check.last_error.as_deref()
     }
 
     /// Where a restart could go on from.

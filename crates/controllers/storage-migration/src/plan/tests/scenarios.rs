@@ -263,3 +263,37 @@ fn only_a_command_gives_up() {
         assert_eq!(migration.verdict(), verdict.as_ref());
     }
 }
+
+/// Fails every other list for `seconds`, so that each retry works and no pass is whole. Returns the number of lists.
+fn with_flaky_lists(settings: Settings, cause: Cause, seconds: u64) -> (Migration, u32) {
+    let mut cluster = Cluster::new(false, 3);
+    cluster.now += Duration::from_secs(100);
+    let (mut migration, mut lists) = (start(settings, &cluster), 0);
+    let end = cluster.now + Duration::from_secs(seconds);
+    drive(&mut migration, &mut cluster, seconds + 20, |cluster, action| {
+        lists += u32::from(matches!(action, Action::List(_)));
+        match action {
+            Action::List(_) if lists % 2 == 1 && cluster.now < end => Reply::Listed(Err(Fault { cause, ..broken() })),
+            action => cluster.serve(action),
+        }
+    });
+    (migration, lists)
+}
+
+#[test]
+fn interrupted_passes_back_off_and_then_fail_with_the_last_error() {
+    let failure = |passes| {
+        Err(Failure::Stalled(format!("failed requests interrupted {passes} checking passes; last error: 500")))
+    };
+    let (migration, lists) = with_flaky_lists(CONTROLLER, Cause::Request, 3600);
+    assert_eq!((migration.verdict(), lists), (Some(&failure(30)), 62));
+    assert_eq!(with_flaky_lists(COMMAND, Cause::Outage, 3600).0.verdict(), Some(&failure(13)));
+}
+
+#[test]
+fn a_controller_outlasts_minutes_of_failures_and_any_outage() {
+    for (cause, seconds, most_lists) in [(Cause::Request, 300, 60), (Cause::Outage, 3600, 500)] {
+        let (migration, lists) = with_flaky_lists(CONTROLLER, cause, seconds);
+        assert!(migration.verdict() == Some(&Ok(())) && lists <= most_lists, "{cause:?}: {lists} lists");
+    }
+}
