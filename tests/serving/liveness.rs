@@ -7,19 +7,16 @@ use std::time::{Duration, Instant};
 
 use clap::{Args, FromArgMatches};
 use client::{Client, Config, WriteGate};
-use futures::{
-    FutureExt,
-    future::{BoxFuture, select_all},
-};
+use futures::future::select_all;
 use informer::Context;
 use metrics::{Probe, STALL_LIMIT};
-use storage_migration::{migrator, version_gc};
+use sternpost::{CONTROLLERS, Settings, Work};
 use testbed::{ControlPlane, Port, Sandbox, until};
 
 use crate::rig::{Caller, certified_by};
 
 /// The name of its check, and its work.
-type Controller = (&'static str, BoxFuture<'static, anyhow::Result<()>>);
+type Controller = (&'static str, Work);
 
 fn options<O: Args + FromArgMatches>(flags: &[String]) -> O {
     let command = O::augment_args(clap::Command::new("sternpost").no_binary_name(true));
@@ -27,15 +24,14 @@ fn options<O: Args + FromArgMatches>(flags: &[String]) -> O {
 }
 
 fn start_all(context: &Context) -> anyhow::Result<Vec<Controller>> {
-    Ok(vec![
-        ("scheduler", scheduler::start(context, &options::<scheduler::Options>(&[]).load()?)?.boxed()),
-        ("garbage-collector", garbage_collector::start(context, &options(&[]))?.boxed()),
-        ("attach-detach", attach_detach::start(context, &options(&[]), "kube-system")?.boxed()),
-        ("ttl", ttl::node::start(context).boxed()),
-        ("ttl-after-finished", ttl::finished::start(context, &options(&[])).boxed()),
-        ("storage-version-migrator", migrator::start(context, &options(&[]))?.boxed()),
-        ("storage-version-gc", version_gc::start(context, &options(&[]))?.boxed()),
-    ])
+    let command = CONTROLLERS.iter().fold(clap::Command::new("sternpost"), |command, it| (it.flags)(command));
+    let settings = Settings {
+        flags: command.try_get_matches_from(["sternpost"])?,
+        lease_namespace: "kube-system".into(),
+        scheduling: Some(options::<scheduler::Options>(&[]).load()?),
+        ..Settings::default()
+    };
+    CONTROLLERS.iter().map(|it| Ok((it.probe, (it.start)(context, &settings)?))).collect()
 }
 
 /// Waits for `wait` while every controller but the `stalled` one runs.

@@ -1,27 +1,33 @@
 //! A replica from standing by to leading, and what it then reports.
 
+use std::collections::BTreeSet;
+
 use serde_json::json;
+use sternpost::{CONTROLLERS, Descriptor};
 use testbed::objects::{self, DRIVER, Edit};
 use testbed::{ControlPlane, Fault, When, holds, paths};
 
-use crate::CONTROLLERS;
 use crate::chores::{self, NODE_TTL};
 use crate::replica::Replica;
 
-const LEASES: [&str; 4] =
-    ["sternpost-garbage-collector", "sternpost-attach-detach", "sternpost-ttl", "sternpost-storage-migration"];
+/// The scheduler's standby is tested with the election.
+fn controllers() -> impl Iterator<Item = &'static Descriptor> {
+    CONTROLLERS.iter().filter(|controller| controller.lease_group.is_some())
+}
 
 pub(crate) async fn a_standby_writes_nothing_and_catches_up_before_it_leads(plane: &ControlPlane) {
     let api = plane.api();
     let held = json!({"holderIdentity": "another", "leaseDurationSeconds": 3600});
-    let leases = LEASES.map(|name| objects::object("coordination.k8s.io/v1", "Lease", name).spec(held.clone()));
+    let names = BTreeSet::from_iter(controllers().filter_map(Descriptor::lease));
+    let leases = names.iter().map(|name| objects::object("coordination.k8s.io/v1", "Lease", name).spec(held.clone()));
     api.create_all(&paths::leases("kube-system"), leases).await;
     chores::add(api, "second").await;
     chores::add_node_with_pod(api, "outdated").await;
     let secret = paths::secrets("default") + "/reprieved";
     let garbage = objects::object("v1", "Secret", "reprieved").owners([chores::nobody()]);
     api.create(&paths::secrets("default"), garbage).await;
-    let replica = Replica::start(plane, &[&format!("--controllers={CONTROLLERS}")]).await;
+    let flag = format!("--controllers={}", Vec::from_iter(controllers().map(|it| it.name)).join(","));
+    let replica = Replica::start(plane, &[&flag]).await;
     let proxy = &replica.proxy;
     holds("a standby writes nothing", async || proxy.count(&When::write("*")) == 0).await;
 
@@ -35,7 +41,7 @@ pub(crate) async fn a_standby_writes_nothing_and_catches_up_before_it_leads(plan
         proxy.inject(When::get("/api/v1/secrets"), Fault::Status(403)),
     ];
     api.patch(&secret, json!({"metadata": {"ownerReferences": null}})).await;
-    for name in LEASES {
+    for name in &names {
         let lease = paths::lease("kube-system", name);
         api.patch(&lease, json!({"spec": {"holderIdentity": ""}})).await;
         api.until(&lease, "is taken", |lease| !objects::text(&lease["spec"]["holderIdentity"]).is_empty()).await;
@@ -75,14 +81,7 @@ async fn stale_writes_are_reported_and_undone(plane: &ControlPlane, replica: &Re
 
 async fn every_controller_has_its_probe_and_metrics(replica: &Replica) {
     let live = replica.page("/livez?verbose").await;
-    for check in [
-        "garbage-collector",
-        "attach-detach",
-        "ttl",
-        "ttl-after-finished",
-        "storage-version-migrator",
-        "storage-version-gc",
-    ] {
+    for check in controllers().map(|controller| controller.probe) {
         assert!(live.contains(&format!("[+]{check} ok")), "{live}");
     }
 

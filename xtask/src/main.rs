@@ -5,6 +5,8 @@ mod cargo;
 mod chaos;
 mod demo;
 mod dist;
+mod generate;
+mod layers;
 
 use clap::Parser;
 
@@ -19,6 +21,10 @@ enum Task {
     Demo(demo::Options),
     /// Build the release archive and its checksum
     Dist(dist::Options),
+    /// Write the manifests and the page that come from the table of controllers
+    Generate(generate::Options),
+    /// Check that each crate depends only on its own layer or lower ones
+    Layers,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -28,5 +34,7 @@ async fn main() -> anyhow::Result<()> {
         Task::Chaos(options) => chaos::run(options),
         Task::Demo(options) => demo::run(options).await,
         Task::Dist(options) => dist::run(options),
+        Task::Generate(options) => generate::run(options),
+        Task::Layers => layers::run(),
     }
 }

@@ -6,8 +6,8 @@ use clap::{Arg, ArgAction, ArgMatches, Args, CommandFactory, FromArgMatches, bui
 use client::ConnectionFlags;
 
 use crate::{
-    connect, leases, logging,
-    selection::{Choice, Controller, EXAMPLES},
+    CONTROLLERS, connect, leases, logging,
+    selection::{Choice, EXAMPLES, catalogue},
     upstream::{self, Gate},
 };
 
@@ -19,7 +19,7 @@ pub(crate) struct Cli {
     #[command(subcommand)]
     pub(crate) command: Option<Command>,
 
-    /// What to run: NAME turns a controller on, -NAME turns it off, and * turns on all the others except attachdetach
+    /// What to run: NAME turns a controller on, -NAME turns it off, and * turns on those that are harmless beside their stock twins
     #[arg(long, value_name = "LIST", value_delimiter = ',', allow_hyphen_values = true)]
     pub(crate) controllers: Vec<Choice>,
 
@@ -27,7 +27,7 @@ pub(crate) struct Cli {
     #[arg(long, value_name = "NAME=BOOL,...", value_delimiter = ',')]
     pub(crate) feature_gates: Vec<Gate>,
 
-    /// Decide beside the real controllers and compare, taking no Lease and writing nothing. Alone, it runs everything
+    /// Decide beside the real controllers and compare, taking no Lease and writing nothing. Alone, it runs * and attachdetach
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     #[arg(action = ArgAction::Set, default_value_t = false, hide_default_value = true)]
     pub(crate) shadow: bool,
@@ -43,30 +43,6 @@ pub(crate) struct Cli {
 
     #[command(flatten, next_help_heading = "Logging")]
     pub(crate) logging: logging::Options,
-
-    #[command(flatten)]
-    pub(crate) scheduler: scheduler::Options,
-
-    #[command(flatten, next_help_heading = "Garbage collector")]
-    pub(crate) garbage_collector: garbage_collector::Options,
-
-    #[command(flatten)]
-    pub(crate) attach_detach: attach_detach::Options,
-
-    #[command(flatten, next_help_heading = "TTL after finished")]
-    pub(crate) ttl_after_finished: ttl::finished::Options,
-
-    #[command(flatten, next_help_heading = "Storage version migrator")]
-    pub(crate) migrator: storage_migration::migrator::Options,
-
-    #[command(flatten)]
-    pub(crate) storage_version_gc: storage_migration::version_gc::Options,
-
-    #[command(flatten, next_help_heading = "Workloads")]
-    pub(crate) replica_set: apps::replica_set::ReplicaSetOptions,
-
-    #[command(flatten)]
-    pub(crate) replication_controller: apps::replica_set::ReplicationControllerOptions,
 }
 
 #[derive(clap::Subcommand)]
@@ -78,6 +54,8 @@ pub(crate) enum Command {
     Completion {
         shell: clap_complete::Shell,
     },
+    #[command(hide = true)]
+    DescribeControllers,
 }
 
 impl Cli {
@@ -131,7 +109,7 @@ fn as_invoked(command: clap::Command) -> clap::Command {
 }
 
 fn command() -> clap::Command {
-    let after_help = format!("Controllers:\n{}\n\nExamples:\n{EXAMPLES}", Controller::catalogue());
+    let after_help = format!("Controllers:\n{}\n\nExamples:\n{EXAMPLES}", catalogue());
     // Go also spells booleans True, t and 1.
     let go_booleans = |arg: Arg| {
         let takes_bool = arg.get_value_parser().type_id() == std::any::TypeId::of::<bool>();
@@ -140,12 +118,18 @@ fn command() -> clap::Command {
         }
         arg
     };
-    Cli::command().args(upstream::flags()).mut_args(go_booleans).after_help(after_help)
+    let own = Cli::command();
+    let about = own.get_about().cloned().unwrap_or_default();
+    let all = CONTROLLERS
+        .iter()
+        .fold(own, |command, controller| (controller.flags)(command.next_help_heading(controller.title)));
+    all.about(about).long_about(None).args(upstream::flags()).mut_args(go_booleans).after_help(after_help)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::controllers::named;
 
     #[test]
     fn flags_follow_kubernetes_habits() {
@@ -155,7 +139,7 @@ mod tests {
         assert_eq!(cli.election.leader_elect, Some(false));
         assert_eq!(
             cli.controllers,
-            [Choice::Off(Controller::NodeTtl), Choice::Wildcard, Choice::On(Controller::Migrator)]
+            [Choice::Off(named("ttl").unwrap()), Choice::Wildcard, Choice::On(named("svm").unwrap())]
         );
         assert_eq!(cli.connection.rate(), None);
     }

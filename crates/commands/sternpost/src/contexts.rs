@@ -1,13 +1,13 @@
 //! Which credentials and which rate each controller uses.
 
 use anyhow::{Context as _, Result, ensure};
-use client::{Client, Config, Rate, WriteGate};
+use client::{Client, Config, WriteGate};
 use informer::Context;
 
 use crate::{
     cli::Cli,
     connect::{connect, connect_as},
-    selection::Controller,
+    descriptor::Controller,
 };
 
 /// All have the same watches.
@@ -25,11 +25,15 @@ impl Contexts {
         selected: &[Controller],
         scheduling: Option<&scheduler::Configuration>,
     ) -> Result<Self> {
-        let (shared, scheduler) = shared_and_scheduler(cli, scheduling, selected == [Controller::Scheduler]).await?;
+        let is_alone = matches!(selected, [only] if only.is_scheduler());
+        let (shared, scheduler) = shared_and_scheduler(cli, scheduling, is_alone).await?;
         let (leases, schedulers_lease) = (shared.client().dedicated(), scheduler.client().dedicated());
-        let mut own = vec![(Controller::Scheduler, scheduler)];
+        let mut own = Vec::new();
         for &controller in selected {
-            let Some(account) = controller.service_account() else { continue };
+            let Some(account) = controller.service_account else {
+                own.push((controller, scheduler.clone()));
+                continue;
+            };
             let mut context = shared.clone();
             // Asking for a token is a write.
             if cli.connection.uses_service_accounts() && !cli.shadow {
@@ -40,7 +44,8 @@ impl Contexts {
                 );
                 context = shared.with_client(connect_as(shared.client(), account).await);
             }
-            own.push((controller, context.with_rate(cli.connection.rate().map(|rate| scale_rate(controller, rate)))));
+            let (qps_by, burst_by) = controller.rate_factors;
+            own.push((controller, context.with_rate(cli.connection.rate().map(|rate| rate.scaled(qps_by, burst_by)))));
         }
         Ok(Self { shared, own, leases, schedulers_lease })
     }
@@ -50,7 +55,7 @@ impl Contexts {
     }
 
     pub(crate) fn lease_client(&self, controller: Controller) -> Client {
-        if controller == Controller::Scheduler { &self.schedulers_lease } else { &self.leases }.clone()
+        if controller.is_scheduler() { &self.schedulers_lease } else { &self.leases }.clone()
     }
 
     pub(crate) async fn flush_events(&self) {
@@ -93,13 +98,4 @@ async fn shared_and_scheduler(
     }
     let shared = Context::new(connect(&own, rate).await?);
     Ok((shared.clone(), shared))
-}
-
-/// kube-controller-manager gives these two more than `--kube-api-qps`, so a value copied from it means the same here.
-fn scale_rate(controller: Controller, rate: Rate) -> Rate {
-    match controller {
-        Controller::GarbageCollector => rate.scaled(2, 1),
-        Controller::Migrator => rate.scaled(20, 100),
-        _ => rate,
-    }
 }

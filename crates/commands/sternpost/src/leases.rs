@@ -1,25 +1,21 @@
 //! The election's flags, and which Lease each controller needs.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use election::{LeaseName, Membership, Timings};
 use model::parse_go_duration;
 use scheduler::LeaderElection;
 
-use crate::selection::Controller;
+use crate::{
+    CONTROLLERS,
+    descriptor::{Controller, SelectedBy},
+};
 
 const DEFAULT_NAMESPACE: &str = "kube-system";
 const STOCK_PROFILE: &str = "default-scheduler";
 const STOCK_SCHEDULER: &str = "kube-scheduler";
 const STOCK_MANAGER: &str = "kube-controller-manager";
-const FAMILIES: [(&str, &[Controller]); 5] = [
-    ("sternpost-apps", &[Controller::ReplicaSet, Controller::ReplicationController]),
-    ("sternpost-garbage-collector", &[Controller::GarbageCollector]),
-    ("sternpost-attach-detach", &[Controller::AttachDetach]),
-    ("sternpost-ttl", &[Controller::NodeTtl, Controller::TtlAfterFinished]),
-    ("sternpost-storage-migration", &[Controller::Migrator, Controller::StorageVersionGc]),
-];
 
 /// Each overrides the scheduler's file.
 #[derive(clap::Args, Debug, Default)]
@@ -55,7 +51,7 @@ pub(crate) struct Options {
 
 /// Controllers that lead together.
 #[derive(Debug)]
-pub(crate) struct Family {
+pub(crate) struct Members {
     pub(crate) controllers: Vec<Controller>,
     /// `None` without an election.
     pub(crate) election: Option<Membership>,
@@ -103,82 +99,89 @@ impl Options {
     }
 
     /// `scheduler` is the [completed](Self::complete) configuration of the scheduler, if it runs.
-    pub(crate) fn families(
+    pub(crate) fn groups(
         &self,
         selected: &[Controller],
         scheduler: Option<&scheduler::Configuration>,
-    ) -> Result<Vec<Family>> {
+    ) -> Result<Vec<Members>> {
         let profiles: Vec<&str> = scheduler.iter().flat_map(|file| &file.engine.profiles).map(|p| &*p.name).collect();
-        self.families_for(selected, scheduler.map(|file| &file.election), &profiles)
+        self.groups_for(selected, scheduler.map(|file| &file.election), &profiles)
     }
 
-    fn families_for(
+    fn groups_for(
         &self,
         selected: &[Controller],
         scheduler: Option<&LeaderElection>,
         profiles: &[&str],
-    ) -> Result<Vec<Family>> {
+    ) -> Result<Vec<Members>> {
         let mut settings = LeaderElection::default();
         self.overlay(&mut settings);
-        let mut families = Vec::new();
+        let mut groups = Vec::new();
         if let Some(settings) = scheduler {
-            let family = scheduler_family(settings, profiles);
-            families.push(family.context("the scheduler's election (--leader-elect-* or leaderElection)")?);
+            let group = scheduler_group(settings, profiles, selected);
+            groups.push(group.context("the scheduler's election (--leader-elect-* or leaderElection)")?);
         } else {
             ensure!(
                 !settings.leader_elect || settings.resource_name.is_empty(),
                 "--leader-elect-resource-name names only the scheduler's Lease, and the scheduler is off"
             );
         }
-        for (name, members) in FAMILIES {
-            let (running, absent): (Vec<_>, Vec<_>) = members.iter().partition(|member| selected.contains(member));
-            if !running.is_empty() {
-                families.push(family(&settings, &[name.into()], running, &absent).context("--leader-elect-*")?);
-            }
+        for lease in BTreeSet::from_iter(selected.iter().filter_map(|controller| controller.lease())) {
+            let members = CONTROLLERS.iter().filter(|member| member.lease().as_ref() == Some(&lease));
+            let (running, absent): (Vec<_>, Vec<_>) = members.partition(|member| selected.contains(member));
+            groups.push(group(&settings, &[lease], running, &absent).context("--leader-elect-*")?);
         }
-        Ok(families)
+        Ok(groups)
     }
 }
 
 /// Unless a Lease is named, each profile has one. Two replicas that share any profile then never both lead, in
 /// whatever order and company their files list it.
-fn scheduler_family(settings: &LeaderElection, profiles: &[&str]) -> Result<Family> {
+fn scheduler_group(settings: &LeaderElection, profiles: &[&str], selected: &[Controller]) -> Result<Members> {
     let names = match &*settings.resource_name {
         "" => profiles.iter().map(|profile| format!("sternpost-{profile}")).collect(),
         name => vec![name.to_owned()],
     };
     for name in names.iter().filter(|_| settings.leader_elect) {
-        let is_taken = name == STOCK_MANAGER || FAMILIES.iter().any(|(taken, _)| taken == name);
+        // A profile may have had a group's name since before there was such a group.
+        let mut others =
+            CONTROLLERS.iter().filter(|it| it.selected_by != SelectedBy::NameOnly || selected.contains(it));
+        let is_taken = name == STOCK_MANAGER || others.any(|it| it.lease().as_ref() == Some(name));
         ensure!(!is_taken, "the Lease {name} belongs to other controllers");
     }
-    family(settings, &names, vec![Controller::Scheduler], &[])
+    group(settings, &names, selected.iter().copied().filter(|it| it.is_scheduler()).collect(), &[])
 }
 
-fn family(
+fn group(
     settings: &LeaderElection,
     leases: &[String],
     controllers: Vec<Controller>,
     absent: &[Controller],
-) -> Result<Family> {
+) -> Result<Members> {
     if !settings.leader_elect {
-        return Ok(Family { controllers, election: None });
+        return Ok(Members { controllers, election: None });
     }
     let lock = &settings.resource_lock;
     ensure!(lock.is_empty() || lock == "leases", "the resource lock is {lock:?}, but only \"leases\" is supported");
     let timings = Timings::new(settings.lease_duration, settings.renew_deadline, settings.retry_period)?;
     let leases = leases.iter().map(|name| LeaseName::new(&settings.resource_namespace, name)).collect::<Result<_>>()?;
-    let [running, absent] = [&controllers, absent].map(|some| some.iter().map(|member| member.name()).collect());
-    Ok(Family { controllers, election: Some(Membership { leases, timings, running, absent }) })
+    let [running, absent] = [&controllers, absent].map(|some| some.iter().map(|member| member.name).collect());
+    Ok(Members { controllers, election: Some(Membership { leases, timings, running, absent }) })
 }
 
 #[cfg(test)]
 mod tests {
-    use super::{Controller::*, *};
+    use super::*;
+    use crate::controllers::named;
 
     fn leases(flags: &Options, profiles: &[&str], mut file: LeaderElection) -> Result<Vec<String>> {
         flags.complete_for(profiles.contains(&STOCK_PROFILE), &mut file);
-        let families = flags.families_for(&[Scheduler, NodeTtl, TtlAfterFinished], Some(&file), profiles)?;
-        let elections = families.into_iter().filter_map(|family| family.election);
+        let groups = flags.groups_for(
+            &["scheduler", "ttl", "ttl-after-finished"].map(|name| named(name).unwrap()),
+            Some(&file),
+            profiles,
+        )?;
+        let elections = groups.into_iter().filter_map(|group| group.election);
         Ok(elections.flat_map(|election| election.leases).map(|lease| lease.to_string()).collect())
     }
 

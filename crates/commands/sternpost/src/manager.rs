@@ -3,19 +3,18 @@
 //! 1. Check every flag and file, so that a mistake costs no Lease.
 //! 2. Serve the probes, which must answer while the API server is away.
 //! 3. Connect, and let every controller subscribe before any task runs, so each shared watch knows all its users.
-//! 4. Each [`Team`] stands by until it leads.
-//! 5. On a signal, teams end their writes and release their Leases. Only then are the queued events written.
+//! 4. Each [`LeaseGroup`] stands by until it leads.
+//! 5. On a signal, groups end their writes and release their Leases. Only then are the queued events written.
 //!
 //! If the server's history is rewound, the process stops as on a signal and then starts afresh.
 //!
-//! A team that loses its Lease, or whose controller fails, ends the process without waiting for the other teams.
+//! A group that loses its Lease, or whose controller fails, ends the process without waiting for the other tasks.
 
 use std::time::Duration;
 
-use anyhow::{Context as _, Result};
-use clap::ArgMatches;
+use anyhow::Result;
+use clap::{ArgMatches, FromArgMatches};
 use election::Election;
-use futures::FutureExt;
 use metrics::Readiness;
 use tokio::{
     signal::unix::{Signal, SignalKind, signal},
@@ -25,11 +24,11 @@ use tokio::{
 use crate::{
     cli::Cli,
     contexts::Contexts,
+    descriptor::Settings,
     endpoints,
-    leases::Family,
-    runtime,
-    selection::{self, Controller},
-    team::Team,
+    lease_group::LeaseGroup,
+    leases::Members,
+    runtime, selection,
     upstream::{self, Gates},
 };
 
@@ -42,35 +41,40 @@ pub(crate) enum Ending {
     Rewound,
 }
 
-pub(crate) async fn run(mut cli: Cli, matches: &ArgMatches) -> Result<Ending> {
+pub(crate) async fn run(cli: Cli, flags: ArgMatches) -> Result<Ending> {
     runtime::exit_on_panic();
-    upstream::check_flags(matches)?;
-    if let Some(path) = &cli.scheduler.write_config_to {
-        return load_scheduling(&cli)?.write_to(path).map(|()| Ending::Stopped);
+    upstream::check_flags(&flags)?;
+    let scheduler = scheduler::Options::from_arg_matches(&flags)?;
+    let load_scheduling = || {
+        let mut configuration = scheduler.load()?;
+        cli.election.complete(&mut configuration);
+        anyhow::Ok(configuration)
+    };
+    if let Some(path) = &scheduler.write_config_to {
+        return load_scheduling()?.write_to(path).map(|()| Ending::Stopped);
     }
 
-    let runs_everything = cli.shadow && cli.controllers.is_empty();
-    let selected = if runs_everything {
-        Controller::ALL.into_iter().filter(|it| it.is_in_bare_shadow()).collect()
-    } else {
-        selection::select(&cli.controllers)?
-    };
+    let selected = selection::select(&cli.controllers, cli.shadow)?;
     let gates = Gates::resolve(&cli.feature_gates, &selected)?;
-    cli.attach_detach.portworx_unregistered = gates.portworx_unregistered;
-    let scheduling = selected.contains(&Controller::Scheduler).then(|| load_scheduling(&cli)).transpose()?;
-    let mut families = cli.election.families(&selected, scheduling.as_ref())?;
-    for family in &mut families {
-        let is_off =
-            family.controllers == [Controller::GarbageCollector] && !cli.garbage_collector.enable_garbage_collector;
-        family.election.take_if(|_| cli.shadow || is_off);
+    let settings = Settings {
+        flags,
+        lease_namespace: cli.election.namespace().into(),
+        portworx_unregistered: gates.portworx_unregistered,
+        scheduling: selected.iter().any(|it| it.is_scheduler()).then(load_scheduling).transpose()?,
+        ..Settings::default()
+    };
+    let scheduling = settings.scheduling.as_ref();
+    let mut groups = cli.election.groups(&selected, scheduling)?;
+    for Members { controllers, election } in &mut groups {
+        election.take_if(|_| cli.shadow || !controllers.iter().any(|it| (it.is_enabled)(&settings)));
     }
-    warn_of_idle_flags(&cli, scheduling.is_some());
+    warn_of_idle_flags(&cli, scheduling.is_none() && scheduler.config.is_some());
 
     let mut signals = Signals::listen()?;
     let running = Readiness::new("running");
     let opening = async {
-        let server = serving::start(&cli.serving, endpoints::routes(&cli, &selected, scheduling.as_ref())).await?;
-        anyhow::Ok((server, Contexts::connect(&cli, &selected, scheduling.as_ref()).await?))
+        let server = serving::start(&cli.serving, endpoints::routes(&selected, &settings, cli.shadow)).await?;
+        anyhow::Ok((server, Contexts::connect(&cli, &selected, scheduling).await?))
     };
     let (_server, contexts) = tokio::select! {
         opened = opening => opened?,
@@ -79,10 +83,10 @@ pub(crate) async fn run(mut cli: Cli, matches: &ArgMatches) -> Result<Ending> {
     if !gates.streaming_lists {
         contexts.shared.disable_streaming_lists();
     }
-    let mut teams = start(&cli, families, scheduling.as_ref(), &contexts)?;
+    let mut tasks = start(groups, &settings, &contexts, cli.shadow)?;
     running.set(true);
     let ending = tokio::select! {
-        Some(failure) = teams.join_next() => return failure?.map(|()| Ending::Stopped),
+        Some(failure) = tasks.join_next() => return failure?.map(|()| Ending::Stopped),
         evidence = contexts.shared.rewound() => {
             tracing::warn!("starting afresh, as the server's history may have been rewound: {evidence}");
             Ending::Rewound
@@ -93,7 +97,7 @@ pub(crate) async fn run(mut cli: Cli, matches: &ArgMatches) -> Result<Ending> {
     tracing::info!("stopping");
     running.set(false);
     let outcome = tokio::select! {
-        outcome = stop(teams, &contexts) => outcome.map(|()| ending),
+        outcome = stop(tasks, &contexts) => outcome.map(|()| ending),
         () = signals.next() => Ok(Ending::Stopped),
     };
     if cli.shadow {
@@ -102,14 +106,8 @@ pub(crate) async fn run(mut cli: Cli, matches: &ArgMatches) -> Result<Ending> {
     outcome
 }
 
-fn load_scheduling(cli: &Cli) -> Result<scheduler::Configuration> {
-    let mut configuration = cli.scheduler.load()?;
-    cli.election.complete(&mut configuration);
-    Ok(configuration)
-}
-
-fn warn_of_idle_flags(cli: &Cli, is_scheduling: bool) {
-    if !is_scheduling && cli.scheduler.config.is_some() {
+fn warn_of_idle_flags(cli: &Cli, has_idle_config: bool) {
+    if has_idle_config {
         tracing::warn!("--config has no effect: the scheduler is off");
     }
     if cli.shadow && cli.election.leader_elect == Some(true) {
@@ -121,47 +119,24 @@ fn warn_of_idle_flags(cli: &Cli, is_scheduling: bool) {
     cli.connection.warn_of_idle_flags();
 }
 
-/// Returns the teams' tasks. Until the process is told to stop, each ends only with an error.
-fn start(
-    cli: &Cli,
-    families: Vec<Family>,
-    scheduling: Option<&scheduler::Configuration>,
-    contexts: &Contexts,
-) -> Result<JoinSet<Result<()>>> {
-    use storage_migration::{migrator, version_gc};
-
-    let (identity, mut teams) = (election::identity(), JoinSet::new());
-    let elections = families.iter().any(|family| family.election.is_some()).then(runtime::for_elections).transpose()?;
-    for Family { controllers, election } in families {
+/// Returns the groups' tasks. Until the process is told to stop, each ends only with an error.
+fn start(groups: Vec<Members>, settings: &Settings, contexts: &Contexts, shadow: bool) -> Result<JoinSet<Result<()>>> {
+    let (identity, mut tasks) = (election::identity(), JoinSet::new());
+    let elections = groups.iter().any(|group| group.election.is_some()).then(runtime::for_elections).transpose()?;
+    for Members { controllers, election } in groups {
         let elect = |membership| Election::new(&contexts.lease_client(controllers[0]), &identity, membership);
-        let mut team = Team::new(election.map(elect).transpose()?.zip(elections.clone()), cli.shadow);
+        let mut group = LeaseGroup::new(election.map(elect).transpose()?.zip(elections.clone()), shadow);
         for &controller in &controllers {
-            team.start(controller, contexts.of(controller), |context| {
-                Ok(match controller {
-                    Controller::Scheduler => {
-                        scheduler::start(context, scheduling.context("it has no configuration")?)?.boxed()
-                    }
-                    Controller::GarbageCollector => garbage_collector::start(context, &cli.garbage_collector)?.boxed(),
-                    Controller::AttachDetach => {
-                        attach_detach::start(context, &cli.attach_detach, cli.election.namespace())?.boxed()
-                    }
-                    Controller::NodeTtl => ttl::node::start(context).boxed(),
-                    Controller::TtlAfterFinished => ttl::finished::start(context, &cli.ttl_after_finished).boxed(),
-                    Controller::ReplicaSet => cli.replica_set.start(context).boxed(),
-                    Controller::ReplicationController => cli.replication_controller.start(context).boxed(),
-                    Controller::Migrator => migrator::start(context, &cli.migrator)?.boxed(),
-                    Controller::StorageVersionGc => version_gc::start(context, &cli.storage_version_gc)?.boxed(),
-                })
-            })?;
+            group.start(controller, contexts.of(controller), settings)?;
         }
-        teams.spawn(team.run(identity.clone()));
+        tasks.spawn(group.run(identity.clone()));
     }
-    Ok(teams)
+    Ok(tasks)
 }
 
-async fn stop(teams: JoinSet<Result<()>>, contexts: &Contexts) -> Result<()> {
+async fn stop(tasks: JoinSet<Result<()>>, contexts: &Contexts) -> Result<()> {
     contexts.shared.stop();
-    let outcomes = teams.join_all().await;
+    let outcomes = tasks.join_all().await;
     if tokio::time::timeout(FLUSH_TIME, contexts.flush_events()).await.is_err() {
         tracing::warn!("some events were not written");
     }

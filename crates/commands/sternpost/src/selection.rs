@@ -1,97 +1,26 @@
-//! The controllers, and which of them `--controllers` turns on.
+//! Which controllers `--controllers` turns on.
 
-use std::{fmt, str::FromStr};
+use std::str::FromStr;
 
 use anyhow::{bail, ensure};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Controller {
-    Scheduler,
-    GarbageCollector,
-    AttachDetach,
-    NodeTtl,
-    TtlAfterFinished,
-    Migrator,
-    StorageVersionGc,
-    ReplicaSet,
-    ReplicationController,
-}
+use crate::{
+    controllers::{CONTROLLERS, named},
+    descriptor::{Controller, SelectedBy},
+};
 
-impl Controller {
-    pub(crate) const ALL: [Self; 9] = [
-        Self::Scheduler,
-        Self::GarbageCollector,
-        Self::AttachDetach,
-        Self::NodeTtl,
-        Self::TtlAfterFinished,
-        Self::Migrator,
-        Self::StorageVersionGc,
-        Self::ReplicaSet,
-        Self::ReplicationController,
-    ];
-
-    /// Upstream's name, and its alias.
-    fn names(self) -> (&'static str, Option<&'static str>) {
-        match self {
-            Self::Scheduler => ("scheduler", None),
-            Self::GarbageCollector => ("garbage-collector-controller", Some("garbagecollector")),
-            Self::AttachDetach => ("persistentvolume-attach-detach-controller", Some("attachdetach")),
-            Self::NodeTtl => ("ttl-controller", Some("ttl")),
-            Self::TtlAfterFinished => ("ttl-after-finished-controller", Some("ttl-after-finished")),
-            Self::Migrator => ("storage-version-migrator-controller", Some("svm")),
-            Self::StorageVersionGc => ("storageversion-garbage-collector-controller", Some("storage-version-gc")),
-            Self::ReplicaSet => ("replicaset-controller", Some("replicaset")),
-            Self::ReplicationController => ("replicationcontroller-controller", Some("replicationcontroller")),
-        }
-    }
-
-    pub(crate) fn name(self) -> &'static str {
-        self.names().0
-    }
-
-    /// The account in kube-system that Kubernetes has a role for.
-    pub(crate) fn service_account(self) -> Option<&'static str> {
-        match self {
-            Self::Scheduler => None,
-            Self::GarbageCollector => Some("generic-garbage-collector"),
-            Self::AttachDetach => Some("attachdetach-controller"),
-            Self::NodeTtl => Some("ttl-controller"),
-            Self::TtlAfterFinished => Some("ttl-after-finished-controller"),
-            Self::Migrator => Some("storage-version-migrator-controller"),
-            Self::StorageVersionGc => Some("storage-version-garbage-collector"),
-            Self::ReplicaSet => Some("replicaset-controller"),
-            Self::ReplicationController => Some("replication-controller"),
-        }
-    }
-
-    /// Two attach-detach controllers would fight over disks, so ours must be asked for by name.
-    fn is_in_wildcard(self) -> bool {
-        self != Self::AttachDetach && self.is_in_bare_shadow()
-    }
-
-    /// Whether `--shadow` alone runs it.
-    pub(crate) fn is_in_bare_shadow(self) -> bool {
-        !matches!(self, Self::ReplicaSet | Self::ReplicationController)
-    }
-
-    /// One line for each controller.
-    pub(crate) fn catalogue() -> String {
-        let line = |controller: Self| match controller.names() {
-            (name, Some(alias)) => format!("  {name} ({alias})"),
-            (name, None) => format!("  {name}"),
-        };
-        Self::ALL.map(line).join("\n")
-    }
-}
-
-impl fmt::Display for Controller {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
-    }
+/// One line for each controller.
+pub(crate) fn catalogue() -> String {
+    let line = |controller: Controller| {
+        let alias = controller.alias.map(|alias| format!(" ({alias})")).unwrap_or_default();
+        let note = if controller.selected_by == SelectedBy::Wildcard { "" } else { ", not in *" };
+        format!("  {controller}{alias}{note}")
+    };
+    Vec::from_iter(CONTROLLERS.iter().map(line)).join("\n")
 }
 
 /// One item of `--controllers`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Choice {
     Wildcard,
     On(Controller),
@@ -106,13 +35,12 @@ impl FromStr for Choice {
     fn from_str(item: &str) -> anyhow::Result<Self> {
         let item = item.trim();
         let name = item.strip_prefix('-').unwrap_or(item);
-        let is_named = |controller: &Controller| controller.names().0 == name || controller.names().1 == Some(name);
-        Ok(match (item, Controller::ALL.into_iter().find(is_named)) {
+        Ok(match (item, named(name)) {
             ("", _) => Self::Blank,
             ("*", _) => Self::Wildcard,
             (_, Some(controller)) if item == name => Self::On(controller),
             (_, Some(controller)) => Self::Off(controller),
-            (_, None) => bail!("sternpost has no controller {name:?}. It has:\n{}", Controller::catalogue()),
+            (_, None) => bail!("sternpost has no controller {name:?}. It has:\n{}", catalogue()),
         })
     }
 }
@@ -123,49 +51,58 @@ pub(crate) const EXAMPLES: &str = "  sternpost --shadow --secure-port=0
   sternpost '--controllers=*,attachdetach,-scheduler'";
 
 /// The controllers to run. The first choice that names one decides it, and `*` decides the rest.
-pub(crate) fn select(choices: &[Choice]) -> anyhow::Result<Vec<Controller>> {
+pub(crate) fn select(choices: &[Choice], shadow: bool) -> anyhow::Result<Vec<Controller>> {
+    if shadow && choices.is_empty() {
+        return Ok(CONTROLLERS.iter().filter(|controller| controller.selected_by != SelectedBy::NameOnly).collect());
+    }
     ensure!(
         !choices.is_empty(),
         "--controllers is required, since Kubernetes' own controllers are probably running. \
          Turn off those that sternpost is to replace, then name them:\n{EXAMPLES}\nThe controllers are:\n{}",
-        Controller::catalogue()
+        catalogue()
     );
     let is_on = |controller: &Controller| match choices
         .iter()
-        .find(|choice| [Choice::On(*controller), Choice::Off(*controller)].contains(choice))
+        .find(|choice| [Choice::On(controller), Choice::Off(controller)].contains(choice))
     {
-        Some(choice) => *choice == Choice::On(*controller),
+        Some(choice) => *choice == Choice::On(controller),
         None if !choices.contains(&Choice::Wildcard) => false,
-        None if controller.is_in_wildcard() => true,
-        None if !controller.is_in_bare_shadow() => false,
         None => {
-            tracing::info!("* leaves out {controller}; name it once kube-controller-manager's is off");
-            false
+            if controller.selected_by == SelectedBy::Shadow {
+                tracing::info!("* leaves out {controller}; name it once kube-controller-manager's is off");
+            }
+            controller.selected_by == SelectedBy::Wildcard
         }
     };
-    let selected: Vec<_> = Controller::ALL.into_iter().filter(is_on).collect();
+    let selected: Vec<_> = CONTROLLERS.iter().filter(is_on).collect();
     ensure!(!selected.is_empty(), "--controllers turns nothing on; to run all but some, start with *, as in *,-ttl");
     Ok(selected)
 }
 
 #[cfg(test)]
 mod tests {
-    use super::{Controller::*, *};
+    use super::*;
 
-    fn selected(flag: &str) -> anyhow::Result<Vec<Controller>> {
-        select(&flag.split(',').map(str::parse).collect::<Result<Vec<_>, _>>()?)
+    fn selected(flag: &str) -> anyhow::Result<String> {
+        let selected = select(&flag.split(',').map(str::parse).collect::<Result<Vec<_>, _>>()?, false)?;
+        Ok(Vec::from_iter(selected.iter().map(|it| it.alias.unwrap_or(it.name))).join(" "))
     }
 
     #[test]
     fn the_first_mention_decides_and_the_wildcard_takes_the_rest() {
-        let all_but = |off: &[Controller]| {
-            Controller::ALL.into_iter().filter(|c| c.is_in_bare_shadow() && !off.contains(c)).collect::<Vec<_>>()
-        };
-        assert_eq!(selected("*").unwrap(), all_but(&[AttachDetach]));
-        assert_eq!(selected("*,attachdetach,-scheduler").unwrap(), all_but(&[Scheduler]));
-        assert_eq!(selected("-ttl,ttl-controller,*").unwrap(), all_but(&[AttachDetach, NodeTtl]));
-        assert_eq!(selected("ttl-controller,-ttl").unwrap(), [NodeTtl]);
-        assert_eq!(selected("svm, garbagecollector,").unwrap(), [GarbageCollector, Migrator]);
+        for (flag, expected) in [
+            ("*", "scheduler garbagecollector ttl ttl-after-finished svm storage-version-gc"),
+            (
+                "*,attachdetach,-scheduler",
+                "garbagecollector attachdetach ttl ttl-after-finished svm storage-version-gc",
+            ),
+            ("-ttl,ttl-controller,*", "scheduler garbagecollector ttl-after-finished svm storage-version-gc"),
+            ("ttl-controller,-ttl", "ttl"),
+            ("svm, replicaset,garbagecollector,", "garbagecollector svm replicaset"),
+        ] {
+            assert_eq!(selected(flag).unwrap(), expected);
+        }
+        assert_eq!(select(&[], true).unwrap().len(), 7);
     }
 
     #[test]

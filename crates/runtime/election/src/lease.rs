@@ -35,7 +35,7 @@ impl LeaseName {
 
     /// The Lease of one controller, in the same namespace.
     pub(crate) fn of_controller(&self, controller: &str) -> anyhow::Result<Self> {
-        Self::new(&self.namespace, &format!("sternpost-{controller}"))
+        Self::new(&self.namespace, &own_lease_name(controller))
     }
 
     pub(crate) fn collection(&self) -> Path {
@@ -45,6 +45,11 @@ impl LeaseName {
     pub(crate) fn path(&self) -> Path {
         self.collection().name(&self.name)
     }
+}
+
+/// The Lease of a controller that a holder of its group's Lease has left out.
+pub fn own_lease_name(controller: &str) -> String {
+    format!("sternpost-{controller}")
 }
 
 fn is_label(text: &str) -> bool {

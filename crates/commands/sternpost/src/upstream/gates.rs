@@ -2,8 +2,12 @@ use std::{collections::BTreeMap, str::FromStr};
 
 use anyhow::{Context, bail};
 
-use crate::selection::Controller::{self, AttachDetach, Migrator, Scheduler, StorageVersionGc};
+use crate::descriptor::Controller;
 
+const SCHEDULER: &str = "scheduler";
+const ATTACH_DETACH: &str = "persistentvolume-attach-detach-controller";
+const MIGRATOR: &str = "storage-version-migrator-controller";
+const STORAGE_VERSION_GC: &str = "storageversion-garbage-collector-controller";
 const STREAMING_LISTS: &str = "WatchListClient";
 const PORTWORX_UNREGISTER: &str = "InTreePluginPortworxUnregister";
 const HONOURED: [&str; 2] = [STREAMING_LISTS, PORTWORX_UNREGISTER];
@@ -12,7 +16,8 @@ const HONOURED: [&str; 2] = [STREAMING_LISTS, PORTWORX_UNREGISTER];
 struct Fixed {
     gates: &'static [&'static str],
     value: bool,
-    controllers: &'static [Controller],
+    /// Their names. None means all.
+    controllers: &'static [&'static str],
     /// Follows the refusal of the other value.
     advice: &'static str,
 }
@@ -41,7 +46,7 @@ const FIXED: &[Fixed] = &[
             "VolumeAttributesClass",
         ],
         value: true,
-        controllers: &[Scheduler],
+        controllers: &[SCHEDULER],
         advice: "",
     },
     Fixed {
@@ -70,33 +75,33 @@ const FIXED: &[Fixed] = &[
             "WorkloadAwarePreemption",
         ],
         value: false,
-        controllers: &[Scheduler],
+        controllers: &[SCHEDULER],
         advice: "",
     },
     Fixed {
         gates: &["DRASchedulerFilterTimeout"],
         value: true,
-        controllers: &[Scheduler],
+        controllers: &[SCHEDULER],
         advice: "; for searches without a limit, set the DynamicResources plugin's filterTimeout to 0s",
     },
-    Fixed { gates: &["CSIMigrationPortworx"], value: true, controllers: &[Scheduler, AttachDetach], advice: "" },
-    Fixed { gates: &["NodeOutOfServiceVolumeDetach"], value: true, controllers: &[AttachDetach], advice: "" },
+    Fixed { gates: &["CSIMigrationPortworx"], value: true, controllers: &[SCHEDULER, ATTACH_DETACH], advice: "" },
+    Fixed { gates: &["NodeOutOfServiceVolumeDetach"], value: true, controllers: &[ATTACH_DETACH], advice: "" },
     Fixed {
         gates: &["InformerResourceVersion", "StorageVersionMigrator"],
         value: true,
-        controllers: &[Migrator],
+        controllers: &[MIGRATOR],
         advice: LEAVE_IT_OUT,
     },
     Fixed {
         gates: &["APIServerIdentity", "StorageVersionAPI"],
         value: true,
-        controllers: &[StorageVersionGc],
+        controllers: &[STORAGE_VERSION_GC],
         advice: LEAVE_IT_OUT,
     },
     Fixed {
         gates: &["CoordinatedLeaderElection"],
         value: false,
-        controllers: &Controller::ALL,
+        controllers: &[],
         advice: "; it takes its Lease itself, and registers no LeaseCandidate",
     },
 ];
@@ -149,7 +154,7 @@ fn check(name: &str, value: bool, running: &[Controller]) -> anyhow::Result<()> 
     match FIXED.iter().find(|fixed| fixed.gates.contains(&name)) {
         Some(fixed) if value == fixed.value => {}
         Some(Fixed { controllers, advice, .. })
-            if let Some(one) = running.iter().find(|it| controllers.contains(it)) =>
+            if let Some(one) = running.iter().find(|it| controllers.is_empty() || controllers.contains(&it.name)) =>
         {
             bail!("feature gate {name}={value} is not supported: {one} behaves as with {name}={}{advice}", !value);
         }
@@ -167,15 +172,23 @@ fn check(name: &str, value: bool, running: &[Controller]) -> anyhow::Result<()> 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::controllers::named;
 
-    fn resolve(flag: &str, running: Controller) -> anyhow::Result<Gates> {
-        Gates::resolve(&flag.split(',').map(str::parse).collect::<Result<Vec<_>, _>>()?, &[running])
+    fn resolve(flag: &str, running: &str) -> anyhow::Result<Gates> {
+        Gates::resolve(&flag.split(',').map(str::parse).collect::<Result<Vec<_>, _>>()?, &[named(running).unwrap()])
+    }
+
+    #[test]
+    fn the_controllers_exist() {
+        assert!(
+            FIXED.iter().flat_map(|fixed| fixed.controllers).all(|name| named(name).is_some_and(|it| it.name == *name))
+        );
     }
 
     #[test]
     fn the_last_value_of_a_gate_wins() {
         let gates =
-            resolve("DRADeviceTaints=true, kube:WatchListClient=False,DRADeviceTaints=0,NodeSwap=t,", Scheduler);
+            resolve("DRADeviceTaints=true, kube:WatchListClient=False,DRADeviceTaints=0,NodeSwap=t,", SCHEDULER);
         assert_eq!(gates.unwrap(), Gates { streaming_lists: false, portworx_unregistered: false });
     }
 
@@ -184,20 +197,20 @@ mod tests {
         for flag in
             ["DRADeviceTaints=true", "PodLevelResources=false", "AllAlpha=true", "DraDeviceTaint=true", "A", "A=x"]
         {
-            assert!(resolve(flag, Scheduler).is_err(), "{flag}");
+            assert!(resolve(flag, SCHEDULER).is_err(), "{flag}");
         }
-        assert!(resolve("DRADeviceTaints=true,AllAlpha=false", Controller::NodeTtl).is_ok());
+        assert!(resolve("DRADeviceTaints=true,AllAlpha=false", "ttl").is_ok());
     }
 
     #[test]
     fn a_refusal_names_the_gate_and_its_other_value_passes() {
         for (gate, value, controller) in [
-            ("CoordinatedLeaderElection", true, Controller::NodeTtl),
-            ("DRASchedulerFilterTimeout", false, Scheduler),
-            ("CSIMigrationPortworx", false, Scheduler),
-            ("VolumeLimitScaling", true, Scheduler),
-            ("StorageVersionMigrator", false, Migrator),
-            ("StorageVersionAPI", false, StorageVersionGc),
+            ("CoordinatedLeaderElection", true, "ttl"),
+            ("DRASchedulerFilterTimeout", false, SCHEDULER),
+            ("CSIMigrationPortworx", false, SCHEDULER),
+            ("VolumeLimitScaling", true, SCHEDULER),
+            ("StorageVersionMigrator", false, MIGRATOR),
+            ("StorageVersionAPI", false, STORAGE_VERSION_GC),
         ] {
             let refusal = resolve(&format!("{gate}={value}"), controller).unwrap_err().to_string();
             assert!(refusal.starts_with(&format!("feature gate {gate}={value} is not supported")), "{refusal}");

@@ -1,6 +1,6 @@
-//! One family of controllers and its election, from standing by to the release.
+//! The controllers that share an election, from standing by to the release.
 //!
-//! Teams do not wait for each other, so replicas may each lead some and stand by for the rest.
+//! Groups do not wait for each other, so replicas may each lead some and stand by for the rest.
 
 use anyhow::{Context as _, Result, ensure};
 use client::{Event, WriteGate};
@@ -9,9 +9,9 @@ use futures::future::select_all;
 use informer::Context;
 use tokio::{runtime::Handle, sync::oneshot, task::JoinSet};
 
-use crate::selection::Controller;
+use crate::descriptor::{Controller, Settings};
 
-pub(crate) struct Team {
+pub(crate) struct LeaseGroup {
     /// With the runtime that it runs on, where no controller's work can delay a renewal.
     election: Option<(Election, Handle)>,
     /// The gate of every member when there is no election.
@@ -20,25 +20,20 @@ pub(crate) struct Team {
     running: JoinSet<Result<()>>,
 }
 
-impl Team {
+impl LeaseGroup {
     pub(crate) fn new(election: Option<(Election, Handle)>, shadow: bool) -> Self {
         let gate = if shadow { WriteGate::shadow() } else { WriteGate::open() };
         Self { election, gate, members: Vec::new(), running: JoinSet::new() }
     }
 
     /// Starts the election's next controller, on a context whose writes depend on leading it.
-    pub(crate) fn start<F: Future<Output = Result<()>> + Send + 'static>(
-        &mut self,
-        controller: Controller,
-        context: &Context,
-        start: impl FnOnce(&Context) -> Result<F>,
-    ) -> Result<()> {
+    pub(crate) fn start(&mut self, controller: Controller, context: &Context, settings: &Settings) -> Result<()> {
         let gate = match &self.election {
             Some((election, _)) => election.gates().nth(self.members.len()).context("it is not in its election")?,
             None => &self.gate,
         };
         let context = context.for_controller(gate);
-        let work = start(&context).with_context(|| format!("cannot start {controller}"))?;
+        let work = (controller.start)(&context, settings).with_context(|| format!("cannot start {controller}"))?;
         self.members.push(context.clone());
         self.running.spawn(async move {
             work.await.with_context(|| format!("{controller} failed"))?;

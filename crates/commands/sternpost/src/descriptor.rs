@@ -1,0 +1,161 @@
+//! All that the process knows of one controller. Selection, `--help`, Leases, credentials, `/configz`, the manifests
+//! and the manual's tables come from this.
+
+use std::fmt;
+
+use anyhow::Result;
+use clap::{ArgMatches, Command, FromArgMatches};
+use futures::future::BoxFuture;
+use informer::Context;
+use serde::Serialize;
+use serving::Routes;
+
+/// An entry of [`CONTROLLERS`](crate::CONTROLLERS).
+pub type Controller = &'static Descriptor;
+
+/// A controller at work. It ends only with an error.
+pub type Work = BoxFuture<'static, Result<()>>;
+
+pub struct Descriptor {
+    /// As in kube-controller-manager, and so is the alias.
+    pub name: &'static str,
+    pub alias: Option<&'static str>,
+    /// The name of its checks in `/livez` and `/readyz`.
+    pub probe: &'static str,
+    /// Heads its flags in `--help`.
+    pub title: &'static str,
+    /// Its folder in `deploy/components`, and the comment that opens the manifest there.
+    pub component: (&'static str, &'static str),
+    pub selected_by: SelectedBy,
+    /// Its Lease is `sternpost-GROUP`. The scheduler has none, since its Leases follow its profiles.
+    pub lease_group: Option<&'static str>,
+    /// The account in kube-system that Kubernetes has a role for.
+    pub service_account: Option<&'static str>,
+    /// kube-controller-manager gives some controllers a multiple of `--kube-api-qps` and of `--kube-api-burst`.
+    pub rate_factors: (u32, u32),
+    /// Besides those on its Leases.
+    pub permissions: &'static [Permission],
+    pub flags: fn(Command) -> Command,
+    /// False if a flag leaves it nothing to do, so that it takes no Lease.
+    pub is_enabled: fn(&Settings) -> bool,
+    pub pages: fn(&Settings, &mut Routes),
+    /// Subscribes at once, and works when the future is polled.
+    pub start: fn(&Context, &Settings) -> Result<Work>,
+}
+
+/// What turns a controller on, besides its name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum SelectedBy {
+    /// `*`, or `--shadow` alone. It must be harmless beside its stock twin.
+    Wildcard,
+    /// `--shadow` alone.
+    Shadow,
+    NameOnly,
+}
+
+impl Descriptor {
+    /// What an entry need not say. A new controller runs only when it is named.
+    pub(crate) const DEFAULTS: Self = Self {
+        name: "",
+        alias: None,
+        probe: "",
+        title: "",
+        component: ("", ""),
+        selected_by: SelectedBy::NameOnly,
+        lease_group: None,
+        service_account: None,
+        rate_factors: (1, 1),
+        permissions: &[],
+        flags: |command| command,
+        is_enabled: |_| true,
+        pages: |_, _| (),
+        start: |_, _| anyhow::bail!("its descriptor does not say how"),
+    };
+
+    pub fn lease(&self) -> Option<String> {
+        self.lease_group.map(|group| format!("sternpost-{group}"))
+    }
+
+    pub(crate) fn is_scheduler(&self) -> bool {
+        self.lease_group.is_none()
+    }
+}
+
+impl PartialEq for Descriptor {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
+}
+
+impl fmt::Display for Descriptor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name)
+    }
+}
+
+impl fmt::Debug for Descriptor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name)
+    }
+}
+
+/// What controllers start from.
+#[derive(Default)]
+pub struct Settings {
+    pub flags: ArgMatches,
+    pub lease_namespace: String,
+    pub portworx_unregistered: bool,
+    /// Present if the scheduler runs.
+    pub scheduling: Option<scheduler::Configuration>,
+    /// Joins the garbage collector to its page.
+    pub graph_viewer: garbage_collector::Viewer,
+}
+
+impl Settings {
+    pub(crate) fn options<O: FromArgMatches>(&self) -> Result<O> {
+        Ok(O::from_arg_matches(&self.flags)?)
+    }
+}
+
+/// One RBAC rule. Lists have spaces between their items.
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Permission {
+    /// Whether a shadow gets it too.
+    only_reads: bool,
+    in_kube_system: bool,
+    /// `None` for a path that is no resource.
+    group: Option<&'static str>,
+    resources: &'static str,
+    names: &'static str,
+    verbs: &'static str,
+    why: &'static str,
+}
+
+impl Permission {
+    pub(crate) const fn read(group: &'static str, resources: &'static str, verbs: &'static str) -> Self {
+        Self { only_reads: true, in_kube_system: false, group: Some(group), resources, names: "", verbs, why: "" }
+    }
+
+    pub(crate) const fn write(group: &'static str, resources: &'static str, verbs: &'static str) -> Self {
+        Self { only_reads: false, ..Self::read(group, resources, verbs) }
+    }
+
+    pub(crate) const fn get_path(path: &'static str) -> Self {
+        Self { group: None, ..Self::read("", path, "get") }
+    }
+
+    pub(crate) const fn in_kube_system(self) -> Self {
+        Self { in_kube_system: true, ..self }
+    }
+
+    /// One object in kube-system.
+    pub(crate) const fn named(self, names: &'static str) -> Self {
+        Self { names, ..self.in_kube_system() }
+    }
+
+    pub(crate) const fn because(self, why: &'static str) -> Self {
+        Self { why, ..self }
+    }
+}
