@@ -1,4 +1,5 @@
-# The garbage collector. Any object can have an owner, so it may read, patch and delete all of them, Secrets included.
+# The garbage collector. Any object can have an owner, so it may read, patch and delete all, Secrets included.
+# Written by `cargo xtask generate`.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 patches:
@@ -11,23 +12,50 @@ patches:
     patch: |
       - op: add
         path: /rules/-
-        value: {apiGroups: ["*"], resources: ["*"], verbs: [list, watch]}
+        value:
+          apiGroups: ["*"]
+          resources: ["*"]
+          verbs: [list, watch]
   - target: {kind: Role, name: read.sternpost}
     patch: |
       - op: add
         path: /rules/-
-        value: {apiGroups: [""], resources: [configmaps], resourceNames: [sternpost-orphaned], verbs: [get]}
+        value:
+          apiGroups: [""]
+          resources: [configmaps]
+          resourceNames: [sternpost-orphaned]
+          verbs: [get]
   - target: {kind: ClusterRole, name: write.sternpost}
     patch: |
-      # This get is no mere read: it covers pods/exec and nodes/proxy. A shadow lists by name instead.
+      # This get covers pods/exec and nodes/proxy, so a shadow lists by name instead.
       - op: add
         path: /rules/-
-        value: {apiGroups: ["*"], resources: ["*"], verbs: [get, patch, delete]}
+        value:
+          apiGroups: ["*"]
+          resources: ["*"]
+          verbs: [get, patch, delete]
       - op: add
         path: /rules/-
-        value: {apiGroups: [""], resources: [events], verbs: [create, patch]}
+        value:
+          apiGroups: [""]
+          resources: [events]
+          verbs: [create, patch]
   - target: {kind: Role, name: write.sternpost}
     patch: |
+      # The record of orphaned owners is not a manifest, so that deleting an overlay keeps it.
+      - op: add
+        path: /rules/-
+        value:
+          apiGroups: [""]
+          resources: [configmaps]
+          verbs: [create]
+      - op: add
+        path: /rules/-
+        value:
+          apiGroups: [""]
+          resources: [configmaps]
+          resourceNames: [sternpost-orphaned]
+          verbs: [update]
       - op: add
         path: /rules/-
         value:
@@ -35,10 +63,3 @@ patches:
           resources: [leases]
           resourceNames: [sternpost-garbage-collector]
           verbs: [get, watch, update]
-      # The record of orphaned owners. It is not a manifest, so that deleting an overlay keeps it.
-      - op: add
-        path: /rules/-
-        value: {apiGroups: [""], resources: [configmaps], verbs: [create]}
-      - op: add
-        path: /rules/-
-        value: {apiGroups: [""], resources: [configmaps], resourceNames: [sternpost-orphaned], verbs: [update]}

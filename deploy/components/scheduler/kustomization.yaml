@@ -1,4 +1,5 @@
 # The scheduler. Its Lease depends on its profiles, so the overlay grants that.
+# Written by `cargo xtask generate`.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 patches:
@@ -17,13 +18,22 @@ patches:
           verbs: [get, list, watch]
       - op: add
         path: /rules/-
-        value: {apiGroups: [""], resources: [namespaces, services, replicationcontrollers], verbs: [list, watch]}
+        value:
+          apiGroups: [""]
+          resources: [namespaces, services, replicationcontrollers]
+          verbs: [list, watch]
       - op: add
         path: /rules/-
-        value: {apiGroups: [apps], resources: [replicasets, statefulsets], verbs: [list, watch]}
+        value:
+          apiGroups: [apps]
+          resources: [replicasets, statefulsets]
+          verbs: [list, watch]
       - op: add
         path: /rules/-
-        value: {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+        value:
+          apiGroups: [policy]
+          resources: [poddisruptionbudgets]
+          verbs: [list, watch]
       - op: add
         path: /rules/-
         value:
@@ -32,25 +42,46 @@ patches:
           verbs: [list, watch]
       - op: add
         path: /rules/-
-        value: {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, list, watch]}
+        value:
+          apiGroups: [resource.k8s.io]
+          resources: [resourceclaims]
+          verbs: [get, list, watch]
       - op: add
         path: /rules/-
-        value: {apiGroups: [resource.k8s.io], resources: [deviceclasses, resourceslices], verbs: [list, watch]}
+        value:
+          apiGroups: [resource.k8s.io]
+          resources: [deviceclasses, resourceslices]
+          verbs: [list, watch]
   - target: {kind: ClusterRole, name: write.sternpost}
     patch: |
       - op: add
         path: /rules/-
-        value: {apiGroups: [""], resources: [pods/binding], verbs: [create]}
+        value:
+          apiGroups: [""]
+          resources: [pods/binding]
+          verbs: [create]
       - op: add
         path: /rules/-
-        value: {apiGroups: [""], resources: [pods/status, persistentvolumes, persistentvolumeclaims], verbs: [patch]}
+        value:
+          apiGroups: [""]
+          resources: [pods/status, persistentvolumes, persistentvolumeclaims]
+          verbs: [patch]
       # Preemption.
       - op: add
         path: /rules/-
-        value: {apiGroups: [""], resources: [pods], verbs: [delete]}
+        value:
+          apiGroups: [""]
+          resources: [pods]
+          verbs: [delete]
       - op: add
         path: /rules/-
-        value: {apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceclaims/status], verbs: [patch]}
+        value:
+          apiGroups: [resource.k8s.io]
+          resources: [resourceclaims, resourceclaims/status]
+          verbs: [patch]
       - op: add
         path: /rules/-
-        value: {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
+        value:
+          apiGroups: [events.k8s.io]
+          resources: [events]
+          verbs: [create, patch]

@@ -1,4 +1,5 @@
 # Deletes finished Jobs when their TTL ends.
+# Written by `cargo xtask generate`.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 patches:
@@ -11,12 +12,18 @@ patches:
     patch: |
       - op: add
         path: /rules/-
-        value: {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch]}
+        value:
+          apiGroups: [batch]
+          resources: [jobs]
+          verbs: [get, list, watch]
   - target: {kind: ClusterRole, name: write.sternpost}
     patch: |
       - op: add
         path: /rules/-
-        value: {apiGroups: [batch], resources: [jobs], verbs: [delete]}
+        value:
+          apiGroups: [batch]
+          resources: [jobs]
+          verbs: [delete]
   - target: {kind: Role, name: write.sternpost}
     patch: |
       - op: add

@@ -1,4 +1,5 @@
 # The node TTL.
+# Written by `cargo xtask generate`.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 patches:
@@ -11,12 +12,18 @@ patches:
     patch: |
       - op: add
         path: /rules/-
-        value: {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+        value:
+          apiGroups: [""]
+          resources: [nodes]
+          verbs: [list, watch]
   - target: {kind: ClusterRole, name: write.sternpost}
     patch: |
       - op: add
         path: /rules/-
-        value: {apiGroups: [""], resources: [nodes], verbs: [patch]}
+        value:
+          apiGroups: [""]
+          resources: [nodes]
+          verbs: [patch]
   - target: {kind: Role, name: write.sternpost}
     patch: |
       - op: add

@@ -123,10 +123,11 @@ async fn start_plane(files: &Sandbox, audit_log: &Path) -> Result<ControlPlane> 
         .await
 }
 
-/// Waits until the cluster stays in the wanted state, or for far less time than any periodic resync would need.
+/// Waits until the cluster stays in the wanted state, or for far less time than any periodic resync would need. A write
+/// whose reply was lost may have to be waited out, which takes most of a minute.
 async fn settle(plane: &ControlPlane, recorder: &Recorder) -> Result<()> {
     let (started, mut unsettled_at) = (Instant::now(), Instant::now());
-    while unsettled_at.elapsed() < QUIET && started.elapsed() < PATIENCE {
+    while unsettled_at.elapsed() < QUIET && started.elapsed() < 2 * PATIENCE {
         sleep(Duration::from_millis(200)).await;
         recorder.catch_up(plane.etcd()).await?;
         if !check::unsettled(&recorder.world()).is_empty() {

@@ -11,6 +11,7 @@ pub(super) const PODS: &str = "pods";
 pub(super) const NODES: &str = "nodes";
 pub(super) const CONFIG_MAPS: &str = "configmaps";
 pub(super) const JOBS: &str = "jobs";
+pub(super) const REPLICA_SETS: &str = "replicasets";
 pub(super) const VOLUMES: &str = "persistentvolumes";
 pub(super) const CLAIMS: &str = "persistentvolumeclaims";
 pub(super) const ATTACHMENTS: &str = "volumeattachments";
@@ -24,11 +25,12 @@ pub(super) const GADGETS: &str = "gadgets";
 pub(super) const MIGRATIONS: &str = "storageversionmigrations";
 pub(super) const STORAGE_VERSIONS: &str = "storageversions";
 
-pub(super) const RECORDED: [&str; 16] = [
+pub(super) const RECORDED: [&str; 17] = [
     PODS,
     NODES,
     CONFIG_MAPS,
     JOBS,
+    REPLICA_SETS,
     VOLUMES,
     CLAIMS,
     ATTACHMENTS,

@@ -10,6 +10,8 @@ use storage_migration::{migrator, version_gc};
 use crate::descriptor::{Descriptor, Permission as P, SelectedBy};
 
 const EVENTS: P = P::write("", "events", "create patch");
+const STOCK_EVENTS: P =
+    P::read("", "events", "list watch").because("Shows whether the stock controller is running too");
 
 pub static CONTROLLERS: &[Descriptor] = &[
     Descriptor {
@@ -97,7 +99,7 @@ pub static CONTROLLERS: &[Descriptor] = &[
             P::read("", "nodes", "get list watch"),
             P::read("storage.k8s.io", "csidrivers csinodes", "list watch"),
             P::read("storage.k8s.io", "volumeattachments", "get list watch"),
-            P::read("", "events", "list watch").because("Shows whether the stock controller is running too"),
+            STOCK_EVENTS,
             P::read("coordination.k8s.io", "leases", "get")
                 .named("kube-controller-manager")
                 .because("Shows whether the stock controller is running too"),
@@ -199,6 +201,7 @@ pub static CONTROLLERS: &[Descriptor] = &[
         permissions: &[
             P::read("apps", "replicasets", "get list watch"),
             P::read("", "pods", "list watch"),
+            STOCK_EVENTS,
             P::write("apps", "replicasets/status", "update"),
             P::write("apps", "replicasets/finalizers", "update")
                 .because("A pod blocks its owner's foreground deletion"),
@@ -223,6 +226,7 @@ pub static CONTROLLERS: &[Descriptor] = &[
         permissions: &[
             P::read("", "replicationcontrollers", "get list watch"),
             P::read("", "pods", "list watch"),
+            STOCK_EVENTS,
             P::write("", "replicationcontrollers/status", "update"),
             P::write("", "replicationcontrollers/finalizers", "update")
                 .because("A pod blocks its owner's foreground deletion"),

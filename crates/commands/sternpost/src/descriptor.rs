@@ -11,7 +11,7 @@ use serde::Serialize;
 use serving::Routes;
 
 /// An entry of [`CONTROLLERS`](crate::CONTROLLERS).
-pub type Controller = &'static Descriptor;
+pub(crate) type Controller = &'static Descriptor;
 
 /// A controller at work. It ends only with an error.
 pub type Work = BoxFuture<'static, Result<()>>;

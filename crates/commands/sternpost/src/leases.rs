@@ -135,8 +135,8 @@ impl Options {
     }
 }
 
-/// Unless a Lease is named, each profile has one. Two replicas that share any profile then never both lead, in
-/// whatever order and company their files list it.
+/// Unless a Lease is named, as kube-scheduler's is for the stock profile, each profile has one. Two replicas that
+/// share a profile then never both lead, in whatever order their files list it.
 fn scheduler_group(settings: &LeaderElection, profiles: &[&str], selected: &[Controller]) -> Result<Members> {
     let names = match &*settings.resource_name {
         "" => profiles.iter().map(|profile| format!("sternpost-{profile}")).collect(),

@@ -39,8 +39,9 @@ pub(crate) fn start_afresh() -> anyhow::Error {
     stderr::flush();
     let mut arguments = env::args_os();
     let name = arguments.next().unwrap_or_default();
-    let error =
-        env::current_exe().map_or_else(|error| error, |path| Command::new(path).arg0(name).args(arguments).exec());
+    // The file may have been replaced since, and this link still leads to the old one.
+    let program = env::current_exe().ok().filter(|path| path.exists()).unwrap_or_else(|| "/proc/self/exe".into());
+    let error = Command::new(program).arg0(name).args(arguments).exec();
     anyhow::Error::new(error).context("cannot start afresh")
 }
 

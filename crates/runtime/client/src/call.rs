@@ -411,8 +411,8 @@ impl Call {
         let Some((head, reply)) = response.map(http::Response::into_parts) else { return Ok(Attempt::TurnedAway) };
         meter.count(Some(head.status));
         warnings::show(&head.headers);
-        if let Some(slot) = &slot {
-            if head.status == StatusCode::TOO_MANY_REQUESTS { slot.throttled() } else { slot.answered() }
+        if let Some(slot) = slot.as_ref().filter(|_| head.status != StatusCode::TOO_MANY_REQUESTS) {
+            slot.answered();
         }
 
         let mut reader = Reader::new(reply, media::encoding(&head.headers), deadline);
@@ -426,6 +426,10 @@ impl Call {
             let error = target.refused(status.with_retry_after(&head.headers));
             if let Some(permit) = permit.as_mut().filter(|_| !error.may_have_happened()) {
                 permit.settle();
+            }
+            // A webhook's own rate limit says nothing of our share of the server.
+            if let Some(slot) = slot.filter(|_| error.kind() == ErrorKind::Throttled && !error.is_from_admission()) {
+                slot.throttled();
             }
             return Err(error);
         }

@@ -110,7 +110,7 @@ impl Error {
     }
 
     /// Admission comes before storage. Only the wording tells its 5xx from that of a write that etcd may have taken.
-    fn is_from_admission(&self) -> bool {
+    pub(crate) fn is_from_admission(&self) -> bool {
         let cause = self.message().trim_start_matches("Internal error occurred: ");
         cause.starts_with("failed calling webhook \"") || cause.starts_with("admission webhook \"")
     }

@@ -3,9 +3,12 @@
 //! The server lengthens `Retry-After` while it keeps rejecting, so the cap falls fast and then grows by the second,
 //! not by the answer: a small share stays busy at the cost of a 429 every few seconds.
 
-use std::{sync::Mutex, time::Duration};
+use std::{collections::BTreeMap, sync::Mutex, time::Duration};
 
-use tokio::{sync::oneshot, time::Instant};
+use tokio::{
+    sync::oneshot,
+    time::{Instant, timeout},
+};
 
 use crate::{FairQueue, Flow, lock};
 
@@ -13,6 +16,8 @@ const MAX_IN_FLIGHT: usize = 64;
 const GROW_EVERY: Duration = Duration::from_secs(1);
 /// For this long after a 429, the cap binds even a flow that is below its fair share.
 const STRICT_FOR: Duration = Duration::from_secs(5);
+/// A request that has taken this long does not count against a lowered cap, or a hung webhook could take all of it.
+const SLOW: Duration = Duration::from_secs(1);
 
 pub(crate) struct InFlight(Mutex<State>);
 
@@ -21,6 +26,8 @@ struct State {
     cap: usize,
     changed_at: Instant,
     throttled_at: Option<Instant>,
+    /// How many of the requests in flight were admitted at each instant.
+    admitted: BTreeMap<Instant, usize>,
 }
 
 /// One request's place under the cap, or in the line for one.
@@ -35,17 +42,22 @@ pub(crate) struct Slot<'a> {
 impl InFlight {
     pub(crate) fn new() -> Self {
         let queue = FairQueue::new(MAX_IN_FLIGHT);
-        Self(Mutex::new(State { queue, cap: MAX_IN_FLIGHT, changed_at: Instant::now(), throttled_at: None }))
+        let (cap, admitted) = (MAX_IN_FLIGHT, BTreeMap::new());
+        Self(Mutex::new(State { queue, cap, changed_at: Instant::now(), throttled_at: None, admitted }))
     }
 
     pub(crate) async fn enter(&self, flow: Flow) -> Slot<'_> {
         let (admit, admission) = oneshot::channel();
         let mut slot = Slot { of: self, flow, admission: Some(admission), admitted_at: Instant::now() };
         self.update(|state| state.queue.push(flow, admit));
-        if let Some(admission) = &mut slot.admission {
-            let _ = admission.await;
+        // Time alone can make room.
+        while let Some(admission) = &mut slot.admission
+            && timeout(SLOW, admission).await.is_err()
+        {
+            self.update(|_| ());
         }
         (slot.admission, slot.admitted_at) = (None, Instant::now());
+        *lock(&self.0).admitted.entry(slot.admitted_at).or_default() += 1;
         slot
     }
 
@@ -59,7 +71,9 @@ impl InFlight {
         let state = &mut *lock(&self.0);
         change(state);
         state.throttled_at.take_if(|at| at.elapsed() >= STRICT_FOR);
-        state.queue.set_limit(state.cap, state.throttled_at.is_none());
+        let slow = state.admitted.iter().take_while(|(at, _)| state.cap < MAX_IN_FLIGHT && at.elapsed() >= SLOW);
+        let limit = (state.cap + slow.map(|(_, count)| count).sum::<usize>()).min(MAX_IN_FLIGHT);
+        state.queue.set_limit(limit, state.throttled_at.is_none() || limit == MAX_IN_FLIGHT);
         while let Some((flow, admit)) = state.queue.pop() {
             if admit.send(()).is_err() {
                 state.queue.done(flow);
@@ -90,6 +104,11 @@ impl Slot<'_> {
 
 impl Drop for Slot<'_> {
     fn drop(&mut self) {
+        if self.admission.is_none() {
+            let admitted = &mut lock(&self.of.0).admitted;
+            let others = admitted.remove(&self.admitted_at).map_or(0, |count| count - 1);
+            admitted.extend((others > 0).then_some((self.admitted_at, others)));
+        }
         // A request that is dropped while it waits may just have been admitted.
         let is_admitted = self.admission.take().is_none_or(|mut admission| {
             admission.close();
@@ -124,6 +143,15 @@ mod tests {
         drop(hung);
         drop(waiting);
         assert_eq!(fill(&in_flight, "hung").len(), MAX_IN_FLIGHT);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_hung_flow_does_not_use_up_a_lowered_cap() {
+        let (in_flight, start) = (InFlight::new(), Instant::now());
+        let hung = fill(&in_flight, "hung");
+        hung[0].throttled();
+        let _healthy = in_flight.enter(Flow::of("healthy")).await;
+        assert_eq!(start.elapsed(), SLOW);
     }
 
     #[tokio::test(start_paused = true)]

@@ -9,9 +9,10 @@ use std::{
 };
 
 use client::lock;
-use futures::{StreamExt, stream::FuturesUnordered};
+use futures::{StreamExt, future::OptionFuture, stream::FuturesUnordered};
 use informer::Context;
 use metrics::{Heartbeat, Readiness};
+use tokio::sync::watch;
 use tracing::Instrument;
 
 use crate::{
@@ -19,6 +20,7 @@ use crate::{
     context::{Shared, Writes},
     own_writes,
     shadowing::Shadow,
+    stock_twin::StockTwin,
 };
 
 /// A write that is undone while the watch is broken leaves no event, so its key gets another look.
@@ -38,7 +40,9 @@ pub fn start<C: Controller, B: FnOnce(&mut Watches<'_, C>) -> C>(
     let state = Mutex::new((build(&mut watches), Queue::new(C::QUEUE, workers)));
     let (sources, context) = (watches.sources, context.clone());
     let awaited = sources.iter().filter(|source| source.is_awaited()).count();
+    let twin = C::STOCK_TWIN.filter(|_| !context.is_shadow()).map(|twin| StockTwin::new(&context, twin));
     let driver = Driver {
+        is_alone: twin.is_none(),
         shadow: context.is_shadow().then(|| Shadow::new(C::NAME)),
         shared: Arc::new(Shared { context, state, resources: sources.iter().map(|it| it.resource()).collect() }),
         sources,
@@ -47,7 +51,7 @@ pub fn start<C: Controller, B: FnOnce(&mut Watches<'_, C>) -> C>(
         unsynced: awaited,
         behind: awaited,
     };
-    driver.run()
+    driver.run(twin)
 }
 
 struct Driver<C: Controller> {
@@ -59,13 +63,17 @@ struct Driver<C: Controller> {
     /// How many sources have yet to list, and to catch up with the election.
     unsynced: usize,
     behind: usize,
+    /// Whether no stock twin is at work.
+    is_alone: bool,
 }
 
 impl<C: Controller> Driver<C> {
-    async fn run(mut self) -> anyhow::Result<()> {
+    async fn run(mut self, twin: Option<StockTwin>) -> anyhow::Result<()> {
         let shared = self.shared.clone();
         let (mut leading, mut leads) = (pin!(shared.context.leading()), false);
         let (mut syncs, heartbeat) = (FuturesUnordered::new(), Heartbeat::new(C::NAME));
+        let (tell_alone, mut is_alone) = watch::channel(self.is_alone);
+        let mut guard = pin!(OptionFuture::from(twin.as_ref().map(|twin| Box::pin(twin.watch(&tell_alone)))));
         self.readiness.set(self.unsynced == 0);
         loop {
             let (sources, next_source, shadow) = (&mut self.sources, &mut self.next_source, self.shadow.as_ref());
@@ -77,7 +85,12 @@ impl<C: Controller> Driver<C> {
                 () = &mut leading, if !leads => {
                     leads = true;
                     self.sources.iter_mut().for_each(|source| source.catch_up(None, ELECTED));
-                    self.activate_if_caught_up();
+                    self.update_activity();
+                }
+                _ = &mut guard, if twin.is_some() && self.behind == 0 => {}
+                Ok(()) = is_alone.changed() => {
+                    self.is_alone = *is_alone.borrow_and_update();
+                    self.update_activity();
                 }
                 Some((key, outcome, writes)) = syncs.next() => self.finish(key, outcome, writes),
                 key = next_key(&shared), if shadow.is_some() => syncs.extend(self.begin(key)),
@@ -100,7 +113,7 @@ impl<C: Controller> Driver<C> {
             }
             Signal::CaughtUp(ELECTED) => {
                 self.behind = self.behind.saturating_sub(1);
-                self.activate_if_caught_up();
+                self.update_activity();
             }
             Signal::CaughtUp(token) => {
                 let queue = &mut lock(&self.shared.state).1;
@@ -117,9 +130,10 @@ impl<C: Controller> Driver<C> {
         }
     }
 
-    fn activate_if_caught_up(&self) {
+    fn update_activity(&self) {
         let (controller, queue) = &mut *lock(&self.shared.state);
-        if self.behind == 0 && !std::mem::replace(&mut queue.is_active, true) {
+        let is_active = self.behind == 0 && self.is_alone;
+        if !std::mem::replace(&mut queue.is_active, is_active) && is_active {
             controller.enqueue_all(queue);
         }
     }
@@ -127,6 +141,10 @@ impl<C: Controller> Driver<C> {
     /// The key's sync, unless it must first wait for its own writes.
     fn begin(&mut self, key: C::Key) -> Option<impl Future<Output = (C::Key, Result<Requeue>, Writes)> + use<C>> {
         let queue = &mut lock(&self.shared.state).1;
+        if !queue.is_active {
+            queue.keys.succeeded(&key);
+            return None;
+        }
         if queue.own_writes.holds_back(&key, |source, version, token| self.sources[source].catch_up(version, token)) {
             queue.keys.release_until(&key, own_writes::PATIENCE);
             return None;

@@ -13,6 +13,7 @@ mod key;
 mod own_writes;
 mod queue;
 mod shadowing;
+mod stock_twin;
 #[cfg(test)]
 mod tests;
 mod watches;
@@ -27,6 +28,7 @@ pub use informer::{Context, Index, Query, Store};
 pub use key::{Key, ObjectKey};
 pub use queue::Queue;
 pub use shadow::ForeignWrites;
+pub use stock_manager::StockController;
 pub use watches::{Signal, Source, Watch, Watches};
 pub use write::Write;
 
@@ -40,9 +42,11 @@ pub trait Controller: Send + Sized + 'static {
     const QUEUE: &'static str;
     /// The source of its events.
     const COMPONENT: &'static str = Self::NAME;
+    /// Its twin in kube-controller-manager, if the two could do harm together. It must then watch pods.
+    const STOCK_TWIN: Option<StockController> = None;
 
-    /// Enqueues every key that may have work. It is called once, when this replica leads and its watches have caught
-    /// up. Until then handlers run, and what they enqueue is dropped.
+    /// Enqueues every key that may have work. It is called when this replica leads and its watches have caught
+    /// up, and again after standing aside. Until then handlers run, and what they enqueue is dropped.
     fn enqueue_all(&mut self, queue: &mut Queue<Self::Key>);
 
     /// Moves one key towards its wanted state. A key has one sync at a time, and an error retries it with backoff.

@@ -18,7 +18,7 @@ impl<K: Key> Queue<K> {
         Self { keys, own_writes: OwnWrites::default(), is_active: false }
     }
 
-    /// False while the replica stands by or catches up. Keys are then dropped, so a standby does not collect them.
+    /// False while the replica stands by, catches up or stands aside. Keys are then dropped, so a standby does not collect them.
     pub fn is_active(&self) -> bool {
         self.is_active
     }

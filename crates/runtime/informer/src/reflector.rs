@@ -11,11 +11,11 @@
 //! | A server that is too old to grant a resource forbids it | A list now and then, until it is allowed |
 //! | Anything else | The same again after a pause, or a list if the server keeps failing the watch |
 //!
-//! A server that may have been away puts its [history](client::History) in doubt.
+//! A server that may have been away puts its [history](History) in doubt.
 
 use std::time::Duration;
 
-use client::{Call, Change, Error, ErrorKind, Result, Version};
+use client::{Call, Change, Error, ErrorKind, History, Result, Version};
 use model::{Header, Name, Record};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -86,7 +86,7 @@ impl<T: Record> Reflector<'_, T> {
             None => self.list(seconds).await,
         };
         if opened.as_ref().is_err_and(may_mean_a_restart) {
-            self.feed.history.doubt();
+            self.feed.history.iter().for_each(History::doubt);
             let mut cache = self.feed.cache();
             if cache.progress.is_past_newest_change() {
                 cache.require_list();
@@ -203,7 +203,7 @@ impl<T: Record> Reflector<'_, T> {
             }
         };
         if end.is_err() || Instant::now() < due_at {
-            self.feed.history.doubt();
+            self.feed.history.iter().for_each(History::doubt);
         }
         let healthy = progressed || opened_at.elapsed() >= SHORTEST_WATCH;
         self.just_expired &= !healthy;

@@ -21,7 +21,8 @@ use crate::{
 /// What the task and the subscribers share.
 pub(crate) struct Feed<T> {
     pub(crate) client: Client,
-    pub(crate) history: History,
+    /// `None` if this resource may be stored elsewhere, so that its failures say nothing of the history.
+    pub(crate) history: Option<History>,
     pub(crate) scope: Scope,
     cache: Mutex<Cache<T>>,
     /// `cache.restart` was set.
@@ -58,9 +59,10 @@ pub(crate) struct Watch<T> {
 impl<T: Record> Watch<T> {
     pub(crate) fn start(client: Client, history: History, query: &Query, streaming_lists: bool) -> Self {
         let cache = Cache::new(query.scope.clone(), query.narrowing);
-        if let Some(collection) = query.scope.in_main_storage() {
+        let history = query.scope.in_main_storage().map(|collection| {
             history.follow(collection, &cache.progress);
-        }
+            history
+        });
         let feed = Arc::new(Feed {
             client,
             history,

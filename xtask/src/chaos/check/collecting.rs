@@ -8,6 +8,7 @@ use testbed::objects::{is_deleting, items, name, text, uid};
 
 use super::Step;
 use super::placing::was_preempted;
+use super::replicating::is_replica;
 use crate::chaos::workload::DEAD_API;
 use crate::chaos::world::{ATTACHMENTS, JOBS, World, owners};
 
@@ -33,7 +34,9 @@ impl Deaths {
             }
         }
         // Other controllers delete these, under rules of their own.
-        let is_ours = |object: &&Value| ![ATTACHMENTS, JOBS].contains(&step.resource) && !was_preempted(object);
+        let is_ours = |object: &&Value| {
+            ![ATTACHMENTS, JOBS].contains(&step.resource) && !was_preempted(object) && !is_replica(object)
+        };
         let Some(object) = step.deleted_by_sternpost().filter(is_ours) else { return Ok(()) };
         ensure!(!owners(object).is_empty(), "it was deleted, and had no owner");
         for owner in owners(object) {

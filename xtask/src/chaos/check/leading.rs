@@ -16,7 +16,8 @@ pub(in crate::chaos) mod leases {
     pub(in crate::chaos) const ATTACH_DETACH: &str = "sternpost-attach-detach";
     pub(in crate::chaos) const TTL: &str = "sternpost-ttl";
     pub(in crate::chaos) const MIGRATION: &str = "sternpost-storage-migration";
-    pub(in crate::chaos) const ALL: [&str; 5] = [SCHEDULER, COLLECTOR, ATTACH_DETACH, TTL, MIGRATION];
+    pub(in crate::chaos) const APPS: &str = "sternpost-apps";
+    pub(in crate::chaos) const ALL: [&str; 6] = [SCHEDULER, COLLECTOR, ATTACH_DETACH, TTL, MIGRATION, APPS];
 }
 
 /// Flow control may queue a write for 15 s, and its admission and storage then get 34.
@@ -153,7 +154,9 @@ fn overlaps(tenures: &[Tenure]) -> Vec<String> {
 fn leases_for(write: &Write) -> &'static [&'static str] {
     use leases::*;
     match (&*write.resource, &*write.subresource) {
-        (PODS | DEVICE_CLAIMS | CLAIMS, "") => &[SCHEDULER, COLLECTOR],
+        (PODS, "") => &[SCHEDULER, COLLECTOR, APPS],
+        (REPLICA_SETS, _) => &[APPS],
+        (DEVICE_CLAIMS | CLAIMS, "") => &[SCHEDULER, COLLECTOR],
         (PODS | DEVICE_CLAIMS | VOLUMES, _) => &[SCHEDULER],
         (ATTACHMENTS, _) | (NODES, "status") => &[ATTACH_DETACH],
         (NODES, _) => &[TTL],

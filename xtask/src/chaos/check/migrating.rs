@@ -1,6 +1,8 @@
 //! Success means that nothing is stored in an old form, a rewrite changes nothing else, and a StorageVersion lists
 //! the servers that live.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 use testbed::objects::{Edit, condition, items, name, text};
@@ -20,8 +22,12 @@ pub(super) fn step(step: &Step) -> Result<()> {
             all_current(step.before, "its stored versions were trimmed")
         }
         WIDGETS if old["spec"][EDITS] == new["spec"][EDITS] => {
-            let content =
-                |it: &Value| it.clone().with(json!({"apiVersion": null, "metadata": {"resourceVersion": null}}));
+            // Field managers stay, and their entries name the new version.
+            let content = |it: &Value| {
+                let managers = items(&it["metadata"]["managedFields"]).iter().map(|entry| text(&entry["manager"]));
+                let metadata = json!({"resourceVersion": null, "managedFields": BTreeSet::from_iter(managers)});
+                it.clone().with(json!({"apiVersion": null, "metadata": metadata}))
+            };
             ensure!(content(old) == content(new), "a rewrite changed more than its version");
             Ok(())
         }

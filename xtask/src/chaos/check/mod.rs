@@ -9,6 +9,7 @@ mod expiring;
 mod leading;
 mod migrating;
 mod placing;
+mod replicating;
 mod tally;
 #[cfg(test)]
 mod tests;
@@ -23,6 +24,7 @@ pub(super) use attaching::OUT_OF_SERVICE;
 pub(super) use expiring::NODE_TTL;
 pub(super) use leading::leases;
 pub(super) use migrating::{EDITS, storage_version};
+pub(super) use replicating::MAX_REPLICAS;
 pub(super) use tally::Tally;
 
 use super::evidence::Evidence;
@@ -75,6 +77,7 @@ pub(super) fn violations(evidence: &Evidence) -> Vec<String> {
             attaching::step(&step),
             expiring::step(&step),
             migrating::step(&step),
+            replicating::step(&step),
         ];
         let at = |fault| format!("revision {}, {resource}/{name}: {fault}", change.revision);
         found.extend(verdicts.into_iter().filter_map(Result::err).map(at));
@@ -85,8 +88,14 @@ pub(super) fn violations(evidence: &Evidence) -> Vec<String> {
 
 /// How a state differs from the one that a quiet cluster must reach.
 pub(super) fn unsettled(world: &World) -> Vec<String> {
-    let areas =
-        [placing::unsettled, collecting::unsettled, attaching::unsettled, expiring::unsettled, migrating::unsettled];
+    let areas = [
+        placing::unsettled,
+        collecting::unsettled,
+        attaching::unsettled,
+        expiring::unsettled,
+        migrating::unsettled,
+        replicating::unsettled,
+    ];
     areas.iter().flat_map(|area| area(world)).map(|fault| format!("at the end, {fault}")).collect()
 }
 

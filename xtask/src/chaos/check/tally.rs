@@ -31,6 +31,7 @@ impl Tally {
             ("attaches", writes("create", &[ATTACHMENTS], ""), true),
             ("detaches", writes("delete", &[ATTACHMENTS], ""), false),
             ("deletes", writes("delete", &[PODS, CONFIG_MAPS, CLAIMS, DEVICE_CLAIMS], ""), true),
+            ("replicas", writes("create", &[PODS], ""), true),
             ("expired Jobs", writes("delete", &[JOBS], ""), false),
             ("rewrites", writes("patch", &[WIDGETS], ""), true),
         ];

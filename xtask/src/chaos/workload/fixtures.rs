@@ -44,7 +44,7 @@ pub(super) async fn create(api: &Api, nodes: &Nodes) {
         nodes.add(objects::node(name).label(ZONE, ZONES[n % 2]).capacity(json!({"cpu": "1500m", SEAT: "1"})))
     };
     join_all(NODE_NAMES.iter().enumerate().map(add_node)).await;
-    tokio::join!(seats(api), storage(api), devices(api), widgets(api), servers(api), dead_api(api));
+    tokio::join!(replica_set(api), seats(api), storage(api), devices(api), widgets(api), servers(api), dead_api(api));
 }
 
 /// The two guarded pods are the cheapest victims, but their budget covers only one.
@@ -61,6 +61,13 @@ async fn seats(api: &Api) {
         add(api, if n < 2 { pod.label("guarded", "yes") } else { pod.spec(json!({"priorityClassName": "modest"})) })
             .await;
     }
+}
+
+async fn replica_set(api: &Api) {
+    let labels = json!({"app": "web"});
+    let template = json!({"metadata": {"labels": labels}, "spec": weightless_pod("web")["spec"]});
+    let spec = json!({"replicas": 2, "selector": {"matchLabels": labels}, "template": template});
+    add(api, namespaced(object("apps/v1", "ReplicaSet", "web")).spec(spec)).await;
 }
 
 async fn storage(api: &Api) {

@@ -5,13 +5,16 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use serde_json::{Value, json};
+use testbed::Method;
 use testbed::objects::{self, Edit, condition, is_deleting, items, name, object, text, uid};
 use tokio::time::sleep;
 
-use super::fixtures::{DISKS, GROUP, LOCAL_CLASS, NODE_NAMES, SERVERS, URGENT, VERSIONS, ZONE, ZONES, seated_pod};
-use super::{Workload, namespaced};
-use crate::chaos::check::{EDITS, NODE_TTL, storage_version};
-use crate::chaos::world::{CONFIG_MAPS, JOBS, LEASES, MIGRATIONS, NODES, PODS, WIDGETS, World, owners};
+use super::fixtures::{
+    DISKS, GROUP, LOCAL_CLASS, NODE_NAMES, SERVERS, URGENT, VERSIONS, ZONE, ZONES, seated_pod, weightless_pod,
+};
+use super::{Workload, namespaced, path};
+use crate::chaos::check::{EDITS, MAX_REPLICAS, NODE_TTL, storage_version};
+use crate::chaos::world::{CONFIG_MAPS, JOBS, LEASES, MIGRATIONS, NODES, PODS, REPLICA_SETS, WIDGETS, World, owners};
 
 const STEP: Duration = Duration::from_millis(80);
 const POD_NAMES: usize = 26;
@@ -32,10 +35,11 @@ impl Workload<'_> {
                 self.preempt(world).await;
             }
             self.migrate(world, rng.u8(..100) == 0).await;
-            match rng.u8(..20) {
+            match rng.u8(..22) {
                 0..12 => self.replace_pod(world, rng).await,
                 12..16 => self.change_family(world, rng).await,
                 16..18 => self.advance_job(world, rng).await,
+                18..20 => self.disturb_replicas(world, rng).await,
                 _ => self.meddle(world, rng).await,
             };
         }
@@ -69,6 +73,24 @@ impl Workload<'_> {
         };
         let pod = self.create(pod).await?;
         self.create(namespaced(claim?).owners([objects::controller(&pod)])).await
+    }
+
+    /// Scales the ReplicaSet, deletes one of its pods, or gives it one to adopt.
+    async fn disturb_replicas(&self, world: &World, rng: &mut Rng) -> Option<Value> {
+        let pods = Vec::from_iter(world.all(PODS).filter(|pod| pod["metadata"]["labels"]["app"] == "web"));
+        match rng.u8(..5) {
+            0 if pods.len() <= MAX_REPLICAS => {
+                self.create(weightless_pod(&self.fresh_name("stray")).label("app", "web")).await
+            }
+            0..3 => {
+                self.edit(world.all(REPLICA_SETS).next()?, json!({"spec": {"replicas": rng.usize(1..=MAX_REPLICAS)}}))
+                    .await
+            }
+            _ => {
+                self.force_delete(rng.choice(pods)?).await;
+                None
+            }
+        }
     }
 
     /// Two urgent pods want seats at once.
@@ -127,12 +149,17 @@ impl Workload<'_> {
 
     /// Asks for a migration if one is due. If none is under way, it may change the storage version.
     async fn migrate(&self, world: &World, may_change: bool) -> Option<Value> {
-        let crd = world.widget_definition()?;
+        // etcd holds a CRD as v1beta1, which is not served.
+        let crd = &world.widget_definition()?.clone().with(json!({"apiVersion": "apiextensions.k8s.io/v1"}));
         if world.all(MIGRATIONS).any(|migration| condition(migration, "Succeeded")["status"] != "True") {
             return None;
         }
         if items(&crd["status"]["storedVersions"]).len() > 1 {
             let name = format!("migration-{}", crd["metadata"]["generation"]);
+            // A migration would wait a minute for writes from before the change. The workload leaves none in flight.
+            if crd["metadata"]["annotations"]["backdated-for"] != name {
+                return self.send(Method::PATCH, &(path(crd) + "?fieldManager=calendar"), backdated(crd, &name)).await;
+            }
             let spec = json!({"resource": {"group": GROUP, "version": "v1", "resource": WIDGETS}});
             return self
                 .create(object("storagemigration.k8s.io/v1alpha1", "StorageVersionMigration", &name).spec(spec))
@@ -141,10 +168,8 @@ impl Workload<'_> {
         if !may_change && world.all(MIGRATIONS).next().is_some() {
             return None;
         }
-        // etcd holds a CRD as v1beta1, which is not served.
-        let crd = crd.clone().with(json!({"apiVersion": "apiextensions.k8s.io/v1"}));
-        let versions = VERSIONS.map(|version| objects::crd_version(version, true, version != storage_version(&crd)));
-        self.edit(&crd, json!({"spec": {"versions": versions}})).await
+        let versions = VERSIONS.map(|version| objects::crd_version(version, true, version != storage_version(crd)));
+        self.edit(crd, json!({"spec": {"versions": versions}})).await
     }
 
     /// Edits that a controller must respect or undo.
@@ -173,4 +198,12 @@ impl Workload<'_> {
             }
         }
     }
+}
+
+/// A patch that dates every change to the object back. The server ignores one that changes no more than those times.
+fn backdated(object: &Value, occasion: &str) -> Value {
+    let entries = items(&object["metadata"]["managedFields"]).iter().cloned();
+    let entries = Vec::from_iter(entries.map(|entry| entry.with(json!({"time": "2001-01-01T00:00:00Z"}))));
+    let metadata = json!({"resourceVersion": object["metadata"]["resourceVersion"], "managedFields": entries});
+    json!({"metadata": metadata}).annotation("backdated-for", occasion)
 }

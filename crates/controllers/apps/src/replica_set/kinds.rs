@@ -11,6 +11,7 @@ pub(super) trait Replicated: Owner {
     const NAME: &'static str;
     const QUEUE: &'static str;
     const COMPONENT: &'static str;
+    const STOCK_NAMES: &'static [&'static str];
 
     fn replication(&self) -> Option<&Replication>;
 }
@@ -30,6 +31,7 @@ macro_rules! replicated {
             const NAME: &'static str = $name;
             const QUEUE: &'static str = $queue;
             const COMPONENT: &'static str = $component;
+            const STOCK_NAMES: &'static [&'static str] = &[concat!($name, "-controller"), $name];
 
             fn replication(&self) -> Option<&Replication> {
                 self.replication.as_deref()

@@ -10,7 +10,9 @@ mod tests;
 
 use std::sync::Arc;
 
-use controller::{Context, Controller, Index, ObjectKey, Queue, Requeue, Result, Store, SyncContext, Watch, Write};
+use controller::{
+    Context, Controller, Index, ObjectKey, Queue, Requeue, Result, StockController, Store, SyncContext, Watch, Write,
+};
 use model::{Parts, Pod, Replication, Uid};
 
 use self::kinds::Replicated;
@@ -61,6 +63,8 @@ impl<R: Replicated> Controller for Replicas<R> {
     const NAME: &'static str = R::NAME;
     const QUEUE: &'static str = R::QUEUE;
     const COMPONENT: &'static str = R::COMPONENT;
+    const STOCK_TWIN: Option<StockController> =
+        Some(StockController { names: R::STOCK_NAMES, on_by_default: true, event_source: R::COMPONENT });
 
     fn enqueue_all(&mut self, queue: &mut Queue<ObjectKey>) {
         self.sets.all().iter().for_each(|set| queue.add(set.meta()));

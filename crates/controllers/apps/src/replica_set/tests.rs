@@ -143,6 +143,32 @@ async fn a_set_that_is_orphaning_takes_no_pod_back() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn nothing_is_written_while_a_stock_manager_runs_the_controller() {
+    const SYSTEM: &str = "/api/v1/namespaces/kube-system/pods";
+    let cluster = cluster();
+    let add_manager = |name: &str, controllers: &str| {
+        let container = json!({"command": ["kube-controller-manager", format!("--controllers={controllers}")]});
+        let metadata = json!({"name": name, "labels": {"component": "kube-controller-manager"}});
+        cluster.create(SYSTEM, json!({"metadata": metadata, "spec": {"containers": [container]}})).unwrap();
+    };
+    let pods_after_scaling_to = async |replicas: u8| {
+        sleep(A_WHILE).await;
+        cluster.patch(WEB, json!({"spec": {"replicas": replicas}})).unwrap();
+        sleep(A_WHILE).await;
+        active(&cluster).len()
+    };
+    add_manager("off", "*,-replicaset");
+    add_manager("on", "*");
+    cluster.create(SETS, set("web", 1)).unwrap();
+    let _running = start(&cluster, Faults::default(), 0);
+    assert_eq!(pods_after_scaling_to(2).await, 0);
+    cluster.delete(&format!("{SYSTEM}/on"), Value::Null).unwrap();
+    assert_eq!(pods_after_scaling_to(3).await, 3);
+    add_manager("on", "replicaset-controller");
+    assert_eq!(pods_after_scaling_to(4).await, 3);
+}
+
+#[tokio::test(start_paused = true)]
 async fn lost_replies_cause_no_extra_pod() {
     let cluster = cluster();
     cluster.create(SETS, set("web", 5)).unwrap();

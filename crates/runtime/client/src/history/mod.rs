@@ -20,6 +20,8 @@ use self::proof::Proof;
 use crate::{Client, ErrorKind, Path, lock};
 
 const RETRY_AFTER: Duration = Duration::from_millis(500);
+/// How long a resource that is failing or warming up holds the writes, before an older change of another will do.
+const PATIENCE: Duration = Duration::from_secs(60);
 
 /// How far one watch has read. Clones share it.
 #[derive(Clone, Default)]
@@ -152,37 +154,42 @@ impl History {
     }
 
     async fn settle_doubts(self, client: Client) {
-        let mut changes = self.0.subscribe();
+        let (mut changes, mut failing_since) = (self.0.subscribe(), None);
         loop {
             let state = changes.wait_for(|state| !state.unproven.is_empty()).await;
             let Ok((doubts, unproven)) = state.map(|state| (state.doubts, state.unproven.clone())) else { return };
-            let mut proof = newest_proof(&client, &unproven).await;
+            let is_patient = failing_since.get_or_insert_with(Instant::now).elapsed() < PATIENCE;
+            let mut proof = newest_proof(&client, &unproven, is_patient).await;
             // A starting server refuses some requests for a moment. Only a lasting failure leaves it to an older change.
-            if let Some((1.., Proof::Kept)) = proof {
+            if let Ok((1.., Proof::Kept)) = proof {
                 sleep(RETRY_AFTER).await;
-                proof = newest_proof(&client, &unproven).await;
+                proof = newest_proof(&client, &unproven, is_patient).await;
             }
+            // Patience is for a server that is there.
+            failing_since
+                .take_if(|_| !matches!(proof, Err(ErrorKind::Throttled | ErrorKind::Server | ErrorKind::NoAnswer)));
             match proof {
-                Some((_, Proof::Kept)) => self.0.send_modify(|state| state.unproven.retain(|_| state.doubts != doubts)),
-                Some((_, Proof::Lost(evidence))) => return self.0.send_modify(|state| state.rewound = Some(evidence)),
-                None => sleep(RETRY_AFTER).await,
+                Ok((_, Proof::Kept)) => self.0.send_modify(|state| state.unproven.retain(|_| state.doubts != doubts)),
+                Ok((_, Proof::Lost(evidence))) => return self.0.send_modify(|state| state.rewound = Some(evidence)),
+                Err(_) => sleep(RETRY_AFTER).await,
             }
         }
     }
 }
 
 /// The answer for the first change that the server can be asked about, and its place in `unproven`.
-async fn newest_proof(client: &Client, unproven: &[Unproven]) -> Option<(usize, Proof)> {
+async fn newest_proof(client: &Client, unproven: &[Unproven], is_patient: bool) -> Result<(usize, Proof), ErrorKind> {
+    let mut failure = ErrorKind::Other;
     for (index, unproven) in unproven.iter().enumerate() {
-        match proof::ask(client, unproven).await {
-            Ok(proof) => return Some((index, proof)),
-            Err(error) => {
-                tracing::debug!("cannot check the server's history yet: {error}");
-                if matches!(error.kind(), ErrorKind::Unreachable | ErrorKind::Unauthorized) {
-                    break;
-                }
-            }
+        let error = match proof::ask(client, unproven).await {
+            Ok(proof) => return Ok((index, proof)),
+            Err(error) => error,
+        };
+        tracing::debug!("cannot check the server's history yet: {error}");
+        failure = error.kind();
+        if error.is_transient() && is_patient {
+            break;
         }
     }
-    None
+    Err(failure)
 }

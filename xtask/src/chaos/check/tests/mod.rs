@@ -6,6 +6,7 @@ mod expiring;
 mod leading;
 mod migrating;
 mod placing;
+mod replicating;
 
 use std::rc::Rc;
 
