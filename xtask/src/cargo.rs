@@ -8,6 +8,7 @@ use serde_json::{Deserializer, Value};
 #[derive(Clone, Copy)]
 pub(crate) enum Profile {
     Debug,
+    Quick,
     Release,
 }
 
@@ -22,6 +23,7 @@ pub(crate) fn build(package: &str, profile: Profile) -> Result<PathBuf> {
     }
     let profile = match profile {
         Profile::Debug => "dev",
+        Profile::Quick => "quick",
         Profile::Release => "release",
     };
     let output = cargo

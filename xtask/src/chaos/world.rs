@@ -25,6 +25,12 @@ pub(super) const GADGETS: &str = "gadgets";
 pub(super) const MIGRATIONS: &str = "storageversionmigrations";
 pub(super) const STORAGE_VERSIONS: &str = "storageversions";
 
+pub(super) const ZONE: &str = "example.test/zone";
+/// Each node has one, and a pod of low priority in it.
+pub(super) const SEAT: &str = "example.test/seat";
+/// An aggregated API that never answers.
+pub(super) const DEAD_API: &str = "dead.example.test/v1";
+
 pub(super) const RECORDED: [&str; 17] = [
     PODS,
     NODES,

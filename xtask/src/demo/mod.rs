@@ -28,7 +28,7 @@ pub(crate) struct Options {
 }
 
 pub(crate) async fn run(options: Options) -> Result<()> {
-    let binary = options.binary.map_or_else(|| cargo::build("sternpost", Profile::Debug), Ok)?;
+    let binary = options.binary.map_or_else(|| cargo::build("sternpost", Profile::Quick), Ok)?;
     ensure!(binary.is_file(), "{} is not a file", binary.display());
     for tool in Tool::ALL {
         tool.locate()?;

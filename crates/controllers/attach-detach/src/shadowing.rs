@@ -3,7 +3,7 @@
 use crate::CONTROLLER;
 use crate::identity::SlotId;
 use crate::protocol::Forecast;
-use shadow::{Comparison, Deed, Sighting};
+use shadow::{Comparison, IntendedWrite, Observation};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Record {
@@ -19,10 +19,10 @@ pub(crate) fn records() -> Records {
 }
 
 pub(crate) fn compare(records: &mut Records, Forecast { id, volume, pod, was, is, would }: &Forecast) {
-    let attachment = Sighting { was: was.attachment, is: is.attachment, would: would.attachment };
-    let listing = Sighting { was: was.listing, is: is.listing, would: would.listing };
-    for (record, sighting) in [(Record::Attachment, attachment), (Record::Listing, listing)] {
-        records.track((id.clone(), record), sighting, |&exists| {
+    let attachment = Observation { was: was.attachment, is: is.attachment, would: would.attachment };
+    let listing = Observation { was: was.listing, is: is.listing, would: would.listing };
+    for (record, observation) in [(Record::Attachment, attachment), (Record::Listing, listing)] {
+        records.track((id.clone(), record), observation, |&exists| {
             let (verb, preposition) = match (record, exists) {
                 (Record::Attachment, true) => ("attach", "to"),
                 (Record::Attachment, false) => ("detach", "from"),
@@ -32,8 +32,8 @@ pub(crate) fn compare(records: &mut Records, Forecast { id, volume, pod, was, is
             let volume = volume.as_ref().map_or_else(|| id.attachment_name().to_string(), ToString::to_string);
             let action = format!("{verb} {volume} {preposition} node {}", id.node);
             match pod {
-                Some(pod) => Deed::new(action, format_args!("{}/{}", pod.namespace, pod.name)),
-                None => Deed::new(action, &id.node),
+                Some(pod) => IntendedWrite::new(action, format_args!("{}/{}", pod.namespace, pod.name)),
+                None => IntendedWrite::new(action, &id.node),
             }
         });
     }

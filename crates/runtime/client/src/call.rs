@@ -11,16 +11,16 @@ use tokio::time::{Instant, sleep, timeout_at};
 use crate::{
     Client, Error, ErrorKind, Flow, Items, Path, Result, Watch,
     gate::WRITE_TIMEOUT,
-    measure::Meter,
     path::push_escaped,
+    target::Target,
     transport::{Lane, Link},
     warnings,
-    wire::{self, Reader, Status, media},
+    wire::{self, Reader, media},
 };
 
 /// Just over the server's own limit of a minute, so that its verdict arrives first.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(65);
-const MOST_RETRIES: u32 = 10;
+const MAX_RETRIES: u32 = 10;
 const LONGEST_RETRY_WAIT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -93,41 +93,6 @@ pub struct Call {
     server_timeout: Option<Duration>,
     retries: bool,
     flow: Option<Flow>,
-}
-
-/// Names a request in its errors.
-pub(crate) struct Target {
-    client: Client,
-    method: Method,
-    path: Path,
-    secret: Option<Box<str>>,
-}
-
-impl Target {
-    pub(crate) fn meter(&self) -> &Meter {
-        self.client.transport().meters.of(&self.method)
-    }
-
-    pub(crate) fn error(&self, kind: ErrorKind, cause: impl fmt::Display) -> Error {
-        Error::new(kind, self, self.conceal(format!("{cause:#}")))
-    }
-
-    pub(crate) fn refused(&self, status: Status) -> Error {
-        Error::refused(self, &self.path, Status { message: self.conceal(status.message), ..status })
-    }
-
-    fn conceal(&self, message: String) -> String {
-        match &self.secret {
-            Some(secret) => message.replace(&**secret, "[secret]"),
-            None => message,
-        }
-    }
-}
-
-impl fmt::Display for Target {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}{}", self.method, self.client.server(), self.path)
-    }
 }
 
 impl Call {
@@ -311,7 +276,7 @@ impl Call {
                 Ok(Attempt::Answered(reader, body)) => return Ok((reader, body)),
                 Ok(Attempt::Delayed) => continue,
                 Ok(Attempt::GateClosed) => std::future::pending().await,
-                Ok(Attempt::TurnedAway) if retries < MOST_RETRIES => {
+                Ok(Attempt::TurnedAway) if retries < MAX_RETRIES => {
                     retries += 1;
                     continue;
                 }
@@ -322,7 +287,7 @@ impl Call {
             };
             tracing::trace!("{error}");
             let status = match error.kind() {
-                _ if self.retries && retries < MOST_RETRIES && self.should_repeat(&error) => {
+                _ if self.retries && retries < MAX_RETRIES && self.should_repeat(&error) => {
                     let unadvised = Duration::from_millis(50 << retries.min(5));
                     sleep(error.retry_after().unwrap_or(unadvised).min(LONGEST_RETRY_WAIT)).await;
                     retries += 1;
@@ -422,7 +387,7 @@ impl Call {
         let reply = reader.rest().await;
         meter.finished(started.elapsed(), body.len(), reply.as_ref().map_or(0, Bytes::len));
         if !head.status.is_success() {
-            let status = Status::from_reply(head.status.as_u16(), reader.encoding, &reply.unwrap_or_default());
+            let status = wire::refusal(head.status.as_u16(), reader.encoding, reply.unwrap_or_default());
             let error = target.refused(status.with_retry_after(&head.headers));
             if let Some(permit) = permit.as_mut().filter(|_| !error.may_have_happened()) {
                 permit.settle();

@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use crate::{Path, wire::Status};
+use crate::{Path, status::Status};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -197,7 +197,7 @@ mod tests {
     fn only_a_404_that_names_the_object_proves_absence() {
         let pod = Path::new("", "v1", "pods").namespace("team").name("web");
         let kind = |body: serde_json::Value| {
-            let status = Status::from_reply(404, model::Encoding::Json, body.to_string().as_bytes());
+            let status = crate::wire::refusal(404, model::Encoding::Json, body.to_string().into());
             Error::refused(&"GET", &pod, status).kind()
         };
         let status = |name| json!({"reason": "NotFound", "message": "not found", "details": {"name": name}});

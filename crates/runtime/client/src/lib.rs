@@ -31,6 +31,8 @@ mod limits;
 mod measure;
 mod path;
 mod release;
+mod status;
+mod target;
 mod transport;
 mod warnings;
 mod wire;

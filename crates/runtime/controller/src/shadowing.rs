@@ -5,7 +5,7 @@
 
 use hashbrown::HashMap;
 use model::{Resource, Uid};
-use shadow::{Comparison, Deed, Outcome};
+use shadow::{Comparison, IntendedWrite, Outcome};
 
 use crate::{Key, Signal, Write, write::Operation};
 
@@ -59,7 +59,8 @@ impl<K: Key> Shadow<K> {
             if self.comparison.expected(target).is_some_and(|action| **action != *write.action) {
                 self.comparison.withdraw(target);
             }
-            self.comparison.expect(target.clone(), (*write.action).into(), || Deed::new(&write.action, write.object()));
+            self.comparison
+                .expect(target.clone(), (*write.action).into(), || IntendedWrite::new(&write.action, write.object()));
             self.followed.insert(target.clone(), false);
         }
         if !intended.is_empty() {

@@ -12,7 +12,7 @@ use tokio::sync::watch;
 
 use crate::{
     MetadataWatches, Query, Subscription,
-    subscription::Seat,
+    subscription::SyncHandle,
     watch::{AnyWatch, Watch},
 };
 
@@ -27,7 +27,7 @@ pub struct Context {
     process_client: Client,
     recorder: Recorder,
     watches: Arc<Watches>,
-    syncing: Arc<Mutex<Vec<Seat>>>,
+    syncing: Arc<Mutex<Vec<SyncHandle>>>,
     stopping: watch::Sender<bool>,
 }
 
@@ -132,7 +132,7 @@ impl Context {
 
     /// Resolves once each of this controller's subscriptions has been sent its `Synced`.
     pub async fn synced(&self) {
-        while lock(&self.syncing).iter().any(Seat::is_syncing) {
+        while lock(&self.syncing).iter().any(SyncHandle::is_syncing) {
             tokio::time::sleep(SYNC_RECHECK).await;
         }
     }
@@ -148,8 +148,8 @@ impl Context {
     pub fn subscribe_to<R: Record>(&self, query: Query) -> Subscription<R> {
         let subscription = Subscription::new(self.watches.typed(&query), &query);
         let mut syncing = lock(&self.syncing);
-        syncing.retain(Seat::is_syncing);
-        syncing.push(subscription.seat());
+        syncing.retain(SyncHandle::is_syncing);
+        syncing.push(subscription.sync_handle());
         subscription
     }
 

@@ -24,6 +24,7 @@ mod backoff;
 mod cache;
 mod context;
 mod event;
+mod feed;
 mod mailbox;
 mod metadata;
 mod probe;

@@ -13,8 +13,8 @@ use tokio::{task::yield_now, time::sleep};
 use crate::{
     backoff::Backoff,
     cache::{Census, Goal, Restart},
+    feed::Feed,
     reflector::PAGE_SIZE,
-    watch::Feed,
 };
 
 /// Above this many objects, a census takes longer than a bookmark does.

@@ -22,8 +22,8 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::{
     backoff::{Backoff, FIRST_PAUSE},
     cache::Restart,
+    feed::Feed,
     query::Need,
-    watch::Feed,
 };
 
 pub(crate) const PAGE_SIZE: usize = 500;

@@ -26,9 +26,9 @@ pub struct Subscription<T: Record> {
 }
 
 /// Tells how far a subscription is, without keeping it alive.
-pub(crate) struct Seat(Weak<dyn AnyWatch>, SubscriberId);
+pub(crate) struct SyncHandle(Weak<dyn AnyWatch>, SubscriberId);
 
-impl Seat {
+impl SyncHandle {
     pub(crate) fn is_syncing(&self) -> bool {
         self.0.upgrade().is_some_and(|watch| watch.is_syncing(self.1))
     }
@@ -41,8 +41,8 @@ impl<T: Record> Subscription<T> {
         Self { store: Store(watch), id, mailbox }
     }
 
-    pub(crate) fn seat(&self) -> Seat {
-        Seat(Arc::downgrade(&self.store.0) as Weak<dyn AnyWatch>, self.id)
+    pub(crate) fn sync_handle(&self) -> SyncHandle {
+        SyncHandle(Arc::downgrade(&self.store.0) as Weak<dyn AnyWatch>, self.id)
     }
 
     pub async fn recv(&mut self) -> Event<T> {

@@ -15,20 +15,20 @@ pub const PATIENCE: Duration = Duration::from_secs(30);
 
 /// A write, in words that follow "would".
 #[derive(Clone, Debug)]
-pub struct Deed {
+pub struct IntendedWrite {
     action: Box<str>,
     object: Box<str>,
 }
 
-impl Deed {
+impl IntendedWrite {
     pub fn new(action: impl Display, object: impl Display) -> Self {
         Self { action: action.to_string().into(), object: object.to_string().into() }
     }
 }
 
 /// One value that a controller looks after, such as a node's TTL.
-pub struct Sighting<V> {
-    /// The value at the last sighting.
+pub struct Observation<V> {
+    /// The value at the last observation.
     pub was: V,
     pub is: V,
     /// What the controller would make it. `None` leaves it as it is.
@@ -48,7 +48,7 @@ type Due = (Instant, u64);
 
 struct Entry<V> {
     value: V,
-    deed: Deed,
+    write: IntendedWrite,
     first: First,
     /// `None` once it is overdue.
     due: Option<Due>,
@@ -69,11 +69,11 @@ impl<K: Hash + Eq + Clone, V: PartialEq> Comparison<K, V> {
     }
 
     /// Says what we would do, unless that has been said, and waits for the cluster to do it.
-    pub fn expect(&mut self, key: K, value: V, deed: impl FnOnce() -> Deed) {
+    pub fn expect(&mut self, key: K, value: V, write: impl FnOnce() -> IntendedWrite) {
         if self.expected(&key) != Some(&value) {
-            let deed = deed();
-            self.announce(&deed);
-            self.insert(key, value, deed, First::Ours);
+            let write = write();
+            self.announce(&write);
+            self.insert(key, value, write, First::Ours);
         }
     }
 
@@ -84,7 +84,7 @@ impl<K: Hash + Eq + Clone, V: PartialEq> Comparison<K, V> {
     /// Ends the key's comparison, if one is open. `cluster` says what happened.
     pub fn settle(&mut self, key: &K, outcome: Outcome, cluster: impl Display) {
         if let Some(entry) = self.remove(key) {
-            self.count(&entry.deed, outcome, cluster);
+            self.count(&entry.write, outcome, cluster);
         }
     }
 
@@ -94,30 +94,35 @@ impl<K: Hash + Eq + Clone, V: PartialEq> Comparison<K, V> {
     }
 
     /// Says what we would have done, where the cluster was quicker and did the same.
-    pub fn concur(&self, deed: &Deed) {
-        self.announce(deed);
-        self.count(deed, Outcome::Agreed, "did so first");
+    pub fn concur(&self, write: &IntendedWrite) {
+        self.announce(write);
+        self.count(write, Outcome::Agreed, "did so first");
     }
 
     /// Follows a value that only the real controller changes, whichever of the two is first to want the change.
-    pub fn track(&mut self, key: K, Sighting { was, is, would }: Sighting<V>, describe: impl Fn(&V) -> Deed) {
+    pub fn track(
+        &mut self,
+        key: K,
+        Observation { was, is, would }: Observation<V>,
+        describe: impl Fn(&V) -> IntendedWrite,
+    ) {
         let open = self.open.get(&key).map(|entry| (entry.first, &entry.value));
         match open {
             Some((First::Ours, value)) if *value == is => self.settle(&key, Outcome::Agreed, "did so"),
             _ if was != is => {
                 self.withdraw(&key);
-                let deed = describe(&is);
+                let write = describe(&is);
                 return if would.as_ref() == Some(&is) {
-                    self.concur(&deed);
+                    self.concur(&write);
                 } else {
-                    self.insert(key, is, deed, First::Theirs);
+                    self.insert(key, is, write, First::Theirs);
                 };
             }
             Some((First::Theirs, value)) => {
                 if would.as_ref() == Some(value)
                     && let Some(entry) = self.remove(&key)
                 {
-                    self.concur(&entry.deed);
+                    self.concur(&entry.write);
                 }
                 return;
             }
@@ -125,8 +130,8 @@ impl<K: Hash + Eq + Clone, V: PartialEq> Comparison<K, V> {
             Some((First::Ours, _)) | None => {}
         }
         if let Some(would) = would.filter(|would| *would != is) {
-            let deed = describe(&would);
-            self.expect(key, would, || deed);
+            let write = describe(&would);
+            self.expect(key, would, || write);
         }
     }
 
@@ -143,7 +148,7 @@ impl<K: Hash + Eq + Clone, V: PartialEq> Comparison<K, V> {
     pub fn lapse(&mut self, key: &K) {
         let is_due = |entry: &&mut Entry<V>| entry.due.is_some_and(|(at, _)| at <= Instant::now());
         let Some(entry) = self.open.get_mut(key).filter(is_due) else { return };
-        let (controller, Deed { action, object }) = (self.score.controller, &entry.deed);
+        let (controller, IntendedWrite { action, object }) = (self.score.controller, &entry.write);
         if entry.first == First::Theirs {
             tracing::warn!(%controller, %object, "disagreed: would not {action}, but the cluster did");
             self.score.outcomes[Outcome::Disagreed as usize].inc();
@@ -155,11 +160,11 @@ impl<K: Hash + Eq + Clone, V: PartialEq> Comparison<K, V> {
         }
     }
 
-    fn announce(&self, Deed { action, object }: &Deed) {
+    fn announce(&self, IntendedWrite { action, object }: &IntendedWrite) {
         tracing::info!(controller = %self.score.controller, %object, "would {action}");
     }
 
-    fn count(&self, Deed { action, object }: &Deed, outcome: Outcome, cluster: impl Display) {
+    fn count(&self, IntendedWrite { action, object }: &IntendedWrite, outcome: Outcome, cluster: impl Display) {
         self.score.outcomes[outcome as usize].inc();
         let (controller, story) =
             (self.score.controller, fmt::from_fn(|f| write!(f, "would {action}; the cluster {cluster}")));
@@ -171,12 +176,12 @@ impl<K: Hash + Eq + Clone, V: PartialEq> Comparison<K, V> {
         }
     }
 
-    fn insert(&mut self, key: K, value: V, deed: Deed, first: First) {
+    fn insert(&mut self, key: K, value: V, write: IntendedWrite, first: First) {
         self.remove(&key);
         self.serial += 1;
         let due = (Instant::now() + PATIENCE, self.serial);
         self.deadlines.insert(due, key.clone());
-        self.open.insert(key, Entry { value, deed, first, due: Some(due) });
+        self.open.insert(key, Entry { value, write, first, due: Some(due) });
         self.update_gauges();
     }
 

@@ -9,6 +9,6 @@ mod score;
 #[cfg(test)]
 mod tests;
 
-pub use comparison::{Comparison, Deed, PATIENCE, Sighting};
+pub use comparison::{Comparison, IntendedWrite, Observation, PATIENCE};
 pub use foreign::ForeignWrites;
 pub use score::{Outcome, log_summary};

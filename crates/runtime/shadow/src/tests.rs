@@ -5,7 +5,7 @@ use super::*;
 type Values = Comparison<u8, u8>;
 
 fn see(comparison: &mut Values, key: u8, was: u8, is: u8, would: Option<u8>) {
-    comparison.track(key, Sighting { was, is, would }, |value| Deed::new(format_args!("set {value}"), key));
+    comparison.track(key, Observation { was, is, would }, |value| IntendedWrite::new(format_args!("set {value}"), key));
 }
 
 async fn lapse_all(comparison: &mut Values) {

@@ -9,7 +9,7 @@ use std::time::Duration;
 use metrics::Histogram;
 use model::{Pod, Text, Uid};
 use placement::{Change, Engine, Note, Rating, Report};
-use shadow::{Comparison, Deed, Outcome};
+use shadow::{Comparison, IntendedWrite, Outcome};
 use tokio::time::{Instant, sleep_until};
 
 use crate::CONTROLLER;
@@ -87,8 +87,8 @@ impl Shadow {
     /// The engine already counts the pod on its node.
     pub(crate) fn pod_bound(&mut self, before: &Pod, pod: Arc<Pod>, engine: &mut Engine) {
         if before.unreadable || before.pending.as_ref().is_some_and(|pending| pending.unsupported_field.is_some()) {
-            let deed = || Deed::new("leave the pod pending, since sternpost cannot judge it", &pod.meta);
-            self.comparison.expect(pod.meta.uid.clone(), Course::Refuse, deed);
+            let write = || IntendedWrite::new("leave the pod pending, since sternpost cannot judge it", &pod.meta);
+            self.comparison.expect(pod.meta.uid.clone(), Course::Refuse, write);
             return self.comparison.settle(&pod.meta.uid, Outcome::Disagreed, "bound it");
         }
         let Some(rating) = engine.rate_seat(&pod).filter(|_| !pod.finished) else { return };
@@ -96,14 +96,14 @@ impl Shadow {
             Some(_) => (Course::Bind, "bind the pod"),
             None => (Course::Refuse, "leave the pod pending"),
         };
-        self.comparison.expect(pod.meta.uid.clone(), course, || Deed::new(action, &pod.meta));
+        self.comparison.expect(pod.meta.uid.clone(), course, || IntendedWrite::new(action, &pod.meta));
         let (Rating { score: Some(score), best: Some(best) }, Some(node)) = (rating, &pod.node_name) else {
             return self.doubts.push_back((Instant::now() + SECOND_LOOK_AFTER, pod));
         };
         self.score_ratios.observe(if score == best { 1.0 } else { score as f64 / best as f64 });
         let outcome = if score == best { Outcome::Agreed } else { Outcome::Compatible };
-        let deed = format_args!("bound it to {node}, which scores {score} where the best scores {best}");
-        self.comparison.settle(&pod.meta.uid, outcome, deed);
+        let write = format_args!("bound it to {node}, which scores {score} where the best scores {best}");
+        self.comparison.settle(&pod.meta.uid, outcome, write);
     }
 
     /// Cancel-safe. Pass the result to [`Shadow::attend`].
@@ -133,7 +133,7 @@ impl Shadow {
         let last = self.courses.insert(uid.clone(), course.clone());
         if last.is_none_or(|last| discriminant(&last) != discriminant(&course)) {
             self.comparison.withdraw(uid);
-            self.comparison.expect(uid.clone(), course, || Deed::new(action, &pod.meta));
+            self.comparison.expect(uid.clone(), course, || IntendedWrite::new(action, &pod.meta));
             self.compare_status(pod);
         }
     }

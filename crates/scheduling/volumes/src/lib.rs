@@ -25,11 +25,13 @@ mod limits;
 mod multimap;
 mod node_index;
 mod nodes;
+mod occupancy;
 mod pool;
 mod promises;
 mod rejection;
 mod reservation;
 mod restrictions;
+mod slots;
 mod zone;
 
 use std::collections::BTreeSet;

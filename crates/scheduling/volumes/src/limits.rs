@@ -12,46 +12,17 @@ use crate::binding::is_scheduled_as_csi;
 use crate::claims::{self, Key};
 use crate::detaches::{DETACH_TIMEOUT, Detach};
 use crate::nodes::NodeVolumes;
+use crate::slots::{Slot, SlotId, Tally};
 use crate::{Code, Rejection, Trial, Volumes};
 
 /// With this many stuck detaches on a node, the driver is at fault, and each further victim would go for nothing.
 const STUCK_DETACHES_OF_BROKEN_DRIVER: usize = 2;
-
-/// One distinct volume of a driver.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-struct Slot {
-    driver: Text,
-    id: SlotId,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-enum SlotId {
-    Handle(Text),
-    /// `namespace/name` of a claim whose volume does not exist yet.
-    Claim(Text),
-}
 
 /// A slot that a pod asks for, perhaps by way of an in-tree plugin.
 #[derive(Debug)]
 struct Demand {
     slot: Slot,
     plugin: Option<InTreePlugin>,
-}
-
-/// The slots in use on one node, for the drivers that it limits.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Tally {
-    holders: HashMap<Slot, Holders>,
-    per_driver: HashMap<Text, i32>,
-    /// When the detach of each attachment that no pod uses times out.
-    unused: HashMap<Slot, Duration>,
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-struct Holders {
-    pods: u32,
-    attached: bool,
-    detach: Detach,
 }
 
 /// The pod's demands. A claim that cannot be resolved fails the filter and not PreFilter, which lets VolumeBinding

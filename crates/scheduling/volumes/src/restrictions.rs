@@ -1,11 +1,11 @@
 //! VolumeRestrictions: some inline disks cannot be shared on a node, and a ReadWriteOncePod claim not at all.
 
 use hashbrown::{HashMap, HashSet};
-use model::storage::{AccessModes, Disk, PodVolume};
+use model::storage::{AccessModes, Disk};
 use model::{Pod, Uid};
 
 use crate::claims::{self, Key};
-use crate::nodes::NodeVolumes;
+use crate::nodes::{NodeVolumes, exclusive_disks};
 use crate::{Code, Rejection, Volumes};
 
 const DISK_TAKEN: &str = "node(s) had no available disk";
@@ -53,17 +53,6 @@ impl Needs {
         }
         Ok(())
     }
-}
-
-/// The pod's inline disks of the kinds that can conflict, each with a name that conflicting disks share.
-pub(crate) fn exclusive_disks(pod: &Pod) -> impl Iterator<Item = (&str, &Disk)> {
-    pod.volumes.iter().filter_map(PodVolume::disk).filter_map(|disk| match disk {
-        Disk::AwsEbs(ebs) => Some((ebs.volume_id.as_str(), disk)),
-        Disk::GcePd(pd) => Some((pd.pd_name.as_str(), disk)),
-        Disk::Iscsi(iscsi) => Some((iscsi.iqn.as_str(), disk)),
-        Disk::Rbd(rbd) => Some((rbd.image.as_str(), disk)),
-        _ => None,
-    })
 }
 
 fn conflict(a: &Disk, b: &Disk) -> bool {

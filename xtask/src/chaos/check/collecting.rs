@@ -9,8 +9,7 @@ use testbed::objects::{is_deleting, items, name, text, uid};
 use super::Step;
 use super::placing::was_preempted;
 use super::replicating::is_replica;
-use crate::chaos::workload::DEAD_API;
-use crate::chaos::world::{ATTACHMENTS, JOBS, World, owners};
+use crate::chaos::world::{ATTACHMENTS, DEAD_API, JOBS, World, owners};
 
 /// The UIDs whose deletion had a policy. Their finalizers show that only for a while.
 #[derive(Default)]

@@ -5,7 +5,6 @@ use serde_json::Value;
 use testbed::objects::{condition, is_deleting, items, name, text, uid};
 
 use super::{Step, leases};
-use crate::chaos::workload::{SEAT, ZONE};
 use crate::chaos::world::*;
 
 pub(super) fn step(step: &Step) -> Result<()> {

@@ -7,16 +7,12 @@ use testbed::objects::{self, Edit, name, object};
 use testbed::{Api, Nodes, paths};
 
 use super::{NAMESPACE, collection, namespaced, path};
+use crate::chaos::world::{DEAD_API, SEAT, ZONE};
 
 pub(super) const NODE_NAMES: [&str; 5] = [STEADY_NODE, "node-1", "node-2", "node-3", "node-4"];
 /// It never has an outage.
 pub(in crate::chaos) const STEADY_NODE: &str = "node-0";
-pub(in crate::chaos) const ZONE: &str = "example.test/zone";
 pub(super) const ZONES: [&str; 2] = ["east", "west"];
-/// Each node has one, and a pod of low priority in it.
-pub(in crate::chaos) const SEAT: &str = "example.test/seat";
-/// An aggregated API that never answers.
-pub(in crate::chaos) const DEAD_API: &str = "dead.example.test/v1";
 /// The last is `ReadWriteOncePod`, and the others `ReadWriteOnce`.
 pub(super) const DISKS: [&str; 4] = ["disk-0", "disk-1", "disk-2", "disk-solo"];
 pub(super) const LOCAL_CLASS: &str = "local";

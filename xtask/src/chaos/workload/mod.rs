@@ -17,7 +17,7 @@ use testbed::objects::{self, DRIVER, Edit, name, namespace, text, uid};
 use testbed::{Api, Attacher, Behaviour, Method, Nodes, Operation, Reply, paths};
 use tokio::time::sleep;
 
-pub(super) use fixtures::{DEAD_API, GADGETS_GROUP, SEAT, STEADY_NODE, ZONE, weightless_pod};
+pub(super) use fixtures::{GADGETS_GROUP, STEADY_NODE, weightless_pod};
 
 use super::check::OUT_OF_SERVICE;
 use super::recorder::Recorder;

@@ -10,11 +10,13 @@ use testbed::objects::{self, Edit, condition, is_deleting, items, name, object, 
 use tokio::time::sleep;
 
 use super::fixtures::{
-    DISKS, GROUP, LOCAL_CLASS, NODE_NAMES, SERVERS, URGENT, VERSIONS, ZONE, ZONES, seated_pod, weightless_pod,
+    DISKS, GROUP, LOCAL_CLASS, NODE_NAMES, SERVERS, URGENT, VERSIONS, ZONES, seated_pod, weightless_pod,
 };
 use super::{Workload, namespaced, path};
 use crate::chaos::check::{EDITS, MAX_REPLICAS, NODE_TTL, storage_version};
-use crate::chaos::world::{CONFIG_MAPS, JOBS, LEASES, MIGRATIONS, NODES, PODS, REPLICA_SETS, WIDGETS, World, owners};
+use crate::chaos::world::{
+    CONFIG_MAPS, JOBS, LEASES, MIGRATIONS, NODES, PODS, REPLICA_SETS, WIDGETS, World, ZONE, owners,
+};
 
 const STEP: Duration = Duration::from_millis(80);
 const POD_NAMES: usize = 26;

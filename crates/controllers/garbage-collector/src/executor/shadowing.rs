@@ -3,7 +3,7 @@
 //! A deletion does not name its author, so one that we would not have made proves nothing and is not counted.
 
 use model::Meta;
-use shadow::{Comparison, Deed, Outcome};
+use shadow::{Comparison, IntendedWrite, Outcome};
 
 use crate::collector::Intent;
 use crate::{CONTROLLER, Change, Collector, ObjectId, Phase, Vertex};
@@ -18,7 +18,7 @@ impl Shadow {
     /// Takes the place of a write. The cluster may have acted since the reads that led to it.
     pub(super) fn would(&mut self, collector: &Collector, id: &ObjectId, intent: Intent) {
         if let Some(vertex) = collector.graph().get(id).filter(|_| collector.forecast(id) == Some(intent)) {
-            self.0.expect(id.clone(), intent, || deed(intent, vertex));
+            self.0.expect(id.clone(), intent, || write(intent, vertex));
         }
     }
 
@@ -37,7 +37,7 @@ impl Shadow {
         match (effect(vertex.meta(), new), self.0.expected(id).copied()) {
             (None, _) if new.is_none() => self.0.withdraw(id),
             (None, _) => {}
-            (Some(done), None) if collector.forecast(id) == Some(done) => self.0.concur(&deed(done, vertex)),
+            (Some(done), None) if collector.forecast(id) == Some(done) => self.0.concur(&write(done, vertex)),
             (Some(_), None) => {}
             (Some(done), Some(meant)) if done == meant => self.0.settle(id, Outcome::Agreed, "did so"),
             (Some(Intent::Disown), Some(Intent::Delete)) => self.0.settle(id, Outcome::Disagreed, "kept it"),
@@ -73,7 +73,7 @@ fn effect(old: &Meta, new: Option<&Meta>) -> Option<Intent> {
     }
 }
 
-fn deed(intent: Intent, vertex: &Vertex) -> Deed {
+fn write(intent: Intent, vertex: &Vertex) -> IntendedWrite {
     let verb = match intent {
         Intent::Delete => "delete",
         Intent::Disown => "remove owner references from",
@@ -81,5 +81,5 @@ fn deed(intent: Intent, vertex: &Vertex) -> Deed {
         Intent::Finish => "finish deleting",
     };
     let kind = vertex.resource().map_or("object", |resource| &resource.kind);
-    Deed::new(format_args!("{verb} the {kind}"), vertex.meta())
+    IntendedWrite::new(format_args!("{verb} the {kind}"), vertex.meta())
 }

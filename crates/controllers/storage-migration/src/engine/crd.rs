@@ -167,10 +167,10 @@ pub(super) async fn trim(client: &Client, target: &Target, trim: &Trim) -> Resul
 
 /// When each CRD was first seen as it is now. The waits for API servers count from there.
 #[derive(Clone, Default)]
-pub(crate) struct Sightings(Arc<Mutex<HashMap<Uid, Sighting>>>);
+pub(crate) struct Sightings(Arc<Mutex<HashMap<Uid, Observation>>>);
 
 #[derive(Clone, Copy)]
-struct Sighting {
+struct Observation {
     generation: i64,
     edited: Option<Timestamp>,
     at: Instant,
@@ -180,7 +180,7 @@ impl Sightings {
     /// Returns when this generation was first seen. After an etcd restore, it may be lower or stand for another edit.
     pub(crate) fn note(&self, crd: Uid, generation: i64, edited: Option<Timestamp>) -> Instant {
         let mut sightings = lock(&self.0);
-        let new = Sighting { generation, edited, at: Instant::now() };
+        let new = Observation { generation, edited, at: Instant::now() };
         let latest = sightings.entry(crd).or_insert(new);
         if latest.generation != generation || latest.edited.zip(edited).is_some_and(|(old, new)| old != new) {
             *latest = new;

@@ -11,7 +11,7 @@ use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use informer::Event;
 use model::Uid;
-use shadow::{Comparison, Deed, Outcome};
+use shadow::{Comparison, IntendedWrite, Outcome};
 
 use super::CONTROLLER;
 use super::records::Request;
@@ -91,7 +91,7 @@ impl Shadow {
             Some(Observation::Disputed(_)) | None if request.result.is_none() => return self.look(request, LOOK_AGAIN),
             Some(Observation::Disputed(_)) | None => return,
         };
-        self.comparison.expect(uid, succeeds, || Deed::new(action, &request.meta));
+        self.comparison.expect(uid, succeeds, || IntendedWrite::new(action, &request.meta));
         self.compare(&request);
     }
 

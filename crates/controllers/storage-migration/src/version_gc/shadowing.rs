@@ -6,7 +6,7 @@ use std::sync::Arc;
 use informer::{Event, Subscription};
 use metrics::{Heartbeat, Readiness};
 use model::{Meta, Name, Text};
-use shadow::{Comparison, Deed, Sighting};
+use shadow::{Comparison, IntendedWrite, Observation};
 
 use super::{CONTROLLER, Roster};
 
@@ -71,8 +71,9 @@ impl Shadow {
     }
 
     fn compare(&mut self, name: &Name, server: &Text, was: bool, is: bool) {
-        let sighting = Sighting { was, is, would: (!self.leases.contains(server)).then_some(true) };
-        let deed = |_: &bool| Deed::new(format_args!("remove API server {server} from the StorageVersion"), name);
-        self.comparison.track((name.clone(), server.clone()), sighting, deed);
+        let observation = Observation { was, is, would: (!self.leases.contains(server)).then_some(true) };
+        let write =
+            |_: &bool| IntendedWrite::new(format_args!("remove API server {server} from the StorageVersion"), name);
+        self.comparison.track((name.clone(), server.clone()), observation, write);
     }
 }

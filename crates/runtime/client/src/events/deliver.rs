@@ -15,7 +15,7 @@ const LONGEST_YIELD: Duration = Duration::from_secs(30);
 const BUSY_RECHECK: Duration = Duration::from_millis(100);
 const SWEEP_EVERY: Duration = Duration::from_secs(60);
 /// How often the server may fail an event. While the server is away, events wait without limit.
-const MOST_FAILURES: u8 = 12;
+const MAX_FAILURES: u8 = 12;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
@@ -113,7 +113,7 @@ impl State {
         let before = self.queue.len();
         for (mut entry, error) in failed {
             entry.failures += u8::from(error.kind() == ErrorKind::Server);
-            if error.is_transient() && entry.failures < MOST_FAILURES {
+            if error.is_transient() && entry.failures < MAX_FAILURES {
                 self.queue.push_front(entry);
             }
         }

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use tokio::time::Instant;
 
 use super::{Fault, MAGIC, Reader};
-use crate::{Result, call::Target};
+use crate::{Result, target::Target};
 
 #[derive(Clone, Message, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

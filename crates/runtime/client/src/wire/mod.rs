@@ -3,7 +3,6 @@
 mod list;
 pub(crate) mod media;
 mod reader;
-mod status;
 #[cfg(test)]
 mod tests;
 mod watch;
@@ -12,12 +11,12 @@ use bytes::Bytes;
 use model::Encoding;
 use prost::{Message, encoding};
 
+pub(crate) use self::reader::Reader;
 pub use self::{
     list::{Items, ListMeta},
     watch::{Change, Watch},
 };
-pub(crate) use self::{reader::Reader, status::Status};
-use crate::{Error, ErrorKind, call::Target};
+use crate::{Error, ErrorKind, status::Status, target::Target};
 
 const MAGIC: &[u8] = b"k8s\0";
 
@@ -56,6 +55,12 @@ pub(crate) fn unwrap(encoding: Encoding, body: Bytes) -> Result<Bytes, Fault> {
         }
         Encoding::Protobuf => Err(Fault::malformed("the protobuf prefix is missing")),
     }
+}
+
+/// The `Status` in the body of a refusal.
+pub(crate) fn refusal(code: u16, encoding: Encoding, body: Bytes) -> Status {
+    let parsed = unwrap(encoding, body.clone()).ok().and_then(|object| Status::parse(encoding, &object));
+    Status::from_reply(code, parsed, &body)
 }
 
 pub(crate) fn envelop(api_version: &str, kind: &str, message: &[u8]) -> Vec<u8> {

@@ -6,8 +6,9 @@ use prost::Message;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{Fault, Reader, Status};
-use crate::{Result, call::Target};
+use super::{Fault, Reader};
+use crate::status::Status;
+use crate::{Result, target::Target};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Change {

@@ -22,8 +22,9 @@ pub(crate) use self::claim::{Alternative, Amount, ClaimSpec, Grant, MAX_CONSUMER
 pub(crate) use self::class::ClassSpec;
 pub use self::class::DeviceClass;
 pub use self::slice::ResourceSlice;
-pub(crate) use self::slice::{Attribute, Device, Profile, Reach};
+pub(crate) use self::slice::{Device, Reach};
 use crate::selector::Expression;
+pub(crate) use crate::selector::{Attribute, Profile, QualifiedName};
 
 pub(crate) type Flaw = Text;
 pub(crate) type Selectors = Shared<Vec<Shared<Expression>>>;
@@ -41,20 +42,6 @@ pub(crate) struct PoolId {
 impl std::fmt::Display for PoolId {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{}/{}", self.driver, self.name)
-    }
-}
-
-/// The name of an attribute or a capacity.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct QualifiedName {
-    pub domain: Text,
-    pub name: Text,
-}
-
-impl QualifiedName {
-    fn parse(text: &str, default_domain: &str) -> Self {
-        let (domain, name) = text.split_once('/').unwrap_or((default_domain, text));
-        Self { domain: domain.into(), name: name.into() }
     }
 }
 

@@ -10,7 +10,7 @@ use model::{
 };
 use serde::Deserialize;
 
-use super::{Flaw, OtherFields, PoolId, QualifiedName, WireObject, unreadable};
+use super::{Attribute, Flaw, OtherFields, PoolId, Profile, QualifiedName, WireObject, unreadable};
 use crate::selector::Results;
 
 const UNSUPPORTED_IN_SLICE: [&str; 4] =
@@ -52,23 +52,6 @@ pub(crate) struct Device {
     pub flaw: Option<Flaw>,
 }
 
-/// All that a selector can see of a device. Equal devices share one, and with it the selectors' results.
-#[derive(Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Profile {
-    pub driver: Text,
-    pub attributes: Vec<(QualifiedName, Attribute)>,
-    pub capacity: Vec<(QualifiedName, Quantity)>,
-    pub results: Results,
-}
-
-#[derive(Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Attribute {
-    Int(i64),
-    Bool(bool),
-    String(Text),
-    Version(Shared<semver::Version>),
-}
-
 impl Reach {
     pub(crate) fn includes(&self, node: &Node) -> bool {
         match self {
@@ -80,12 +63,6 @@ impl Reach {
 
     pub(crate) fn only_node(&self) -> Option<&Text> {
         if let Self::Node(name) = self { Some(name) } else { None }
-    }
-}
-
-impl Profile {
-    pub(crate) fn attribute(&self, wanted: &QualifiedName) -> Option<&Attribute> {
-        self.attributes.iter().rev().find_map(|(name, value)| (name == wanted).then_some(value))
     }
 }
 

@@ -10,7 +10,7 @@ use cel::common::value::{CowVal, StaticVal, Val};
 
 use super::library::versions::Version;
 use super::values::Object;
-use crate::records::{Attribute, Profile, QualifiedName};
+use super::{Attribute, Profile, QualifiedName};
 
 type Entries = HashMap<CelMapKey<'static>, Box<dyn Val>>;
 

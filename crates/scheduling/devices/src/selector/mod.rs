@@ -6,6 +6,7 @@
 mod device;
 mod library;
 mod meter;
+mod profile;
 mod rewrite;
 #[cfg(test)]
 mod tests;
@@ -22,8 +23,8 @@ use model::Text;
 
 use self::library::patterns::Patterns;
 use self::meter::Meter;
+pub(crate) use self::profile::{Attribute, Profile, QualifiedName};
 use self::values::Object;
-use crate::records::Profile;
 
 /// The API server's limit on the length of an expression, in bytes.
 const MAX_LENGTH: usize = 10 * 1024;

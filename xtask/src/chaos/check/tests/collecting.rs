@@ -1,5 +1,4 @@
 use super::*;
-use crate::chaos::workload::DEAD_API;
 
 fn parent() -> Value {
     identified(objects::config_map("parent"))

@@ -1,5 +1,4 @@
 use super::*;
-use crate::chaos::workload::{SEAT, ZONE};
 
 /// Nodes `a` and `b` have 4 CPUs each.
 fn cluster(objects: impl IntoIterator<Item = Value>) -> History {

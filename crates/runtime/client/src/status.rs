@@ -1,10 +1,11 @@
 //! The `Status` that explains a refusal.
 
-use bytes::Bytes;
 use http::{HeaderMap, StatusCode, header};
 use model::Encoding;
 use prost::Message;
 use serde::Deserialize;
+
+use crate::ListMeta;
 
 /// Enough of a proxy's error page to recognise it.
 const QUOTED_CHARACTERS: usize = 200;
@@ -13,7 +14,7 @@ const QUOTED_CHARACTERS: usize = 200;
 #[serde(default)]
 pub(crate) struct Status {
     #[prost(message, optional, tag = "1")]
-    pub(crate) metadata: Option<super::ListMeta>,
+    pub(crate) metadata: Option<ListMeta>,
     #[prost(string, tag = "3")]
     pub(crate) message: String,
     #[prost(string, tag = "4")]
@@ -43,17 +44,16 @@ pub(crate) struct Cause {
 }
 
 impl Status {
-    pub(super) fn parse(encoding: Encoding, object: &[u8]) -> Option<Self> {
+    pub(crate) fn parse(encoding: Encoding, object: &[u8]) -> Option<Self> {
         match encoding {
             Encoding::Json => serde_json::from_slice(object).ok(),
             Encoding::Protobuf => Self::decode(object).ok(),
         }
     }
 
-    /// Makes do with the text of a body that is no `Status`.
-    pub(crate) fn from_reply(code: u16, encoding: Encoding, body: &[u8]) -> Self {
-        let object = super::unwrap(encoding, Bytes::copy_from_slice(body)).ok();
-        let mut status = object.and_then(|object| Self::parse(encoding, &object)).unwrap_or_default();
+    /// Makes do with the text of a `body` that held no `Status`.
+    pub(crate) fn from_reply(code: u16, parsed: Option<Self>, body: &[u8]) -> Self {
+        let mut status = parsed.unwrap_or_default();
         if status.message.is_empty() {
             status.message = String::from_utf8_lossy(body).trim().chars().take(QUOTED_CHARACTERS).collect();
         }
