@@ -12,6 +12,9 @@ use crate::descriptor::{Descriptor, Permission as P, SelectedBy};
 const EVENTS: P = P::write("", "events", "create patch");
 const STOCK_EVENTS: P =
     P::read("", "events", "list watch").because("Shows whether the stock controller is running too");
+const STOCK_LEASE: P = P::read("coordination.k8s.io", "leases", "get")
+    .named("kube-controller-manager")
+    .because("Shows whether the stock controller is running too");
 
 pub static CONTROLLERS: &[Descriptor] = &[
     Descriptor {
@@ -100,9 +103,7 @@ pub static CONTROLLERS: &[Descriptor] = &[
             P::read("storage.k8s.io", "csidrivers csinodes", "list watch"),
             P::read("storage.k8s.io", "volumeattachments", "get list watch"),
             STOCK_EVENTS,
-            P::read("coordination.k8s.io", "leases", "get")
-                .named("kube-controller-manager")
-                .because("Shows whether the stock controller is running too"),
+            STOCK_LEASE,
             P::write("", "nodes/status", "patch"),
             P::write("storage.k8s.io", "volumeattachments", "create delete"),
             EVENTS,
@@ -202,6 +203,7 @@ pub static CONTROLLERS: &[Descriptor] = &[
             P::read("apps", "replicasets", "get list watch"),
             P::read("", "pods", "list watch"),
             STOCK_EVENTS,
+            STOCK_LEASE,
             P::write("apps", "replicasets/status", "update"),
             P::write("apps", "replicasets/finalizers", "update")
                 .because("A pod blocks its owner's foreground deletion"),
@@ -227,6 +229,7 @@ pub static CONTROLLERS: &[Descriptor] = &[
             P::read("", "replicationcontrollers", "get list watch"),
             P::read("", "pods", "list watch"),
             STOCK_EVENTS,
+            STOCK_LEASE,
             P::write("", "replicationcontrollers/status", "update"),
             P::write("", "replicationcontrollers/finalizers", "update")
                 .because("A pod blocks its owner's foreground deletion"),

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use informer::Context;
-use stock_manager::{ManagerPods, StockController, StockEvents};
+use stock_manager::{ManagerPods, OwnActions, StockController, StockEvents};
 use tokio::{
     sync::watch,
     time::{sleep, timeout},
@@ -30,6 +30,8 @@ impl StockTwin {
     pub(crate) async fn watch(&self, is_alone: &watch::Sender<bool>) {
         let controller = self.controller.names[0];
         let events = async || StockEvents::from_now(self.context.process_client(), &self.controller).await;
+        // A twin need not answer our writes with events of its own, so its silence after one proves nothing.
+        let own = OwnActions::default();
         loop {
             let mut reported = None;
             while let Some(obstacle) = self.obstacle().await {
@@ -38,7 +40,7 @@ impl StockTwin {
                 }
                 sleep(RECHECK).await;
             }
-            let recorded = events().await.until_recorded();
+            let recorded = events().await.until_corroborated(&self.pods, &own);
             is_alone.send_replace(true);
             let event = tokio::select! {
                 _ = self.pods.until_found() => None,
@@ -47,7 +49,7 @@ impl StockTwin {
             is_alone.send_replace(false);
             if let Some(event) = event {
                 tracing::error!(controller, "standing aside: kube-controller-manager runs it, and recorded {event}");
-                while timeout(SILENCE, events().await.until_recorded()).await.is_ok() {}
+                while timeout(SILENCE, events().await.until_corroborated(&self.pods, &own)).await.is_ok() {}
                 tracing::info!(controller, "resuming: kube-controller-manager has been silent for {SILENCE:?}");
             }
         }

@@ -36,12 +36,8 @@ impl StockEvents {
         events
     }
 
-    /// Waits for an event that claims to be the controller's. Whoever may create events in any namespace can forge one.
-    pub async fn until_recorded(mut self) -> Meta {
-        self.next().await
-    }
-
-    /// Waits for such an event at a time when the manager's pods and Lease show that it may run the controller.
+    /// Waits for an event in the controller's name, at a time when the manager's pods and Lease show that it may run
+    /// the controller. Whoever may create events in any namespace can forge one.
     pub async fn until_corroborated(mut self, pods: &ManagerPods, own: &OwnActions) -> Meta {
         let mut ignored_at = None::<Instant>;
         loop {
