@@ -11,7 +11,8 @@ use sha2::{Digest, Sha256};
 use crate::cargo::{self, Profile};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-const FROM_CHECKOUT: [&str; 4] = ["LICENSE", "README.md", "docs", "deploy"];
+const FROM_CHECKOUT: [&str; 7] =
+    ["LICENSE", "README.md", "CHANGELOG.md", "CONTRIBUTING.md", "SECURITY.md", "docs", "deploy"];
 /// Each shell, and the file name that it looks for.
 const COMPLETIONS: [(&str, &str); 3] = [("bash", "sternpost.bash"), ("zsh", "_sternpost"), ("fish", "sternpost.fish")];
 /// With these, GNU tar makes the same bytes from the same files, whoever runs it and when.

@@ -1,4 +1,4 @@
-//! The driver that runs every controller. A controller is its rules: handlers that enqueue keys, and a sync for a key.
+//! The driver that runs controllers. A controller is its rules: handlers that enqueue keys, and a sync for a key.
 //!
 //! ```text
 //! watches ──▶ handlers ──keys──▶ workqueue ──▶ sync(key) ──writes──▶ the server, or a shadow's comparison

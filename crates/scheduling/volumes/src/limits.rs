@@ -12,7 +12,7 @@ use crate::binding::is_scheduled_as_csi;
 use crate::claims::{self, Key};
 use crate::detaches::{DETACH_TIMEOUT, Detach};
 use crate::nodes::NodeVolumes;
-use crate::slots::{Slot, SlotId, Tally};
+use crate::slots::{Holders, Slot, SlotId, Tally};
 use crate::{Code, Rejection, Trial, Volumes};
 
 /// With this many stuck detaches on a node, the driver is at fault, and each further victim would go for nothing.
