@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, path::Path};
 
 use serde_json::json;
 use testbed::{
-    ControlPlane, Fault, Process, Proxy, SCHEDULER, When,
+    ControlPlane, Ending, Fault, Process, Proxy, SCHEDULER, When,
     objects::{self, Edit},
     paths, until,
 };
@@ -98,6 +98,13 @@ async fn controllers_share_watches_and_the_scheduler_keeps_its_own_client(plane:
         let watching = When::watch(resource);
         until(&format!("{resource} has one watch"), async || proxy.watches(&watching).len() == 1).await;
         assert!(proxy.seen(&watching).iter().all(|watch| watch.parameter("fieldSelector").is_none()));
+    }
+    if api.minor_version().await >= 33 {
+        let endpoints = When::watch("/api/v1/endpoints");
+        until("the watch is ended", async || proxy.end_watches(&endpoints, Ending::Clean) == 1).await;
+        proxy.until_watching(&endpoints).await;
+        process.until_logged("Endpoints is deprecated").await;
+        assert_eq!(process.log().matches("Endpoints is deprecated").count(), 1, "a warning is shown once");
     }
     for seen in proxy.seen(&When::write("*")) {
         let is_schedulers = seen.path.ends_with("/binding") || seen.path.starts_with("/apis/events.k8s.io");

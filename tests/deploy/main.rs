@@ -26,6 +26,10 @@ async fn every_overlay_works_with_its_own_identity_and_arguments() {
         works_alone(cluster, Controller::GarbageCollector),
         works_alone(cluster, Controller::AttachDetach),
         async {
+            keeps_replicas(cluster, "replicaset", "apps/v1").await;
+            keeps_replicas(cluster, "replicationcontroller", "v1").await;
+        },
+        async {
             works_alone(cluster, Controller::Ttl).await;
             works_alone(cluster, Controller::TtlAfterFinished).await;
         },
@@ -101,6 +105,24 @@ async fn the_second_scheduler_places_its_pods(cluster: &Cluster) {
 /// In the full overlay the collector's wildcards would hide a rule that another component lacks.
 async fn works_alone(cluster: &Cluster, controller: Controller) {
     works(cluster, Installation::apply(cluster, &cluster.overlay_of(controller.component())).await, controller).await;
+}
+
+async fn keeps_replicas(cluster: &Cluster, component: &str, api_version: &str) {
+    let (api, installation) = (cluster.api(), Installation::apply(cluster, &cluster.overlay_of(component)).await);
+    let (pod, labels) = (Pod::start(&installation).await, json!({"app": "web"}));
+    api.create_namespace(component).await;
+    let stray = json!({"metadata": {"name": "stray", "labels": labels}, "spec": objects::pod("stray")["spec"]});
+    let selector = if api_version == "v1" { labels.clone() } else { json!({"matchLabels": labels}) };
+    let template = json!({"metadata": {"labels": labels}, "spec": stray["spec"]});
+    let owners = paths::namespaced(api_version, component, &format!("{component}s"));
+    api.create(&paths::pods(component), stray).await;
+    api.create(&owners, json!({"metadata": {"name": "web"}, "spec": {"selector": selector, "template": template}}))
+        .await;
+    for replicas in [2, 0] {
+        api.patch(&format!("{owners}/web"), json!({"spec": {"replicas": replicas}})).await;
+        api.until(&format!("{owners}/web"), "has its replicas", |owner| owner["status"]["replicas"] == replicas).await;
+    }
+    pod.stop_beside_standby().await;
 }
 
 async fn works(cluster: &Cluster, installation: Installation<'_>, controller: Controller) {

@@ -166,6 +166,20 @@ impl<K: Hash + Eq + Clone> WorkQueue<K> {
         Poll::Pending
     }
 
+    /// For an owner with workers of its own: a held key counts as depth again, until [`Self::got_worker`].
+    pub fn awaits_worker(&mut self, key: &K) {
+        if let (Some(Stage::Held { since, .. }), Some(meter)) = (self.stages.get(key), &self.meter) {
+            meter.put_back(*since);
+        }
+    }
+
+    pub fn got_worker(&mut self, key: &K) {
+        if let (Some(Stage::Held { since, .. }), Some(meter)) = (self.stages.get_mut(key), &self.meter) {
+            *since = Instant::now();
+            meter.begun(*since);
+        }
+    }
+
     /// Releases a held key and clears its backoff.
     pub fn succeeded(&mut self, key: &K) {
         self.failures.remove(key);
@@ -270,6 +284,20 @@ mod tests {
                 "{name}"
             );
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_key_that_awaits_a_worker_is_depth_and_not_work() {
+        let mut queue = WorkQueue::named("shared-out");
+        queue.add("a");
+        queue.pop();
+        queue.awaits_worker(&"a");
+        tokio::time::advance(Duration::from_secs(5)).await;
+        let has = |series: &str| metrics::encode().contains(&series.replace(' ', "{name=\"shared-out\"} "));
+        assert!(has("workqueue_depth 1") && has("workqueue_unfinished_work_seconds 0"));
+        queue.got_worker(&"a");
+        tokio::time::advance(Duration::from_secs(2)).await;
+        assert!(has("workqueue_depth 0") && has("workqueue_unfinished_work_seconds 2"));
     }
 
     #[tokio::test(start_paused = true)]
