@@ -187,8 +187,7 @@ pub static CONTROLLERS: &[Descriptor] = &[
             P::write("internal.apiserver.k8s.io", "storageversions", "delete"),
             P::write("internal.apiserver.k8s.io", "storageversions/status", "patch"),
         ],
-        flags: version_gc::Options::augment_args,
-        start: |context, settings| Ok(version_gc::start(context, &settings.options()?)?.boxed()),
+        start: |context, _| Ok(version_gc::start(context).boxed()),
         ..Descriptor::DEFAULTS
     },
     Descriptor {

@@ -1,6 +1,6 @@
 //! One request, from its options to its reply. Everything that reaches the server goes through [`Call::attempt`].
 
-use std::{fmt, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{HeaderValue, Method, StatusCode, Uri, header};
@@ -201,6 +201,16 @@ impl Call {
         let started = Instant::now();
         let (reader, _) = self.send(Lane::Streams, media::list(format)).await?;
         Ok(Items::new(reader, self.target, started))
+    }
+
+    /// Reads a small collection whole. One object that cannot be decoded fails it.
+    pub async fn records<R: Record>(self) -> Result<Vec<Arc<R>>> {
+        let (mut items, mut records) = (self.items(R::FORMAT).await?, Vec::new());
+        while let Some(object) = items.next().await? {
+            let decoded = R::decode(items.encoding(), &object);
+            records.push(Arc::new(decoded.map_err(|error| items.target.error(ErrorKind::Undecodable, error))?.record));
+        }
+        Ok(records)
     }
 
     /// Reads one object out of a collection, which takes the right to `list` and not to `get`.

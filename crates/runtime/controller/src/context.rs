@@ -3,9 +3,9 @@
 use std::sync::{Arc, Mutex};
 
 use client::{Event, Flow, Path, Result, lock};
-use informer::Context;
+use informer::{Context, Store};
 use jiff::Timestamp;
-use model::{Decoded, Format, Header, Kind, Name, Resource};
+use model::{Decoded, Format, Header, Kind, Name, Record, Resource};
 
 use crate::{Controller, Queue, Write, own_writes::Versions};
 
@@ -70,6 +70,12 @@ impl<C: Controller> SyncContext<C> {
                 Ok((record.meta().uid == meta.uid).then(|| Decoded { record: Arc::new(record), resource_version }))
             }
         }
+    }
+
+    /// Reads what a small watch selects from the server. A shadow is given what the store has.
+    pub async fn list_live<R: Record>(&self, store: &Store<R>) -> Result<Vec<Arc<R>>> {
+        let context = &self.shared.context;
+        if context.is_shadow() { Ok(store.all()) } else { store.request(context.client()).records().await }
     }
 
     /// Returns the name of the object that was written. In a shadow, the write is recorded and the sync ends here.

@@ -39,7 +39,7 @@ pub fn start<C: Controller, B: FnOnce(&mut Watches<'_, C>) -> C>(
     let mut watches = Watches { context, sources: Vec::new() };
     let state = Mutex::new((build(&mut watches), Queue::new(C::QUEUE, workers)));
     let (sources, context) = (watches.sources, context.clone());
-    let awaited = sources.iter().filter(|source| source.is_awaited()).count();
+    let awaited = sources.len();
     let twin = C::STOCK_TWIN.filter(|_| !context.is_shadow()).map(|twin| StockTwin::new(&context, twin));
     let driver = Driver {
         is_alone: twin.is_none(),

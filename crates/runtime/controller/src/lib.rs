@@ -29,7 +29,8 @@ pub use key::{Key, ObjectKey};
 pub use queue::Queue;
 pub use shadow::ForeignWrites;
 pub use stock_manager::StockController;
-pub use watches::{Signal, Source, Watch, Watches};
+use watches::{Signal, Source};
+pub use watches::{Watch, Watches};
 pub use write::Write;
 
 /// The state and rules of one controller.

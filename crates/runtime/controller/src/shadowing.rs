@@ -72,7 +72,7 @@ impl<K: Key> Shadow<K> {
 fn target(write: &Write) -> Target {
     let verb = match write.operation {
         Operation::Create(_) => Verb::Create,
-        Operation::UpdateStatus(_) | Operation::Patch(_) => Verb::Update,
+        Operation::UpdateStatus(_) | Operation::Patch(_) | Operation::PatchStatus(_) => Verb::Update,
         Operation::Delete(_) => Verb::Delete,
     };
     (verb, write.resource, write.uid.clone())

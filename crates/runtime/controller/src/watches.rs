@@ -5,9 +5,9 @@ use std::{
     task::{self, Poll, ready},
 };
 
-use futures::{Stream, StreamExt};
+use futures::StreamExt;
 use informer::{Context, Event, Query, Store, Subscription};
-use model::{Kind, Meta, Parts, Resource};
+use model::{Kind, Meta, Parts, Record, Resource};
 
 use crate::{Controller, ForeignWrites, Queue};
 
@@ -19,6 +19,8 @@ type UpdateHandler<C, R> = fn(&mut C, &mut Queue<<C as Controller>::Key>, &Arc<R
 pub struct Watch<C: Controller, R> {
     query: Query,
     parts: Parts,
+    /// Set if the controller may write it.
+    resource: Option<Resource>,
     on_add: Handler<C, R>,
     on_update: UpdateHandler<C, R>,
     on_delete: Handler<C, R>,
@@ -31,7 +33,20 @@ impl<C: Controller, R: Kind> Watch<C, R> {
     }
 
     pub fn of(query: Query, parts: Parts) -> Self {
-        Self { query, parts, on_add: |_, _, _| (), on_update: |_, _, _, _| (), on_delete: |_, _, _| () }
+        Self { resource: Some(R::RESOURCE), ..Self::without_handlers(query, parts) }
+    }
+}
+
+impl<C: Controller> Watch<C, Meta> {
+    /// The metadata of any resource, which the controller only reads.
+    pub fn metadata(query: Query) -> Self {
+        Self::without_handlers(query, Parts::NONE)
+    }
+}
+
+impl<C: Controller, R: Record> Watch<C, R> {
+    fn without_handlers(query: Query, parts: Parts) -> Self {
+        Self { query, parts, resource: None, on_add: |_, _, _| (), on_update: |_, _, _, _| (), on_delete: |_, _, _| () }
     }
 
     pub fn on_add(self, on_add: Handler<C, R>) -> Self {
@@ -51,8 +66,12 @@ impl<C: Controller, R: Kind> Watch<C, R> {
 impl<C: Controller<Key: for<'a> From<&'a Meta>>, R: Kind> Watch<C, R> {
     /// The kind whose objects are the controller's keys.
     pub fn primary(parts: Parts) -> Self {
-        Self::new(parts)
-            .on_add(|_, queue, new| queue.add(new.meta()))
+        Self::new(parts).enqueuing_changes()
+    }
+
+    /// Enqueues each object that changes.
+    pub fn enqueuing_changes(self) -> Self {
+        self.on_add(|_, queue, new| queue.add(new.meta()))
             .on_update(|_, queue, _, new| queue.add(new.meta()))
             .on_delete(|_, queue, old| queue.forget(old.meta()))
     }
@@ -66,34 +85,21 @@ pub struct Watches<'a, C: Controller> {
 
 impl<C: Controller> Watches<'_, C> {
     /// The store may be ahead of the handlers, and is never behind them.
-    pub fn add<R: Kind>(&mut self, watch: Watch<C, R>) -> Store<R> {
+    pub fn add<R: Record>(&mut self, watch: Watch<C, R>) -> Store<R> {
         let events = self.context.subscribe_to(watch.query.clone().parts(watch.parts));
         let store = events.store().clone();
-        self.add_source(Typed { events, watch });
+        self.sources.push(Box::new(Typed { events, watch }));
         store
-    }
-
-    /// Anything else that the controller hears of, such as a timer or a request for a page. Nothing waits for it.
-    pub fn add_stream<S: Stream + Send + 'static>(
-        &mut self,
-        stream: S,
-        handler: fn(&mut C, &mut Queue<C::Key>, S::Item),
-    ) {
-        self.add_source(Other { stream: Box::pin(stream.fuse()), handler });
     }
 
     /// For the controller to report these kinds of write by others.
     pub fn foreign(&self, kinds: &[&str]) -> ForeignWrites {
         ForeignWrites::new(C::NAME, kinds, self.context.client().gate())
     }
-
-    pub fn add_source(&mut self, source: impl Source<C> + 'static) {
-        self.sources.push(Box::new(source));
-    }
 }
 
 /// What a [`Source`] tells the driver after one event.
-pub enum Signal {
+pub(crate) enum Signal {
     Handled,
     Added(Meta),
     Updated(Meta),
@@ -103,8 +109,8 @@ pub enum Signal {
     CaughtUp(u64),
 }
 
-/// A stream of events, with its handlers.
-pub trait Source<C: Controller>: Send {
+/// A watch of any record type, with its handlers.
+pub(crate) trait Source<C: Controller>: Send {
     /// Handles one event. `wants_objects` asks for the signals that name one, in place of [`Signal::Handled`].
     fn poll(
         &mut self,
@@ -114,26 +120,19 @@ pub trait Source<C: Controller>: Send {
         wants_objects: bool,
     ) -> Poll<Signal>;
 
-    /// Whether it signals `Synced` and `CaughtUp`, which the driver then waits for.
-    fn is_awaited(&self) -> bool {
-        false
-    }
-
     /// The resource whose writes it shows.
-    fn resource(&self) -> Option<Resource> {
-        None
-    }
+    fn resource(&self) -> Option<Resource>;
 
     /// Asks for [`Signal::CaughtUp`], once it has shown `version`, or else everything written so far.
-    fn catch_up(&mut self, _version: Option<u64>, _token: u64) {}
+    fn catch_up(&mut self, version: Option<u64>, token: u64);
 }
 
-struct Typed<C: Controller, R: Kind> {
+struct Typed<C: Controller, R: Record> {
     events: Subscription<R>,
     watch: Watch<C, R>,
 }
 
-impl<C: Controller, R: Kind> Source<C> for Typed<C, R> {
+impl<C: Controller, R: Record> Source<C> for Typed<C, R> {
     fn poll(
         &mut self,
         cx: &mut task::Context<'_>,
@@ -165,12 +164,8 @@ impl<C: Controller, R: Kind> Source<C> for Typed<C, R> {
         })
     }
 
-    fn is_awaited(&self) -> bool {
-        true
-    }
-
     fn resource(&self) -> Option<Resource> {
-        Some(R::RESOURCE)
+        self.watch.resource
     }
 
     fn catch_up(&mut self, version: Option<u64>, token: u64) {
@@ -178,24 +173,5 @@ impl<C: Controller, R: Kind> Source<C> for Typed<C, R> {
             Some(version) => self.events.reach(version, token),
             None => self.events.catch_up(token),
         }
-    }
-}
-
-struct Other<C: Controller, T> {
-    stream: futures::stream::BoxStream<'static, T>,
-    handler: fn(&mut C, &mut Queue<C::Key>, T),
-}
-
-impl<C: Controller, T> Source<C> for Other<C, T> {
-    fn poll(
-        &mut self,
-        cx: &mut task::Context<'_>,
-        controller: &mut C,
-        queue: &mut Queue<C::Key>,
-        _: bool,
-    ) -> Poll<Signal> {
-        let Some(item) = ready!(self.stream.poll_next_unpin(cx)) else { return Poll::Pending };
-        (self.handler)(controller, queue, item);
-        Poll::Ready(Signal::Handled)
     }
 }

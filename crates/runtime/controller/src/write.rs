@@ -24,6 +24,7 @@ pub(crate) enum Operation {
     Create(Encoded),
     UpdateStatus(Encoded),
     Patch(Value),
+    PatchStatus(Value),
     Delete(DeleteOptions),
 }
 
@@ -44,6 +45,12 @@ impl Write {
         Self::new::<R>(record.meta(), action, Operation::Patch(patch))
     }
 
+    /// A JSON merge patch of the status, which only the object with this UID takes.
+    pub fn patch_status<R: Kind>(record: &R, status: Value, action: impl Into<Cow<'static, str>>) -> Self {
+        let patch = serde_json::json!({"metadata": {"uid": record.meta().uid.to_string()}, "status": status});
+        Self::new::<R>(record.meta(), action, Operation::PatchStatus(patch))
+    }
+
     /// Deletes the object with this UID.
     pub fn delete<R: Kind>(record: &R, action: impl Into<Cow<'static, str>>) -> Self {
         Self::new::<R>(record.meta(), action, Operation::Delete(DeleteOptions::default().uid(&record.meta().uid)))
@@ -52,7 +59,9 @@ impl Write {
     /// Makes a patch or a delete conditional on the object being unchanged.
     pub fn at_version(mut self, version: &str) -> Self {
         match &mut self.operation {
-            Operation::Patch(patch) => patch["metadata"]["resourceVersion"] = version.into(),
+            Operation::Patch(patch) | Operation::PatchStatus(patch) => {
+                patch["metadata"]["resourceVersion"] = version.into()
+            }
             Operation::Delete(options) => *options = std::mem::take(options).resource_version(version),
             Operation::Create(_) | Operation::UpdateStatus(_) => {}
         }
@@ -84,6 +93,9 @@ impl Write {
                 client.request(Method::PUT, &collection.name(&self.name).subresource("status")).encoded_body(object)
             }
             Operation::Patch(patch) => client.patch(&collection.name(&self.name), Patch::Strategic, patch),
+            Operation::PatchStatus(patch) => {
+                client.patch(&collection.name(&self.name).subresource("status"), Patch::Merge, patch)
+            }
             Operation::Delete(options) => client.delete(&collection.name(&self.name), options),
         }
     }

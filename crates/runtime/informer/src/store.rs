@@ -6,7 +6,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use client::lock;
+use client::{Call, Client, lock};
 use hashbrown::HashMap;
 use model::Record;
 
@@ -36,6 +36,11 @@ impl<T: Record> Store<T> {
     /// Every record, in no order.
     pub fn all(&self) -> Vec<Arc<T>> {
         self.0.feed.cache().objects.table.iter().cloned().collect()
+    }
+
+    /// A request for the objects that the watch selects.
+    pub fn request(&self, client: &Client) -> Call {
+        self.0.feed.scope.request(client, None)
     }
 
     /// Indexes the records, present and future, under the keys that `keys_of` gives: an `Option`, an array or a `Vec`.

@@ -1,18 +1,17 @@
-//! The storage version garbage collector: removes API servers from StorageVersions once their Leases are gone.
+//! Removes API servers from StorageVersions once their Leases are gone.
+//!
+//! The rules are those of `pkg/controller/storageversiongc/gc_controller.go`.
 
 mod prune;
-mod shadowing;
 
-use std::collections::HashSet;
+use std::sync::Arc;
 
-use client::{Client, DeleteOptions, Patch, Path};
-use futures::StreamExt;
-use futures::stream::FuturesUnordered;
-use informer::{Context, Event, Query, Store, Subscription, WorkQueue};
+use controller::{
+    Context, Controller, Index, ObjectKey, Query, Queue, Requeue, Result, Store, SyncContext, Watch, Write,
+};
 use k8s_openapi::api::apiserverinternal::v1alpha1::StorageVersion;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use metrics::{Heartbeat, Readiness};
-use model::{DecodeError, Decoded, Encoding, Format, Header, Kind, Meta, Name, Record, Resource, Text};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
+use model::{DecodeError, Decoded, Encoding, Format, Kind, Meta, Name, Parts, Record, Resource};
 use serde_json::json;
 
 pub(crate) use self::prune::ALL_EQUAL;
@@ -21,21 +20,23 @@ use crate::servers::leases::{LEASES, NAMESPACE as LEASE_NAMESPACE, SELECTOR as I
 
 pub(crate) const STORAGE_VERSIONS: Resource =
     Resource { group: "internal.apiserver.k8s.io", version: "v1alpha1", plural: "storageversions" };
-const CONTROLLER: &str = "storage-version-gc";
 const WORKERS: usize = 4;
 
-#[derive(Clone, Debug, Default, clap::Args)]
-#[group(id = "version_gc")]
-pub struct Options {}
-
-/// The API servers that a StorageVersion lists.
+/// There is one for each resource, so it is kept nearly whole.
 #[derive(Debug, PartialEq)]
-struct Roster {
+struct StorageVersionRecord {
     meta: Meta,
-    servers: Vec<Text>,
+    object: StorageVersion,
 }
 
-impl Record for Roster {
+impl StorageVersionRecord {
+    fn servers(&self) -> impl Iterator<Item = &str> {
+        let entries = self.object.status.storage_versions.iter().flatten();
+        entries.map(|entry| entry.api_server_id.as_deref().unwrap_or_default())
+    }
+}
+
+impl Record for StorageVersionRecord {
     const FORMAT: Format = Format::Json;
 
     fn meta(&self) -> &Meta {
@@ -44,134 +45,77 @@ impl Record for Roster {
 
     fn decode(_: Encoding, bytes: &[u8]) -> Result<Decoded<Self>, DecodeError> {
         model::decode_json(bytes, |object: StorageVersion| {
-            let entries = object.status.storage_versions.iter().flatten();
-            let servers = entries.map(|entry| entry.api_server_id.as_deref().unwrap_or_default().into()).collect();
-            Ok(Self { meta: Meta::from(&object.metadata), servers })
+            let metadata = ObjectMeta { generation: object.metadata.generation, ..ObjectMeta::default() };
+            Ok(Self { meta: Meta::from(&object.metadata), object: StorageVersion { metadata, ..object } })
         })
     }
 }
 
-impl Kind for Roster {
+impl Kind for StorageVersionRecord {
     const RESOURCE: Resource = STORAGE_VERSIONS;
 }
 
-pub fn start(
-    context: &Context,
-    _: &Options,
-) -> anyhow::Result<impl Future<Output = anyhow::Result<()>> + Send + use<>> {
-    let rosters = context.subscribe_to(Query::of::<Roster>().optional());
-    let leases = Query::new(LEASES.group, LEASES.version, LEASES.plural).namespace(LEASE_NAMESPACE).labels(IDENTITY);
-    let (own, leases, readiness) = (context.clone(), context.subscribe_to(leases), Readiness::new(CONTROLLER));
-    Ok(async move {
-        if own.is_shadow() {
-            shadowing::run(rosters, leases, readiness).await
-        } else {
-            control(own, rosters, leases, readiness).await
-        }
+struct StorageVersionGc {
+    versions: Store<StorageVersionRecord>,
+    by_server: Index<Name, StorageVersionRecord>,
+    leases: Store<Meta>,
+}
+
+pub fn start(context: &Context) -> impl Future<Output = anyhow::Result<()>> + Send + use<> {
+    controller::start(context, WORKERS, |watches| {
+        let versions =
+            watches.add(Watch::of(Query::of::<StorageVersionRecord>().optional(), Parts::NONE).enqueuing_changes());
+        let leases =
+            Query::new(LEASES.group, LEASES.version, LEASES.plural).namespace(LEASE_NAMESPACE).labels(IDENTITY);
+        let leases = watches.add(Watch::metadata(leases).on_delete(StorageVersionGc::lease_deleted));
+        let by_server =
+            versions.index(|version: &StorageVersionRecord| Vec::from_iter(version.servers().map(Name::new)));
+        StorageVersionGc { versions, by_server, leases }
     })
 }
 
-async fn control(
-    context: Context,
-    mut rosters: Subscription<Roster>,
-    mut leases: Subscription<Meta>,
-    readiness: Readiness,
-) -> anyhow::Result<()> {
-    let by_server = rosters.store().index(|roster| roster.servers.clone());
-    let mut queue = WorkQueue::<Name>::named("storage_version_garbage_collector_storageversions");
-    let mut cleaning = FuturesUnordered::new();
-    let mut leading = std::pin::pin!(context.leading());
-    // Both count the two watches.
-    let (mut leads, mut synced, mut caught_up) = (false, 0, 0);
-    let heartbeat = Heartbeat::new(CONTROLLER);
-    loop {
-        tokio::select! {
-            () = &mut leading, if !leads => {
-                leads = true;
-                rosters.store().all().iter().for_each(|roster| queue.add(roster.meta.name.clone()));
-                rosters.catch_up(0);
-                leases.catch_up(0);
+impl Controller for StorageVersionGc {
+    type Key = ObjectKey;
+
+    const NAME: &'static str = "storage-version-gc";
+    const QUEUE: &'static str = "storage_version_garbage_collector_storageversions";
+
+    fn enqueue_all(&mut self, queue: &mut Queue<ObjectKey>) {
+        self.versions.all().iter().for_each(|version| queue.add(&version.meta));
+    }
+
+    async fn sync(cx: &SyncContext<Self>, key: &ObjectKey) -> Result<Requeue> {
+        let (cached, leases) = cx.state(|state| (state.versions.get("", &key.name), state.leases.clone()));
+        let has_departed = |server| leases.get(LEASE_NAMESPACE, server).is_none();
+        let Some(cached) = cached.as_ref().filter(|cached| cached.servers().any(has_departed)) else {
+            return Ok(Requeue::OnChange);
+        };
+
+        // The Leases are read after the object, since a server takes its Lease before it lists itself.
+        let Some(Decoded { record, resource_version }) = cx.get_live(cached).await? else {
+            return Ok(Requeue::OnChange);
+        };
+        let leases = cx.list_live(&leases).await?;
+        let is_alive = |server: &str| leases.iter().any(|lease| lease.name == server);
+        let departed = Vec::from_iter(record.servers().filter(|server| !is_alive(server))).join(", ");
+        let action = format!("remove API server {departed} from the StorageVersion");
+        let write = match prune(&record.object, is_alive, &Time(cx.now())) {
+            // A Lease that was read live could go without our watch ever seeing it.
+            Pruned::Untouched => return Ok(Requeue::SOON),
+            Pruned::Empty => Write::delete(&*record, action),
+            Pruned::Status(status) => {
+                let mut patch = json!(status);
+                patch["commonEncodingVersion"] = json!(status.common_encoding_version);
+                Write::patch_status(&*record, patch, action)
             }
-            event = rosters.recv() => match event {
-                Event::Added(roster) | Event::Updated { new: roster, .. } if leads => {
-                    queue.add(roster.meta.name.clone());
-                }
-                Event::Deleted(roster) => queue.forget(&roster.meta.name),
-                Event::Synced => synced += 1,
-                Event::CaughtUp(_) => caught_up += 1,
-                _ => {}
-            },
-            event = leases.recv() => match event {
-                Event::Deleted(lease) if leads => {
-                    for roster in by_server.get(&Text::from(&*lease.name)) {
-                        queue.add(roster.meta.name.clone());
-                    }
-                }
-                Event::Synced => synced += 1,
-                Event::CaughtUp(_) => caught_up += 1,
-                _ => {}
-            },
-            name = queue.next(), if caught_up == 2 && queue.held() < WORKERS => {
-                if lists_a_stranger(&name, rosters.store(), leases.store()) {
-                    let client = context.client();
-                    cleaning.push(async move { (clean(client, &name).await, name) });
-                } else {
-                    queue.succeeded(&name);
-                }
-            }
-            Some((outcome, name)) = cleaning.next() => {
-                if let Err(error) = outcome {
-                    tracing::warn!(storage_version = %name, "cannot remove departed API servers: {error:#}");
-                }
-                // Only the watches settle a key. A Lease that was read live could go without our watch ever seeing it.
-                queue.failed(&name);
-            }
-            () = heartbeat.probed() => {}
-        }
-        readiness.set(synced == 2);
+        };
+        cx.write(write.at_version(&resource_version)).await?;
+        Ok(Requeue::OnChange)
     }
 }
 
-fn lists_a_stranger(name: &str, rosters: &Store<Roster>, leases: &Store<Meta>) -> bool {
-    let is_stranger = |server: &Text| leases.get(LEASE_NAMESPACE, server).is_none();
-    rosters.get("", name).is_some_and(|roster| roster.servers.iter().any(is_stranger))
-}
-
-/// Reads the Leases after the object, since a server takes its Lease before it lists itself.
-async fn clean(client: &Client, name: &str) -> anyhow::Result<()> {
-    let path = Path::of::<Roster>().name(name);
-    let object: StorageVersion = match client.get(&path).json().await {
-        Err(error) if error.is_not_found() => return Ok(()),
-        object => object?,
-    };
-    let alive = live_servers(client).await?;
-    let version = object.metadata.resource_version.as_deref().unwrap_or_default();
-    let written = match prune(&object, |server| alive.contains(server), &Time(jiff::Timestamp::now())) {
-        Pruned::Untouched => return Ok(()),
-        Pruned::Empty => {
-            let uid = object.metadata.uid.as_deref().unwrap_or_default();
-            client.delete(&path, &DeleteOptions::default().uid(uid).resource_version(version)).discard().await
-        }
-        Pruned::Status(status) => {
-            let mut patch = json!({"metadata": {"resourceVersion": version}, "status": status});
-            patch["status"]["commonEncodingVersion"] = json!(status.common_encoding_version);
-            client.patch(&path.subresource("status"), Patch::Merge, &patch).discard().await
-        }
-    };
-    match written {
-        Ok(()) => tracing::debug!(storage_version = name, "removed departed API servers"),
-        Err(error) if error.is_conflict() || error.is_not_found() => {}
-        Err(error) => return Err(error.into()),
+impl StorageVersionGc {
+    fn lease_deleted(&mut self, queue: &mut Queue<ObjectKey>, lease: &Arc<Meta>) {
+        self.by_server.get(&lease.name).iter().for_each(|version| queue.add(&version.meta));
     }
-    Ok(())
-}
-
-async fn live_servers(client: &Client) -> anyhow::Result<HashSet<Name>> {
-    let call = client.get(&Path::from(LEASES).namespace(LEASE_NAMESPACE)).query("labelSelector", IDENTITY);
-    let mut items = call.items(Format::Metadata).await?;
-    let mut servers = HashSet::new();
-    while let Some(bytes) = items.next().await? {
-        servers.insert(Header::decode(items.encoding(), &bytes)?.name);
-    }
-    Ok(servers)
 }
