@@ -29,6 +29,16 @@ patches:
           apiGroups: [""]
           resources: [events]
           verbs: [list, watch]
+  - target: {kind: Role, name: read.sternpost}
+    patch: |
+      # Shows whether the stock controller is running too.
+      - op: add
+        path: /rules/-
+        value:
+          apiGroups: [coordination.k8s.io]
+          resources: [leases]
+          resourceNames: [kube-controller-manager]
+          verbs: [get]
   - target: {kind: ClusterRole, name: write.sternpost}
     patch: |
       - op: add
