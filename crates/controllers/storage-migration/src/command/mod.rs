@@ -196,7 +196,9 @@ impl Command<'_> {
             for (run, has_new_key) in runs.iter().zip(&mut has_new_key) {
                 let doubt = self.rotation.doubt(run.target(), &run.migration.tally(), &before, &after);
                 *has_new_key |= doubt.is_none();
-                keys.push((run, self.key(run, doubt.filter(|_| !*has_new_key), &before, &after)));
+                // An earlier start may have shown the new key, but nothing excuses a server that is not using it.
+                let doubt = doubt.filter(|doubt| !*has_new_key || *doubt == rotation::KEY_ID_NOT_ADOPTED);
+                keys.push((run, self.key(run, doubt, &before, &after)));
             }
             let mut concerned = self
                 .targets

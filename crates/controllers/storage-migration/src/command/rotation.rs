@@ -124,7 +124,7 @@ const NO_NEW_KEY_ID: &str = "nothing shows that the KMS key ID has changed, and 
     minute; keep the old key, and run this again with --expect-kms-key-id ID, \
     or with --ignore-encryption if no key is being rotated";
 
-const KEY_ID_NOT_ADOPTED: &str = "the API servers still use another KMS key ID than their plugin reports; \
+pub(super) const KEY_ID_NOT_ADOPTED: &str = "the API servers still use another KMS key ID than their plugin reports; \
     keep the old key, check that the plugin works, and run this again";
 
 const NO_NEW_KEY: &str = "nothing needed a new key, so the API servers have probably not loaded it yet; \
@@ -156,6 +156,7 @@ mod tests {
                 ("new", &[("from", "new")], &[], Some(NO_NEW_KEY_ID)),
                 ("new", &[("from", "new")], &new, None),
                 ("new", &[("from", "old")], &new, Some(KEY_ID_NOT_ADOPTED)),
+                ("new", &[("from", "old"), ("from", "new")], &new, Some(KEY_ID_NOT_ADOPTED)),
                 ("new", &[("from", "old"), ("to", "old"), ("to", "new")], &new, Some(KEY_ID_NOT_ADOPTED)),
             ] {
                 let rotation = Rotation { expected, expected_key_ids, ..Rotation::default() };

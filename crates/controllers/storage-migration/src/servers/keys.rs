@@ -55,25 +55,24 @@ impl Survey {
 
     /// Compares with the survey from before the migration.
     pub(crate) fn key_id(&self, before: &Self, provider: &str) -> KeyId {
-        // Whether each use since then was of the reported ID, and whether it was a write.
-        let mut uses = BTreeSet::new();
+        let (mut has_read_other, mut has_written_reported) = (false, false);
         for report in &self.reports {
             let Some(earlier) = before.reports.iter().find(|earlier| earlier.is_same_process(report)) else { continue };
             let Some(reported) = report.kms_keys.get(provider) else { continue };
-            let new = report.kms_uses.iter().filter(|(it, count)| earlier.kms_uses.get(it) < Some(count));
-            uses.extend(
-                new.filter(|(it, _)| it.provider == provider).map(|(it, _)| (it.key == *reported, it.is_write)),
-            );
+            let used = |is_reported: bool, is_write: bool| {
+                let new = report.kms_uses.iter().filter(|(it, count)| earlier.kms_uses.get(it) < Some(count));
+                new.map(|(it, _)| it).any(|it| {
+                    it.provider == provider && (it.key == *reported) == is_reported && it.is_write == is_write
+                })
+            };
+            // Each server has its own data key. Any can read under the new ID; only a write shows that it has one.
+            if used(false, true) || (used(false, false) && !used(true, true)) {
+                return KeyId::NotAdopted;
+            }
+            has_read_other |= used(false, false);
+            has_written_reported |= used(true, true);
         }
-        let [read_other, wrote_other, read_reported, wrote_reported] =
-            [(false, false), (false, true), (true, false), (true, true)].map(|kind| uses.contains(&kind));
-        if wrote_other || (read_other && !read_reported && !wrote_reported) {
-            KeyId::NotAdopted
-        } else if read_other && wrote_reported {
-            KeyId::Changed
-        } else {
-            KeyId::Unchanged
-        }
+        if has_read_other && has_written_reported { KeyId::Changed } else { KeyId::Unchanged }
     }
 
     /// Whether every server that answered has one of `ids` for the provider.

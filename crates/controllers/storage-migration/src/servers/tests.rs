@@ -32,6 +32,10 @@ fn survey(hosts: &[&str], reports: impl IntoIterator<Item = Report>) -> Survey {
 
 /// One server whose KMS v2 plugin reports a key ID, and the IDs that Secrets went `to` or `from` storage under.
 pub(crate) fn kms(reported: &str, uses: &[(&str, &str)]) -> Survey {
+    survey(&["a"], [kms_report("a", reported, uses)])
+}
+
+fn kms_report(host: &str, reported: &str, uses: &[(&str, &str)]) -> Report {
     let name = "apiserver_envelope_encryption_key_id_hash";
     let labels = |id: &str| format!("key_id_hash=\"{}\",provider_name=\"vault\"", sha256(id));
     let mut page = format!("{name}_status_last_timestamp_seconds{{{}}} 1010\n", labels(reported));
@@ -40,7 +44,7 @@ pub(crate) fn kms(reported: &str, uses: &[(&str, &str)]) -> Survey {
     }
     let Report { kms_keys, kms_uses, .. } = Report::parse(&page);
     let counts: Vec<_> = uses.iter().map(|(direction, _)| (*direction, "k8s:enc:kms:v2:vault:", 9)).collect();
-    survey(&["a"], [Report { kms_keys, kms_uses, ..report("a", "1", &counts) }])
+    Report { kms_keys, kms_uses, ..report(host, "1", &counts) }
 }
 
 /// The servers that answer have no encryption configuration.
@@ -59,6 +63,14 @@ fn only_a_read_from_etcd_shows_that_a_resource_is_plain() {
     let revealed = survey(&["a"], [report("a", "1", &[("from", "old:", 1)])]);
     assert!(revealed.continues(&unread, "secrets") && !revealed.continues(&read, "secrets"));
     assert!(!unencrypted(&["a"], 1).continues(&revealed, "secrets"));
+}
+
+#[test]
+fn one_server_with_a_new_kms_key_does_not_speak_for_another() {
+    let both = |a, b| survey(&["a", "b"], [kms_report("a", "new", a), kms_report("b", "new", b)]);
+    let (before, rewrote) = (both(&[], &[]), &[("from", "old"), ("to", "new")]);
+    assert_eq!(both(rewrote, &[("from", "new")]).key_id(&before, "vault"), keys::KeyId::Changed);
+    assert_eq!(both(rewrote, &[("from", "old"), ("from", "new")]).key_id(&before, "vault"), keys::KeyId::NotAdopted);
 }
 
 #[test]
