@@ -154,42 +154,47 @@ impl History {
     }
 
     async fn settle_doubts(self, client: Client) {
+        // Since when the server answers for older changes only. It outlasts a doubt, so that a resource that stays
+        // broken holds the writes once, not at every new connection.
         let (mut changes, mut failing_since) = (self.0.subscribe(), None);
         loop {
             let state = changes.wait_for(|state| !state.unproven.is_empty()).await;
             let Ok((doubts, unproven)) = state.map(|state| (state.doubts, state.unproven.clone())) else { return };
-            let is_patient = failing_since.get_or_insert_with(Instant::now).elapsed() < PATIENCE;
-            let mut proof = newest_proof(&client, &unproven, is_patient).await;
-            // A starting server refuses some requests for a moment. Only a lasting failure leaves it to an older change.
-            if let Ok((1.., Proof::Kept)) = proof {
-                sleep(RETRY_AFTER).await;
-                proof = newest_proof(&client, &unproven, is_patient).await;
+            let answer = newest_proof(&client, &unproven).await;
+            if answer.as_ref().is_none_or(|(_, patience)| patience.is_zero()) {
+                failing_since = None;
             }
-            // Patience is for a server that is there.
-            failing_since
-                .take_if(|_| !matches!(proof, Err(ErrorKind::Throttled | ErrorKind::Server | ErrorKind::NoAnswer)));
-            match proof {
-                Ok((_, Proof::Kept)) => self.0.send_modify(|state| state.unproven.retain(|_| state.doubts != doubts)),
-                Ok((_, Proof::Lost(evidence))) => return self.0.send_modify(|state| state.rewound = Some(evidence)),
-                Err(_) => sleep(RETRY_AFTER).await,
+            match answer {
+                Some((Proof::Lost(evidence), _)) => return self.0.send_modify(|state| state.rewound = Some(evidence)),
+                Some((Proof::Kept, patience))
+                    if patience.is_zero() || failing_since.get_or_insert_with(Instant::now).elapsed() >= patience =>
+                {
+                    self.0.send_modify(|state| state.unproven.retain(|_| state.doubts != doubts));
+                }
+                _ => sleep(RETRY_AFTER).await,
             }
         }
     }
 }
 
-/// The answer for the first change that the server can be asked about, and its place in `unproven`.
-async fn newest_proof(client: &Client, unproven: &[Unproven], is_patient: bool) -> Result<(usize, Proof), ErrorKind> {
-    let mut failure = ErrorKind::Other;
-    for (index, unproven) in unproven.iter().enumerate() {
+/// The answer for the first change that the server can be asked about, and how long to keep asking about newer ones.
+async fn newest_proof(client: &Client, unproven: &[Unproven]) -> Option<(Proof, Duration)> {
+    let mut patience = Duration::ZERO;
+    for unproven in unproven {
         let error = match proof::ask(client, unproven).await {
-            Ok(proof) => return Ok((index, proof)),
+            Ok(proof) => return Some((proof, patience)),
             Err(error) => error,
         };
         tracing::debug!("cannot check the server's history yet: {error}");
-        failure = error.kind();
-        if error.is_transient() && is_patient {
+        if matches!(error.kind(), ErrorKind::Unreachable | ErrorKind::Unauthorized) {
             break;
+        } else if error.is_transient() {
+            patience = PATIENCE;
+            sleep(RETRY_AFTER).await;
+        } else {
+            // A starting server refuses some requests for a moment.
+            patience = patience.max(RETRY_AFTER);
         }
     }
-    Err(failure)
+    None
 }
