@@ -18,7 +18,7 @@ use super::usage;
 
 const INTERVAL: Duration = Duration::from_millis(10);
 /// Each request in flight takes a connection, and a server that lags would drown in handshakes.
-const MOST_IN_FLIGHT: usize = 16;
+const MAX_IN_FLIGHT: usize = 16;
 const STEADY_PODS: usize = 2000;
 const ROUNDS: usize = 10;
 
@@ -31,7 +31,7 @@ async fn at_a_steady_rate(count: usize, work: impl AsyncFn(usize)) -> Vec<Instan
         work(index).await;
         due
     };
-    futures::stream::iter(0..count).map(tick).buffered(MOST_IN_FLIGHT).collect().await
+    futures::stream::iter(0..count).map(tick).buffered(MAX_IN_FLIGHT).collect().await
 }
 
 async fn warmed_up(plane: &ControlPlane, subject: &Subject, nodes: usize, controllers: &[&str]) -> Result<Running> {

@@ -12,7 +12,7 @@ use indicatif::ProgressBar;
 use model::{DecodeError, Encoding};
 use serde_json::{Map, Value};
 
-const MOST_LEVELS: usize = 100;
+const MAX_LEVELS: usize = 100;
 
 /// Takes an object and the line on which it starts.
 type Sink<'a> = &'a mut dyn FnMut(Value, usize) -> Result<()>;

@@ -10,7 +10,7 @@ use serde_json::Value;
 /// How many items [`some_of`] names.
 pub(crate) const NAMED: usize = 3;
 const WIDTH: usize = 80;
-const MOST_WARNINGS: usize = 20;
+const MAX_WARNINGS: usize = 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum Format {
@@ -71,15 +71,15 @@ pub(crate) struct Warnings(Vec<String>);
 impl Warnings {
     pub(crate) fn add(&mut self, warning: impl Into<String>) {
         let warning = warning.into();
-        if !self.0.iter().take(MOST_WARNINGS).any(|known| *known == warning) {
+        if !self.0.iter().take(MAX_WARNINGS).any(|known| *known == warning) {
             self.0.push(warning);
         }
     }
 
     pub(crate) fn print(&self) {
-        self.0.iter().take(MOST_WARNINGS).for_each(|warning| complain("warning", warning));
-        if self.0.len() > MOST_WARNINGS {
-            complain("warning", &format!("and {} more, which -o json lists", self.0.len() - MOST_WARNINGS));
+        self.0.iter().take(MAX_WARNINGS).for_each(|warning| complain("warning", warning));
+        if self.0.len() > MAX_WARNINGS {
+            complain("warning", &format!("and {} more, which -o json lists", self.0.len() - MAX_WARNINGS));
         }
     }
 }

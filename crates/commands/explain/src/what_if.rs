@@ -20,8 +20,8 @@ use crate::output::{Answer, Format, Warnings};
 use crate::scheduling;
 
 /// The most that Kubernetes supports in a cluster.
-const MOST_PODS: usize = 150_000;
-const MOST_NODES: usize = 5_000;
+const MAX_PODS: usize = 150_000;
+const MAX_NODES: usize = 5_000;
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]
@@ -53,9 +53,9 @@ enum Addition {
 }
 
 fn parse_addition(text: &str) -> Result<Addition> {
-    let number = || text.parse().ok().filter(|number| *number <= MOST_NODES).map(Addition::Exactly);
+    let number = || text.parse().ok().filter(|number| *number <= MAX_NODES).map(Addition::Exactly);
     let addition = (text == "auto").then_some(Addition::Auto).or_else(number);
-    addition.ok_or_else(|| anyhow!("expected auto, or a number up to the limit of {MOST_NODES}"))
+    addition.ok_or_else(|| anyhow!("expected auto, or a number up to the limit of {MAX_NODES}"))
 }
 
 pub(crate) async fn predict(args: &Args, source: &Source, format: Format, warnings: &mut Warnings) -> Result<Answer> {
@@ -84,7 +84,7 @@ pub(crate) async fn predict(args: &Args, source: &Source, format: Format, warnin
         Some(Addition::Exactly(nodes)) if nodes <= most => scenario.play(nodes),
         Some(Addition::Exactly(_)) => {
             bail!(
-                "with their DaemonSet and static pods, at most {most} added nodes fit the limit of {MOST_PODS} new pods"
+                "with their DaemonSet and static pods, at most {most} added nodes fit the limit of {MAX_PODS} new pods"
             )
         }
         Some(Addition::Auto) => {
@@ -102,7 +102,7 @@ pub(crate) async fn predict(args: &Args, source: &Source, format: Format, warnin
     if !outcome.preemptions.is_empty() {
         snapshot.unread.require(&[BUDGETS], "which pods would be preempted")?;
     }
-    snapshot.require_to_place(outcome.seekers.iter().map(|seeker| &*seeker.pod), &scenario.config)?;
+    snapshot.require_to_place(outcome.pending_pods.iter().map(|pending_pod| &*pending_pod.pod), &scenario.config)?;
     Ok(report::answer(&scenario, outcome, args.apply.is_empty() && args.drain.is_empty(), format))
 }
 

@@ -96,7 +96,7 @@ impl Options {
 /// Returns once the server answers and accepts the credentials. On a control plane node it often starts after us.
 pub(crate) async fn connect(config: &Config, rate: Option<Rate>) -> anyhow::Result<Client> {
     let client = Client::new(config, rate).await?;
-    let mut patience = Patience::default();
+    let mut backoff = Backoff::default();
     loop {
         match client.version().await {
             Ok(version) => {
@@ -114,30 +114,30 @@ pub(crate) async fn connect(config: &Config, rate: Option<Rate>) -> anyhow::Resu
             }
             // The controllers do not need the version, and will report what they do need.
             Err(error) if error.kind() == ErrorKind::Forbidden => return Ok(client),
-            Err(error) => patience.wait("the API server", error.into()).await,
+            Err(error) => backoff.wait("the API server", error.into()).await,
         }
     }
 }
 
 /// Returns once `client` has obtained a token for the account.
 pub(crate) async fn connect_as(client: &Client, account: &'static str) -> Client {
-    let mut patience = Patience::default();
+    let mut backoff = Backoff::default();
     loop {
         match client.as_service_account(account).await {
             Ok(client) => return client,
-            Err(error) => patience.wait(&format!("a token for kube-system/{account}"), error).await,
+            Err(error) => backoff.wait(&format!("a token for kube-system/{account}"), error).await,
         }
     }
 }
 
 /// Pauses between attempts, and says why whenever the cause changes or a minute has passed.
 #[derive(Default)]
-struct Patience {
+struct Backoff {
     pause: Duration,
     logged: Option<(Option<ErrorKind>, Instant)>,
 }
 
-impl Patience {
+impl Backoff {
     async fn wait(&mut self, awaited: &str, error: anyhow::Error) {
         let kind = error.downcast_ref().map(client::Error::kind);
         if self.logged.is_none_or(|(logged, at)| logged != kind || at.elapsed() >= REMIND_EVERY) {

@@ -55,7 +55,7 @@ pub(crate) enum Operation {
 
 /// The two records of a volume on a node: its VolumeAttachment, and its entry in `status.volumesAttached`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Traces<T> {
+pub(crate) struct AttachmentRecords<T> {
     pub(crate) attachment: T,
     pub(crate) listing: T,
 }
@@ -65,10 +65,10 @@ pub(crate) struct Forecast {
     pub(crate) id: SlotId,
     pub(crate) volume: Option<Text>,
     pub(crate) pod: Option<PodRef>,
-    pub(crate) was: Traces<bool>,
-    pub(crate) is: Traces<bool>,
+    pub(crate) was: AttachmentRecords<bool>,
+    pub(crate) is: AttachmentRecords<bool>,
     /// `None` leaves a record as it is.
-    pub(crate) would: Traces<Option<bool>>,
+    pub(crate) would: AttachmentRecords<Option<bool>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -12,13 +12,13 @@
 mod builder;
 mod catalog;
 mod collector;
-mod complaints;
 mod defined;
 mod executor;
 #[cfg(test)]
 mod fixtures;
 mod graph;
 mod ledger;
+mod log_limiter;
 mod request;
 mod verdict;
 mod viewer;
@@ -35,7 +35,7 @@ pub use defined::{API_SERVICES, ApiService, CRDS, is_stateless};
 pub use graph::{Change, Graph, ObjectId, Phase, Vertex};
 pub use ledger::{Ledger, Scope, Unrecordable};
 pub use request::{Edit, Live, Preconditions, Propagation, Reply, Request, Verb};
-pub use verdict::{Standing, Verdict};
+pub use verdict::{OwnerState, Verdict};
 pub use viewer::Viewer;
 
 const CONTROLLER: &str = "garbage-collector";

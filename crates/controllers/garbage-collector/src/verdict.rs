@@ -10,7 +10,7 @@ const MAX_EDITS: usize = 5_000;
 
 /// What one owner reference is worth.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum OwnerState {
     /// The owner exists and keeps the dependent.
     Solid,
     /// The owner is provably gone.
@@ -23,8 +23,8 @@ pub enum Standing {
     Unknown,
 }
 
-impl Standing {
-    /// The standing of a reference to an owner that exists.
+impl OwnerState {
+    /// The state of a reference to an owner that exists.
     pub fn of(owner: &Meta) -> Self {
         match Phase::of(owner) {
             Phase::Live | Phase::Terminating => Self::Solid,
@@ -46,12 +46,13 @@ pub enum Verdict {
 }
 
 impl Verdict {
-    /// `standings` has an entry for each of the object's references, in order.
-    pub fn reach(object: &Meta, standings: &[Standing], may_have_dependents: impl FnOnce() -> bool) -> Self {
-        if object.deleting || standings.is_empty() || !standings.iter().all(|standing| standing.condemns()) {
-            return Self::editing(strip(standings));
+    /// `owner_states` has an entry for each of the object's references, in order.
+    pub fn reach(object: &Meta, owner_states: &[OwnerState], may_have_dependents: impl FnOnce() -> bool) -> Self {
+        if object.deleting || owner_states.is_empty() || !owner_states.iter().all(|owner_state| owner_state.condemns())
+        {
+            return Self::editing(strip(owner_states));
         }
-        Self::Delete(if standings.contains(&Standing::Waiting) && may_have_dependents() {
+        Self::Delete(if owner_states.contains(&OwnerState::Waiting) && may_have_dependents() {
             Propagation::Foreground
         } else if object.has_finalizer(ORPHAN_FINALIZER) {
             Propagation::Orphan
@@ -69,24 +70,25 @@ impl Verdict {
 }
 
 /// Removes the references that a surviving object no longer needs.
-fn strip(standings: &[Standing]) -> Vec<Edit> {
-    let kept = standings.iter().any(|standing| matches!(standing, Standing::Solid | Standing::Released));
-    let positions = |wanted: fn(Standing) -> bool| (0..standings.len()).filter(move |&at| wanted(standings[at]));
+fn strip(owner_states: &[OwnerState]) -> Vec<Edit> {
+    let kept = owner_states.iter().any(|owner_state| matches!(owner_state, OwnerState::Solid | OwnerState::Released));
+    let positions =
+        |wanted: fn(OwnerState) -> bool| (0..owner_states.len()).filter(move |&at| wanted(owner_states[at]));
     // Released references go last: one that went while a dangling one stayed would leave the orphan as garbage.
-    let condemning = positions(Standing::condemns).filter(|_| kept);
-    let mut going: Vec<_> = condemning.chain(positions(|s| s == Standing::Released)).take(MAX_EDITS).collect();
+    let condemning = positions(OwnerState::condemns).filter(|_| kept);
+    let mut going: Vec<_> = condemning.chain(positions(|s| s == OwnerState::Released)).take(MAX_EDITS).collect();
     going.sort_unstable();
     going.into_iter().rev().map(Edit::RemoveOwner).collect()
 }
 
 #[cfg(test)]
 mod tests {
-    use super::Standing::*;
+    use super::OwnerState::*;
     use super::*;
     use crate::fixtures::{finalized, object};
 
-    fn verdict(standings: &[Standing]) -> Verdict {
-        Verdict::reach(&object("x", &[]), standings, || false)
+    fn verdict(owner_states: &[OwnerState]) -> Verdict {
+        Verdict::reach(&object("x", &[]), owner_states, || false)
     }
 
     fn removing(positions: &[usize]) -> Verdict {
@@ -104,15 +106,15 @@ mod tests {
 
     #[test]
     fn a_patch_too_long_to_send_keeps_the_released_reference() {
-        let mut standings = vec![Dangling; MAX_EDITS + 1];
-        standings.push(Released);
-        assert_eq!(verdict(&standings), removing(&(0..MAX_EDITS).rev().collect::<Vec<_>>()));
+        let mut owner_states = vec![Dangling; MAX_EDITS + 1];
+        owner_states.push(Released);
+        assert_eq!(verdict(&owner_states), removing(&(0..MAX_EDITS).rev().collect::<Vec<_>>()));
     }
 
     #[test]
     fn propagation_follows_finalizers_unless_an_owner_waits() {
-        let with = |finalizer, standing, dependents| {
-            Verdict::reach(&finalized(object("x", &[]), finalizer), &[standing], || dependents)
+        let with = |finalizer, owner_state, dependents| {
+            Verdict::reach(&finalized(object("x", &[]), finalizer), &[owner_state], || dependents)
         };
         assert_eq!(with("other", Dangling, true), Verdict::Delete(Propagation::Background));
         assert_eq!(with("orphan", Dangling, true), Verdict::Delete(Propagation::Orphan));

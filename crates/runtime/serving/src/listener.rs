@@ -15,7 +15,7 @@ use tokio::{net::TcpListener, task::JoinHandle};
 use crate::{connection::Site, options::Listening, throttle::Throttle};
 
 /// One more closes the oldest. To refuse the newest would let idle callers shut out the kubelet's probes.
-const MOST_CONNECTIONS: usize = 256;
+const MAX_CONNECTIONS: usize = 256;
 const BACKLOG: i32 = 1024;
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 
@@ -54,7 +54,7 @@ pub(crate) async fn accept(listener: TcpListener, site: Arc<Site>) {
         match listener.accept().await {
             Ok((stream, _)) => {
                 connections.retain(|connection| !connection.is_finished());
-                if connections.len() >= MOST_CONNECTIONS
+                if connections.len() >= MAX_CONNECTIONS
                     && let Some(oldest) = connections.pop_front()
                 {
                     oldest.abort();

@@ -14,7 +14,7 @@ use model::Text;
 use smallvec::SmallVec;
 
 use crate::demand::{Ask, Demand};
-use crate::inventory::{Offer, Shelf};
+use crate::inventory::{NodeDevices, Offer};
 use crate::records::{Amount, Attribute, Grant, MAX_DEVICES, ResourceSlice};
 use crate::selector::Failure;
 
@@ -50,22 +50,26 @@ pub(crate) struct SelectorFailure {
 }
 
 /// `halt` is asked before every step and every evaluation.
-pub(crate) fn allocate(demand: &Demand, shelf: &Shelf, halt: &dyn Fn() -> bool) -> Result<Vec<Pick>, Stop> {
+pub(crate) fn allocate(
+    demand: &Demand,
+    node_devices: &NodeDevices,
+    halt: &dyn Fn() -> bool,
+) -> Result<Vec<Pick>, Stop> {
     let mut allocator = Allocator {
         demand,
-        shelf,
+        node_devices,
         halt,
         picks: Vec::new(),
-        users: vec![SmallVec::new(); shelf.offers.len()],
+        users: vec![SmallVec::new(); node_devices.offers.len()],
         agreed: vec![None; demand.constraints.len()],
         selected: HashMap::new(),
         kinds: HashMap::new(),
-        kind_of: vec![None; shelf.offers.len()],
+        kind_of: vec![None; node_devices.offers.len()],
         cause: None,
     };
     allocator.solve()?;
     let pick = |&(ask, offer): &(usize, usize)| {
-        let Offer { slice, device, .. } = shelf.offers[offer];
+        let Offer { slice, device, .. } = node_devices.offers[offer];
         Pick { ask, slice: slice.clone(), device: device.name.clone() }
     };
     Ok(allocator.picks.iter().map(pick).collect())
@@ -94,7 +98,7 @@ type Traits<'a> = (bool, Vec<Option<bool>>, Vec<Option<&'a Attribute>>);
 
 struct Allocator<'a> {
     demand: &'a Demand,
-    shelf: &'a Shelf<'a>,
+    node_devices: &'a NodeDevices<'a>,
     halt: &'a dyn Fn() -> bool,
     /// Indices of an ask and an offer.
     picks: Vec<(usize, usize)>,
@@ -162,7 +166,7 @@ impl<'a> Allocator<'a> {
     }
 
     fn next_device(&mut self, ask: usize, missing: usize, choice: &mut Choice) -> Result<Option<Choice>, Stop> {
-        for offer in choice.next..self.shelf.offers.len() {
+        for offer in choice.next..self.node_devices.offers.len() {
             if !self.is_available(ask, offer) || !self.is_wanted(ask, offer)? || !self.is_sound(offer) {
                 continue;
             }
@@ -182,11 +186,11 @@ impl<'a> Allocator<'a> {
         let name = &self.demand.asks[ask].wanted.name;
         let but = |obstacle: &str| format!("request {name} asks for all devices, but {obstacle}");
         // Moving on to a less preferred alternative would turn a passing state into a lasting choice.
-        if let Some(pool) = self.shelf.incomplete {
+        if let Some(pool) = self.node_devices.incomplete {
             return Err(Stop::Unmet(Some(but(&format!("resource pool {pool} is currently being updated")))));
         }
         let mut wanted = Vec::new();
-        for offer in 0..self.shelf.offers.len() {
+        for offer in 0..self.node_devices.offers.len() {
             if self.is_wanted(ask, offer)? {
                 wanted.push(offer);
             }
@@ -211,20 +215,20 @@ impl<'a> Allocator<'a> {
         if ask.wanted.admin_access {
             users.last() != Some(&ask.claim)
         } else {
-            users.is_empty() && !self.shelf.offers[offer].held
+            users.is_empty() && !self.node_devices.offers[offer].held
         }
     }
 
     /// A selector that fails on an unsound device may have wanted an attribute that we could not read.
     fn is_wanted(&mut self, ask: usize, offer: usize) -> Result<bool, Stop> {
         match self.select(ask, offer)? {
-            Err(_) if !self.shelf.offers[offer].is_sound() => Ok(true),
+            Err(_) if !self.node_devices.offers[offer].is_sound() => Ok(true),
             selected => selected.map_err(Stop::Selector),
         }
     }
 
     fn is_sound(&mut self, offer: usize) -> bool {
-        let offer = &self.shelf.offers[offer];
+        let offer = &self.node_devices.offers[offer];
         self.cause = self.cause.take().or_else(|| offer.defect());
         offer.is_sound()
     }
@@ -239,7 +243,7 @@ impl<'a> Allocator<'a> {
         let mut selected = Ok(true);
         for (in_class, (index, expression)) in of_class.chain(of_request) {
             self.check_halt()?;
-            let matches = expression.matches(&self.shelf.offers[offer].device.profile);
+            let matches = expression.matches(&self.node_devices.offers[offer].device.profile);
             selected = matches.map_err(|failure| SelectorFailure { ask, in_class, index, failure });
             if selected != Ok(true) {
                 break;
@@ -265,7 +269,7 @@ impl<'a> Allocator<'a> {
         }
         let selections = (0..self.demand.asks.len()).map(|ask| self.select(ask, offer).map(Result::ok));
         let selections = selections.collect::<Result<_, _>>()?;
-        let Offer { device, held, .. } = self.shelf.offers[offer];
+        let Offer { device, held, .. } = self.node_devices.offers[offer];
         let attributes = self.demand.constraints.iter().map(|name| device.profile.attribute(name)).collect();
         let unseen = self.kinds.len();
         let kind = *self.kinds.entry((held, selections, attributes)).or_insert(unseen);
@@ -275,7 +279,7 @@ impl<'a> Allocator<'a> {
 
     /// The offer's value of the attribute that a constraint is about.
     fn value(&self, constraint: usize, offer: usize) -> Option<&'a Attribute> {
-        self.shelf.offers[offer].device.profile.attribute(&self.demand.constraints[constraint])
+        self.node_devices.offers[offer].device.profile.attribute(&self.demand.constraints[constraint])
     }
 
     /// Whether the ask's constraints allow the offer beside the picks so far.

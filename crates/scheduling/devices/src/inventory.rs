@@ -75,7 +75,7 @@ impl Pool {
 
 /// The devices that one node can use, in the order that they are tried.
 #[derive(Default)]
-pub(crate) struct Shelf<'a> {
+pub(crate) struct NodeDevices<'a> {
     pub offers: Vec<Offer<'a>>,
     /// A pool that lacks some of its slices.
     pub incomplete: Option<&'a PoolId>,
@@ -213,14 +213,14 @@ fn place_of(slice: &ResourceSlice) -> Place {
 }
 
 impl Snapshot {
-    pub(crate) fn shelf<'a>(&'a self, node: &Node) -> Shelf<'a> {
+    pub(crate) fn node_devices<'a>(&'a self, node: &Node) -> NodeDevices<'a> {
         static NO_POOLS: BTreeSet<PoolId> = BTreeSet::new();
         let [local, shared] = [Some(node.name.clone()), None].map(|place| self.places.get(&place).unwrap_or(&NO_POOLS));
-        let mut shelf = Shelf::default();
+        let mut node_devices = NodeDevices::default();
         for (id, pool) in local.union(shared).filter_map(|id| self.pools.get_key_value(id)) {
             let (slices, newest) = (pool.slices_for(node), pool.newest());
             if slices.last().is_some_and(|slice| slice.slice_count != newest.slices) {
-                shelf.incomplete.get_or_insert(id);
+                node_devices.incomplete.get_or_insert(id);
             }
             let duplicate = if newest.repeats_names { repeated_name(slices.iter().copied()) } else { None };
             for slice in slices {
@@ -230,10 +230,10 @@ impl Snapshot {
                     held: pool.holds.contains_key(&device.name),
                     duplicate,
                 };
-                shelf.offers.extend(slice.devices.iter().map(offer));
+                node_devices.offers.extend(slice.devices.iter().map(offer));
             }
         }
-        shelf
+        node_devices
     }
 }
 

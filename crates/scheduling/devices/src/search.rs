@@ -140,7 +140,9 @@ impl Search {
         let outcome = if self.prepared.demand.requests.is_empty() {
             Ok(Vec::new())
         } else {
-            allocator::allocate(&self.prepared.demand, &self.snapshot.shelf(&node), &|| timed_out() || interrupt())
+            allocator::allocate(&self.prepared.demand, &self.snapshot.node_devices(&node), &|| {
+                timed_out() || interrupt()
+            })
         };
         let picks = match outcome {
             Ok(picks) => Ok(picks),

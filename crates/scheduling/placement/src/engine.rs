@@ -134,7 +134,7 @@ impl Engine {
             let answers = self.consultations.head_start(&pod);
             self.attempt(&pod, answers);
         }
-        self.queue.relieve_scout(&pod.meta.uid);
+        self.queue.relieve_representative(&pod.meta.uid);
         true
     }
 

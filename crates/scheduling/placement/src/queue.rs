@@ -1,8 +1,8 @@
 //! The pods that wait for a node, and the order in which they get an attempt.
 //!
-//! Rejected pods park by class. An event that may help a class sends out one of its pods as a scout. If the scout is
-//! placed the next one follows, and if it comes back the rest stay put. So an event costs time for each class that it
-//! may help, and not for each pod.
+//! Rejected pods park by class. An event that may help a class sends out one of its pods as a representative. If
+//! that is placed the next one follows, and if it comes back the rest stay put. So an event costs time for each class
+//! that it may help, and not for each pod.
 
 mod anti_affinities;
 mod bind_failures;
@@ -64,7 +64,7 @@ pub(crate) struct Entry {
     pub(crate) attempted_at: Duration,
     failed_at: Duration,
     backoff_ends: Duration,
-    scouts_for: Option<Shared<Class>>,
+    represents: Option<Shared<Class>>,
 }
 
 impl Entry {
@@ -122,7 +122,7 @@ impl Queue {
             attempted_at: Duration::ZERO,
             failed_at: Duration::ZERO,
             backoff_ends: Duration::ZERO,
-            scouts_for: None,
+            represents: None,
         };
         self.entries.insert(uid.clone(), entry);
         self.activate(&uid, Trigger::POD_ADDED);
@@ -130,7 +130,7 @@ impl Queue {
 
     pub(crate) fn remove(&mut self, uid: &Uid) -> Option<Entry> {
         self.take_out(uid);
-        self.relieve_scout(uid);
+        self.relieve_representative(uid);
         let entry = self.entries.remove(uid)?;
         if self.entries.len() * 8 < self.entries.capacity() && self.entries.capacity() > 1024 {
             self.entries.shrink_to(self.entries.len() * 2);
@@ -240,14 +240,14 @@ impl Queue {
     /// Parks a pod that is out. `blockers` must be as of now, since they replace those of its class.
     pub(crate) fn park(&mut self, uid: &Uid, class: Shared<Class>, blockers: Blockers, message: &Text) {
         let Some(entry) = self.entries.get_mut(uid) else { return };
-        let returning = entry.scouts_for.take_if(|scouted| *scouted == class).is_some();
+        let returning = entry.represents.take_if(|represented| *represented == class).is_some();
         if !returning {
             entry.turn = entry.queued;
         }
         (entry.state, entry.failed_at) = (State::Parked(class.clone()), self.now);
         let parked = self.parked.enter(class, &entry.pod, blockers, message);
-        parked.scout.take_if(|scout| scout == uid);
-        // If the scout brings news, the others get an attempt too, to bring their messages up to date.
+        parked.representative.take_if(|representative| representative == uid);
+        // If the representative brings news, the others get an attempt too, to bring their messages up to date.
         parked.outdated |= std::mem::replace(&mut parked.message, message.clone()) != *message;
         let outdated = returning && std::mem::take(&mut parked.outdated);
         let others: Vec<Uid> = parked.by_turn.values().take_while(|_| outdated).cloned().collect();
@@ -256,8 +256,8 @@ impl Queue {
         others.iter().for_each(|other| self.requeue(other, trigger));
     }
 
-    /// Sends out a scout from each class that `helps` picks, given one of its pods and its blockers. `may_help` is
-    /// asked first, about a pod that stands for a whole group of classes.
+    /// Sends out a representative from each class that `helps` picks, given one of its pods and its blockers.
+    /// `may_help` is asked first, about a pod that stands for a whole group of classes.
     pub(crate) fn wake(
         &mut self,
         trigger: Trigger,
@@ -270,7 +270,8 @@ impl Queue {
     /// Like [`Queue::wake`], for the class of one pod.
     pub(crate) fn wake_pod(&mut self, uid: &Uid, trigger: Trigger, helps: impl Fn(&Pod, Blockers) -> bool) {
         let Some(Entry { state: State::Parked(class), pod, .. }) = self.entries.get(uid) else { return };
-        if self.parked.get(class).is_some_and(|parked| parked.scout.is_none() && helps(pod, parked.blockers())) {
+        if self.parked.get(class).is_some_and(|parked| parked.representative.is_none() && helps(pod, parked.blockers()))
+        {
             self.wake_class(class.clone(), trigger);
         }
     }
@@ -289,11 +290,11 @@ impl Queue {
         if let Some(parked) = self.parked.get_mut(&class) {
             parked.woken_by = trigger;
         }
-        self.send_scout(class);
+        self.send_representative(class);
     }
 
     /// Queues the parked pods that `is_selected` picks, of those whose class depends on the namespace's Services and
-    /// controllers. A change to those may let some pods of a class fit, and not its scout.
+    /// controllers. A change to those may let some pods of a class fit, and not its representative.
     pub(crate) fn requeue_siblings(&mut self, namespace: &Text, trigger: Trigger, is_selected: impl Fn(&Pod) -> bool) {
         let classes = self.parked.iter().filter(|(class, _)| class.siblings.is_some() && class.namespace == *namespace);
         let pods = classes.flat_map(|(_, parked)| parked.by_turn.values());
@@ -301,27 +302,31 @@ impl Queue {
         selected.cloned().collect::<Vec<_>>().iter().for_each(|uid| self.requeue(uid, trigger));
     }
 
-    /// Call after each attempt. A scout that has not come back to its class is followed by the next.
-    pub(crate) fn relieve_scout(&mut self, uid: &Uid) {
-        let Some(class) = self.entries.get_mut(uid).and_then(|entry| entry.scouts_for.take()) else { return };
-        if self.parked.get(&class).is_some_and(|parked| parked.scout.as_ref().is_none_or(|scout| scout == uid)) {
-            self.send_scout(class);
+    /// Call after each attempt. A representative that has not come back to its class is followed by the next.
+    pub(crate) fn relieve_representative(&mut self, uid: &Uid) {
+        let Some(class) = self.entries.get_mut(uid).and_then(|entry| entry.represents.take()) else { return };
+        if self
+            .parked
+            .get(&class)
+            .is_some_and(|parked| parked.representative.as_ref().is_none_or(|representative| representative == uid))
+        {
+            self.send_representative(class);
         }
     }
 
-    fn send_scout(&mut self, class: Shared<Class>) {
+    fn send_representative(&mut self, class: Shared<Class>) {
         let first = self.parked.get(&class).and_then(|parked| parked.by_turn.values().next().cloned());
-        self.set_scout(class, first);
+        self.set_representative(class, first);
     }
 
-    fn set_scout(&mut self, class: Shared<Class>, scout: Option<Uid>) {
+    fn set_representative(&mut self, class: Shared<Class>, representative: Option<Uid>) {
         let Some(parked) = self.parked.get_mut(&class) else { return };
-        parked.scout = scout;
-        let Some(scout) = parked.scout.clone() else { return };
+        parked.representative = representative;
+        let Some(representative) = parked.representative.clone() else { return };
         let trigger = parked.woken_by;
-        self.requeue(&scout, trigger);
-        if let Some(entry) = self.entries.get_mut(&scout) {
-            entry.scouts_for = Some(class);
+        self.requeue(&representative, trigger);
+        if let Some(entry) = self.entries.get_mut(&representative) {
+            entry.represents = Some(class);
         }
     }
 

@@ -12,7 +12,7 @@ use tokio::time::sleep;
 use crate::pods::{self, LivePod};
 
 /// After this, the engine hears of the failure and decides afresh.
-const MOST_ATTEMPTS: u32 = 3;
+const MAX_ATTEMPTS: u32 = 3;
 
 pub(crate) struct Eviction<'a> {
     pub(crate) client: &'a Client,
@@ -68,7 +68,7 @@ impl Eviction<'_> {
             if gone {
                 return Ok(may_have_happened);
             }
-            if !error.is_transient() || attempts == MOST_ATTEMPTS {
+            if !error.is_transient() || attempts == MAX_ATTEMPTS {
                 return Err(error);
             }
             may_have_happened |= error.may_have_happened();

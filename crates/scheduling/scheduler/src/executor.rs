@@ -11,7 +11,7 @@ use tokio::task::yield_now;
 use tokio::time::{Instant, sleep_until};
 
 use crate::CONTROLLER;
-use crate::foreign::Intruders;
+use crate::foreign::ForeignBindings;
 use crate::inputs::{Input, Inputs};
 use crate::jobs::{Jobs, Saturation};
 use crate::meters::METERS;
@@ -25,7 +25,7 @@ pub(crate) struct Executor {
     engine: Engine,
     inputs: Inputs,
     jobs: Jobs,
-    intruders: Intruders,
+    foreign_bindings: ForeignBindings,
     shadow: Option<Shadow>,
     heartbeat: Heartbeat,
     readiness: Readiness,
@@ -46,7 +46,7 @@ impl Executor {
             engine,
             inputs,
             jobs,
-            intruders: Intruders::new(context),
+            foreign_bindings: ForeignBindings::new(context),
             shadow: context.is_shadow().then(Shadow::new),
             heartbeat: Heartbeat::new(CONTROLLER),
             readiness: Readiness::new(CONTROLLER),
@@ -176,7 +176,7 @@ impl Executor {
         self.engine.pod_changed(change);
         match (bound_by_another, &mut self.shadow) {
             (Some((before, pod)), Some(shadow)) => shadow.pod_bound(&before, pod, &mut self.engine),
-            (Some((_, pod)), None) => self.intruders.answer_binding(&pod, &mut self.engine),
+            (Some((_, pod)), None) => self.foreign_bindings.answer_binding(&pod, &mut self.engine),
             (None, _) => {}
         }
     }

@@ -15,12 +15,12 @@ const FITTING: &str = "binding";
 const UNFIT: &str = "unfit_binding";
 const ALLOCATION: &str = "allocation";
 
-pub(crate) struct Intruders {
+pub(crate) struct ForeignBindings {
     writes: ForeignWrites,
     recorder: Recorder,
 }
 
-impl Intruders {
+impl ForeignBindings {
     pub(crate) fn new(context: &Context) -> Self {
         let writes = ForeignWrites::new(CONTROLLER, &[FITTING, UNFIT, ALLOCATION], context.client().gate());
         Self { writes, recorder: context.recorder().clone() }

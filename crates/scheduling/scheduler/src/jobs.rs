@@ -22,7 +22,7 @@ use crate::bind::Bind;
 use crate::devices::{ClaimWriter, Searcher};
 use crate::evict::Eviction;
 use crate::extenders::{BindError, Extender, Extenders};
-use crate::foreign::Intruders;
+use crate::foreign::ForeignBindings;
 use crate::pods;
 use crate::status::{StatusQueue, Update};
 
@@ -47,7 +47,7 @@ struct Tools {
     extenders: Extenders,
     claims: ClaimWriter,
     searcher: Searcher,
-    intruders: Intruders,
+    foreign_bindings: ForeignBindings,
 }
 
 pub(crate) struct Placement {
@@ -112,7 +112,7 @@ impl Jobs {
                 extenders,
                 claims,
                 searcher,
-                intruders: Intruders::new(context),
+                foreign_bindings: ForeignBindings::new(context),
             }),
             running: JoinSet::new(),
             writes: Writes::new(),
@@ -163,7 +163,7 @@ impl Jobs {
             Action::Deallocate(deallocation) => self.spawn(|tools| async move {
                 tools.claims.deallocate(&deallocation).await;
                 if deallocation.contested {
-                    tools.intruders.report_allocation(&deallocation.claim.meta);
+                    tools.foreign_bindings.report_allocation(&deallocation.claim.meta);
                 }
                 Outcome::Nothing
             }),

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 
 use crate::claims::Key;
 use crate::node_index::NodeIndex;
-use crate::promises::Promises;
+use crate::promises::AssumeCache;
 
 /// Sharing claims out among several capacities is bin packing, so the search gives up after this many dead ends.
 const MAX_DEAD_ENDS: usize = 256;
@@ -19,7 +19,7 @@ const MAX_DEAD_ENDS: usize = 256;
 pub(crate) struct Capacities {
     pub objects: HashMap<Key, Arc<StorageCapacity>>,
     /// By claim. A charge lasts while a pod waits for the claim's volume to be made.
-    charges: Promises<Key, Charge>,
+    charges: AssumeCache<Key, Charge>,
     /// The sum of the charges, by capacity.
     charged: HashMap<Key, i128>,
 }

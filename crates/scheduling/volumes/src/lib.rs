@@ -50,7 +50,7 @@ pub use crate::hint::Hint;
 use crate::multimap::MultiMap;
 use crate::nodes::{NodeVolumes, User};
 use crate::pool::Pool;
-use crate::promises::Promises;
+use crate::promises::AssumeCache;
 pub use crate::rejection::{Code, Rejection};
 use crate::reservation::Reservation;
 pub use crate::reservation::{BIND_TIMEOUT_MESSAGE, Progress, Write};
@@ -95,7 +95,7 @@ pub struct Volumes {
     /// The pods whose reservations wait for each claim.
     waiters: MultiMap<Key, Uid>,
     /// The node that each claim is about to be provisioned for.
-    selected_nodes: Promises<Key, Text>,
+    selected_nodes: AssumeCache<Key, Text>,
     failed_nodes: FailedNodes,
 }
 

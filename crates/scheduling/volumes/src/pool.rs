@@ -10,7 +10,7 @@ use model::{NodeSelector, Shared, Text, Uid};
 use crate::Hint;
 use crate::claims::Key;
 use crate::multimap::MultiMap;
-use crate::promises::{Promise, Promises};
+use crate::promises::{AssumeCache, Promise};
 
 /// Volumes with one class and one node affinity, smallest first.
 type Group = BTreeMap<(i64, Text), Arc<PersistentVolume>>;
@@ -18,7 +18,7 @@ type Group = BTreeMap<(i64, Text), Arc<PersistentVolume>>;
 #[derive(Default)]
 pub(crate) struct Pool {
     volumes: HashMap<Text, Arc<PersistentVolume>>,
-    promises: Promises<Text, ClaimRef>,
+    promises: AssumeCache<Text, ClaimRef>,
     /// Volumes that any claim may take, by class and then by node affinity.
     free: HashMap<Text, HashMap<Option<Shared<NodeSelector>>, Group>>,
     /// The volumes that refer to each claim, or are promised to it.

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 /// Where a promise amends one version of an object, its write is guarded by that version. So it lasts until the next
 /// version arrives: by then the write has either landed or can no longer do so.
-pub(crate) struct Promises<K, V>(HashMap<K, Promise<V>>);
+pub(crate) struct AssumeCache<K, V>(HashMap<K, Promise<V>>);
 
 pub(crate) struct Promise<V> {
     pub value: V,
@@ -16,13 +16,13 @@ pub(crate) struct Promise<V> {
     pub holders: SmallVec<[Uid; 1]>,
 }
 
-impl<K, V> Default for Promises<K, V> {
+impl<K, V> Default for AssumeCache<K, V> {
     fn default() -> Self {
         Self(HashMap::new())
     }
 }
 
-impl<K: Eq + Hash, V> Promises<K, V> {
+impl<K: Eq + Hash, V> AssumeCache<K, V> {
     pub(crate) fn get(&self, key: &K) -> Option<&V> {
         self.0.get(key).map(|promise| &promise.value)
     }

@@ -7,10 +7,10 @@ use anyhow::{Result, anyhow, bail, ensure};
 use serde_json::{Map, Number, Value};
 use serde_saphyr::granit_parser::{self, ErrorKind, Event, ParseResult, Parser, ScalarStyle};
 
-use super::{MOST_LEVELS, Sink, emptied, inherit_kind, is_list};
+use super::{MAX_LEVELS, Sink, emptied, inherit_kind, is_list};
 
 /// The memory that anchors and aliases may copy in one file, counting a value as its text and `VALUE_BYTES`.
-const MOST_COPIED: usize = 32 << 20;
+const MAX_COPIED: usize = 32 << 20;
 const VALUE_BYTES: usize = 64;
 
 struct Reader<'a> {
@@ -137,7 +137,7 @@ impl Reader<'_> {
 }
 
 fn check_depth(depth: usize, line: usize) -> Result<()> {
-    ensure!(depth <= MOST_LEVELS, "line {line}: nested past the limit of {MOST_LEVELS} levels");
+    ensure!(depth <= MAX_LEVELS, "line {line}: nested past the limit of {MAX_LEVELS} levels");
     Ok(())
 }
 
@@ -149,7 +149,7 @@ fn copy(value: &Value, copied: &mut usize, line: usize, depth: usize) -> Result<
         unvisited.extend(value.as_array().into_iter().flatten().map(|item| (item, depth + 1, 0)));
         unvisited.extend(value.as_object().into_iter().flatten().map(|(key, field)| (field, depth + 1, key.len())));
     }
-    ensure!(*copied <= MOST_COPIED, "line {line}: aliases expand past the limit of {} MiB", MOST_COPIED >> 20);
+    ensure!(*copied <= MAX_COPIED, "line {line}: aliases expand past the limit of {} MiB", MAX_COPIED >> 20);
     Ok(value.clone())
 }
 

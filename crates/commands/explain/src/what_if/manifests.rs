@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::fields::check;
 use super::workload::{Kind, Manifest, Workload};
-use super::{MOST_PODS, claims};
+use super::{MAX_PODS, claims};
 use crate::cluster::{Purpose, Snapshot};
 use crate::documents::{self, kind_of};
 use crate::output::Warnings;
@@ -160,7 +160,7 @@ impl Manifests {
             let place = manifest.place.clone();
             let workload = manifest.admit(snapshot, &owned, &known, warnings).context(place)?;
             pods += workload.size(snapshot);
-            ensure!(pods <= MOST_PODS, "the manifests ask for more than the limit of {MOST_PODS} pods");
+            ensure!(pods <= MAX_PODS, "the manifests ask for more than the limit of {MAX_PODS} pods");
             workloads.push(workload);
         }
         claims::provision(snapshot, claims_before, warnings);

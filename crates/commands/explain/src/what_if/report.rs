@@ -8,7 +8,7 @@ use model::{Node, Pod, Text};
 use serde_json::{Value, json};
 
 use super::drain;
-use super::simulation::{Origin, Outcome, Scenario, Seeker};
+use super::simulation::{Origin, Outcome, PendingPod, Scenario};
 use crate::output::{Answer, Format, NAMED, Page, count, some_of};
 use crate::{pod, scheduling};
 
@@ -21,11 +21,11 @@ type Utilisation = BTreeMap<String, (i128, i128)>;
 /// Pods that were pending before count against the answer only if `about_backlog`.
 pub(super) fn answer(scenario: &Scenario<'_>, mut outcome: Outcome, about_backlog: bool, format: Format) -> Answer {
     explain_holds(&mut outcome);
-    let Outcome { engine, nodes, residents, seekers, evicted, preemptions, .. } = &mut outcome;
-    let (placed, pending): (Vec<_>, Vec<_>) = seekers.iter().partition(|seeker| seeker.pod.node_name.is_some());
+    let Outcome { engine, nodes, residents, pending_pods, evicted, preemptions, .. } = &mut outcome;
+    let (placed, pending): (Vec<_>, Vec<_>) = pending_pods.iter().partition(|item| item.pod.node_name.is_some());
     let (pending, backlog): (Vec<_>, Vec<_>) =
-        pending.into_iter().partition(|seeker| about_backlog || seeker.origin != Origin::AlreadyPending);
-    let stranded: HashSet<_> = pending.iter().map(|seeker| &seeker.pod.meta.uid).collect();
+        pending.into_iter().partition(|item| about_backlog || item.origin != Origin::AlreadyPending);
+    let stranded: HashSet<_> = pending.iter().map(|item| &item.pod.meta.uid).collect();
     let obstacles = drain::obstacles(evicted, &stranded, &scenario.snapshot.budgets);
     let blocked = obstacles.iter().any(|obstacle| obstacle.blocks);
     let (yes, added) = (pending.is_empty() && !blocked, nodes.len() - scenario.snapshot.nodes.len());
@@ -55,7 +55,7 @@ pub(super) fn answer(scenario: &Scenario<'_>, mut outcome: Outcome, about_backlo
     }
     section(&mut page, "Pending", &by_workload(&pending), |page, group| {
         page.line(1, describe(group));
-        let Some(Seeker { pod, message: Some(message), .. }) = group.last() else { return };
+        let Some(PendingPod { pod, message: Some(message), .. }) = group.last() else { return };
         // What follows the first sentence is about preemption and claims.
         page.line(2, message.split_inclusive(". ").next().unwrap_or_default().trim_end());
         if let Some(change) = pod::smallest_change(&mut engine.explain(pod, &scheduling::clock)) {
@@ -70,19 +70,19 @@ pub(super) fn answer(scenario: &Scenario<'_>, mut outcome: Outcome, about_backlo
     });
     section(&mut page, "Placed", &by_workload(&placed), |page, group| {
         let mut nodes = BTreeMap::<_, usize>::new();
-        group.iter().flat_map(|seeker| &seeker.pod.node_name).for_each(|node| *nodes.entry(node).or_default() += 1);
+        group.iter().flat_map(|item| &item.pod.node_name).for_each(|node| *nodes.entry(node).or_default() += 1);
         let named =
             nodes.iter().map(|(node, pods)| if *pods == 1 { node.to_string() } else { format!("{node} ({pods})") });
         page.line(1, format_args!("{} on {}", describe(group), name_or_count(named)));
     });
     let before = utilisation(&scenario.snapshot.nodes, scenario.snapshot.pods.iter());
-    let after = utilisation(nodes, residents.iter().chain(placed.iter().map(|seeker| &seeker.pod)));
+    let after = utilisation(nodes, residents.iter().chain(placed.iter().map(|item| &item.pod)));
     bars(&mut page, &before, &after);
 
-    let entry = |seeker: &&Seeker| {
+    let entry = |item: &&PendingPod| {
         let (key, value) =
-            seeker.pod.node_name.as_ref().map_or(("message", seeker.message.as_ref()), |node| ("node", Some(node)));
-        json!({"pod": seeker.pod.meta.to_string(), "workload": seeker.workload, "origin": seeker.origin, key: value})
+            item.pod.node_name.as_ref().map_or(("message", item.message.as_ref()), |node| ("node", Some(node)));
+        json!({"pod": item.pod.meta.to_string(), "workload": item.workload, "origin": item.origin, key: value})
     };
     let amounts =
         |all: &Utilisation| {
@@ -116,15 +116,14 @@ fn saturated(amount: i128) -> i64 {
 /// The engine reports nothing about a pod that it never attempts. Few things cause that, so one pod speaks for many.
 fn explain_holds(outcome: &mut Outcome) {
     let mut known = HashMap::<_, Text>::new();
-    for seeker in outcome.seekers.iter_mut().filter(|seeker| seeker.pod.node_name.is_none() && seeker.message.is_none())
-    {
-        let gates = seeker.pod.pending.as_ref().map(|pending| pending.gates.clone()).unwrap_or_default();
-        let claims = gates.is_empty().then(|| seeker.pod.claims.clone());
-        let message = known.entry((seeker.pod.scheduler_name().clone(), gates, claims)).or_insert_with(|| {
-            let refusals = outcome.engine.explain(&seeker.pod, &scheduling::clock).refusals;
+    for item in outcome.pending_pods.iter_mut().filter(|item| item.pod.node_name.is_none() && item.message.is_none()) {
+        let gates = item.pod.pending.as_ref().map(|pending| pending.gates.clone()).unwrap_or_default();
+        let claims = gates.is_empty().then(|| item.pod.claims.clone());
+        let message = known.entry((item.pod.scheduler_name().clone(), gates, claims)).or_insert_with(|| {
+            let refusals = outcome.engine.explain(&item.pod, &scheduling::clock).refusals;
             refusals.first().map_or("waiting for its volumes to be bound".into(), |refusal| refusal.message.clone())
         });
-        seeker.message = Some(message.clone());
+        item.message = Some(message.clone());
     }
 }
 
@@ -136,13 +135,13 @@ fn section<T>(page: &mut Page, heading: &str, rows: &[T], mut write: impl FnMut(
     }
 }
 
-fn by_workload<'a>(seekers: &[&'a Seeker]) -> Vec<Vec<&'a Seeker>> {
+fn by_workload<'a>(pending_pods: &[&'a PendingPod]) -> Vec<Vec<&'a PendingPod>> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
-    seekers.iter().for_each(|&seeker| groups.entry((seeker.origin as u8, &seeker.workload)).or_default().push(seeker));
+    pending_pods.iter().for_each(|&item| groups.entry((item.origin as u8, &item.workload)).or_default().push(item));
     groups.into_values().collect()
 }
 
-fn describe(group: &[&Seeker]) -> String {
+fn describe(group: &[&PendingPod]) -> String {
     let origin = match group[0].origin {
         Origin::Applied => "",
         Origin::Drained => " (drained)",

@@ -9,7 +9,7 @@ use placement::{Action, Change, Config, Engine, Reply};
 use volumes::{Change as Storage, Update, Write};
 
 use super::workload::{Kind, Workload, pinned};
-use super::{MOST_NODES, MOST_PODS, claims, drain};
+use super::{MAX_NODES, MAX_PODS, claims, drain};
 use crate::cluster::Snapshot;
 use crate::scheduling::{self, HOSTNAME, added};
 
@@ -31,7 +31,7 @@ pub(super) enum Origin {
 }
 
 /// A pod that needs a node.
-pub(super) struct Seeker {
+pub(super) struct PendingPod {
     pub(super) pod: Arc<Pod>,
     pub(super) origin: Origin,
     pub(super) workload: Text,
@@ -49,7 +49,7 @@ pub(super) struct Outcome {
     pub(super) nodes: Vec<Arc<Node>>,
     /// The pods that stay where they are, or that come with an added node.
     pub(super) residents: Vec<Arc<Pod>>,
-    pub(super) seekers: Vec<Seeker>,
+    pub(super) pending_pods: Vec<PendingPod>,
     pub(super) evicted: Vec<Arc<Pod>>,
     pub(super) preemptions: Vec<Preemption>,
     positions: HashMap<Uid, usize>,
@@ -61,7 +61,7 @@ impl Scenario<'_> {
         let applied: usize = self.workloads.iter().map(|workload| workload.size(self.snapshot)).sum();
         let daemon_sets = self.workloads.iter().filter(|workload| workload.kind == Kind::DaemonSet).count();
         let on_each = daemon_sets + self.kept_pods().filter(|pod| self.is_copied(pod)).count();
-        MOST_PODS.saturating_sub(applied).checked_div(on_each).map_or(MOST_NODES, |nodes| nodes.min(MOST_NODES))
+        MAX_PODS.saturating_sub(applied).checked_div(on_each).map_or(MAX_NODES, |nodes| nodes.min(MAX_NODES))
     }
 
     /// The cluster's pods that no applied workload replaces.
@@ -84,9 +84,9 @@ impl Scenario<'_> {
         let copies: Vec<_> =
             self.like.iter().flat_map(|like| (1..=added_nodes).map(|number| copy(like, number))).collect();
         let nodes = self.snapshot.nodes.iter().map(cordon).chain(copies.iter().cloned()).collect();
-        let (residents, seekers, evicted, preemptions, positions) = Default::default();
+        let (residents, pending_pods, evicted, preemptions, positions) = Default::default();
         let engine = scheduling::engine(&self.config, self.snapshot);
-        let mut outcome = Outcome { engine, nodes, residents, seekers, evicted, preemptions, positions };
+        let mut outcome = Outcome { engine, nodes, residents, pending_pods, evicted, preemptions, positions };
         outcome.nodes.iter().for_each(|node| outcome.engine.node_changed(added(node)));
         let like = self.like.as_ref().map(|like| &like.name);
         if let Some(drivers) =
@@ -129,7 +129,7 @@ impl Scenario<'_> {
 impl Outcome {
     /// The pods without a node that more nodes might help.
     pub(super) fn left_out(&self) -> usize {
-        let pending = self.seekers.iter().filter(|s| s.pod.node_name.is_none() && !drain::belongs_to_node(&s.pod));
+        let pending = self.pending_pods.iter().filter(|s| s.pod.node_name.is_none() && !drain::belongs_to_node(&s.pod));
         let lost = self.preemptions.iter().filter(|p| !self.positions.contains_key(&p.victim.meta.uid));
         pending.count() + lost.count()
     }
@@ -146,8 +146,8 @@ impl Outcome {
         if refusal.is_none() {
             self.engine.pod_changed(added(&pod));
         }
-        self.positions.insert(pod.meta.uid.clone(), self.seekers.len());
-        self.seekers.push(Seeker { pod, origin, workload, message: refusal });
+        self.positions.insert(pod.meta.uid.clone(), self.pending_pods.len());
+        self.pending_pods.push(PendingPod { pod, origin, workload, message: refusal });
     }
 
     /// The replacement keeps the name and UID, so that it can be told which pod it stands for.
@@ -159,7 +159,7 @@ impl Outcome {
         let unbound = Arc::new(unbound);
         if let Some(&position) = self.positions.get(&pod.meta.uid) {
             self.engine.pod_changed(added(&unbound));
-            self.seekers[position].pod = unbound;
+            self.pending_pods[position].pod = unbound;
         } else if pod.meta.controller().is_some() && !pod.meta.deleting {
             self.seek(unbound, origin, workload_of(pod), None);
         }
@@ -188,7 +188,7 @@ impl Outcome {
                 self.engine.reply(ticket, Reply::Written(Ok(())));
                 self.engine.pod_changed(Change { old: Some(pod), new: Some(bound.clone()) });
                 if let Some(&position) = self.positions.get(&bound.meta.uid) {
-                    self.seekers[position].pod = bound;
+                    self.pending_pods[position].pod = bound;
                 }
             }
             Action::WriteVolumes { ticket, writes, .. } => {
@@ -208,7 +208,7 @@ impl Outcome {
             }
             Action::Report(report) => {
                 if let Some(&position) = self.positions.get(&report.pod.meta.uid) {
-                    self.seekers[position].message = Some(report.message);
+                    self.pending_pods[position].message = Some(report.message);
                 }
             }
             _ => {}

@@ -13,13 +13,13 @@ use model::{
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{MOST_PODS, admission, claims};
+use super::{MAX_PODS, admission, claims};
 use crate::cluster::Snapshot;
 use crate::documents::decode;
 use crate::output::Warnings;
 
 const TEMPLATE_HASH: &str = "pod-template-hash";
-const MOST_TEMPLATES: usize = 64;
+const MAX_TEMPLATES: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Kind {
@@ -100,10 +100,10 @@ impl Manifest {
             }
             _ => spec["replicas"].as_i64(),
         };
-        let allowed = 0..=MOST_PODS as i64;
+        let allowed = 0..=MAX_PODS as i64;
         ensure!(
             replicas.is_none_or(|n| allowed.contains(&n)),
-            "its number of pods must be from 0 to the limit of {MOST_PODS}"
+            "its number of pods must be from 0 to the limit of {MAX_PODS}"
         );
         let namespace = object["metadata"]["namespace"].as_str().unwrap_or_default().to_owned();
         let (template, replicas) = (Deserialize::deserialize(template)?, replicas.map(|n| n as usize));
@@ -182,8 +182,8 @@ impl Manifest {
         let all: Vec<_> =
             templates.iter().map(|template| (template_name(template), template)).chain(ephemeral).collect();
         let wanted = all.len() * workload.size(snapshot) + snapshot.claims.len() - claims.len();
-        ensure!(wanted <= MOST_PODS, "the manifests ask for more than the limit of {MOST_PODS} claims");
-        ensure!(all.len() <= MOST_TEMPLATES, "it has more than the limit of {MOST_TEMPLATES} claim templates");
+        ensure!(wanted <= MAX_PODS, "the manifests ask for more than the limit of {MAX_PODS} claims");
+        ensure!(all.len() <= MAX_TEMPLATES, "it has more than the limit of {MAX_TEMPLATES} claim templates");
         for (volume, template) in all {
             workload.add_claims(&volume, template, claims, snapshot)?;
         }

@@ -1,7 +1,7 @@
 //! The way of a wanted volume: wait for other nodes, create the attachment, wait for the driver, publish.
 
 use super::Planner;
-use super::contest::Grip;
+use super::multi_attach::AttachState;
 use super::slot::{Release, Slot};
 use super::time::{Backoff, Clock, DRIVER_TIMEOUT};
 use crate::identity::{Backing, SlotId, csi_parts};
@@ -23,12 +23,12 @@ impl Planner {
         if id.backing == Backing::StatusOnly {
             // Two lingering slots must not wait for each other.
             slot.lingering = false;
-            if self.has_turn(id, slot, &volume, Grip::Unpublished) {
+            if self.has_turn(id, slot, &volume, AttachState::Unpublished) {
                 self.publish(id, slot, clock);
             }
         } else if slot.tracker.is_attached() {
             // A second attachment is not of our making, but the volume can still be kept from a second mount.
-            if self.has_turn(id, slot, &volume, Grip::Published) {
+            if self.has_turn(id, slot, &volume, AttachState::Published) {
                 self.publish(id, slot, clock);
             }
         } else if slot.tracker.exists() {
@@ -36,7 +36,7 @@ impl Planner {
             self.replace_if_stuck(id, slot, &volume, clock);
         } else if !lapsed
             && slot.tracker.is_idle()
-            && self.has_turn(id, slot, &volume, Grip::Unpublished)
+            && self.has_turn(id, slot, &volume, AttachState::Unpublished)
             && slot.backoff.allows(clock)
         {
             slot.tracker.begin_create();
@@ -60,14 +60,14 @@ impl Planner {
     }
 
     /// Whether no other node's hold stands in the way. If one does, the slot waits for it.
-    pub(super) fn has_turn(&mut self, id: &SlotId, slot: &mut Slot, volume: &Volume, least: Grip) -> bool {
+    pub(super) fn has_turn(&mut self, id: &SlotId, slot: &mut Slot, volume: &Volume, least: AttachState) -> bool {
         if !volume.exclusive {
             return true;
         }
         self.name_attachments_of(slot, volume);
-        let rivals = self.contests.rivals(&volume.name, &id.node, least);
+        let rivals = self.multi_attach.rivals(&volume.name, &id.node, least);
         let Some(rival) = rivals.first() else {
-            slot.waiting = !slot.tracker.exists() && self.contests.has_waiter_before(&volume.name, slot.turn);
+            slot.waiting = !slot.tracker.exists() && self.multi_attach.has_waiter_before(&volume.name, slot.turn);
             return !slot.waiting;
         };
         slot.waiting = true;

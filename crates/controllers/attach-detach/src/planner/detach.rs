@@ -10,7 +10,7 @@ use std::time::Instant;
 
 /// Whether a node lets an unwanted volume go.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Consent {
+pub(super) enum DetachPermission {
     /// The volume is in use, and stays.
     Withheld,
     Given,
@@ -21,15 +21,21 @@ pub(super) enum Consent {
 /// The one rule for detaching. It is put first to the watched node and then to the live one.
 ///
 /// A deleted node is judged as it was last seen. One that was never seen is `None`, and counts as not ready.
-pub(super) fn consent(policy: Policy, id: &SlotId, slot: &Slot, node: Option<&NodeView>, clock: &mut Clock) -> Consent {
+pub(super) fn permission(
+    policy: Policy,
+    id: &SlotId,
+    slot: &Slot,
+    node: Option<&NodeView>,
+    clock: &mut Clock,
+) -> DetachPermission {
     let mut overdue = || slot.unwanted_since.is_some_and(|since| clock.reached(since + UNMOUNT_TIMEOUT));
     let (out_of_service, ready) = node.map_or((false, false), |node| (node.out_of_service, node.ready));
     if !slot.is_in_use(id, node) {
-        Consent::Given
+        DetachPermission::Given
     } else if out_of_service || (policy.force_detach && !ready && overdue()) {
-        Consent::Overruled
+        DetachPermission::Overruled
     } else {
-        Consent::Withheld
+        DetachPermission::Withheld
     }
 }
 
@@ -49,7 +55,7 @@ impl Planner {
         let host = self.hosts.entry(id.node.clone()).or_default();
         let dead = is_dead(host.node());
         slot.found_dead &= dead;
-        if consent(self.policy, id, slot, host.last_seen(), clock) == Consent::Withheld {
+        if permission(self.policy, id, slot, host.last_seen(), clock) == DetachPermission::Withheld {
             return;
         }
 

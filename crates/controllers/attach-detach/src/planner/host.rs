@@ -4,7 +4,7 @@
 //! volume that is in neither list at one instant stays unmounted. To reach such an instant, the node is read live and
 //! the volume is withdrawn on condition that the node has not changed since.
 
-use super::detach::{Consent, consent, is_dead};
+use super::detach::{DetachPermission, is_dead, permission};
 use super::slot::Release;
 use super::time::{Backoff, Clock, ECHO_TIMEOUT};
 use super::{Planner, Role};
@@ -162,17 +162,18 @@ impl Planner {
             let can_tell = live.map_or(host.node().is_none(), |live| {
                 live.view.managed && host.last_seen().is_none_or(|last| last.uid == live.view.uid)
             });
-            let verdict = if can_tell { consent(self.policy, id, slot, node, clock) } else { Consent::Withheld };
+            let verdict =
+                if can_tell { permission(self.policy, id, slot, node, clock) } else { DetachPermission::Withheld };
             match verdict {
-                Consent::Withheld => slot.backoff.fail(clock.now),
-                Consent::Given => tracing::info!(volume = slot.volume.as_deref(), node = &**name, "Detaching"),
-                Consent::Overruled => {
+                DetachPermission::Withheld => slot.backoff.fail(clock.now),
+                DetachPermission::Given => tracing::info!(volume = slot.volume.as_deref(), node = &**name, "Detaching"),
+                DetachPermission::Overruled => {
                     tracing::warn!(volume = slot.volume.as_deref(), node = &**name, "Detaching a volume in use");
                     slot.may_be_mounted = true;
                     self.remarks.push(Remark::Forced { out_of_service: node.is_some_and(|node| node.out_of_service) });
                 }
             }
-            verdict != Consent::Withheld
+            verdict != DetachPermission::Withheld
         });
         let attached = self.listings(name, &leaving);
         match live {

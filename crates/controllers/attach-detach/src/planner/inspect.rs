@@ -1,8 +1,8 @@
 //! Reads off where a plan has left a volume's slots.
 
 use super::Planner;
-use super::contest::Grip;
-use super::detach::{Consent, consent};
+use super::detach::{DetachPermission, permission};
+use super::multi_attach::AttachState;
 use super::slot::Slot;
 use super::time::Clock;
 use crate::identity::{Backing, SlotId};
@@ -45,7 +45,7 @@ impl Planner {
         let detaching = attachment.filter(|attachment| attachment.meta.deleting);
         let awaits_detach = detaching.map(|attachment| Outlook::AwaitsDetach(attachment.detach_error.clone()));
         if let Some(volume) = slot.volume.as_ref().filter(|_| slot.waiting) {
-            let rivals = self.contests.rivals(volume, &id.node, Grip::Unpublished);
+            let rivals = self.multi_attach.rivals(volume, &id.node, AttachState::Unpublished);
             return Outlook::AwaitsNodes(rivals.into_iter().map(|rival| rival.node).collect());
         }
         if slot.wanted {
@@ -55,11 +55,11 @@ impl Planner {
                 (None, None) => Outlook::WillAttach,
             };
         }
-        match consent(self.policy, id, slot, node, &mut clock) {
-            Consent::Withheld => Outlook::AwaitsUnmount(clock.wake.map(|at| at - now)),
-            Consent::Overruled => awaits_detach.unwrap_or(Outlook::WillForceDetach),
-            Consent::Given if slot.may_hold() => awaits_detach.unwrap_or(Outlook::WillDetach),
-            Consent::Given => Outlook::LeftAlone,
+        match permission(self.policy, id, slot, node, &mut clock) {
+            DetachPermission::Withheld => Outlook::AwaitsUnmount(clock.wake.map(|at| at - now)),
+            DetachPermission::Overruled => awaits_detach.unwrap_or(Outlook::WillForceDetach),
+            DetachPermission::Given if slot.may_hold() => awaits_detach.unwrap_or(Outlook::WillDetach),
+            DetachPermission::Given => Outlook::LeftAlone,
         }
     }
 }

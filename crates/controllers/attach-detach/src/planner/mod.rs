@@ -12,11 +12,11 @@
 
 mod attach;
 mod census;
-mod contest;
 mod detach;
 mod forecast;
 mod host;
 mod inspect;
+mod multi_attach;
 mod nameless;
 mod observe;
 mod replace;
@@ -30,9 +30,9 @@ pub(crate) use census::Tally;
 use crate::identity::{Backing, SlotId};
 use crate::protocol::{Action, Notice, Operation, Remark, Request};
 use crate::view::PodRef;
-use contest::Contests;
 use host::Host;
 use model::Text;
+use multi_attach::MultiAttachIndex;
 use nameless::Nameless;
 use slot::Slot;
 use std::collections::{BTreeMap, HashMap};
@@ -63,7 +63,7 @@ pub(crate) struct Planner {
     slots: BTreeMap<SlotId, Box<Slot>>,
     /// Slots known only from a VolumeAttachment, so that their volume has no name yet.
     nameless: Nameless,
-    contests: Contests,
+    multi_attach: MultiAttachIndex,
     hosts: HashMap<Text, Host>,
     slot_agenda: Agenda<SlotId>,
     host_agenda: Agenda<Text>,
@@ -78,7 +78,7 @@ impl Planner {
             role: Role::Standby,
             slots: BTreeMap::new(),
             nameless: Nameless::default(),
-            contests: Contests::default(),
+            multi_attach: MultiAttachIndex::default(),
             hosts: HashMap::new(),
             slot_agenda: Agenda::new(),
             host_agenda: Agenda::new(),
@@ -122,7 +122,10 @@ impl Planner {
     #[cfg(test)]
     pub(crate) fn is_empty(&self) -> bool {
         let no_deleted_nodes = self.hosts.values().all(|host| host.node().is_some());
-        self.slots.is_empty() && self.nameless.is_empty() && self.contests == Contests::default() && no_deleted_nodes
+        self.slots.is_empty()
+            && self.nameless.is_empty()
+            && self.multi_attach == MultiAttachIndex::default()
+            && no_deleted_nodes
     }
 
     fn plan_slot(&mut self, id: &SlotId, now: Instant) {
@@ -137,7 +140,7 @@ impl Planner {
             Role::Shadow => self.foresee(id, &mut slot, &mut clock),
         }
         if let Some(volume) = &slot.volume {
-            for other in self.contests.update(volume, id, slot.grip(), slot.waiting.then_some(slot.turn)) {
+            for other in self.multi_attach.update(volume, id, slot.attach_state(), slot.waiting.then_some(slot.turn)) {
                 self.slot_agenda.add(&other);
             }
         }

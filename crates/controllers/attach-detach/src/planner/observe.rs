@@ -63,8 +63,8 @@ impl Planner {
             self.remarks.extend(is_news.then(|| Remark::Foreign(Foreign::Detachment, name.clone())));
         }
         slot.tracker.watch_showed(attachment.clone());
-        match (&slot.volume, slot.grip()) {
-            (Some(volume), Some(grip)) => self.contests.hold(volume, &id, grip),
+        match (&slot.volume, slot.attach_state()) {
+            (Some(volume), Some(attach_state)) => self.multi_attach.hold(volume, &id, attach_state),
             (Some(_), None) => {}
             (None, _) => self.nameless.insert(&id, &attachment),
         }
@@ -113,8 +113,8 @@ impl Planner {
         if slot.volume.get_or_insert_with(|| volume.clone()) != volume {
             return None;
         }
-        if let Some(grip) = slot.grip() {
-            self.contests.hold(volume, id, grip);
+        if let Some(attach_state) = slot.attach_state() {
+            self.multi_attach.hold(volume, id, attach_state);
         }
         self.nameless.remove(id);
         self.slot_agenda.add(id);

@@ -47,7 +47,7 @@ impl Planner {
             slot.backoff.fail(clock.now);
             self.delete(id, slot);
         } else if volume.exclusive
-            && self.contests.is_awaited(&volume.name, id)
+            && self.multi_attach.is_awaited(&volume.name, id)
             && clock.reached(since + timeout * (1 << slot.turns_lost))
         {
             tracing::warn!(volume = name, node, "Giving up an attach that fails, since another node waits");

@@ -1,10 +1,10 @@
 //! The state of one volume on one node.
 
-use super::contest::{Grip, Turn};
+use super::multi_attach::{AttachState, Turn};
 use super::time::{Backoff, Clock, REPORT_TIMEOUT};
 use super::tracker::Tracker;
 use crate::identity::{Backing, SlotId};
-use crate::protocol::{Operation, Remark, Traces};
+use crate::protocol::{AttachmentRecords, Operation, Remark};
 use crate::view::{NodeView, Want};
 use model::{Text, Uid};
 use std::time::Instant;
@@ -47,7 +47,7 @@ pub(super) struct Slot {
     pub(super) backoff: Backoff,
     pub(super) reported: Reported,
     /// In shadow, what the cluster had at the last look.
-    pub(super) seen: Traces<bool>,
+    pub(super) seen: AttachmentRecords<bool>,
     pub(super) wanted: bool,
 }
 
@@ -112,10 +112,10 @@ impl Slot {
         !self.wants.is_empty() && self.tracker.is_meant_to_stay(attachment)
     }
 
-    pub(super) fn grip(&self) -> Option<Grip> {
+    pub(super) fn attach_state(&self) -> Option<AttachState> {
         match self.published {
-            Some(_) => Some(Grip::Published),
-            None => (self.may_hold() && !self.abandoned).then_some(Grip::Unpublished),
+            Some(_) => Some(AttachState::Published),
+            None => (self.may_hold() && !self.abandoned).then_some(AttachState::Unpublished),
         }
     }
 

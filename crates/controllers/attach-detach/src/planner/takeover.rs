@@ -26,8 +26,8 @@ impl Planner {
                 if self.hosts.get(&id.node).is_none_or(|host| host.last_seen().is_none()) {
                     slot.presumed_in_use = slot.lingering || slot.tracker.is_attached();
                 }
-                if let Some((volume, grip)) = slot.volume.as_ref().zip(slot.grip()) {
-                    self.contests.hold(volume, id, grip);
+                if let Some((volume, attach_state)) = slot.volume.as_ref().zip(slot.attach_state()) {
+                    self.multi_attach.hold(volume, id, attach_state);
                 }
             }
         }
@@ -55,8 +55,8 @@ impl Planner {
                 // want it there, the kubelet may just as well be waiting for it, and the slot takes its turn.
                 slot.lingering = true;
             }
-            if let Some(grip) = slot.grip() {
-                self.contests.hold(volume, &id, grip);
+            if let Some(attach_state) = slot.attach_state() {
+                self.multi_attach.hold(volume, &id, attach_state);
             }
         }
     }

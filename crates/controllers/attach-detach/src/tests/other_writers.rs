@@ -1,7 +1,7 @@
 //! Writes that are not ours: a former leader's, and in shadow the real controller's.
 
 use super::*;
-use crate::protocol::{Foreign, Remark, Traces};
+use crate::protocol::{AttachmentRecords, Foreign, Remark};
 
 impl Bench {
     fn foreign_writes(&mut self) -> Vec<Foreign> {
@@ -21,7 +21,8 @@ impl Bench {
             Remark::Forecast(forecast) if &*forecast.id.node == node => Some(forecast.would),
             _ => None,
         };
-        let Traces { attachment, listing } = self.state.take_remarks().into_iter().rev().find_map(would).unwrap();
+        let AttachmentRecords { attachment, listing } =
+            self.state.take_remarks().into_iter().rev().find_map(would).unwrap();
         (attachment, listing)
     }
 }

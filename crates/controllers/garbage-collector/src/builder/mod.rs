@@ -22,7 +22,7 @@ use self::catch_up::{Progress, Tokens};
 use self::definitions::Definitions;
 use self::schedule::Schedule;
 use self::served::Served;
-use crate::complaints::Complaints;
+use crate::log_limiter::LogLimiter;
 use crate::{Catalog, Change, ObjectId, ResourceType, Scope};
 
 const BATCH: usize = 1024;
@@ -68,7 +68,7 @@ pub struct GraphBuilder {
     /// Since when every run has lacked a scope that may hold objects.
     unlisted_since: HashMap<Scope, Instant>,
     tokens: Tokens,
-    complaints: Complaints<Option<ErrorKind>>,
+    log_limiter: LogLimiter<Option<ErrorKind>>,
 }
 
 impl GraphBuilder {
@@ -88,7 +88,7 @@ impl GraphBuilder {
             discovering_since: None,
             unlisted_since: HashMap::new(),
             tokens: Tokens::default(),
-            complaints: Complaints::default(),
+            log_limiter: LogLimiter::default(),
         }
     }
 
@@ -202,7 +202,7 @@ impl GraphBuilder {
         self.discovering_since = None;
         self.doubt_discovery();
         SYNC_ERRORS.inc();
-        if self.complaints.is_new(error.as_ref().map(client::Error::kind)) {
+        if self.log_limiter.is_new(error.as_ref().map(client::Error::kind)) {
             let cause = error.map_or("the server lists no resources".to_owned(), |error| error.to_string());
             tracing::warn!("discovery failed: {cause}");
         }

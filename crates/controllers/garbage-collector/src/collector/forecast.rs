@@ -6,7 +6,7 @@ use super::Collector;
 use crate::catalog::Coordinates;
 use crate::graph::ObjectId;
 use crate::request::{Edit, Verb};
-use crate::verdict::{Standing, Verdict};
+use crate::verdict::{OwnerState, Verdict};
 
 /// A write, by the effect that a watch would show.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,8 +39,8 @@ impl Collector {
     pub(crate) fn forecast(&self, id: &ObjectId) -> Option<Intent> {
         let vertex = self.graph.get(id).filter(|vertex| vertex.resource().is_some())?;
         let object = vertex.meta();
-        let standings: Vec<_> = object.owners.iter().map(|reference| self.presume(object, reference)).collect();
-        match Verdict::reach(object, &standings, || self.has_dependents(&id.uid)) {
+        let owner_states: Vec<_> = object.owners.iter().map(|reference| self.presume(object, reference)).collect();
+        match Verdict::reach(object, &owner_states, || self.has_dependents(&id.uid)) {
             // The real collector waits for no round.
             Verdict::Keep if self.awaits_no_dependent(vertex) => Some(Intent::Finish),
             Verdict::Keep => Intent::of_edits(&self.last_edits(id, object)),
@@ -49,16 +49,16 @@ impl Collector {
         }
     }
 
-    fn presume(&self, dependent: &Meta, reference: &OwnerRef) -> Standing {
+    fn presume(&self, dependent: &Meta, reference: &OwnerRef) -> OwnerState {
         let place = Coordinates::claimed(dependent, reference);
         match self.graph.owner(reference).filter(|owner| owner.confirms(dependent, reference)) {
-            _ if self.is_released(reference) => Standing::Released,
-            _ if dependent.deleting => Standing::Unknown,
-            Some(owner) => Standing::of(owner.meta()),
-            None if self.catalog.resolve(&place).is_ok() => Standing::Dangling,
+            _ if self.is_released(reference) => OwnerState::Released,
+            _ if dependent.deleting => OwnerState::Unknown,
+            Some(owner) => OwnerState::of(owner.meta()),
+            None if self.catalog.resolve(&place).is_ok() => OwnerState::Dangling,
             // It went with its CRD.
-            None if self.graph.was_seen_gone(&ObjectId::of_owner(reference), place.clone()) => Standing::Dangling,
-            None => Standing::Unknown,
+            None if self.graph.was_seen_gone(&ObjectId::of_owner(reference), place.clone()) => OwnerState::Dangling,
+            None => OwnerState::Unknown,
         }
     }
 }

@@ -9,7 +9,7 @@ use super::{Collector, Notice};
 use crate::catalog::{Coordinates, Target, Unresolvable};
 use crate::graph::{FOREGROUND_FINALIZER, ORPHAN_FINALIZER, ObjectId, Phase};
 use crate::request::{Edit, Live, Reply, Request, Verb};
-use crate::verdict::{Standing, Verdict};
+use crate::verdict::{OwnerState, Verdict};
 
 /// How often a conflict leads straight to another read before the task backs off.
 const MAX_CONFLICTS: u8 = 3;
@@ -35,7 +35,7 @@ enum Awaiting {
     /// One read answers for these places, as for a cluster-scoped owner with dependents in many namespaces.
     VirtualOwner(Search, Vec<Coordinates>),
     Item(Item),
-    Owner(Hearing),
+    Owner(OwnerCheck),
     Write(Item),
 }
 
@@ -55,12 +55,12 @@ struct Item {
     retry: bool,
 }
 
-/// An item, and the standing of its first few references.
+/// An item, and the state of its first few references.
 #[derive(Debug)]
-struct Hearing {
+struct OwnerCheck {
     item: Item,
     live: Live,
-    standings: Vec<Standing>,
+    owner_states: Vec<OwnerState>,
 }
 
 impl Item {
@@ -82,12 +82,12 @@ fn end(retry: bool) -> Step {
 }
 
 /// What a live read shows about the owner with this UID.
-fn standing(owner: &Uid, reply: &Reply) -> Standing {
+fn owner_state(owner: &Uid, reply: &Reply) -> OwnerState {
     match reply {
-        Reply::Found(live) if live.meta.uid == *owner => Standing::of(&live.meta),
-        Reply::Found(live) if !live.meta.uid.is_empty() => Standing::Dangling,
-        Reply::NotFound => Standing::Dangling,
-        _ => Standing::Unknown,
+        Reply::Found(live) if live.meta.uid == *owner => OwnerState::of(&live.meta),
+        Reply::Found(live) if !live.meta.uid.is_empty() => OwnerState::Dangling,
+        Reply::NotFound => OwnerState::Dangling,
+        _ => OwnerState::Unknown,
     }
 }
 
@@ -113,38 +113,38 @@ impl Collector {
     pub fn resume(&mut self, task: Task, reply: Reply) -> Step {
         match (*task.0, reply) {
             (Awaiting::VirtualOwner(mut search, places), reply) => {
-                let standing = standing(&search.id.uid, &reply);
+                let owner_state = owner_state(&search.id.uid, &reply);
                 for place in places {
-                    match standing {
-                        Standing::Dangling => _ = self.graph.mark_absent(&search.id, place),
-                        Standing::Unknown => {}
+                    match owner_state {
+                        OwnerState::Dangling => _ = self.graph.mark_absent(&search.id, place),
+                        OwnerState::Unknown => {}
                         _ => self.graph.refute_departure(&search.id, place),
                     }
                 }
                 // Until a watch shows this owner, nothing else would tell of its deletion.
-                search.retry |= standing != Standing::Dangling;
+                search.retry |= owner_state != OwnerState::Dangling;
                 self.search(search)
             }
-            (Awaiting::Owner(mut hearing), reply) => {
-                let reference = &hearing.live.meta.owners[hearing.standings.len()];
-                let (owner, mut standing) = (ObjectId::of_owner(reference), standing(&reference.uid, &reply));
+            (Awaiting::Owner(mut check), reply) => {
+                let reference = &check.live.meta.owners[check.owner_states.len()];
+                let (owner, mut owner_state) = (ObjectId::of_owner(reference), owner_state(&reference.uid, &reply));
                 // Another finalizer can keep an owner after its orphan deletion has ended.
                 let is_terminating = matches!(&reply, Reply::Found(live) if live.meta.deleting);
-                if standing == Standing::Solid && is_terminating && self.was_orphaned(&owner.uid) {
-                    standing = Standing::Released;
+                if owner_state == OwnerState::Solid && is_terminating && self.was_orphaned(&owner.uid) {
+                    owner_state = OwnerState::Released;
                 }
-                let place = Coordinates::claimed(&hearing.live.meta, reference);
-                if standing == Standing::Dangling && self.graph.mark_absent(&owner, place) {
+                let place = Coordinates::claimed(&check.live.meta, reference);
+                if owner_state == OwnerState::Dangling && self.graph.mark_absent(&owner, place) {
                     self.wake_dependents(&owner);
                 }
-                hearing.item.retry |= standing == Standing::Unknown;
-                hearing.standings.push(standing);
-                self.hear(hearing)
+                check.item.retry |= owner_state == OwnerState::Unknown;
+                check.owner_states.push(owner_state);
+                self.hear(check)
             }
             (_, Reply::Failed) => Step::Retry,
             (_, Reply::NotFound | Reply::Deleted) => Step::Done,
             (Awaiting::Item(item), Reply::Found(live)) if live.meta.uid == item.id.uid => {
-                self.hear(Hearing { item, live, standings: Vec::new() })
+                self.hear(OwnerCheck { item, live, owner_states: Vec::new() })
             }
             (Awaiting::Item(_), Reply::Found(_)) => Step::Done,
             (Awaiting::Write(_), Reply::Found(_)) => Step::Recheck,
@@ -178,49 +178,50 @@ impl Collector {
         end(search.retry)
     }
 
-    fn hear(&mut self, mut hearing: Hearing) -> Step {
-        let object = &hearing.live.meta;
-        while let Some(reference) = object.owners.get(hearing.standings.len()) {
-            let standing = if self.is_orphaning(reference) {
-                Standing::Released
+    fn hear(&mut self, mut check: OwnerCheck) -> Step {
+        let object = &check.live.meta;
+        while let Some(reference) = object.owners.get(check.owner_states.len()) {
+            let owner_state = if self.is_orphaning(reference) {
+                OwnerState::Released
             } else if object.deleting && !self.was_orphaned(&reference.uid) {
-                Standing::Unknown
+                OwnerState::Unknown
             } else {
-                self.check_namespace(&hearing.item, reference);
+                self.check_namespace(&check.item, reference);
                 let place = Coordinates::claimed(object, reference);
                 if self.graph.is_absent(&ObjectId::of_owner(reference), place.clone()) {
-                    Standing::Dangling
+                    OwnerState::Dangling
                 } else if let Some(target) = self.resolve(&place) {
-                    return read_owner(target, Awaiting::Owner(hearing));
+                    return read_owner(target, Awaiting::Owner(check));
                 } else if self.is_released(reference) {
-                    Standing::Released
+                    OwnerState::Released
                 } else {
-                    Standing::Unknown
+                    OwnerState::Unknown
                 }
             };
-            hearing.standings.push(standing);
+            check.owner_states.push(owner_state);
         }
-        self.conclude(hearing)
+        self.conclude(check)
     }
 
-    fn conclude(&self, Hearing { item, live, mut standings }: Hearing) -> Step {
+    fn conclude(&self, OwnerCheck { item, live, mut owner_states }: OwnerCheck) -> Step {
         let object = &live.meta;
         // This comes last, since an owner may have entered the ledger and vanished while it was being read.
-        for (reference, standing) in object.owners.iter().zip(&mut standings) {
-            *standing = match *standing {
-                _ if self.is_orphaning(reference) => Standing::Released,
-                Standing::Dangling if self.was_orphaned(&reference.uid) => Standing::Released,
-                Standing::Waiting if self.is_released(reference) => Standing::Released,
-                Standing::Dangling | Standing::Waiting if object.deleting => Standing::Unknown,
-                standing => standing,
+        for (reference, owner_state) in object.owners.iter().zip(&mut owner_states) {
+            *owner_state = match *owner_state {
+                _ if self.is_orphaning(reference) => OwnerState::Released,
+                OwnerState::Dangling if self.was_orphaned(&reference.uid) => OwnerState::Released,
+                OwnerState::Waiting if self.is_released(reference) => OwnerState::Released,
+                OwnerState::Dangling | OwnerState::Waiting if object.deleting => OwnerState::Unknown,
+                owner_state => owner_state,
             };
         }
         let may_have_dependents = || {
-            let mut references = object.owners.iter().zip(&standings);
+            let mut references = object.owners.iter().zip(&owner_states);
             self.has_dependents(&object.uid)
-                || references.any(|(it, standing)| *standing == Standing::Waiting && self.blocks_unswept_owner(it))
+                || references
+                    .any(|(it, owner_state)| *owner_state == OwnerState::Waiting && self.blocks_unswept_owner(it))
         };
-        let verdict = match Verdict::reach(object, &standings, may_have_dependents) {
+        let verdict = match Verdict::reach(object, &owner_states, may_have_dependents) {
             Verdict::Keep if object.deleting => Verdict::editing(self.last_edits(&item.id, object)),
             verdict => verdict,
         };

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use client::{ErrorKind, Event, ObjectRef, Recorder};
 use model::{OwnerRef, Shared, Text, Uid};
 
-use crate::complaints::Complaints;
+use crate::log_limiter::LogLimiter;
 use crate::{Coordinates, Notice, ObjectId, Reply, Request, ResourceType, Scope, Target, Unresolvable, Verb};
 
 const COMPONENT: &str = "garbage-collector-controller";
@@ -30,7 +30,7 @@ enum Cause {
 
 pub(super) struct Reporter {
     recorder: Recorder,
-    complaints: Complaints<Cause>,
+    log_limiter: LogLimiter<Cause>,
     deleted: metrics::Counter,
     patched: metrics::Counter,
 }
@@ -38,7 +38,7 @@ pub(super) struct Reporter {
 impl Reporter {
     pub(super) fn new(recorder: Recorder) -> Self {
         let [deleted, patched] = ["delete", "patch"].map(|verb| WRITES.with([verb]));
-        Self { recorder, complaints: Complaints::default(), deleted, patched }
+        Self { recorder, log_limiter: LogLimiter::default(), deleted, patched }
     }
 
     pub(super) fn notice(&mut self, notice: Notice) {
@@ -54,7 +54,7 @@ impl Reporter {
             }
             Notice::Unresolvable { owner: Coordinates { api_version, kind, namespace, name }, cause } => {
                 let key = Cause::Reference { api_version: api_version.clone(), kind: kind.clone(), cause };
-                if self.complaints.is_new(key) {
+                if self.log_limiter.is_new(key) {
                     let message = "cannot look up an owner, so its dependents are kept";
                     tracing::warn!(?api_version, ?kind, ?namespace, ?name, "{message}: {cause}");
                 }
@@ -74,7 +74,7 @@ impl Reporter {
             }
             (_, Ok(_)) => {}
             (_, Err(error)) => {
-                if self.complaints.is_new(Cause::Request(target.resource.clone(), discriminant(verb), error.kind())) {
+                if self.log_limiter.is_new(Cause::Request(target.resource.clone(), discriminant(verb), error.kind())) {
                     tracing::warn!(resource = %*target.resource, "will retry: {error}");
                 } else {
                     tracing::debug!(resource = %*target.resource, "will retry: {error}");
@@ -92,7 +92,7 @@ impl Reporter {
     }
 
     pub(super) fn not_awaited(&mut self, scope: Scope) {
-        if self.complaints.is_new(Cause::NotAwaited(scope.clone())) {
+        if self.log_limiter.is_new(Cause::NotAwaited(scope.clone())) {
             tracing::warn!(%scope, "this has been unreadable for too long, so foreground deletions end without it");
         }
     }
@@ -105,7 +105,7 @@ impl Reporter {
     }
 
     pub(super) fn record_failed(&mut self, owners: &[(ObjectId, Target)], unread: &[Scope], error: &anyhow::Error) {
-        if self.complaints.is_new(Cause::Record(error.downcast_ref().map(client::Error::kind))) {
+        if self.log_limiter.is_new(Cause::Record(error.downcast_ref().map(client::Error::kind))) {
             tracing::warn!("cannot use the record of orphan deletions: {error:#}");
         }
         for (id, owner) in owners {

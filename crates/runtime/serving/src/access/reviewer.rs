@@ -12,7 +12,7 @@ use tokio::{sync::Semaphore, time::timeout};
 /// Inside Prometheus' default scrape timeout even if both reviews are slow.
 const PATIENCE: Duration = Duration::from_secs(4);
 /// Callers need no credentials to cause a review, so this bounds the load that they can pass on.
-const MOST_AT_ONCE: usize = 8;
+const MAX_AT_ONCE: usize = 8;
 
 #[derive(Clone)]
 pub(super) struct Reviewer {
@@ -29,7 +29,7 @@ impl Reviewer {
             None if !Config::has_service_account() => None,
             None => client.await.inspect_err(|error| tracing::warn!("no default for {flag}: {error:#}")).ok(),
         };
-        Ok(client.map(|client| Self { client, turns: Arc::new(Semaphore::new(MOST_AT_ONCE)) }))
+        Ok(client.map(|client| Self { client, turns: Arc::new(Semaphore::new(MAX_AT_ONCE)) }))
     }
 
     /// Creates a review and returns its status.

@@ -29,8 +29,8 @@ impl<'a> Allocator<'a> {
         for (ask, offers) in candidates.iter_mut().enumerate() {
             let wanted = &self.demand.asks[ask].wanted;
             let sees_held = wanted.admin_access || wanted.amount == Amount::All;
-            let shelf = self.shelf;
-            for offer in (0..shelf.offers.len()).filter(|&offer| sees_held || !shelf.offers[offer].held) {
+            let node_devices = self.node_devices;
+            for offer in (0..node_devices.offers.len()).filter(|&offer| sees_held || !node_devices.offers[offer].held) {
                 match self.is_wanted(ask, offer) {
                     Ok(is_wanted) => offers.extend((is_wanted && self.is_sound(offer)).then_some(offer)),
                     Err(Stop::Selector(_)) => return Ok(None),
@@ -109,7 +109,7 @@ impl<'a> Allocator<'a> {
     }
 
     fn have_distinct_offers(&self, needs: &[Need]) -> Result<bool, Stop> {
-        let mut owners = vec![None; self.shelf.offers.len()];
+        let mut owners = vec![None; self.node_devices.offers.len()];
         for (index, need) in needs.iter().enumerate().filter(|(_, need)| need.exclusive) {
             self.check_halt()?;
             if !(0..need.count).all(|_| augment(needs, index, &mut owners)) {

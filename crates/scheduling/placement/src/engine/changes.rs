@@ -14,7 +14,7 @@ use crate::workloads::Workload;
 use crate::{Change, Note, Trigger};
 
 /// A pod's record and the node that it occupies.
-pub(super) type Seat<'a> = (&'a Arc<Pod>, &'a Text);
+pub(super) type PodOnNode<'a> = (&'a Arc<Pod>, &'a Text);
 
 impl Engine {
     pub fn pod_changed(&mut self, Change { old, new }: Change<Pod>) {
@@ -90,7 +90,7 @@ impl Engine {
     }
 
     /// Takes a pod off one node, puts it on another, or both. The two may be the same.
-    pub(super) fn reseat(&mut self, pod: &Pod, from: Option<&Text>, to: Option<Seat<'_>>) {
+    pub(super) fn reseat(&mut self, pod: &Pod, from: Option<&Text>, to: Option<PodOnNode<'_>>) {
         if to.is_some_and(|(new, node)| from == Some(node) && self.world.cluster.refresh_pod(node, new)) {
             return;
         }

@@ -20,7 +20,7 @@ impl Queue {
             if let Some(until) = paused_until {
                 entry.backoff_ends = until;
                 self.back_off(&uid, false, Trigger::FAILED);
-                self.replace_paused_scout(&uid);
+                self.replace_paused_representative(&uid);
                 continue;
             }
             entry.attempted_at = now;
@@ -33,12 +33,14 @@ impl Queue {
 
     /// A class may span workloads, so its first pod that is not paused takes over. The paused ones stay parked, and
     /// follow this one if it is placed after the pause.
-    fn replace_paused_scout(&mut self, uid: &Uid) {
-        let Some(class) = self.entries.get(uid).and_then(|entry| entry.scouts_for.clone()) else { return };
-        let Some(parked) = self.parked.get(&class).filter(|parked| parked.scout.as_ref() == Some(uid)) else { return };
+    fn replace_paused_representative(&mut self, uid: &Uid) {
+        let Some(class) = self.entries.get(uid).and_then(|entry| entry.represents.clone()) else { return };
+        let Some(parked) = self.parked.get(&class).filter(|parked| parked.representative.as_ref() == Some(uid)) else {
+            return;
+        };
         let may_go = |entry: &Entry| self.bind_failures.paused_until(&entry.pod, self.now).is_none();
         let next = parked.by_turn.values().find(|other| self.entries.get(*other).is_some_and(may_go)).cloned();
-        self.set_scout(class, next);
+        self.set_representative(class, next);
     }
 
     fn next(&mut self, must_wait: &dyn Fn(&Pod) -> bool) -> Option<Uid> {

@@ -18,7 +18,7 @@ pub(super) struct Parked {
     /// Some of the pods were told something other than `message`.
     pub(super) outdated: bool,
     pub(super) by_turn: BTreeMap<u64, Uid>,
-    pub(super) scout: Option<Uid>,
+    pub(super) representative: Option<Uid>,
     pub(super) woken_by: Trigger,
 }
 
@@ -127,7 +127,7 @@ impl Parking {
             message: message.clone(),
             outdated: false,
             by_turn: BTreeMap::new(),
-            scout: None,
+            representative: None,
             woken_by: Trigger::FORCED,
         });
         parked.blockers = blockers;
@@ -150,7 +150,7 @@ impl Parking {
         self.claim_users.get(claim).into_iter().flatten().cloned().collect()
     }
 
-    /// The classes without a scout that `helps` picks, out of the groups whose smallest pod `may_help` picks.
+    /// The classes without a representative that `helps` picks, out of the groups whose smallest pod `may_help` picks.
     pub(super) fn helped(
         &mut self,
         may_help: impl Fn(&Pod, Blockers) -> bool,
@@ -164,7 +164,7 @@ impl Parking {
             if std::mem::take(&mut group.shrunk) {
                 group.smallest.requests = least(group.classes.iter().map(|class| &class.requests));
             }
-            let is_helped = |parked: &Parked| parked.scout.is_none() && helps(&parked.sample, key.blockers);
+            let is_helped = |parked: &Parked| parked.representative.is_none() && helps(&parked.sample, key.blockers);
             helped
                 .extend(group.classes.iter().filter(|class| self.classes.get(*class).is_some_and(is_helped)).cloned());
         }

@@ -5,16 +5,16 @@ use std::io::Read;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::Value;
 
-const MOST_BYTES: usize = 1 << 20;
-const MOST_LEVELS: usize = 32;
+const MAX_BYTES: usize = 1 << 20;
+const MAX_LEVELS: usize = 32;
 /// Counted with aliases expanded.
-const MOST_VALUES: usize = 100_000;
+const MAX_VALUES: usize = 100_000;
 
 /// Gives the file's one mapping.
 pub(super) fn parse(source: impl Read) -> Result<Value> {
     let text = read_text(source)?;
     let options = serde_saphyr::options! {
-        budget: serde_saphyr::budget! { max_depth: MOST_LEVELS, max_nodes: MOST_VALUES },
+        budget: serde_saphyr::budget! { max_depth: MAX_LEVELS, max_nodes: MAX_VALUES },
         // The lines around a fault may hold a private key.
         with_snippet: false,
     };
@@ -31,15 +31,15 @@ pub(super) fn parse(source: impl Read) -> Result<Value> {
 fn explain(error: serde_saphyr::Error) -> anyhow::Error {
     let problem = error.to_string();
     if problem.contains("budget breached") {
-        return anyhow!("the file is past the limit of {MOST_LEVELS} levels or {MOST_VALUES} values ({problem})");
+        return anyhow!("the file is past the limit of {MAX_LEVELS} levels or {MAX_VALUES} values ({problem})");
     }
     anyhow!(problem)
 }
 
 fn read_text(source: impl Read) -> Result<String> {
     let mut bytes = Vec::new();
-    source.take(MOST_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() <= MOST_BYTES, "the file is larger than the limit of {} MiB", MOST_BYTES >> 20);
+    source.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() <= MAX_BYTES, "the file is larger than the limit of {} MiB", MAX_BYTES >> 20);
     let text = std::io::read_to_string(encoding_rs_io::DecodeReaderBytes::new(&bytes[..]))
         .context("expected text in UTF-8 or UTF-16")?;
     // YAML covers JSON, but for the comments that editors allow in it.

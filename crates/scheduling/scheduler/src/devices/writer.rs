@@ -17,9 +17,9 @@ use crate::pods::pause;
 use crate::volumes::is_worth_repeating;
 
 /// How often one patch is sent while the server fails in a way that may pass.
-const MOST_SENDS: u32 = 3;
+const MAX_SENDS: u32 = 3;
 /// How many versions of a claim one pod's write goes through before it gives up.
-const MOST_VERSIONS: usize = 16;
+const MAX_VERSIONS: usize = 16;
 
 /// A claim's latest version, or `None` if it is gone.
 type Latest = Option<Arc<ResourceClaim>>;
@@ -90,7 +90,7 @@ impl ClaimWriter {
             _turn = Some(self.take_turn(&claim.uid).await);
             *latest = self.read(claim).await.map_err(failed)?;
         }
-        for _ in 0..MOST_VERSIONS {
+        for _ in 0..MAX_VERSIONS {
             let patch = write.next_patch(pod, latest.as_deref()).map_err(|overtaken| overtaken.to_string())?;
             let Some((current, patch)) = latest.as_ref().zip(patch) else { return Ok(()) };
             *latest = self.write(current, &patch).await.map_err(failed)?;
@@ -108,7 +108,7 @@ impl ClaimWriter {
         for ClaimWrite { claim, .. } in &writes.claims {
             let _turn = self.take_turn(&claim.meta.uid).await;
             let mut latest = self.read(&claim.meta).await?;
-            for _ in 0..MOST_VERSIONS {
+            for _ in 0..MAX_VERSIONS {
                 let Some(current) = latest else { break };
                 let Some(patch) = ClaimWrite::undo_patch(&writes.pod, &current) else { break };
                 latest = self.write(&current, &patch).await?;
@@ -130,7 +130,7 @@ impl ClaimWriter {
             if error.may_have_happened() {
                 may_land_until = Some(Instant::now() + self.client.gate().write_timeout());
             }
-            let repeat = sends < MOST_SENDS && is_worth_repeating(&error);
+            let repeat = sends < MAX_SENDS && is_worth_repeating(&error);
             let maybe_outdated = matches!(error.kind(), ErrorKind::Conflict | ErrorKind::Invalid | ErrorKind::NotFound);
             if may_land_until.is_none() && !maybe_outdated && !repeat {
                 return Err(error);

@@ -19,8 +19,8 @@ use super::messages::shorten;
 use crate::config::{ExtenderConfig, Tls};
 
 /// A filter sends back the nodes it was sent, so the limit is on what a reply adds to its request.
-const MOST_REPLY_GROWTH: usize = 16 << 20;
-const MOST_REQUESTS: usize = 16;
+const MAX_REPLY_GROWTH: usize = 16 << 20;
+const MAX_REQUESTS: usize = 16;
 
 pub(super) struct Endpoint {
     config: ExtenderConfig,
@@ -50,7 +50,7 @@ impl From<Failure> for String {
 impl Endpoint {
     pub(super) fn new(config: &ExtenderConfig) -> Result<Self> {
         let client = Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(connector(config)?);
-        Ok(Self { config: config.clone(), client, turns: Semaphore::new(MOST_REQUESTS) })
+        Ok(Self { config: config.clone(), client, turns: Semaphore::new(MAX_REQUESTS) })
     }
 
     pub(super) async fn turn(&self) -> Turn<'_> {
@@ -87,11 +87,11 @@ impl Turn<'_> {
                     matches!(response.status(), StatusCode::BAD_GATEWAY | StatusCode::GATEWAY_TIMEOUT);
                 return Err(failure(gateway_gave_up, anyhow!("code {}", response.status().as_u16())));
             }
-            match Limited::new(response.into_body(), size + MOST_REPLY_GROWTH).collect().await {
+            match Limited::new(response.into_body(), size + MAX_REPLY_GROWTH).collect().await {
                 Ok(body) => Ok(body.to_bytes().into()),
                 Err(error) if error.is::<LengthLimitError>() => Err(failure(
                     false,
-                    anyhow!("the reply is over {} MiB longer than the request", MOST_REPLY_GROWTH >> 20),
+                    anyhow!("the reply is over {} MiB longer than the request", MAX_REPLY_GROWTH >> 20),
                 )),
                 Err(error) => Err(failure(false, anyhow!(error))),
             }

@@ -151,7 +151,7 @@ fn pods_that_must_not_be_placed_say_why() {
 }
 
 #[test]
-fn a_class_hears_of_a_new_reason_that_a_newcomer_met_before_its_scout() {
+fn a_class_hears_of_a_new_reason_that_a_newcomer_met_before_its_representative() {
     let [p, q, newcomer] = ["p", "q", "newcomer"].map(|name| pod(name, "1", json!({})));
     let mut story = Story::new(Config::default(), &[], &[&p, &q]);
     assert_eq!(story.run(), ["refuse p", "refuse q"]);

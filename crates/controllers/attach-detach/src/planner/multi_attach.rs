@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Grip {
+pub(super) enum AttachState {
     Unpublished,
     Published,
 }
@@ -18,8 +18,8 @@ pub(super) type Turn = Option<Instant>;
 type Index<T> = BTreeMap<(Text, Option<SlotId>), T>;
 
 #[derive(Default, PartialEq)]
-pub(super) struct Contests {
-    holders: Index<Grip>,
+pub(super) struct MultiAttachIndex {
+    holders: Index<AttachState>,
     waiters: Index<Turn>,
 }
 
@@ -37,31 +37,40 @@ fn set<T>(index: &mut Index<T>, volume: &Text, id: &SlotId, value: Option<T>) ->
     }
 }
 
-impl Contests {
+impl MultiAttachIndex {
     /// Counts a slot as a holder at once, since a rival may be decided on before it is.
-    pub(super) fn hold(&mut self, volume: &Text, id: &SlotId, grip: Grip) {
-        let held = self.holders.entry((volume.clone(), Some(id.clone()))).or_insert(grip);
-        *held = grip.max(*held);
+    pub(super) fn hold(&mut self, volume: &Text, id: &SlotId, attach_state: AttachState) {
+        let held = self.holders.entry((volume.clone(), Some(id.clone()))).or_insert(attach_state);
+        *held = attach_state.max(*held);
     }
 
     /// Records the outcome of a decision, and returns the slots whose own decisions it may change.
-    pub(super) fn update(&mut self, volume: &Text, id: &SlotId, grip: Option<Grip>, wait: Option<Turn>) -> Vec<SlotId> {
-        let (held, waited) = (set(&mut self.holders, volume, id, grip), set(&mut self.waiters, volume, id, wait));
+    pub(super) fn update(
+        &mut self,
+        volume: &Text,
+        id: &SlotId,
+        attach_state: Option<AttachState>,
+        wait: Option<Turn>,
+    ) -> Vec<SlotId> {
+        let (held, waited) =
+            (set(&mut self.holders, volume, id, attach_state), set(&mut self.waiters, volume, id, wait));
         let mut affected = Vec::new();
         let passes_its_turn = waited.is_some() && wait.is_none() && slots_of(&self.holders, volume).next().is_none();
-        if grip < held || passes_its_turn {
+        if attach_state < held || passes_its_turn {
             affected.extend(slots_of(&self.waiters, volume).map(|(id, _)| id.clone()));
         }
         if waited.is_none() && wait.is_some() {
-            let may_give_way = slots_of(&self.holders, volume).filter(|(_, grip)| **grip == Grip::Unpublished);
+            let may_give_way =
+                slots_of(&self.holders, volume).filter(|(_, attach_state)| **attach_state == AttachState::Unpublished);
             affected.extend(may_give_way.map(|(id, _)| id.clone()));
         }
         affected
     }
 
     /// The slots that hold `volume` on nodes other than `node`, at least as firmly as `least`.
-    pub(super) fn rivals(&self, volume: &Text, node: &Text, least: Grip) -> Vec<SlotId> {
-        let rivals = slots_of(&self.holders, volume).filter(|(id, grip)| **grip >= least && id.node != *node);
+    pub(super) fn rivals(&self, volume: &Text, node: &Text, least: AttachState) -> Vec<SlotId> {
+        let rivals =
+            slots_of(&self.holders, volume).filter(|(id, attach_state)| **attach_state >= least && id.node != *node);
         rivals.map(|(id, _)| id.clone()).collect()
     }
 
