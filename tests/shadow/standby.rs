@@ -41,6 +41,9 @@ pub(crate) async fn a_standby_writes_nothing_and_catches_up_before_it_leads(plan
         proxy.inject(When::get("/api/v1/secrets"), Fault::Status(403)),
     ];
     api.patch(&secret, json!({"metadata": {"ownerReferences": null}})).await;
+    // A migration is counted even if the watch shows its end before the write's reply does.
+    let success = When::write("*/storageversionmigrations/*").body("StorageVersionMigrationSucceeded");
+    let late_reply = proxy.inject(success, Fault::HoldReply);
     for name in &names {
         let lease = paths::lease("kube-system", name);
         api.patch(&lease, json!({"spec": {"holderIdentity": ""}})).await;
@@ -59,6 +62,7 @@ pub(crate) async fn a_standby_writes_nothing_and_catches_up_before_it_leads(plan
     proxy.until_seen(&When::get(&secret), 2).await;
     assert_eq!(proxy.count(&When::write(&secret)), 0);
     stuck.iter().for_each(|fault| fault.release());
+    late_reply.release();
 
     stale_writes_are_reported_and_undone(plane, &replica).await;
     every_controller_has_its_probe_and_metrics(&replica).await;

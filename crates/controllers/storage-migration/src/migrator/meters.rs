@@ -21,6 +21,10 @@ pub(super) fn register() {
     RESULTS.iter().for_each(|result| drop(FINISHED.with([result])));
 }
 
+pub(super) fn count_finished(succeeded: bool) {
+    FINISHED.with([RESULTS[usize::from(succeeded)]]).inc();
+}
+
 /// One migration, which counts as running until this is dropped.
 pub(super) struct Meter {
     counted: Tally,
@@ -44,10 +48,6 @@ impl Meter {
             OBJECTS.with([result]).inc_by(now.saturating_sub(before));
         }
         self.counted = tally;
-    }
-
-    pub(super) fn finish(self, succeeded: bool) {
-        FINISHED.with([RESULTS[usize::from(succeeded)]]).inc();
     }
 }
 

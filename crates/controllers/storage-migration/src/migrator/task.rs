@@ -7,7 +7,7 @@ use client::Path;
 use tokio::sync::watch;
 
 use super::conditions::{ApiVersion, State};
-use super::meters::Meter;
+use super::meters::{self, Meter};
 use super::records::Request;
 use super::reporter::{Report, Reporter};
 use crate::engine::{Engine, Run};
@@ -26,25 +26,37 @@ pub(super) async fn run(engine: Engine, collection: Path, version: ApiVersion, r
     let state = State::Running("checking the API servers".into());
     let (reports, latest) = watch::channel(Report { state, progress: saved, listed: None });
     let (mut task, mut attempt) = (Task { engine, request: &request, reports, meter: Meter::start() }, None);
-    let state = loop {
+    loop {
         // A slow report holds up no rewrite.
         let report = tokio::select! {
             biased;
             report = task.work(&mut attempt) => report,
             never = reporter.follow(&latest) => match never {},
         };
-        // Success is not simply written again: what failed the write may have been an etcd restore.
-        if reporter.try_write(&report).await {
-            break report.state;
+        // The watch may show the end, and so abort this task, before the reply to the last write has come.
+        match tokio::spawn(conclude(reporter, report, request.clone())).await {
+            // Success is not simply written again: what failed the write may have been an etcd restore.
+            Ok(Some(unwritten)) => reporter = unwritten,
+            Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+            _ => return,
         }
-    };
-    task.meter.finish(matches!(state, State::Succeeded(_)));
-    match state {
+    }
+}
+
+/// Writes, counts and logs the final report. Gives the reporter back if the write fails.
+async fn conclude(mut reporter: Reporter, report: Report, request: Request) -> Option<Reporter> {
+    if !reporter.try_write(&report).await {
+        return Some(reporter);
+    }
+    let (migration, resource) = (&request.meta.name, &request.target);
+    meters::count_finished(matches!(report.state, State::Succeeded(_)));
+    match report.state {
         State::Failed(failure) => tracing::error!(%migration, %resource, "migration failed: {failure}"),
         State::Succeeded(message) | State::Running(message) => {
             tracing::info!(%migration, %resource, "migration succeeded: {message}");
         }
     }
+    None
 }
 
 struct Task<'a> {
