@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{HeaderValue, Method, StatusCode, Uri, header};
-use model::{Decoded, Encoded, Encoding, Format, Record};
+use model::{Decoded, Encoded, Encoding, Format, Parts, Record};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -80,6 +80,13 @@ impl DeleteOptions {
 pub struct Reply {
     pub encoding: Encoding,
     pub object: Bytes,
+}
+
+impl Reply {
+    pub fn record<R: Record>(&self, parts: Parts) -> Result<Decoded<R>> {
+        R::decode_parts(self.encoding, &self.object, parts)
+            .map_err(|error| Error::new(ErrorKind::Undecodable, &"the reply", error))
+    }
 }
 
 /// A request that has not been sent. It borrows nothing, so its future can be spawned or stored.

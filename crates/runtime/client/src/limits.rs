@@ -42,6 +42,10 @@ impl TokenBucket {
         (self.full_at - now).saturating_sub(self.capacity)
     }
 
+    pub fn is_full(&self, now: Instant) -> bool {
+        self.full_at <= now
+    }
+
     /// Takes a token only if one is there now.
     pub(crate) fn try_take(&mut self, now: Instant) -> bool {
         let mut after = self.clone();

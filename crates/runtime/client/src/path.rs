@@ -15,7 +15,7 @@ pub(crate) fn push_escaped(url: &mut String, text: &str) {
 ///
 /// Names may be any text. One that cannot be a path segment (empty, `.`, `..`, or holding `/` or `%`) fails the
 /// request with [`ErrorKind::InvalidName`](crate::ErrorKind::InvalidName), and nothing is sent.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Path {
     url: String,
     /// Where `/namespaces/NAME` belongs.

@@ -2,12 +2,12 @@
 
 use std::sync::{Arc, Mutex};
 
-use client::{Event, Flow, Path, Result, lock};
+use client::{Call, Discovery, Event, Flow, Path, Reply, Result, lock};
 use informer::{Context, Store};
 use jiff::Timestamp;
-use model::{Decoded, Format, Header, Kind, Name, Record, Resource};
+use model::{Decoded, Format, Header, Kind, Name, Parts, Record, Resource};
 
-use crate::{Controller, Queue, Write, own_writes::Versions};
+use crate::{Controller, Key, Queue, Write, own_writes::Versions};
 
 /// What the driver and every sync of one controller share.
 pub(crate) struct Shared<C: Controller> {
@@ -18,25 +18,37 @@ pub(crate) struct Shared<C: Controller> {
     pub(crate) resources: Vec<Option<Resource>>,
 }
 
+impl<C: Controller> Shared<C> {
+    /// Notes a write that was made, or may have been.
+    pub(crate) fn note_write(&self, writes: &mut Writes, resource: Option<Resource>, version: Option<u64>) {
+        writes.any = true;
+        for (source, _) in self.resources.iter().enumerate().filter(|(_, it)| it.is_some() && **it == resource) {
+            writes.versions.add(source, version);
+        }
+    }
+}
+
 /// The writes of one sync.
 #[derive(Default)]
 pub(crate) struct Writes {
     /// Whether any was made, or may have been.
     pub(crate) any: bool,
     pub(crate) versions: Versions,
+    /// The resource of each that has no reply yet.
+    pub(crate) unanswered: Vec<Option<Resource>>,
     /// Those that a shadow would make.
     pub(crate) intended: Vec<Write>,
 }
 
 pub struct SyncContext<C: Controller> {
     shared: Arc<Shared<C>>,
-    flow: Flow,
+    pub(crate) key: C::Key,
     pub(crate) writes: Mutex<Writes>,
 }
 
 impl<C: Controller> SyncContext<C> {
-    pub(crate) fn new(shared: Arc<Shared<C>>, flow: Flow) -> Self {
-        Self { shared, flow, writes: Mutex::default() }
+    pub(crate) fn new(shared: Arc<Shared<C>>, key: C::Key) -> Self {
+        Self { shared, key, writes: Mutex::default() }
     }
 
     /// The state may have changed across any await.
@@ -55,6 +67,25 @@ impl<C: Controller> SyncContext<C> {
         self.shared.context.client().now()
     }
 
+    pub fn is_shadow(&self) -> bool {
+        self.shared.context.is_shadow()
+    }
+
+    /// Lets another key have this sync's worker, for a sync that will mostly wait from here on.
+    pub fn release_worker(&self) {
+        self.update(|_, queue| queue.keys.release_worker(&self.key));
+    }
+
+    /// A read of anything. A shadow makes it too.
+    pub fn get(&self, path: &Path) -> Call {
+        self.shared.context.client().get(path)
+    }
+
+    /// What the server serves now.
+    pub async fn discover(&self) -> Result<Discovery> {
+        self.shared.context.discover().await
+    }
+
     /// Reads the object from the server. `None` if it is gone, or another has its name.
     ///
     /// A shadow is given `cached` back, since the server would show what the real controller has just done.
@@ -63,7 +94,7 @@ impl<C: Controller> SyncContext<C> {
         if context.is_shadow() {
             return Ok(Some(Decoded { record: cached.clone(), resource_version: Name::default() }));
         }
-        match context.client().get(&Path::of::<R>().object(meta)).record::<R>().await {
+        match self.get(&Path::of::<R>().object(meta)).record::<R>().await {
             Err(error) if error.is_not_found() => Ok(None),
             Err(error) => Err(error),
             Ok(Decoded { record, resource_version }) => {
@@ -80,27 +111,46 @@ impl<C: Controller> SyncContext<C> {
 
     /// Returns the name of the object that was written. In a shadow, the write is recorded and the sync ends here.
     pub async fn write(&self, write: Write) -> Result<Name> {
-        let context = &self.shared.context;
-        if context.is_shadow() {
+        let name = write.target.object.name.clone();
+        Ok(self.send(write, Format::Metadata).await?.1.map_or(name, |header| header.name))
+    }
+
+    /// Like [`Self::write`], but returns the object as the write left it, with these parts. Not for a delete.
+    pub async fn write_and_read<R: Record>(&self, write: Write, parts: Parts) -> Result<Decoded<R>> {
+        self.send(write, R::FORMAT).await?.0.record(parts)
+    }
+
+    /// Like [`Self::get_live`] with these parts, but whatever object has the name, and in a shadow too.
+    pub async fn get_named<R: Kind>(&self, namespace: &str, name: &str, parts: Parts) -> Result<Option<Decoded<R>>> {
+        match self.get(&Path::of::<R>().namespace(namespace).name(name)).raw(R::FORMAT).await {
+            Err(error) if error.is_not_found() => Ok(None),
+            reply => reply?.record(parts).map(Some),
+        }
+    }
+
+    async fn send(&self, write: Write, format: Format) -> Result<(Reply, Option<Header>)> {
+        if self.is_shadow() {
             lock(&self.writes).intended.push(write);
             return std::future::pending().await;
         }
-        let call = write.request(context.client()).flow(Flow::of((self.flow, write.resource)));
-        let reply = call.raw(Format::Metadata).await;
+        let resource = write.target.resource;
+        let flow = Flow::of((self.key.pool(), &write.target.object.namespace, write.kind()));
+        lock(&self.writes).unanswered.push(resource);
+        let reply = write.request(self.shared.context.client()).flow(flow).raw(format).await;
         // The reply to a delete may be a `Status`, which has no version.
         let written = reply.as_ref().ok().and_then(|reply| Header::decode(reply.encoding, &reply.object).ok());
         let written = written.filter(|header| !header.resource_version.is_empty());
+        let writes = &mut *lock(&self.writes);
+        if let Some(index) = writes.unanswered.iter().rposition(|it| *it == resource) {
+            writes.unanswered.swap_remove(index);
+        }
         if reply.as_ref().err().is_none_or(client::Error::may_have_happened) {
             let version = written.as_ref().and_then(|header| header.resource_version.parse().ok());
-            let mut writes = lock(&self.writes);
-            writes.any = true;
-            for (source, _) in self.shared.resources.iter().enumerate().filter(|(_, it)| **it == Some(write.resource)) {
-                writes.versions.add(source, version);
-            }
+            self.shared.note_write(writes, resource, version);
         }
-        reply?;
-        tracing::debug!(object = %write.object(), "done: {}", write.action);
-        Ok(written.map_or(write.name, |header| header.name))
+        let reply = reply?;
+        tracing::debug!(object = %write.target.object, "done: {}", write.action);
+        Ok((reply, written))
     }
 
     /// Records an event. A shadow drops it.

@@ -8,6 +8,11 @@ use model::{Meta, Name, Text};
 pub trait Key: Clone + Eq + Hash + fmt::Display + Send + Sync + 'static {
     /// The keys that are likely to be slow together. Workers are shared fairly among flows.
     fn flow(&self) -> Flow;
+
+    /// Each pool has the controller's number of workers to itself, so one that hangs in every flow delays no other.
+    fn pool(&self) -> Flow {
+        Flow::of(())
+    }
 }
 
 /// An object's namespace and name. Its flow is its namespace, which is what a webhook usually selects.

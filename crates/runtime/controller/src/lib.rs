@@ -10,9 +10,11 @@
 mod context;
 mod driver;
 mod key;
+mod lifecycle;
 mod own_writes;
 mod queue;
 mod shadowing;
+mod source;
 mod stock_twin;
 #[cfg(test)]
 mod tests;
@@ -21,17 +23,19 @@ mod write;
 
 use std::time::Duration;
 
-pub use client::{Error, ErrorKind, Event, Flow, ObjectRef, Propagation, Result};
+pub use client::{ApiResource, Discovery, Error, ErrorKind, Event, Flow, ObjectRef, Path, Propagation, Result};
 pub use context::SyncContext;
 pub use driver::start;
 pub use informer::{Context, Index, Query, Store};
 pub use key::{Key, ObjectKey};
+pub use lifecycle::Lifecycle;
 pub use queue::Queue;
-pub use shadow::ForeignWrites;
+pub use shadow::{ForeignWrites, IntendedWrite, Observation, Outcome};
+pub use shadowing::{Comparison, Subject, Verb};
+pub use source::{Signal, Source};
 pub use stock_manager::StockController;
-use watches::{Signal, Source};
 pub use watches::{Watch, Watches};
-pub use write::Write;
+pub use write::{Target, Write};
 
 /// The state and rules of one controller.
 pub trait Controller: Send + Sized + 'static {
@@ -45,10 +49,15 @@ pub trait Controller: Send + Sized + 'static {
     const COMPONENT: &'static str = Self::NAME;
     /// Its twin in kube-controller-manager, if the two could do harm together. It must then watch pods.
     const STOCK_TWIN: Option<StockController> = None;
+    /// A key's first and longest wait after a failed sync.
+    const BACKOFF: [Duration; 2] = informer::DEFAULT_BACKOFF;
 
     /// Enqueues every key that may have work. It is called when this replica leads and its watches have caught
     /// up, and again after standing aside. Until then handlers run, and what they enqueue is dropped.
     fn enqueue_all(&mut self, queue: &mut Queue<Self::Key>);
+
+    /// The stock twin has been seen, and every running sync is dropped.
+    fn stand_aside(&mut self) {}
 
     /// Moves one key towards its wanted state. A key has one sync at a time, and an error retries it with backoff.
     fn sync(cx: &SyncContext<Self>, key: &Self::Key) -> impl Future<Output = Result<Requeue>> + Send;
@@ -59,6 +68,8 @@ pub trait Controller: Send + Sized + 'static {
 pub enum Requeue {
     OnChange,
     After(Duration),
+    /// As after an error, for a failure that the sync has reported by itself.
+    WithBackoff,
 }
 
 impl Requeue {

@@ -2,20 +2,24 @@
 
 use std::time::Duration;
 
+use futures::future::AbortHandle;
+use hashbrown::HashMap;
 use informer::WorkQueue;
+use model::Meta;
 
-use crate::{Key, own_writes::OwnWrites};
+use crate::{Comparison, Key, Verb, own_writes::OwnWrites, shadowing::Shadow};
 
 pub struct Queue<K> {
     pub(crate) keys: WorkQueue<K>,
     pub(crate) own_writes: OwnWrites<K>,
+    pub(crate) syncing: HashMap<K, AbortHandle>,
+    pub(crate) shadow: Option<Shadow<K>>,
     pub(crate) is_active: bool,
 }
 
 impl<K: Key> Queue<K> {
-    pub(crate) fn new(name: &str, workers: usize) -> Self {
-        let keys = WorkQueue::named(name).with_workers(workers, K::flow);
-        Self { keys, own_writes: OwnWrites::default(), is_active: false }
+    pub(crate) fn new(keys: WorkQueue<K>, shadow: Option<Shadow<K>>) -> Self {
+        Self { keys, own_writes: OwnWrites::default(), syncing: HashMap::new(), shadow, is_active: false }
     }
 
     /// False while the replica stands by, catches up or stands aside. Keys are then dropped, so a standby does not collect them.
@@ -41,5 +45,20 @@ impl<K: Key> Queue<K> {
         let key = key.into();
         self.keys.forget(&key);
         self.add(key);
+    }
+
+    /// Drops the key's sync, if one is running, at its next await. A write that it has sent may still land.
+    pub fn abort(&mut self, key: &K) {
+        self.syncing.get(key).into_iter().for_each(AbortHandle::abort);
+    }
+
+    /// Tells a shadow what became of an object. A [`Watch`](crate::Watch) does that by itself.
+    pub fn observed(&mut self, verb: Verb, object: &Meta) {
+        self.shadow.iter_mut().for_each(|shadow| shadow.observe(verb, None, object));
+    }
+
+    /// In a shadow, for a controller that can judge the cluster's writes better than by the writes of its syncs.
+    pub fn comparison(&mut self) -> Option<&mut Comparison> {
+        self.shadow.as_mut().map(|shadow| &mut shadow.comparison)
     }
 }

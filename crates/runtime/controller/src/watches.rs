@@ -9,10 +9,11 @@ use futures::StreamExt;
 use informer::{Context, Event, Query, Store, Subscription};
 use model::{Kind, Meta, Parts, Record, Resource};
 
-use crate::{Controller, ForeignWrites, Queue};
+use crate::{Controller, ForeignWrites, Queue, Signal, Source, shadowing::Verb};
 
 type Handler<C, R> = fn(&mut C, &mut Queue<<C as Controller>::Key>, &Arc<R>);
 type UpdateHandler<C, R> = fn(&mut C, &mut Queue<<C as Controller>::Key>, &Arc<R>, &Arc<R>);
+type ChangeHandler<C, R> = fn(&mut C, &mut Queue<<C as Controller>::Key>, Option<&Arc<R>>, Option<&Arc<R>>);
 
 /// One resource that a controller reads. Handlers are synchronous: they update its state and enqueue keys.
 #[must_use]
@@ -24,6 +25,7 @@ pub struct Watch<C: Controller, R> {
     on_add: Handler<C, R>,
     on_update: UpdateHandler<C, R>,
     on_delete: Handler<C, R>,
+    on_change: ChangeHandler<C, R>,
 }
 
 impl<C: Controller, R: Kind> Watch<C, R> {
@@ -46,7 +48,15 @@ impl<C: Controller> Watch<C, Meta> {
 
 impl<C: Controller, R: Record> Watch<C, R> {
     fn without_handlers(query: Query, parts: Parts) -> Self {
-        Self { query, parts, resource: None, on_add: |_, _, _| (), on_update: |_, _, _, _| (), on_delete: |_, _, _| () }
+        Self {
+            query,
+            parts,
+            resource: None,
+            on_add: |_, _, _| (),
+            on_update: |_, _, _, _| (),
+            on_delete: |_, _, _| (),
+            on_change: |_, _, _, _| (),
+        }
     }
 
     pub fn on_add(self, on_add: Handler<C, R>) -> Self {
@@ -60,6 +70,11 @@ impl<C: Controller, R: Record> Watch<C, R> {
 
     pub fn on_delete(self, on_delete: Handler<C, R>) -> Self {
         Self { on_delete, ..self }
+    }
+
+    /// One handler for all three. It is given the old record, if there was one, and the new one, if there is one.
+    pub fn on_change(self, on_change: ChangeHandler<C, R>) -> Self {
+        Self { on_change, ..self }
     }
 }
 
@@ -92,39 +107,14 @@ impl<C: Controller> Watches<'_, C> {
         store
     }
 
+    pub fn add_source(&mut self, source: impl Source<C> + 'static) {
+        self.sources.push(Box::new(source));
+    }
+
     /// For the controller to report these kinds of write by others.
     pub fn foreign(&self, kinds: &[&str]) -> ForeignWrites {
         ForeignWrites::new(C::NAME, kinds, self.context.client().gate())
     }
-}
-
-/// What a [`Source`] tells the driver after one event.
-pub(crate) enum Signal {
-    Handled,
-    Added(Meta),
-    Updated(Meta),
-    Deleted(Meta),
-    /// Its first list is complete.
-    Synced,
-    CaughtUp(u64),
-}
-
-/// A watch of any record type, with its handlers.
-pub(crate) trait Source<C: Controller>: Send {
-    /// Handles one event. `wants_objects` asks for the signals that name one, in place of [`Signal::Handled`].
-    fn poll(
-        &mut self,
-        cx: &mut task::Context<'_>,
-        controller: &mut C,
-        queue: &mut Queue<C::Key>,
-        wants_objects: bool,
-    ) -> Poll<Signal>;
-
-    /// The resource whose writes it shows.
-    fn resource(&self) -> Option<Resource>;
-
-    /// Asks for [`Signal::CaughtUp`], once it has shown `version`, or else everything written so far.
-    fn catch_up(&mut self, version: Option<u64>, token: u64);
 }
 
 struct Typed<C: Controller, R: Record> {
@@ -133,42 +123,37 @@ struct Typed<C: Controller, R: Record> {
 }
 
 impl<C: Controller, R: Record> Source<C> for Typed<C, R> {
-    fn poll(
-        &mut self,
-        cx: &mut task::Context<'_>,
-        controller: &mut C,
-        queue: &mut Queue<C::Key>,
-        wants_objects: bool,
-    ) -> Poll<Signal> {
-        let Watch { parts, on_add, on_update, on_delete, .. } = self.watch;
-        let signal = |about: fn(Meta) -> Signal, record: &R| match wants_objects {
-            true => about(record.meta().clone()),
-            false => Signal::Handled,
-        };
-        Poll::Ready(match ready!(self.events.poll_next_unpin(cx)) {
+    fn poll(&mut self, cx: &mut task::Context<'_>, controller: &mut C, queue: &mut Queue<C::Key>) -> Poll<Signal> {
+        let Watch { parts, resource, on_add, on_update, on_delete, on_change, .. } = self.watch;
+        let (verb, old, new) = match ready!(self.events.poll_next_unpin(cx)) {
             Some(Event::Added(new)) => {
                 on_add(controller, queue, &new);
-                signal(Signal::Added, &new)
+                (Verb::Create, None, Some(new))
             }
             Some(Event::Updated { old, new }) if old.differs_in(&new, parts) => {
                 on_update(controller, queue, &old, &new);
-                signal(Signal::Updated, &new)
+                (Verb::Update, Some(old), Some(new))
             }
             Some(Event::Deleted(old)) => {
                 on_delete(controller, queue, &old);
-                signal(Signal::Deleted, &old)
+                (Verb::Delete, Some(old), None)
             }
-            Some(Event::Synced) => Signal::Synced,
-            Some(Event::CaughtUp(token)) => Signal::CaughtUp(token),
-            Some(Event::Updated { .. } | Event::Failed(_)) | None => Signal::Handled,
-        })
+            Some(Event::Synced) => return Poll::Ready(Signal::Synced),
+            Some(Event::CaughtUp(token)) => return Poll::Ready(Signal::CaughtUp(token)),
+            Some(Event::Updated { .. } | Event::Failed(_)) | None => return Poll::Ready(Signal::Handled),
+        };
+        on_change(controller, queue, old.as_ref(), new.as_ref());
+        if let (Some(shadow), Some(record)) = (&mut queue.shadow, new.or(old)) {
+            shadow.observe(verb, resource, record.meta());
+        }
+        Poll::Ready(Signal::Handled)
     }
 
     fn resource(&self) -> Option<Resource> {
         self.watch.resource
     }
 
-    fn catch_up(&mut self, version: Option<u64>, token: u64) {
+    fn catch_up(&mut self, _: &mut C, version: Option<u64>, token: u64) {
         match version {
             Some(version) => self.events.reach(version, token),
             None => self.events.catch_up(token),

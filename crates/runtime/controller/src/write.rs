@@ -3,67 +3,111 @@
 use std::borrow::Cow;
 
 use client::{Call, Client, DeleteOptions, Method, Patch, Path, Propagation};
-use model::{Encoded, Kind, Meta, Name, Resource, Text, Uid};
-use serde_json::Value;
+use model::{Encoded, Kind, Meta, Resource, Uid};
+use serde_json::{Value, json};
+
+use crate::ObjectKey;
+
+/// The object of a write: a record of a fixed kind, or any object of a collection.
+#[derive(Clone, Debug)]
+pub struct Target {
+    /// Set if a source may show it.
+    pub(crate) resource: Option<Resource>,
+    collection: Path,
+    /// For a create, these are its owner's.
+    pub(crate) object: ObjectKey,
+    pub(crate) uid: Uid,
+}
+
+impl Target {
+    /// An object of a resource that discovery found. The key's next sync does not wait for a watch to show the write.
+    pub fn any(collection: Path, object: &Meta) -> Self {
+        Self { resource: None, collection, object: object.into(), uid: object.uid.clone() }
+    }
+
+    /// An object of a fixed kind whose record is not at hand.
+    pub fn of<R: Kind>(object: &Meta) -> Self {
+        Self { resource: Some(R::RESOURCE), ..Self::any(Path::of::<R>(), object) }
+    }
+}
+
+impl<R: Kind> From<&R> for Target {
+    fn from(record: &R) -> Self {
+        Self::of::<R>(record.meta())
+    }
+}
+
+type Action = Cow<'static, str>;
 
 /// Each constructor takes `action`, which says what the write does in words that can follow "would".
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Write {
-    pub(crate) resource: Resource,
-    pub(crate) namespace: Text,
-    /// Of the object that is written or, for a create, of its owner.
-    pub(crate) name: Name,
-    pub(crate) uid: Uid,
-    pub(crate) action: Cow<'static, str>,
+    pub(crate) target: Target,
+    subresource: Option<&'static str>,
+    pub(crate) action: Action,
     pub(crate) operation: Operation,
 }
 
 #[derive(Clone, Debug)]
 pub(crate) enum Operation {
     Create(Encoded),
-    UpdateStatus(Encoded),
-    Patch(Value),
-    PatchStatus(Value),
+    Update(Encoded),
+    Patch(Patch, Value),
     Delete(DeleteOptions),
 }
 
 impl Write {
-    /// Creates an object that `owner` controls, in its namespace.
-    pub fn create<R: Kind>(owner: &Meta, object: Encoded, action: impl Into<Cow<'static, str>>) -> Self {
-        Self::new::<R>(owner, action, Operation::Create(object))
+    /// Creates an object in `owner`'s namespace. For one that nothing controls, `owner` has no UID.
+    pub fn create<R: Kind>(owner: &Meta, object: Encoded, action: impl Into<Action>) -> Self {
+        Self::new(Target::of::<R>(owner), action, Operation::Create(object))
     }
 
-    /// Replaces the status. The resource version in `object` is a precondition.
-    pub fn update_status<R: Kind>(record: &R, object: Encoded, action: impl Into<Cow<'static, str>>) -> Self {
-        Self::new::<R>(record.meta(), action, Operation::UpdateStatus(object))
+    /// Replaces the object. The resource version in `object` is a precondition.
+    pub fn update(target: impl Into<Target>, object: Encoded, action: impl Into<Action>) -> Self {
+        Self::new(target.into(), action, Operation::Update(object))
+    }
+
+    pub fn update_status(target: impl Into<Target>, object: Encoded, action: impl Into<Action>) -> Self {
+        Self::update(target, object, action).subresource("status")
     }
 
     /// A strategic merge patch, which only the object with this UID takes.
-    pub fn patch<R: Kind>(record: &R, mut patch: Value, action: impl Into<Cow<'static, str>>) -> Self {
-        patch["metadata"]["uid"] = record.meta().uid.to_string().into();
-        Self::new::<R>(record.meta(), action, Operation::Patch(patch))
+    pub fn patch(target: impl Into<Target>, patch: Value, action: impl Into<Action>) -> Self {
+        Self::patching(target.into(), Patch::Strategic, patch, action)
     }
 
-    /// A JSON merge patch of the status, which only the object with this UID takes.
-    pub fn patch_status<R: Kind>(record: &R, status: Value, action: impl Into<Cow<'static, str>>) -> Self {
-        let patch = serde_json::json!({"metadata": {"uid": record.meta().uid.to_string()}, "status": status});
-        Self::new::<R>(record.meta(), action, Operation::PatchStatus(patch))
+    /// A JSON merge patch, which only the object with this UID takes.
+    pub fn merge_patch(target: impl Into<Target>, patch: Value, action: impl Into<Action>) -> Self {
+        Self::patching(target.into(), Patch::Merge, patch, action)
+    }
+
+    /// RFC 6902 operations, which only the object with this UID takes.
+    pub fn json_patch(target: impl Into<Target>, operations: Vec<Value>, action: impl Into<Action>) -> Self {
+        Self::patching(target.into(), Patch::Json, operations.into(), action)
+    }
+
+    pub fn patch_status(target: impl Into<Target>, status: Value, action: impl Into<Action>) -> Self {
+        Self::merge_patch(target, json!({"status": status}), action).subresource("status")
     }
 
     /// Deletes the object with this UID.
-    pub fn delete<R: Kind>(record: &R, action: impl Into<Cow<'static, str>>) -> Self {
-        Self::new::<R>(record.meta(), action, Operation::Delete(DeleteOptions::default().uid(&record.meta().uid)))
+    pub fn delete(target: impl Into<Target>, action: impl Into<Action>) -> Self {
+        let target = target.into();
+        let options = DeleteOptions::default().uid(&target.uid);
+        Self::new(target, action, Operation::Delete(options))
+    }
+
+    pub fn subresource(self, subresource: &'static str) -> Self {
+        Self { subresource: Some(subresource), ..self }
     }
 
     /// Makes a patch or a delete conditional on the object being unchanged.
     pub fn at_version(mut self, version: &str) -> Self {
         match &mut self.operation {
-            Operation::Patch(patch) | Operation::PatchStatus(patch) => {
-                patch["metadata"]["resourceVersion"] = version.into()
-            }
+            Operation::Patch(_, patch) => require(patch, "resourceVersion", version),
             Operation::Delete(options) => *options = std::mem::take(options).resource_version(version),
-            Operation::Create(_) | Operation::UpdateStatus(_) => {}
+            Operation::Create(_) | Operation::Update(_) => {}
         }
         self
     }
@@ -76,27 +120,40 @@ impl Write {
         self
     }
 
-    fn new<R: Kind>(meta: &Meta, action: impl Into<Cow<'static, str>>, operation: Operation) -> Self {
-        let (namespace, name, uid) = (meta.namespace.clone(), meta.name.clone(), meta.uid.clone());
-        Self { resource: R::RESOURCE, namespace, name, uid, action: action.into(), operation }
+    fn new(target: Target, action: impl Into<Action>, operation: Operation) -> Self {
+        Self { target, subresource: None, action: action.into(), operation }
     }
 
-    pub(crate) fn object(&self) -> crate::ObjectKey {
-        crate::ObjectKey { namespace: self.namespace.clone(), name: self.name.clone() }
+    fn patching(target: Target, how: Patch, mut patch: Value, action: impl Into<Action>) -> Self {
+        require(&mut patch, "uid", &target.uid.to_string());
+        Self::new(target, action, Operation::Patch(how, patch))
+    }
+
+    /// Without a name, so that it stands for the writes that one webhook sees.
+    pub(crate) fn kind(&self) -> impl std::hash::Hash {
+        (&self.target.collection, self.subresource, std::mem::discriminant(&self.operation))
     }
 
     pub(crate) fn request(&self, client: &Client) -> Call {
-        let collection = Path::from(self.resource).namespace(&self.namespace);
+        let Target { collection, object, .. } = &self.target;
+        let collection = collection.clone().namespace(&object.namespace);
+        let named =
+            |collection: Path| self.subresource.into_iter().fold(collection.name(&object.name), Path::subresource);
         match &self.operation {
             Operation::Create(object) => client.request(Method::POST, &collection).encoded_body(object),
-            Operation::UpdateStatus(object) => {
-                client.request(Method::PUT, &collection.name(&self.name).subresource("status")).encoded_body(object)
-            }
-            Operation::Patch(patch) => client.patch(&collection.name(&self.name), Patch::Strategic, patch),
-            Operation::PatchStatus(patch) => {
-                client.patch(&collection.name(&self.name).subresource("status"), Patch::Merge, patch)
-            }
-            Operation::Delete(options) => client.delete(&collection.name(&self.name), options),
+            Operation::Update(object) => client.request(Method::PUT, &named(collection)).encoded_body(object),
+            Operation::Patch(how, patch) => client.patch(&named(collection), *how, patch),
+            Operation::Delete(options) => client.delete(&named(collection), options),
         }
+    }
+}
+
+/// The server takes a UID or a version in the patched object as a precondition.
+fn require(patch: &mut Value, field: &str, value: &str) {
+    match patch {
+        Value::Array(operations) => {
+            operations.insert(0, json!({"op": "add", "path": format!("/metadata/{field}"), "value": value}));
+        }
+        _ => patch["metadata"][field] = value.into(),
     }
 }

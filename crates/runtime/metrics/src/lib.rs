@@ -17,6 +17,7 @@
 
 mod family;
 mod health;
+mod log_limiter;
 mod process;
 mod registry;
 
@@ -24,6 +25,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError, atomic::AtomicU64};
 
 pub use family::Family;
 pub use health::{Check, Heartbeat, Probe, Readiness, STALL_LIMIT, Verdict};
+pub use log_limiter::LogLimiter;
 pub use prometheus_client::{
     encoding::prometheus_text::CONTENT_TYPE,
     metrics::{counter::Counter, gauge::Gauge, histogram::Histogram},

@@ -1,12 +1,12 @@
 //! Pieces of objects that pass through undecoded, so that fields we do not know survive, and the objects made of them.
 
+use std::collections::BTreeMap;
+
 use prost::{Message, encoding};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
-use serde_json::value::RawValue;
+use serde_json::{Value, value::RawValue};
 
 use crate::{DecodeError, Encoding};
-
-const MANAGED_FIELDS_TAG: u32 = 17;
 
 /// An object that is ready to be sent, without any protobuf envelope.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,7 +19,7 @@ pub struct Encoded {
 
 impl Encoded {
     /// `encoding` is that of the pieces in `object`.
-    pub(crate) fn new(
+    pub fn new(
         [api_version, kind]: [&'static str; 2],
         encoding: Encoding,
         object: &(impl Message + Serialize),
@@ -42,34 +42,55 @@ impl Encoded {
 }
 
 /// For `#[serde(with)]`: bytes that hold JSON, where prost has them hold a message.
-pub(crate) mod verbatim {
+pub mod verbatim {
     use super::*;
 
-    pub(crate) fn serialize<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+    pub fn serialize<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
         let json = if bytes.is_empty() { b"{}" } else { bytes };
         serde_json::from_slice::<&RawValue>(json).map_err(ser::Error::custom)?.serialize(serializer)
     }
 
-    pub(crate) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D::Error> {
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D::Error> {
         serde_json::to_vec(&Box::<RawValue>::deserialize(deserializer)?).map_err(de::Error::custom)
     }
 }
 
-/// They are most of an object's metadata, and the server keeps them when an update has none.
-pub(crate) fn without_managed_fields(encoding: Encoding, metadata: &[u8]) -> Result<Box<[u8]>, DecodeError> {
-    if encoding == Encoding::Json {
-        let mut fields: serde_json::Map<_, _> = serde_json::from_slice(metadata)?;
-        fields.remove("managedFields");
-        return Ok(serde_json::to_vec(&fields)?.into());
+/// A message without one field, which is given by its protobuf tag and its JSON name.
+pub fn without_field(encoding: Encoding, message: &[u8], (tag, name): (u32, &str)) -> Result<Vec<u8>, DecodeError> {
+    if encoding == Encoding::Json && !message.is_empty() {
+        let mut fields: BTreeMap<String, &RawValue> = serde_json::from_slice(message)?;
+        fields.remove(name);
+        return Ok(serde_json::to_vec(&fields)?);
     }
-    let (mut rest, mut kept) = (metadata, Vec::new());
+    let (mut rest, mut kept) = (message, Vec::new());
     while !rest.is_empty() {
         let field = rest;
-        let (tag, wire_type) = encoding::decode_key(&mut rest)?;
-        encoding::skip_field(wire_type, tag, &mut rest, encoding::DecodeContext::default())?;
-        if tag != MANAGED_FIELDS_TAG {
+        let (found, wire_type) = encoding::decode_key(&mut rest)?;
+        encoding::skip_field(wire_type, found, &mut rest, encoding::DecodeContext::default())?;
+        if found != tag {
             kept.extend(&field[..field.len() - rest.len()]);
         }
     }
-    Ok(kept.into())
+    kept.shrink_to_fit();
+    Ok(kept)
+}
+
+/// A message with the fields of `changes` merged in, as protobuf does it: maps and messages merge, lists grow, and other
+/// values are replaced.
+pub fn merged(encoding: Encoding, message: &[u8], changes: &(impl Message + Serialize)) -> Vec<u8> {
+    fn merge(target: &mut Value, changes: Value) {
+        match (target, changes) {
+            (Value::Object(target), Value::Object(changes)) => {
+                changes.into_iter().for_each(|(name, value)| merge(target.entry(name).or_insert(Value::Null), value));
+            }
+            (Value::Array(target), Value::Array(more)) => target.extend(more),
+            (target, changes) => *target = changes,
+        }
+    }
+    if encoding == Encoding::Protobuf {
+        return [message, &changes.encode_to_vec()].concat();
+    }
+    let mut target = serde_json::from_slice(message).unwrap_or_default();
+    merge(&mut target, serde_json::to_value(changes).unwrap_or_default());
+    target.to_string().into_bytes()
 }

@@ -23,6 +23,10 @@ impl Labels {
         self.0.iter().map(|(key, value)| (key, value))
     }
 
+    pub fn to_map(&self) -> BTreeMap<String, String> {
+        self.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

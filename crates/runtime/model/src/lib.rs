@@ -4,12 +4,16 @@
 //! Values that repeat across objects are interned. Nothing here does I/O.
 
 mod budget;
+mod deployment;
 mod duration;
 mod encoded;
+mod int_or_percent;
 mod labels;
 mod meta;
+mod metadata;
 mod node;
 mod node_selector;
+mod owner;
 mod parts;
 mod pod;
 mod pool;
@@ -26,12 +30,16 @@ mod wire;
 mod workload;
 
 pub use budget::DisruptionBudget;
+pub use deployment::{Deployment, DeploymentCondition, DeploymentStatus, RollingUpdate, Rollout};
 pub use duration::{DurationError, parse_go_duration};
-pub use encoded::Encoded;
+pub use encoded::{Encoded, merged, verbatim, without_field};
+pub use int_or_percent::IntOrPercent;
 pub use labels::Labels;
 pub use meta::{Header, Meta, OwnerRef};
+pub use metadata::{Metadata, NewMetadata, NewOwnerRef, StringMap};
 pub use node::{AttachedVolume, Effect, Image, Node, Taint};
 pub use node_selector::{NodeSelector, NodeTerm, PreferredNodeTerm};
+pub use owner::{Dependent, Owner};
 pub use parts::Parts;
 pub use pod::{
     AffinityTerm, ClaimSource, HostPort, Lifecycle, NodeRules, Pending, Phase, Pod, PodClaim, PodRules, Requests,
@@ -43,7 +51,7 @@ pub use replication::{Replication, ReplicationCondition, ReplicationStatus};
 pub use resources::Resources;
 pub use selector::{Operator, Requirement, Selector};
 pub use shared::{Name, Shared, Text};
-pub use template::PodTemplate;
+pub use template::{PodTemplate, WireTemplate};
 pub use uid::Uid;
-pub use wire::Time;
+pub use wire::{Time, decode, decode_piece, nullable};
 pub use workload::{Namespace, ReplicaSet, ReplicationController, Service, StatefulSet};

@@ -80,7 +80,20 @@ pub enum ClaimSource {
     NotNeeded,
 }
 
+impl crate::Dependent for Pod {
+    const NOUN: &'static str = "pod";
+
+    fn labels(&self) -> &Labels {
+        &self.labels
+    }
+}
+
 impl Pod {
+    /// Whether it counts as a replica: it has not ended and is not terminating.
+    pub fn is_active(&self) -> bool {
+        !self.finished && !self.meta.deleting
+    }
+
     /// That of a pod which has just been created, if it is not known.
     pub fn lifecycle(&self) -> Lifecycle {
         self.lifecycle.as_deref().copied().unwrap_or_default()

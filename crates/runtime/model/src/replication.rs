@@ -3,24 +3,16 @@
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    DecodeError, Encoded, Encoding, PodTemplate, Time,
-    encoded::{verbatim, without_managed_fields},
-    template::WireTemplate,
-    wire,
-};
+use crate::{DecodeError, Encoding, Labels, Metadata, PodTemplate, Time, WireTemplate, wire};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Replication {
-    pub generation: i64,
+    pub metadata: Metadata,
+    pub labels: Labels,
     pub replicas: i32,
     pub min_ready_seconds: i32,
     pub template: PodTemplate,
     pub status: ReplicationStatus,
-    /// The stock roles allow only `update` on the status, which replaces the metadata too.
-    metadata: Box<[u8]>,
-    encoding: Encoding,
-    api_version_and_kind: [&'static str; 2],
 }
 
 #[derive(Clone, PartialEq, Message, Deserialize, Serialize)]
@@ -59,11 +51,13 @@ pub struct ReplicationCondition {
 
 #[derive(Message, Deserialize)]
 #[serde(default)]
-struct Specified {
+struct Object {
     #[prost(message, required, tag = "1")]
     metadata: wire::ObjectMeta,
     #[prost(message, required, tag = "2")]
     spec: Spec,
+    #[prost(message, required, tag = "3")]
+    status: ReplicationStatus,
 }
 
 #[derive(Message, Deserialize)]
@@ -77,39 +71,16 @@ struct Spec {
     min_ready_seconds: i32,
 }
 
-/// All that the status subresource takes.
-#[derive(Message, Deserialize, Serialize)]
-#[serde(default)]
-struct WithStatus {
-    #[prost(bytes = "vec", tag = "1")]
-    #[serde(with = "verbatim")]
-    metadata: Vec<u8>,
-    #[prost(message, required, tag = "3")]
-    status: ReplicationStatus,
-}
-
 impl Replication {
-    pub(crate) fn decode(
-        api_version_and_kind: [&'static str; 2],
-        encoding: Encoding,
-        bytes: &[u8],
-    ) -> Result<Self, DecodeError> {
-        let Specified { metadata: wire::ObjectMeta { generation, .. }, spec } = wire::decode(encoding, bytes)?;
-        let WithStatus { metadata, status } = wire::decode(encoding, bytes)?;
+    pub(crate) fn decode(encoding: Encoding, bytes: &[u8]) -> Result<Self, DecodeError> {
+        let Object { metadata, spec, status } = wire::decode(encoding, bytes)?;
         Ok(Self {
-            generation,
+            metadata: Metadata::of_object(encoding, bytes)?,
+            labels: Labels::from(&metadata.labels),
             replicas: spec.replicas.unwrap_or(1),
             min_ready_seconds: spec.min_ready_seconds,
-            template: PodTemplate::from_wire(encoding, spec.template),
+            template: PodTemplate::from_wire(encoding, spec.template)?,
             status,
-            metadata: without_managed_fields(encoding, &metadata)?,
-            encoding,
-            api_version_and_kind,
         })
-    }
-
-    /// The object at this version, with another status.
-    pub fn with_status(&self, status: ReplicationStatus) -> Encoded {
-        Encoded::new(self.api_version_and_kind, self.encoding, &WithStatus { metadata: self.metadata.to_vec(), status })
     }
 }

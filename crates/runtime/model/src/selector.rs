@@ -87,6 +87,11 @@ impl Selector {
         )
     }
 
+    /// From the [`verbatim`](crate::verbatim) piece of an object that holds a `LabelSelector`.
+    pub fn decode(encoding: crate::Encoding, selector: &[u8]) -> Result<Self, DecodeError> {
+        Self::from_wire(Some(&wire::decode_piece(encoding, selector)?))
+    }
+
     pub(crate) fn from_wire(selector: Option<&wire::LabelSelector>) -> Result<Self, DecodeError> {
         let Some(selector) = selector else { return Ok(Self::Nothing) };
         Self::of_parts(&selector.match_labels, selector.match_expressions.iter().map(wire::Requirement::parse))

@@ -1,90 +1,68 @@
 //! A pod template, kept whole. Equal specs are kept once, however many revisions hold them.
 
-use std::collections::BTreeMap;
-
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
-use crate::{Encoded, Encoding, Labels, OwnerRef, Shared, encoded::verbatim};
+use crate::{
+    DecodeError, Encoded, Encoding, Labels, NewMetadata, OwnerRef, Shared,
+    encoded::{merged, verbatim, without_field},
+    wire,
+};
 
+const LABELS: (u32, &str) = (11, "labels");
+
+/// Templates that one release of the API server sent are equal if they mean the same.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PodTemplate {
     pub labels: Labels,
-    annotations: Shared<BTreeMap<String, String>>,
-    finalizers: Shared<Vec<String>>,
-    encoding: Encoding,
-    spec: Shared<Vec<u8>>,
+    /// Of the two messages.
+    pub encoding: Encoding,
+    /// The metadata without the labels.
+    pub metadata: Shared<Vec<u8>>,
+    pub spec: Shared<Vec<u8>>,
 }
 
-/// A `PodTemplateSpec`, and also a new `Pod`.
-#[derive(Message, Deserialize, Serialize)]
+/// A `PodTemplateSpec`, to embed in the message of a spec.
+#[derive(Clone, Message, Deserialize, Serialize)]
 #[serde(default)]
-pub(crate) struct WireTemplate {
-    #[prost(message, required, tag = "1")]
-    metadata: WireMetadata,
+pub struct WireTemplate {
+    #[prost(bytes = "vec", tag = "1")]
+    #[serde(with = "verbatim")]
+    metadata: Vec<u8>,
     #[prost(bytes = "vec", tag = "2")]
     #[serde(with = "verbatim")]
     spec: Vec<u8>,
 }
 
-#[derive(Message, Deserialize, Serialize)]
-#[serde(default, rename_all = "camelCase")]
-struct WireMetadata {
-    #[prost(string, tag = "2")]
-    generate_name: String,
-    #[prost(btree_map = "string, string", tag = "11")]
-    labels: BTreeMap<String, String>,
-    #[prost(btree_map = "string, string", tag = "12")]
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    annotations: BTreeMap<String, String>,
-    #[prost(message, repeated, tag = "13")]
-    owner_references: Vec<WireOwner>,
-    #[prost(string, repeated, tag = "14")]
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    finalizers: Vec<String>,
-}
-
-#[derive(Message, Deserialize, Serialize)]
-#[serde(default, rename_all = "camelCase")]
-struct WireOwner {
-    #[prost(string, tag = "1")]
-    kind: String,
-    #[prost(string, tag = "3")]
-    name: String,
-    #[prost(string, tag = "4")]
-    uid: String,
-    #[prost(string, tag = "5")]
-    api_version: String,
-    #[prost(bool, tag = "6")]
-    controller: bool,
-    #[prost(bool, tag = "7")]
-    block_owner_deletion: bool,
-}
-
 impl PodTemplate {
-    pub(crate) fn from_wire(encoding: Encoding, WireTemplate { metadata, spec }: WireTemplate) -> Self {
-        let WireMetadata { labels, annotations, finalizers, .. } = metadata;
-        let (annotations, finalizers, spec) = (annotations.into(), finalizers.into(), spec.into());
-        Self { labels: (&labels).into(), annotations, finalizers, encoding, spec }
+    pub fn from_wire(encoding: Encoding, WireTemplate { metadata, spec }: WireTemplate) -> Result<Self, DecodeError> {
+        let NewMetadata { labels, .. } = wire::decode_piece(encoding, &metadata)?;
+        let metadata = without_field(encoding, &metadata, LABELS)?.into();
+        Ok(Self { labels: (&labels).into(), encoding, metadata, spec: spec.into() })
     }
 
-    /// A pod whose name the server makes from `generate_name`.
-    pub fn new_pod(&self, generate_name: String, owner: &OwnerRef) -> Encoded {
-        let owner = WireOwner {
-            kind: owner.kind.to_string(),
-            name: owner.name.to_string(),
-            uid: owner.uid.to_string(),
-            api_version: owner.api_version.to_string(),
-            controller: owner.controller,
-            block_owner_deletion: owner.block_owner_deletion,
-        };
-        let metadata = WireMetadata {
-            generate_name,
-            labels: self.labels.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect(),
-            annotations: BTreeMap::clone(&self.annotations),
-            owner_references: vec![owner],
-            finalizers: self.finalizers.to_vec(),
-        };
-        Encoded::new(["v1", "Pod"], self.encoding, &WireTemplate { metadata, spec: self.spec.to_vec() })
+    pub fn to_wire(&self) -> WireTemplate {
+        let labels = NewMetadata { labels: self.labels.to_map(), ..NewMetadata::default() };
+        WireTemplate { metadata: merged(self.encoding, &self.metadata, &labels), spec: self.spec.to_vec() }
+    }
+
+    /// The metadata of a pod that `owner` controls, whose name the server makes from the owner's.
+    pub fn pod_metadata(&self, owner: &OwnerRef) -> NewMetadata {
+        /// The server refuses a longer `generateName`.
+        const MAX_NAME_LENGTH: usize = 253;
+        let NewMetadata { annotations, finalizers, .. } =
+            wire::decode_piece(self.encoding, &self.metadata).unwrap_or_default();
+        NewMetadata {
+            name: String::new(),
+            generate_name: format!("{}{}", owner.name, if owner.name.len() < MAX_NAME_LENGTH { "-" } else { "" }),
+            labels: self.labels.to_map(),
+            annotations,
+            owner_references: vec![owner.into()],
+            finalizers,
+        }
+    }
+
+    pub fn pod(&self, metadata: &NewMetadata) -> Encoded {
+        metadata.with_spec(["v1", "Pod"], self.encoding, self.spec.to_vec())
     }
 }

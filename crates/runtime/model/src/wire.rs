@@ -18,7 +18,7 @@ pub(crate) use self::node::*;
 pub(crate) use self::pod::*;
 use crate::{DecodeError, Decoded, Encoding};
 
-pub(crate) fn decode<M>(encoding: Encoding, bytes: &[u8]) -> Result<M, DecodeError>
+pub fn decode<M>(encoding: Encoding, bytes: &[u8]) -> Result<M, DecodeError>
 where
     M: Message + DeserializeOwned + Default,
 {
@@ -26,6 +26,14 @@ where
         Encoding::Protobuf => M::decode(bytes)?,
         Encoding::Json => serde_json::from_slice(bytes)?,
     })
+}
+
+/// Like [`decode`], for a [`verbatim`](crate::verbatim) piece of an object. One that was absent is empty.
+pub fn decode_piece<M>(encoding: Encoding, bytes: &[u8]) -> Result<M, DecodeError>
+where
+    M: Message + DeserializeOwned + Default,
+{
+    if bytes.is_empty() { Ok(M::default()) } else { decode(encoding, bytes) }
 }
 
 /// Declares messages that decode from both encodings and ignore unknown fields.
@@ -43,9 +51,7 @@ macro_rules! messages {
 pub(crate) use messages;
 
 /// Go writes `null` for an empty list that is not marked `omitempty`.
-pub(crate) fn nullable<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
-    deserializer: D,
-) -> Result<T, D::Error> {
+pub fn nullable<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(deserializer: D) -> Result<T, D::Error> {
     Option::deserialize(deserializer).map(Option::unwrap_or_default)
 }
 

@@ -2,7 +2,8 @@
 
 use crate::wire::{self, LabelSelector, ObjectMeta, StringMap, messages};
 use crate::{
-    DecodeError, Decoded, Encoding, Format, Kind, Labels, Meta, Parts, Record, Replication, Resource, Selector, Shared,
+    DecodeError, Decoded, Dependent, Encoding, Format, Kind, Labels, Meta, Owner, Parts, Record, Replication, Resource,
+    Selector, Shared,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -89,7 +90,7 @@ macro_rules! selects_pods {
                 fn decode_parts(encoding: Encoding, bytes: &[u8], parts: Parts) -> Result<Decoded<Self>, DecodeError> {
                     let mut decoded = Self::decode(encoding, bytes)?;
                     if parts.contains(Parts::WORKLOAD) {
-                        let replication = Replication::decode([$api_version, stringify!($name)], encoding, bytes)?;
+                        let replication = Replication::decode(encoding, bytes)?;
                         decoded.record.$replication = Some(Box::new(replication));
                     }
                     Ok(decoded)
@@ -104,6 +105,15 @@ macro_rules! selects_pods {
         impl Kind for $name {
             const RESOURCE: Resource = Resource { group: $group, version: "v1", plural: $plural };
         }
+
+        $(impl Owner for $name {
+            const API_VERSION: &'static str = $api_version;
+            const KIND: &'static str = stringify!($name);
+
+            fn selector(&self) -> &Shared<Selector> {
+                &self.selector
+            }
+        })?
     };
 }
 
@@ -111,3 +121,12 @@ selects_pods!(Service, ByLabels, "", "services");
 selects_pods!(ReplicationController, ByLabels, "", "replicationcontrollers", "v1" => replication);
 selects_pods!(ReplicaSet, BySelector, "apps", "replicasets", "apps/v1" => replication);
 selects_pods!(StatefulSet, BySelector, "apps", "statefulsets");
+
+impl Dependent for ReplicaSet {
+    const NOUN: &'static str = "ReplicaSet";
+
+    fn labels(&self) -> &Labels {
+        static NONE: std::sync::LazyLock<Labels> = std::sync::LazyLock::new(Labels::default);
+        self.replication.as_ref().map_or(&NONE, |replication| &replication.labels)
+    }
+}

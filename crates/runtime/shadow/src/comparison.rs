@@ -143,6 +143,17 @@ impl<K: Hash + Eq + Clone, V: PartialEq> Comparison<K, V> {
         key.clone()
     }
 
+    /// When the next comparison runs out of patience.
+    pub fn next_due(&self) -> Option<Instant> {
+        self.deadlines.first_key_value().map(|((at, _), _)| *at)
+    }
+
+    pub fn lapse_all(&mut self) {
+        while let Some((_, key)) = self.deadlines.first_key_value().filter(|((at, _), _)| *at <= Instant::now()) {
+            self.lapse(&key.clone());
+        }
+    }
+
     /// Reports that the other side has not followed, if the key is still due. A decision of ours stays open, since the
     /// cluster may yet act.
     pub fn lapse(&mut self, key: &K) {

@@ -3,9 +3,7 @@
 use std::num::NonZeroUsize;
 
 use controller::Context;
-use model::{ReplicaSet, Replication, ReplicationController, Selector};
-
-use crate::pods::Owner;
+use model::{Owner, ReplicaSet, Replication, ReplicationController};
 
 pub(super) trait Replicated: Owner {
     const NAME: &'static str;
@@ -17,16 +15,7 @@ pub(super) trait Replicated: Owner {
 }
 
 macro_rules! replicated {
-    ($kind:ident in $api_version:literal, $name:literal, queue $queue:literal, events from $component:literal) => {
-        impl Owner for $kind {
-            const API_VERSION: &'static str = $api_version;
-            const KIND: &'static str = stringify!($kind);
-
-            fn selector(&self) -> &Selector {
-                &self.selector
-            }
-        }
-
+    ($kind:ident, $name:literal, queue $queue:literal, events from $component:literal) => {
         impl Replicated for $kind {
             const NAME: &'static str = $name;
             const QUEUE: &'static str = $queue;
@@ -40,8 +29,8 @@ macro_rules! replicated {
     };
 }
 
-replicated!(ReplicaSet in "apps/v1", "replicaset", queue "replicaset", events from "replicaset-controller");
-replicated!(ReplicationController in "v1", "replicationcontroller", queue "replicationmanager", events from "replication-controller");
+replicated!(ReplicaSet, "replicaset", queue "replicaset", events from "replicaset-controller");
+replicated!(ReplicationController, "replicationcontroller", queue "replicationmanager", events from "replication-controller");
 
 #[derive(Clone, Debug, clap::Args)]
 #[group(skip)]

@@ -14,46 +14,30 @@ use controller::{
     Context, Controller, Index, ObjectKey, Queue, Requeue, Result, StockController, Store, SyncContext, Watch, Write,
 };
 use model::{Parts, Pod, Replication, Uid};
+use ownership::{Dependents, pods};
 
 use self::kinds::Replicated;
 pub use self::kinds::{ReplicaSetOptions, ReplicationControllerOptions};
-use crate::{
-    pods::{self, is_active},
-    selector_index::{SelectorKey, choices_of_selector, keys_of_labels},
-};
 
 /// The most pods that one sync creates or deletes.
 const BURST: usize = 500;
 
 struct Replicas<R> {
     sets: Store<R>,
-    sets_by_selector: Index<SelectorKey, R>,
     /// A Deployment's ReplicaSets, by its UID.
     sets_by_owner: Index<Uid, R>,
-    /// Both have only active pods.
-    pods_by_owner: Index<Uid, Pod>,
-    orphans: Index<SelectorKey, Pod>,
+    pods: Dependents<R, Pod>,
 }
 
 fn start<R: Replicated>(context: &Context, workers: usize) -> impl Future<Output = anyhow::Result<()>> + Send + use<R> {
     scale_down::register_metric();
-    controller::start(context, workers, |watches| {
-        let sets = watches.add(Watch::<_, R>::primary(Parts::WORKLOAD));
-        let pods = Watch::new(Parts::WORKLOAD).on_add(Replicas::pod_added).on_update(Replicas::pod_updated);
-        let pods = watches.add(pods.on_delete(Replicas::pod_deleted));
-        Replicas {
-            sets_by_selector: sets.index(|set: &R| choices_of_selector(&set.meta().namespace, set.selector()).concat()),
-            sets_by_owner: sets.index(|set: &R| set.meta().controller().map(|owner| owner.uid.clone())),
-            pods_by_owner: pods.index(|pod: &Pod| {
-                let owner = pod.meta.controller().filter(|owner| is_active(pod) && owner.kind == R::KIND);
-                owner.map(|owner| owner.uid.clone())
-            }),
-            orphans: pods.index(|pod: &Pod| match is_active(pod) && pod.meta.controller().is_none() {
-                true => keys_of_labels(&pod.meta.namespace, &pod.labels),
-                false => Vec::new(),
-            }),
-            sets,
-        }
+    controller::start::<Replicas<R>, _>(context, workers, |watches| {
+        let sets = Watch::<Replicas<R>, R>::primary(Parts::WORKLOAD);
+        let sets = watches.add(sets.on_change(|state, _, old, new| state.pods.owner_changed(old, new)));
+        let pods = Watch::<Replicas<R>, Pod>::new(Parts::WORKLOAD);
+        let pods = watches.add(pods.on_change(|state, queue, old, new| state.pods.changed(queue, old, new)));
+        let sets_by_owner = sets.index(|set: &R| set.meta().controller().map(|owner| owner.uid.clone()));
+        Replicas { sets, sets_by_owner, pods: Dependents::new(&pods, Pod::is_active) }
     })
 }
 
@@ -75,15 +59,21 @@ impl<R: Replicated> Controller for Replicas<R> {
         let Some((set, wanted)) = set.as_ref().and_then(|set| Some((set, set.replication()?))) else {
             return Ok(Requeue::OnChange);
         };
-        let (owned, orphans) = cx.state(|state| (state.pods_of(set), state.orphans_for(set)));
-        let Some(pods) = pods::claim(cx, set, owned, orphans).await? else { return Ok(Requeue::OnChange) };
+        let candidates = cx.state(|state| state.pods.candidates(set));
+        let Some(pods) = ownership::claim(cx, set, candidates, |_| true).await? else { return Ok(Requeue::OnChange) };
 
         let scaled = if set.meta().deleting { Ok(()) } else { scale(cx, &**set, wanted, &pods).await };
         let (status, requeue) = status::calculate(wanted, &pods, scaled.as_ref().err(), cx.now());
         if status != wanted.status {
             let action =
                 format!("report {} replicas, {} of them available", status.replicas, status.available_replicas);
-            let written = cx.write(Write::update_status(&**set, wanted.with_status(status), action)).await;
+            let written = cx
+                .write(Write::update_status(
+                    &**set,
+                    wanted.metadata.with_status([R::API_VERSION, R::KIND], &status),
+                    action,
+                ))
+                .await;
             scaled.clone().and(written)?;
         }
         scaled.map(|()| requeue)
@@ -99,7 +89,8 @@ async fn scale<R: Replicated>(
     let replicas = usize::try_from(wanted.replicas).unwrap_or_default();
     let difference = replicas.abs_diff(pods.len()).min(BURST);
     if pods.len() < replicas {
-        pods::create(cx, set, &wanted.template, difference).await
+        let pod = wanted.template.pod(&wanted.template.pod_metadata(&set.controller_reference()));
+        pods::create(cx, set, std::iter::repeat_n(pod, difference)).await
     } else if pods.len() > replicas {
         let related = cx.state(|state| state.pods_of_siblings(set));
         pods::delete(cx, set, &scale_down::choose(pods, &related, difference, cx.now())).await
@@ -109,55 +100,9 @@ async fn scale<R: Replicated>(
 }
 
 impl<R: Replicated> Replicas<R> {
-    fn pod_added(&mut self, queue: &mut Queue<ObjectKey>, pod: &Arc<Pod>) {
-        self.enqueue_owner(queue, pod);
-        self.enqueue_adopters(queue, pod);
-    }
-
-    fn pod_updated(&mut self, queue: &mut Queue<ObjectKey>, old: &Arc<Pod>, new: &Arc<Pod>) {
-        self.enqueue_owner(queue, old);
-        self.enqueue_owner(queue, new);
-        if old.labels != new.labels || old.meta.owners != new.meta.owners {
-            self.enqueue_adopters(queue, new);
-        }
-    }
-
-    fn pod_deleted(&mut self, queue: &mut Queue<ObjectKey>, pod: &Arc<Pod>) {
-        self.enqueue_owner(queue, pod);
-    }
-
-    fn enqueue_owner(&self, queue: &mut Queue<ObjectKey>, pod: &Pod) {
-        if let Some(owner) = pod.meta.controller().filter(|owner| owner.kind == R::KIND) {
-            queue.add(ObjectKey { namespace: pod.meta.namespace.clone(), name: owner.name.clone() });
-        }
-    }
-
-    fn enqueue_adopters(&self, queue: &mut Queue<ObjectKey>, pod: &Pod) {
-        if !queue.is_active() || !is_active(pod) || pod.meta.controller().is_some() {
-            return;
-        }
-        let keys = keys_of_labels(&pod.meta.namespace, &pod.labels);
-        let candidates = keys.iter().flat_map(|key| self.sets_by_selector.get(key));
-        candidates.filter(|set| set.selector().matches(&pod.labels)).for_each(|set| queue.add(set.meta()));
-    }
-
-    /// A pod in another namespace can name any UID.
-    fn pods_of(&self, set: &R) -> Vec<Arc<Pod>> {
-        let mut pods = self.pods_by_owner.get(&set.meta().uid);
-        pods.retain(|pod| pod.meta.namespace == set.meta().namespace);
-        pods
-    }
-
-    fn orphans_for(&self, set: &R) -> Vec<Arc<Pod>> {
-        let choices = choices_of_selector(&set.meta().namespace, set.selector());
-        let keys = choices.iter().min_by_key(|keys| keys.iter().map(|key| self.orphans.count(key)).sum::<usize>());
-        let candidates = keys.into_iter().flatten().flat_map(|key| self.orphans.get(key));
-        candidates.filter(|pod| set.selector().matches(&pod.labels)).collect()
-    }
-
     /// The pods of every ReplicaSet with the same owner, this one included. None if it has no owner.
     fn pods_of_siblings(&self, set: &R) -> Vec<Arc<Pod>> {
         let siblings = set.meta().controller().map(|owner| self.sets_by_owner.get(&owner.uid)).unwrap_or_default();
-        siblings.iter().flat_map(|sibling| self.pods_of(sibling)).collect()
+        siblings.iter().flat_map(|sibling| self.pods.of(sibling)).collect()
     }
 }

@@ -41,7 +41,7 @@ pub(super) fn calculate(
     let status = ReplicationStatus {
         replicas: count(pods.len()),
         fully_labeled_replicas: count(pods.iter().filter(is_fully_labeled).count()),
-        observed_generation: set.generation,
+        observed_generation: set.metadata.generation,
         ready_replicas: count(waits.len()),
         available_replicas: count(waits.iter().filter(|wait| **wait == Some(Duration::ZERO)).count()),
         conditions,

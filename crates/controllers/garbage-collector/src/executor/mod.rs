@@ -166,7 +166,6 @@ impl Executor {
         let ready: Vec<_> = std::iter::once(first).chain(std::iter::from_fn(|| self.queue.pop())).take(BATCH).collect();
         for id in ready {
             let flow = self.flow(&id);
-            self.queue.awaits_worker(&id);
             self.workers.push(id, flow);
         }
     }
@@ -178,7 +177,6 @@ impl Executor {
     fn begin_tasks(&mut self) {
         for _ in 0..BATCH {
             let Some(id) = self.workers.pop() else { return };
-            self.queue.got_worker(&id);
             let step = self.collector.begin(&id);
             self.follow(id, step);
         }

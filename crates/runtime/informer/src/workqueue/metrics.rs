@@ -33,7 +33,7 @@ static FAMILIES: LazyLock<Families> = LazyLock::new(|| {
     }
 });
 
-pub(crate) struct QueueMeter {
+pub(crate) struct QueueMetrics {
     depth: Gauge,
     adds: Counter,
     retries: Counter,
@@ -44,7 +44,7 @@ pub(crate) struct QueueMeter {
     _ages: ScrapeHook,
 }
 
-impl QueueMeter {
+impl QueueMetrics {
     pub(crate) fn new(name: &str) -> Self {
         let held = Arc::new(Mutex::new(BTreeMap::<Instant, u32>::new()));
         let (seen, unfinished, longest) =
@@ -76,25 +76,12 @@ impl QueueMeter {
 
     pub(crate) fn taken(&self, added_at: Instant, now: Instant) {
         self.waits.observe((now - added_at).as_secs_f64());
-        self.begun(now);
-    }
-
-    pub(crate) fn begun(&self, now: Instant) {
         self.depth.dec();
         *lock(&self.held).entry(now).or_default() += 1;
     }
 
     pub(crate) fn released(&self, taken_at: Instant) {
         self.work.observe(taken_at.elapsed().as_secs_f64());
-        self.end_hold(taken_at);
-    }
-
-    pub(crate) fn put_back(&self, taken_at: Instant) {
-        self.depth.inc();
-        self.end_hold(taken_at);
-    }
-
-    fn end_hold(&self, taken_at: Instant) {
         let mut held = lock(&self.held);
         if let Some(others @ 1..) = held.remove(&taken_at).map(|keys| keys - 1) {
             held.insert(taken_at, others);

@@ -1,0 +1,51 @@
+//! The table of controllers. After a change here, run `cargo xtask generate`.
+
+mod garbage_collection;
+mod replicas;
+mod scheduler;
+mod storage;
+mod storage_migration;
+mod ttl;
+
+use crate::descriptor::{Descriptor, Permission as P};
+
+const EVENTS: P = P::write("", "events", "create patch");
+const STOCK_EVENTS: P =
+    P::read("", "events", "list watch").because("Shows whether the stock controller is running too");
+const STOCK_LEASE: P = P::read("coordination.k8s.io", "leases", "get")
+    .named("kube-controller-manager")
+    .because("Shows whether the stock controller is running too");
+
+pub static CONTROLLERS: &[Descriptor] = &[
+    scheduler::SCHEDULER,
+    garbage_collection::GARBAGE_COLLECTOR,
+    storage::ATTACH_DETACH,
+    ttl::NODE,
+    ttl::AFTER_FINISHED,
+    storage_migration::MIGRATOR,
+    storage_migration::VERSION_COLLECTOR,
+    replicas::REPLICA_SET,
+    replicas::REPLICATION_CONTROLLER,
+];
+
+/// By its name or its alias.
+pub(crate) fn named(name: &str) -> Option<&'static Descriptor> {
+    CONTROLLERS.iter().find(|controller| controller.name == name || controller.alias == Some(name))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_entry_is_complete_and_has_names_of_its_own() {
+        for controller in CONTROLLERS {
+            let Descriptor { name, alias, probe, title, component: (folder, comment), .. } = *controller;
+            assert!(![name, probe, title, folder, comment].contains(&""), "{name}");
+            assert_eq!(controller.is_scheduler(), name == "scheduler", "{name} lacks a Lease group");
+            assert_eq!(controller.is_scheduler(), controller.service_account.is_none(), "{name}");
+            assert!(alias.into_iter().chain([name]).all(|it| std::ptr::eq(named(it).unwrap(), controller)), "{name}");
+            assert_eq!(CONTROLLERS.iter().filter(|it| it.probe == probe || it.component.0 == folder).count(), 1);
+        }
+    }
+}

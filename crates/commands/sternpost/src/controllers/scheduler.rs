@@ -1,0 +1,38 @@
+//! The scheduler.
+
+use anyhow::Context as _;
+use clap::Args;
+use futures::FutureExt;
+
+use crate::descriptor::{Descriptor, Permission as P, SelectedBy};
+
+pub(super) const SCHEDULER: Descriptor = Descriptor {
+    name: "scheduler",
+    probe: "scheduler",
+    title: "Scheduler",
+    component: ("scheduler", "The scheduler. Its Lease depends on its profiles, so the overlay grants that."),
+    selected_by: SelectedBy::Wildcard,
+    permissions: &[
+        P::read("", "pods nodes persistentvolumes persistentvolumeclaims", "get list watch"),
+        P::read("", "namespaces services replicationcontrollers", "list watch"),
+        P::read("apps", "replicasets statefulsets", "list watch"),
+        P::read("policy", "poddisruptionbudgets", "list watch"),
+        P::read(
+            "storage.k8s.io",
+            "storageclasses csidrivers csinodes csistoragecapacities volumeattachments",
+            "list watch",
+        ),
+        P::read("resource.k8s.io", "resourceclaims", "get list watch"),
+        P::read("resource.k8s.io", "deviceclasses resourceslices", "list watch"),
+        P::write("", "pods/binding", "create"),
+        P::write("", "pods/status persistentvolumes persistentvolumeclaims", "patch"),
+        P::write("", "pods", "delete").because("Preemption"),
+        P::write("resource.k8s.io", "resourceclaims resourceclaims/status", "patch"),
+        P::write("events.k8s.io", "events", "create patch"),
+    ],
+    flags: scheduler::Options::augment_args,
+    start: |context, settings| {
+        Ok(scheduler::start(context, settings.scheduling.as_ref().context("it has no configuration")?)?.boxed())
+    },
+    ..Descriptor::DEFAULTS
+};

@@ -1,0 +1,1 @@
+//! Pod disruption budgets.
