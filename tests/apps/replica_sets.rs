@@ -1,5 +1,6 @@
 //! What the simulator cannot show: protobuf, admission, the stock roles and the stock controller.
 
+use futures::future::join_all;
 use serde_json::{Value, json};
 use testbed::{
     Api, ControlPlane, Process, holds,
@@ -7,29 +8,60 @@ use testbed::{
     paths, until,
 };
 
-const BINARY: &str = env!("CARGO_BIN_EXE_sternpost");
+use crate::harness::Fixture;
+use crate::support::run;
 
-pub(crate) async fn run(plane: &ControlPlane) {
-    let start = |flag| {
-        let controllers = "--controllers=replicaset,replicationcontroller";
-        Process::run(BINARY, [controllers, flag, "--secure-port=0", "-v=2", &plane.kubeconfig_flag()])
-    };
-    let (api, ours) = (plane.api(), start("--use-service-account-credentials"));
-    tokio::join!(
-        pods_are_adopted_made_and_counted(api, "ReplicaSet"),
-        pods_are_adopted_made_and_counted(api, "ReplicationController"),
-        a_refusal_is_reported_until_it_ends(api),
-    );
-    assert_eq!(ours.terminate().await.code(), Some(0));
-    assert!(!ours.log().contains("cannot update") && !ours.log().contains("cannot create"), "{}", ours.log());
+scenarios! {
+    a_replica_set_adopts_makes_and_counts_pods,
+    a_replication_controller_adopts_makes_and_counts_pods,
+    a_refusal_is_reported_until_it_ends,
+    a_shadow_and_the_stock_controllers_agree_with_what_is_settled,
+}
 
-    let (before, shadow) = (everything(api).await, start("--shadow"));
+const CONTROLLERS: &str = "replicaset,replicationcontroller";
+
+/// Both controllers, each under its stock role.
+struct Running {
+    process: Process,
+    plane: ControlPlane,
+}
+
+fn start(plane: &ControlPlane, flag: &str) -> Process {
+    run(CONTROLLERS, &plane.kubeconfig_flag(), &["--leader-elect=true", "-v=2", flag])
+}
+
+impl Fixture for Running {
+    async fn set_up(plane: ControlPlane) -> Self {
+        Self { process: start(&plane, "--use-service-account-credentials"), plane }
+    }
+
+    async fn check(&self) {
+        assert_eq!(self.process.terminate().await.code(), Some(0));
+        let log = self.process.log();
+        assert!(!log.contains("cannot update") && !log.contains("cannot create"), "{log}");
+    }
+}
+
+async fn a_replica_set_adopts_makes_and_counts_pods(running: &Running) {
+    pods_are_adopted_made_and_counted(running.plane.api(), "ReplicaSet").await;
+}
+
+async fn a_replication_controller_adopts_makes_and_counts_pods(running: &Running) {
+    pods_are_adopted_made_and_counted(running.plane.api(), "ReplicationController").await;
+}
+
+async fn a_shadow_and_the_stock_controllers_agree_with_what_is_settled(Running { process, plane }: &Running) {
+    let api = plane.api();
+    join_all(["ReplicaSet", "ReplicationController"].map(|kind| pods_are_adopted_made_and_counted(api, kind))).await;
+    process.terminate().await;
+
+    let (before, shadow) = (everything(api).await, start(plane, "--shadow"));
     shadow.until_logged("listed").await;
     holds("a shadow finds nothing to do", async || !shadow.log().contains("would")).await;
     api.create_namespace("shadowed").await;
     api.create(&collection("ReplicaSet", "shadowed"), workload("ReplicaSet", "web", 1)).await;
     shadow.until_logged("would create a pod").await;
-    let _stock = plane.run_controller_manager("replicaset,replicationcontroller", &[]);
+    let _stock = plane.run_controller_manager(CONTROLLERS, &[]);
     shadow.until_logged("agreed: would create a pod").await;
     api.until(&format!("{}/web", collection("ReplicaSet", "shadowed")), "is counted", |it| {
         it["status"]["replicas"] == 1
@@ -91,7 +123,8 @@ async fn pods_are_adopted_made_and_counted(api: &Api, kind: &str) {
     api.until(&path, "counts the replacement", is_counted).await;
 }
 
-async fn a_refusal_is_reported_until_it_ends(api: &Api) {
+async fn a_refusal_is_reported_until_it_ends(running: &Running) {
+    let api = running.plane.api();
     let enforce = |level| json!({}).label("pod-security.kubernetes.io/enforce", level);
     api.create_namespace("refused").await;
     api.patch("/api/v1/namespaces/refused", enforce("restricted")).await;

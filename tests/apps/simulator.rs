@@ -7,6 +7,10 @@ use testbed::{
     objects::{self, Edit},
 };
 
+scenarios! {
+    answers_as_the_real_server_does,
+}
+
 const PODS: &str = "/api/v1/namespaces/simulated/pods";
 const SETS: &str = "/apis/apps/v1/namespaces/simulated/replicasets";
 
@@ -22,8 +26,8 @@ fn script() -> Vec<Step> {
     let status = format!("{set}/status");
     vec![
         (Method::PATCH, set.clone(), |_| json!({})),
-        (Method::POST, SETS.into(), |_| crate::replica_sets::workload("ReplicaSet", "a", 1)),
-        (Method::POST, SETS.into(), |_| crate::replica_sets::workload("ReplicaSet", "a", 1)),
+        (Method::POST, SETS.into(), |_| super::replica_sets::workload("ReplicaSet", "a", 1)),
+        (Method::POST, SETS.into(), |_| super::replica_sets::workload("ReplicaSet", "a", 1)),
         (Method::PATCH, set.clone(), |_| json!({"spec": {"replicas": 1}})),
         (Method::PATCH, set.clone(), |_| json!({"spec": {"replicas": 2}, "status": {"replicas": 9}})),
         (Method::PATCH, set.clone(), |_| json!({"metadata": {"labels": {"a": "b"}, "resourceVersion": "1"}})),
@@ -64,7 +68,7 @@ fn effect(before: &Value, after: &Value) -> Value {
     })
 }
 
-pub(crate) async fn answers_as_the_real_server_does(plane: &ControlPlane) {
+async fn answers_as_the_real_server_does(plane: &ControlPlane) {
     let (api, cluster) = (plane.api(), Cluster::new(jiff::Timestamp::now()));
     api.create_namespace("simulated").await;
     for (number, (method, path, body)) in script().into_iter().enumerate() {

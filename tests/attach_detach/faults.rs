@@ -1,27 +1,21 @@
 //! Restarts, failed requests and lagging watches.
 
-use crate::rig::{Rig, until_in_charge};
 use serde_json::json;
 use testbed::objects::{self, Edit};
-use testbed::{Behaviour, Fault, Operation, Process, When, paths, until};
+use testbed::{Behaviour, Fault, Operation, When, paths, until};
 
-#[tokio::test]
-async fn faults_neither_strand_a_disk_nor_attach_it_twice() {
-    let rig = Rig::start().await;
-    let sternpost = rig.run_sternpost();
-    until_in_charge(&sternpost).await;
-    tokio::join!(
-        a_pod_returns_after_a_failed_withdrawal(&rig),
-        the_kubelet_takes_a_disk_just_before_its_withdrawal(&rig),
-        a_create_loses_its_reply(&rig),
-        one_drivers_creates_hang(&rig),
-    );
-    the_node_watch_lags(&rig).await;
-    a_restart_comes_between_attaching_and_publishing(&rig, &sternpost).await;
-    a_restart_comes_during_a_failing_detach(&rig, &sternpost).await;
-    a_leftover_has_lost_its_volume(&rig, &sternpost).await;
-    a_restart_follows_the_deletion_of_a_node(&rig, &sternpost).await;
-    sternpost.assert_running();
+use super::rig::{Running, until_in_charge};
+
+scenarios! {
+    a_pod_returns_after_a_failed_withdrawal,
+    the_kubelet_takes_a_disk_just_before_its_withdrawal,
+    a_create_loses_its_reply,
+    one_drivers_creates_hang,
+    the_node_watch_lags,
+    a_restart_comes_between_attaching_and_publishing,
+    a_restart_comes_during_a_failing_detach,
+    a_leftover_has_lost_its_volume,
+    a_restart_follows_the_deletion_of_a_node,
 }
 
 fn status_patch(node: &str) -> When {
@@ -29,7 +23,7 @@ fn status_patch(node: &str) -> When {
 }
 
 /// kubernetes/kubernetes#111000, with a patch that landed although it seemed to fail.
-async fn a_pod_returns_after_a_failed_withdrawal(rig: &Rig) {
+async fn a_pod_returns_after_a_failed_withdrawal(rig: &Running) {
     let disk = rig.disk("return").await;
     let attachment = disk.mount(&disk.a).await;
     let withdrawal = rig.proxy.inject(status_patch(&disk.a).times(1), Fault::ReplaceReply(500));
@@ -45,7 +39,7 @@ async fn a_pod_returns_after_a_failed_withdrawal(rig: &Rig) {
     assert_eq!(rig.api().get(&disk.attachment(&disk.a)).await, attachment);
 }
 
-async fn the_kubelet_takes_a_disk_just_before_its_withdrawal(rig: &Rig) {
+async fn the_kubelet_takes_a_disk_just_before_its_withdrawal(rig: &Running) {
     let disk = rig.disk("race").await;
     disk.mount(&disk.a).await;
     let withdrawal = rig.proxy.inject(status_patch(&disk.a), Fault::Hold);
@@ -62,7 +56,7 @@ async fn the_kubelet_takes_a_disk_just_before_its_withdrawal(rig: &Rig) {
     assert!(disk.is_listed(&disk.a).await);
 }
 
-async fn a_create_loses_its_reply(rig: &Rig) {
+async fn a_create_loses_its_reply(rig: &Running) {
     let disk = rig.disk("lost").await;
     let lost = rig.proxy.inject(When::post(paths::ATTACHMENTS).body(&disk.a).times(1), Fault::LoseReply);
     disk.mount(&disk.a).await;
@@ -70,7 +64,7 @@ async fn a_create_loses_its_reply(rig: &Rig) {
     assert_eq!(disk.history(), [(Operation::Attach, disk.a.clone())]);
 }
 
-async fn one_drivers_creates_hang(rig: &Rig) {
+async fn one_drivers_creates_hang(rig: &Running) {
     let disk = rig.disk("spared").await;
     let creates = When::post(paths::ATTACHMENTS).body("ebs.csi.aws.com");
     let hung = rig.proxy.inject(creates.clone(), Fault::Hold);
@@ -87,7 +81,7 @@ async fn one_drivers_creates_hang(rig: &Rig) {
     hung.release();
 }
 
-async fn the_node_watch_lags(rig: &Rig) {
+async fn the_node_watch_lags(rig: &Running) {
     let disk = rig.disk("lag").await;
     disk.add_pod(&disk.a).await;
     disk.until_listed(&disk.a).await;
@@ -106,27 +100,27 @@ async fn the_node_watch_lags(rig: &Rig) {
 }
 
 /// kubernetes/kubernetes#94912
-async fn a_restart_comes_between_attaching_and_publishing(rig: &Rig, sternpost: &Process) {
+async fn a_restart_comes_between_attaching_and_publishing(rig: &Running) {
     let disk = rig.disk("unpublished").await;
     let publishing = rig.proxy.inject(status_patch(&disk.a), Fault::Status(503));
     disk.add_pod(&disk.a).await;
     publishing.until_hit().await;
-    sternpost.kill();
+    rig.sternpost.kill();
     disk.delete_pod(&disk.a).await;
     disk.add_pod(&disk.b).await;
-    sternpost.restart();
+    rig.sternpost.restart();
     disk.until_moved_to_b().await;
 }
 
 /// kubernetes/kubernetes#120571
-async fn a_restart_comes_during_a_failing_detach(rig: &Rig, sternpost: &Process) {
+async fn a_restart_comes_during_a_failing_detach(rig: &Running) {
     let disk = rig.disk("stuck").await;
     let (old, path) = (disk.mount(&disk.a).await, disk.attachment(&disk.a));
     rig.attacher.set_for(disk.name, Operation::Detach, Behaviour::Fail("busy".into()));
     disk.set_in_use(&disk.a, false).await;
     disk.delete_pod(&disk.a).await;
     rig.api().until(&path, "fails to detach", |it| it["status"]["detachError"].is_object()).await;
-    sternpost.restart();
+    rig.sternpost.restart();
     disk.add_pod(&disk.a).await;
     disk.until_told(&disk.a, "volume attachment is being deleted").await;
     assert!(!disk.is_listed(&disk.a).await);
@@ -135,27 +129,27 @@ async fn a_restart_comes_during_a_failing_detach(rig: &Rig, sternpost: &Process)
     assert_ne!(objects::uid(&rig.api().get(&path).await), objects::uid(&old));
 }
 
-async fn a_leftover_has_lost_its_volume(rig: &Rig, sternpost: &Process) {
+async fn a_leftover_has_lost_its_volume(rig: &Running) {
     let (api, disk) = (rig.api(), rig.disk("leftover").await);
     disk.mount(&disk.a).await;
-    sternpost.kill();
+    rig.sternpost.kill();
     disk.delete_pod(&disk.a).await;
     api.delete(&paths::volume(disk.name)).await;
     api.patch_status(&paths::node(&disk.a), json!({"volumesAttached": null})).await;
-    sternpost.restart();
-    until_in_charge(sternpost).await;
+    rig.sternpost.restart();
+    until_in_charge(&rig.sternpost).await;
     disk.stays_only_on_a().await;
     disk.set_in_use(&disk.a, false).await;
     api.until_gone(&disk.attachment(&disk.a)).await;
 }
 
-async fn a_restart_follows_the_deletion_of_a_node(rig: &Rig, sternpost: &Process) {
+async fn a_restart_follows_the_deletion_of_a_node(rig: &Running) {
     let (api, disk) = (rig.api(), rig.disk("deleted").await);
     disk.mount(&disk.a).await;
-    sternpost.kill();
+    rig.sternpost.kill();
     api.delete(&paths::node(&disk.a)).await;
     disk.add_pod(&disk.b).await;
-    sternpost.restart();
+    rig.sternpost.restart();
     disk.until_told(&disk.b, "used by pod(s) deleted-a").await;
     disk.stays_only_on_a().await;
 }

@@ -1,20 +1,20 @@
 //! Beside the real kube-controller-manager.
 
-use crate::rig::{Disk, LEASE, LEASES, Rig, until_in_charge};
 use serde_json::{Value, json};
 use testbed::objects::{self, Edit};
 use testbed::{Behaviour, Fault, Operation, Process, When, holds, paths};
 
-const ANNOTATION: &str = "sternpost/second-controller";
+use super::rig::{Disk, LEASE, LEASES, Rig, until_in_charge};
 
-#[tokio::test]
-async fn takes_over_from_the_stock_controller_hands_back_and_yields() {
-    let rig = Rig::start().await;
-    let stock = rig.plane.run_controller_manager("attachdetach", &[]);
-    let sternpost = attachments_change_hands_untouched(&rig, &stock).await;
-    the_guard_stops_sternpost_until_the_operator_says(&rig, &stock, &sternpost).await;
-    the_guard_works_in_another_namespace_and_without_optional_permissions(&rig).await;
+scenarios! {
+    attachments_change_hands_untouched,
+    the_guard_stops_sternpost_until_the_operator_says,
+    the_guard_works_in_another_namespace_and_without_optional_permissions,
 }
+
+const ANNOTATION: &str = "sternpost/second-controller";
+const PAST: &str = "2000-01-01T00:00:00.000000Z";
+const FUTURE: &str = "2999-01-01T00:00:00.000000Z";
 
 fn mark(lease: &Value) -> &str {
     objects::text(&lease["metadata"]["annotations"][ANNOTATION])
@@ -30,9 +30,8 @@ async fn assert_untouched(rig: &Rig, disk: &Disk<'_>, attachment: &Value) {
     assert!(disk.is_listed(&disk.a).await);
 }
 
-/// Leaves the stock controller running, and returns sternpost stopped.
-async fn attachments_change_hands_untouched(rig: &Rig, stock: &Process) -> Process {
-    let api = rig.api();
+async fn attachments_change_hands_untouched(rig: &Rig) {
+    let (api, stock) = (rig.api(), rig.plane.run_controller_manager("attachdetach", &[]));
     let (theirs, ours, later) = (rig.disk("theirs").await, rig.disk("ours").await, rig.disk("later").await);
     let inherited = theirs.mount(&theirs.a).await;
     // Both must also agree on the name of a translated volume.
@@ -60,20 +59,23 @@ async fn attachments_change_hands_untouched(rig: &Rig, stock: &Process) -> Proce
     assert_untouched(rig, &theirs, &inherited).await;
     assert_untouched(rig, &ours, &made).await;
     assert_eq!(api.get(&inline).await, translated);
-    sternpost
+}
+
+fn manager(name: &str, controllers: &str) -> Value {
+    let mut pod = objects::pod(&format!("kube-controller-manager-{name}"));
+    pod["spec"]["containers"][0]["command"] = json!(["kube-controller-manager", "--controllers", controllers]);
+    pod
+}
+
+fn managers_lease(holder: &str, since: &str) -> Value {
+    let spec = json!({"holderIdentity": holder, "leaseDurationSeconds": 15, "acquireTime": since, "renewTime": FUTURE});
+    objects::object("coordination.k8s.io/v1", "Lease", "kube-controller-manager").spec(spec)
 }
 
 /// Plays the stock manager's pod and Lease. Returns sternpost in charge.
 async fn sternpost_waits_while_the_stock_controller_seems_to_run(rig: &Rig) -> Process {
     let (api, pods) = (rig.api(), paths::pods("kube-system"));
-    let manager = |name: &str, controllers: &str| {
-        let mut pod = objects::pod(&format!("kube-controller-manager-{name}"));
-        pod["spec"]["containers"][0]["command"] = json!(["kube-controller-manager", "--controllers", controllers]);
-        pod
-    };
-    let (past, future) = ("2000-01-01T00:00:00.000000Z", "2999-01-01T00:00:00.000000Z");
-    let spec = json!({"holderIdentity": "first", "leaseDurationSeconds": 15, "acquireTime": past, "renewTime": future});
-    api.create(LEASES, objects::object("coordination.k8s.io/v1", "Lease", "kube-controller-manager").spec(spec)).await;
+    api.create(LEASES, managers_lease("first", PAST)).await;
     api.create_all(&pods, [manager("old", "*"), manager("new", "*,-attachdetach")]).await;
 
     let sternpost = rig.run_sternpost();
@@ -81,7 +83,7 @@ async fn sternpost_waits_while_the_stock_controller_seems_to_run(rig: &Rig) -> P
     api.delete(&format!("{pods}/kube-controller-manager-old")).await;
     sternpost.until_logged("first created a VolumeAttachment").await;
     assert!(!sternpost.log().contains("has taken over"));
-    let successor = json!({"spec": {"holderIdentity": "second", "acquireTime": future}});
+    let successor = json!({"spec": {"holderIdentity": "second", "acquireTime": FUTURE}});
     api.patch(&format!("{LEASES}/kube-controller-manager"), successor).await;
     until_in_charge(&sternpost).await;
 
@@ -91,12 +93,16 @@ async fn sternpost_waits_while_the_stock_controller_seems_to_run(rig: &Rig) -> P
     sternpost
 }
 
-async fn the_guard_stops_sternpost_until_the_operator_says(rig: &Rig, stock: &Process, sternpost: &Process) {
+async fn the_guard_stops_sternpost_until_the_operator_says(rig: &Rig) {
     let (api, lease) = (rig.api(), format!("{LEASES}/{LEASE}"));
+    // Every sign says that the stock controller is off, and yet it runs.
+    api.create(LEASES, managers_lease("second", FUTURE)).await;
+    api.create(&paths::pods("kube-system"), manager("new", "*,-attachdetach")).await;
+    let stock = rig.plane.run_controller_manager("attachdetach", &[]);
     let is_marked = |lease: &Value| lease["metadata"]["annotations"][ANNOTATION].is_string();
     let (first, second, waiting) = (rig.disk("first").await, rig.disk("second").await, rig.disk("waiting").await);
-    sternpost.restart();
-    until_in_charge(sternpost).await;
+    let sternpost = rig.run_sternpost();
+    until_in_charge(&sternpost).await;
     // The stock controller has to win the race.
     let rule = rig.proxy.inject(When::post(paths::ATTACHMENTS), Fault::Status(403));
     first.mount(&first.a).await;
@@ -133,13 +139,15 @@ async fn the_guard_stops_sternpost_until_the_operator_says(rig: &Rig, stock: &Pr
     let marked = api.until(&lease, "is marked again", is_marked).await;
     assert!(mark(&marked).contains("recorded the event default/second-a"), "{marked}");
     assert_eq!(marked["spec"], spec);
-    stock.kill();
-    sternpost.kill();
 }
 
 /// Starts with the annotation on the Lease in kube-system, as 0.1.0 leaves it.
 async fn the_guard_works_in_another_namespace_and_without_optional_permissions(rig: &Rig) {
     let (api, old_lease) = (rig.api(), format!("{LEASES}/{LEASE}"));
+    let marked = objects::object("coordination.k8s.io/v1", "Lease", LEASE)
+        .annotation(ANNOTATION, "kube-controller-manager recorded the event default/second-a");
+    api.create(LEASES, marked).await;
+    rig.disk("second").await;
     rig.proxy.inject(When::any("/api/v1/events"), Fault::Status(403));
     rig.proxy.inject(When::any("*/leases/kube-controller-manager"), Fault::Status(403));
     let sternpost = rig.run_sternpost_with(&["--leader-elect-resource-namespace=default"]);

@@ -1,24 +1,22 @@
 //! Volumes of every kind, on a cluster where only the nodes and drivers misbehave.
 
-use crate::rig::{Rig, until_in_charge};
 use serde_json::{Value, json};
 use std::time::Duration;
 use testbed::objects::{self, Edit};
 use testbed::{Behaviour, Nodes, Operation, When, paths, until};
 
-#[tokio::test]
-async fn volumes_follow_their_pods() {
-    let rig = Rig::start().await;
-    let sternpost = rig.run_sternpost();
-    until_in_charge(&sternpost).await;
-    tokio::join!(
-        a_disk_with_an_odd_handle_moves_once_it_is_unmounted(&rig),
-        a_disk_leaves_an_out_of_service_node_that_the_driver_cannot_reach(&rig),
-        a_driver_error_reaches_the_pod(&rig),
-        damaged_status_is_repaired(&rig),
-        the_server_accepts_every_inline_translation(&rig),
-        iscsi_is_listed_and_flex_is_refused(&rig),
-    );
+use super::rig::{Rig, Running};
+
+scenarios! {
+    a_disk_with_an_odd_handle_moves_once_it_is_unmounted,
+    a_disk_leaves_an_out_of_service_node_that_the_driver_cannot_reach,
+    a_driver_error_reaches_the_pod,
+    damaged_status_is_repaired,
+    the_server_accepts_every_inline_translation,
+    iscsi_is_listed_and_flex_is_refused,
+}
+
+async fn until_quiet(rig: &Rig) {
     let requests = || rig.proxy.count(&When::get("*")) + rig.writes();
     until("a quiet cluster gets no requests for a second", async || {
         let before = requests();
@@ -26,10 +24,9 @@ async fn volumes_follow_their_pods() {
         requests() == before
     })
     .await;
-    sternpost.assert_running();
 }
 
-async fn a_disk_with_an_odd_handle_moves_once_it_is_unmounted(rig: &Rig) {
+async fn a_disk_with_an_odd_handle_moves_once_it_is_unmounted(rig: &Running) {
     let disk = rig.disk_without_nodes("move", "pool/a^b \"ç\"?%2F\n").await;
     let (a, b, nodes) = (&disk.a, &disk.b, Nodes::start(rig.api()));
     nodes.add(objects::node(a)).await;
@@ -48,9 +45,10 @@ async fn a_disk_with_an_odd_handle_moves_once_it_is_unmounted(rig: &Rig) {
     nodes.set_unmounts_stuck(a, false).await;
     disk.until_moved_to_b().await;
     nodes.until_running("default", b).await;
+    until_quiet(rig).await;
 }
 
-async fn a_disk_leaves_an_out_of_service_node_that_the_driver_cannot_reach(rig: &Rig) {
+async fn a_disk_leaves_an_out_of_service_node_that_the_driver_cannot_reach(rig: &Running) {
     let disk = rig.disk("dead").await;
     disk.mount(&disk.a).await;
     rig.attacher.set_for(disk.name, Operation::Detach, Behaviour::Fail("no such instance".into()));
@@ -61,9 +59,10 @@ async fn a_disk_leaves_an_out_of_service_node_that_the_driver_cannot_reach(rig: 
     disk.delete_pod(&disk.a).await;
     disk.until_listed(&disk.b).await;
     assert!(!disk.is_listed(&disk.a).await);
+    until_quiet(rig).await;
 }
 
-async fn a_driver_error_reaches_the_pod(rig: &Rig) {
+async fn a_driver_error_reaches_the_pod(rig: &Running) {
     let disk = rig.disk("quota").await;
     rig.attacher.set_for(disk.name, Operation::Attach, Behaviour::Fail("out of quota".into()));
     disk.add_pod(&disk.a).await;
@@ -71,9 +70,10 @@ async fn a_driver_error_reaches_the_pod(rig: &Rig) {
     assert!(!disk.is_listed(&disk.a).await);
     rig.attacher.set_for(disk.name, Operation::Attach, Behaviour::Prompt);
     disk.until_listed(&disk.a).await;
+    until_quiet(rig).await;
 }
 
-async fn damaged_status_is_repaired(rig: &Rig) {
+async fn damaged_status_is_repaired(rig: &Running) {
     let (api, disk) = (rig.api(), rig.disk("repair").await);
     let (attachment, node) = (disk.mount(&disk.a).await, paths::node(&disk.a));
     api.patch_status(&node, json!({"volumesAttached": [{"name": "ghost", "devicePath": ""}]})).await;
@@ -84,6 +84,7 @@ async fn damaged_status_is_repaired(rig: &Rig) {
     api.create(paths::NODES, objects::node(&disk.a)).await;
     disk.until_listed(&disk.a).await;
     assert_eq!(api.get(&disk.attachment(&disk.a)).await, attachment);
+    until_quiet(rig).await;
 }
 
 fn pod_with(name: &str, sources: impl IntoIterator<Item = Value>) -> Value {
@@ -91,7 +92,7 @@ fn pod_with(name: &str, sources: impl IntoIterator<Item = Value>) -> Value {
     objects::pod(name).on_node(name).spec(json!({"volumes": named.collect::<Vec<_>>()}))
 }
 
-async fn the_server_accepts_every_inline_translation(rig: &Rig) {
+async fn the_server_accepts_every_inline_translation(rig: &Running) {
     let uri = "/subscriptions/s/resourceGroups/g/providers/Microsoft.Compute/disks/d";
     let cases = [
         (json!({"awsElasticBlockStore": {"volumeID": "aws://z/vol-1"}}), "ebs.csi.aws.com", "vol-1"),
@@ -125,9 +126,10 @@ async fn the_server_accepts_every_inline_translation(rig: &Rig) {
     for (_, driver, handle) in &cases {
         api.until_gone(&paths::attachment(driver, handle, "inline")).await;
     }
+    until_quiet(rig).await;
 }
 
-async fn iscsi_is_listed_and_flex_is_refused(rig: &Rig) {
+async fn iscsi_is_listed_and_flex_is_refused(rig: &Running) {
     let (api, node) = (rig.api(), paths::node("san"));
     // The warning is for managed nodes only, so the controller has to know this one first.
     let stale = json!({"status": {"volumesAttached": [{"name": "ghost", "devicePath": ""}]}});
@@ -142,4 +144,5 @@ async fn iscsi_is_listed_and_flex_is_refused(rig: &Rig) {
     assert!(objects::text(&warning["message"]).contains("FlexVolume \"v1\" is unsupported"), "{warning}");
     api.delete(&paths::pod("default", "san")).await;
     api.until(&node, "lists nothing", |node| objects::volumes_attached(node).is_empty()).await;
+    until_quiet(rig).await;
 }

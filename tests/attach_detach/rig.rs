@@ -1,8 +1,13 @@
 //! A control plane with a CSI driver, and steps for one disk in it.
 
+use std::ops::Deref;
+
 use serde_json::{Value, json};
 use testbed::objects::{self, DRIVER, Edit};
 use testbed::{Api, Attacher, ControlPlane, Operation, Process, Proxy, When, paths};
+
+use crate::harness::Fixture;
+use crate::support::run;
 
 pub(crate) const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases";
 pub(crate) const LEASE: &str = "sternpost-attach-detach";
@@ -18,9 +23,8 @@ fn rule(group: &str, resources: &[&str], verbs: &[&str]) -> Value {
     json!({"apiGroups": [group], "resources": resources, "verbs": verbs})
 }
 
-impl Rig {
-    pub(crate) async fn start() -> Self {
-        let plane = ControlPlane::start().await;
+impl Fixture for Rig {
+    async fn set_up(plane: ControlPlane) -> Self {
         let mut own_lease = rule("coordination.k8s.io", &["leases"], &["get", "patch"]);
         own_lease["resourceNames"] = json!([LEASE]);
         let mut stock_lease = rule("coordination.k8s.io", &["leases"], &["get"]);
@@ -39,7 +43,36 @@ impl Rig {
         plane.grant("attach", rules).await;
         Self { attacher: Attacher::start(plane.api(), DRIVER), proxy: Proxy::start_as(&plane, "attach").await, plane }
     }
+}
 
+/// A [`Rig`] on which sternpost has taken over.
+pub(crate) struct Running {
+    pub(crate) sternpost: Process,
+    rig: Rig,
+}
+
+impl Fixture for Running {
+    async fn set_up(plane: ControlPlane) -> Self {
+        let rig = Rig::set_up(plane).await;
+        let sternpost = rig.run_sternpost();
+        until_in_charge(&sternpost).await;
+        Self { sternpost, rig }
+    }
+
+    async fn check(&self) {
+        self.sternpost.assert_running();
+    }
+}
+
+impl Deref for Running {
+    type Target = Rig;
+
+    fn deref(&self) -> &Rig {
+        &self.rig
+    }
+}
+
+impl Rig {
     pub(crate) fn api(&self) -> &Api {
         self.plane.api()
     }
@@ -49,9 +82,7 @@ impl Rig {
     }
 
     pub(crate) fn run_sternpost_with(&self, more: &[&str]) -> Process {
-        let flags =
-            ["--controllers=attachdetach", &self.proxy.kubeconfig_flag(), "--leader-elect=false", "--secure-port=0"];
-        Process::run(env!("CARGO_BIN_EXE_sternpost"), flags.iter().chain(more))
+        run("attachdetach", &self.proxy.kubeconfig_flag(), more)
     }
 
     /// How many writes sternpost has sent to attachments and nodes.

@@ -17,16 +17,14 @@ use tokio::{
 };
 use tokio_rustls::TlsAcceptor;
 
-use crate::support::{client_for, config_maps, kubeconfig, proxied};
+use super::rig::{client_for, config_maps, kubeconfig, proxied};
 
-pub(crate) async fn run(plane: &ControlPlane) {
-    tokio::join!(
-        watches_spill_onto_more_connections_and_leave_writes_their_own(plane),
-        an_http_proxy_carries_the_connection(plane),
-        a_socks_proxy_carries_the_connection(plane),
-        plain_http_carries_no_credential(plane),
-        a_server_with_only_http1_and_a_path_prefix_works(plane),
-    );
+scenarios! {
+    watches_spill_onto_more_connections_and_leave_writes_their_own,
+    an_http_proxy_carries_the_connection,
+    a_socks_proxy_carries_the_connection,
+    plain_http_carries_no_credential,
+    a_server_with_only_http1_and_a_path_prefix_works,
 }
 
 async fn listen() -> (TcpListener, u16) {

@@ -7,18 +7,17 @@ use client::{Client, ErrorKind, Method, Path, WriteGate};
 use serde_json::{Value, json};
 use testbed::{ADMIN, ADMIN_TOKEN, Authority, ControlPlane, When, objects::text, until};
 
-use crate::support::{client_for, config_maps, kubeconfig, proxied};
+use super::rig::{client_for, config_maps, kubeconfig, proxied};
+use crate::support::BINARY;
 
-pub(crate) async fn run(plane: &ControlPlane) {
-    tokio::join!(
-        a_rotated_token_file_is_read_again(plane),
-        an_exec_plugin_runs_again_when_its_token_is_refused(plane),
-        certificates_and_impersonation(plane),
-        a_renewed_certificate_is_used_before_the_old_one_is_refused(plane),
-        a_command_takes_kubectls_flags_and_lets_a_plugin_prompt(plane),
-        a_shadow_client_sends_no_write(plane),
-        refused_credentials_and_an_untrusted_server_are_named(plane),
-    );
+scenarios! {
+    a_rotated_token_file_is_read_again,
+    an_exec_plugin_runs_again_when_its_token_is_refused,
+    certificates_and_impersonation,
+    a_renewed_certificate_is_used_before_the_old_one_is_refused,
+    a_command_takes_kubectls_flags_and_lets_a_plugin_prompt,
+    a_shadow_client_sends_no_write,
+    refused_credentials_and_an_untrusted_server_are_named,
 }
 
 async fn whoami(client: &Client) -> client::Result<String> {
@@ -114,7 +113,7 @@ async fn a_command_takes_kubectls_flags_and_lets_a_plugin_prompt(plane: &Control
         ("--token s3cret", "refused the credentials", 0),
         ("--user other", r#"no user named "other""#, 0),
     ] {
-        let mut command = tokio::process::Command::new(env!("CARGO_BIN_EXE_sternpost"));
+        let mut command = tokio::process::Command::new(BINARY);
         command.args(["--server", plane.url()]).args(flags.split(' ')).args(["explain", "pod", "absent"]);
         let output = command.env("KUBECONFIG", &file).stdin(Stdio::null()).output().await.unwrap();
         let said = String::from_utf8_lossy(&output.stderr);

@@ -5,14 +5,12 @@ use model::Meta;
 use serde_json::json;
 use testbed::{ControlPlane, Fault, When, holds, objects::text, paths};
 
-use crate::support::proxied;
+use super::rig::proxied;
 
-pub(crate) async fn run(plane: &ControlPlane) {
-    tokio::join!(
-        core_events_count_repeats_and_return_after_expiry(plane),
-        v1_events_form_series(plane),
-        events_yield_to_other_requests_and_outlast_faults(plane),
-    );
+scenarios! {
+    core_events_count_repeats_and_return_after_expiry,
+    v1_events_form_series,
+    events_yield_to_other_requests_and_outlast_faults,
 }
 
 fn object(kind: &str, namespace: &str, name: &str) -> ObjectRef {

@@ -5,7 +5,19 @@ use std::process::Command;
 use serde_json::{Value, json};
 use testbed::{Port, Process, Sandbox};
 
-use crate::support::{command, kubeconfig_text, sternpost};
+use super::rig::{command, kubeconfig_text, sternpost};
+use crate::support::{BINARY, scheduler_config};
+
+scenarios! {
+    help_and_version_need_nothing_else,
+    what_cannot_work_is_refused_by_name,
+    an_election_that_cannot_work_is_refused,
+    completions_know_the_flags,
+    a_bad_kubeconfig_is_named_with_its_fault_and_its_secrets_stay_out,
+    only_a_shadow_falls_back_to_kubectls_context,
+    two_servers_are_refused,
+    an_unreachable_server_is_named_in_json_and_sigterm_ends_the_wait,
+}
 
 async fn fails_with(home: &Sandbox, args: &[&str], expected: &str) -> String {
     let process = sternpost(home, args);
@@ -20,7 +32,6 @@ fn closed_server(home: &Sandbox, name: &str, port: &Port) -> String {
     server
 }
 
-#[tokio::test]
 async fn help_and_version_need_nothing_else() {
     let home = Sandbox::new().unwrap();
     for (flag, expected) in [("--version", env!("CARGO_PKG_VERSION")), ("--help", "ttl-controller (ttl)")] {
@@ -29,7 +40,6 @@ async fn help_and_version_need_nothing_else() {
     }
 }
 
-#[tokio::test]
 async fn what_cannot_work_is_refused_by_name() {
     let home = Sandbox::new().unwrap();
     fails_with(&home, &[], "sternpost --controllers=scheduler").await;
@@ -51,7 +61,6 @@ async fn what_cannot_work_is_refused_by_name() {
     }
 }
 
-#[tokio::test]
 async fn an_election_that_cannot_work_is_refused() {
     let home = Sandbox::new().unwrap();
     for (controller, flag, expected) in [
@@ -69,15 +78,13 @@ async fn an_election_that_cannot_work_is_refused() {
     }
 }
 
-#[test]
 fn completions_know_the_flags() {
     for shell in ["bash", "zsh", "fish"] {
-        let output = Command::new(env!("CARGO_BIN_EXE_sternpost")).args(["completion", shell]).output().unwrap();
+        let output = Command::new(BINARY).args(["completion", shell]).output().unwrap();
         assert!(output.status.success() && String::from_utf8_lossy(&output.stdout).contains("kube-api-qps"), "{shell}");
     }
 }
 
-#[tokio::test]
 async fn a_bad_kubeconfig_is_named_with_its_fault_and_its_secrets_stay_out() {
     let (home, closed) = (Sandbox::new().unwrap(), Port::reserve());
     let cluster = || json!({"server": format!("https://127.0.0.1:{closed}"), "insecure-skip-tls-verify": true});
@@ -96,7 +103,6 @@ async fn a_bad_kubeconfig_is_named_with_its_fault_and_its_secrets_stay_out() {
     }
 }
 
-#[tokio::test]
 async fn only_a_shadow_falls_back_to_kubectls_context() {
     let (home, port) = (Sandbox::new().unwrap(), Port::reserve());
     std::fs::create_dir(home.dir().join(".kube")).unwrap();
@@ -112,32 +118,19 @@ async fn only_a_shadow_falls_back_to_kubectls_context() {
         assert!(shadow.until_logged("waiting for the API server").await.contains(&server));
     }
 
-    let config = json!({
-        "apiVersion": "kubescheduler.config.k8s.io/v1",
-        "kind": "KubeSchedulerConfiguration",
-        "clientConnection": {"kubeconfig": ".kube/config"},
-    });
-    home.write("scheduler.json", config.to_string());
-    let named_by_the_file = sternpost(&home, &["--controllers=scheduler,ttl", "--config=scheduler.json"]);
+    let config = scheduler_config(&home, json!({"clientConnection": {"kubeconfig": ".kube/config"}}));
+    let named_by_the_file = sternpost(&home, &["--controllers=scheduler,ttl", &config]);
     assert!(named_by_the_file.until_logged("waiting for the API server").await.contains(&server));
 }
 
-#[tokio::test]
 async fn two_servers_are_refused() {
     let (home, ports) = (Sandbox::new().unwrap(), [Port::reserve(), Port::reserve()]);
     let servers = [closed_server(&home, "a.conf", &ports[0]), closed_server(&home, "b.conf", &ports[1])];
-    let config = json!({
-        "apiVersion": "kubescheduler.config.k8s.io/v1",
-        "kind": "KubeSchedulerConfiguration",
-        "clientConnection": {"kubeconfig": "a.conf"},
-    });
-    home.write("scheduler.json", config.to_string());
-    let args =
-        ["--controllers=scheduler,ttl", "--config=scheduler.json", "--kubeconfig=b.conf", "--leader-elect=false"];
+    let config = scheduler_config(&home, json!({"clientConnection": {"kubeconfig": "a.conf"}}));
+    let args = ["--controllers=scheduler,ttl", &config, "--kubeconfig=b.conf", "--leader-elect=false"];
     fails_with(&home, &args, &format!("names {} and the flags {}", servers[0], servers[1])).await;
 }
 
-#[tokio::test]
 async fn an_unreachable_server_is_named_in_json_and_sigterm_ends_the_wait() {
     let (home, port) = (Sandbox::new().unwrap(), Port::reserve());
     let server = closed_server(&home, "closed.conf", &port);

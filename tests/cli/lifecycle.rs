@@ -9,31 +9,25 @@ use testbed::{
     paths, until,
 };
 
-use crate::support::{command, kubeconfig, sternpost};
+use super::rig::{command, kubeconfig, sternpost};
+use crate::support::{self, NODE_TTL};
 
-const TTL: &str = "node.alpha.kubernetes.io/ttl";
-
-pub(crate) async fn run(plane: &ControlPlane) {
-    refused_credentials_and_missing_permissions_are_named(plane).await;
-    a_controller_that_is_off_opens_no_watch(plane).await;
-    the_scheduler_alone_needs_only_its_file(plane).await;
-    controllers_share_watches_and_the_scheduler_keeps_its_own_client(plane).await;
-    work_goes_on_after_the_server_restarts(plane).await;
+scenarios! {
+    refused_credentials_and_missing_permissions_are_named,
+    a_controller_that_is_off_opens_no_watch,
+    the_scheduler_alone_needs_only_its_file,
+    controllers_share_watches_and_the_scheduler_keeps_its_own_client,
+    work_goes_on_after_the_server_restarts,
 }
 
 async fn until_annotated(plane: &ControlPlane, node: &str) {
     plane.api().create(paths::NODES, objects::node(node)).await;
-    plane.api().until(&paths::node(node), "has a TTL", |node| node["metadata"]["annotations"][TTL] == "0").await;
+    plane.api().until(&paths::node(node), "has a TTL", |node| node["metadata"]["annotations"][NODE_TTL] == "0").await;
 }
 
 fn scheduler_config(plane: &ControlPlane, kubeconfig: &Path) -> String {
-    let config = json!({
-        "apiVersion": "kubescheduler.config.k8s.io/v1",
-        "kind": "KubeSchedulerConfiguration",
-        "clientConnection": {"kubeconfig": kubeconfig},
-        "leaderElection": {"leaderElect": false},
-    });
-    format!("--config={}", plane.sandbox().write("scheduler.json", config.to_string()).display())
+    let config = json!({"clientConnection": {"kubeconfig": kubeconfig}, "leaderElection": {"leaderElect": false}});
+    support::scheduler_config(plane.sandbox(), config)
 }
 
 async fn refused_credentials_and_missing_permissions_are_named(plane: &ControlPlane) {
@@ -69,6 +63,7 @@ async fn a_controller_that_is_off_opens_no_watch(plane: &ControlPlane) {
 
 async fn the_scheduler_alone_needs_only_its_file(plane: &ControlPlane) {
     let (api, proxy) = (plane.api(), Proxy::start_as(plane, SCHEDULER).await);
+    api.create(paths::NODES, objects::node("a")).await;
     let process =
         sternpost(plane.sandbox(), &["--controllers=scheduler", &scheduler_config(plane, proxy.kubeconfig())]);
     let outage = proxy.inject(When::post("*/events").times(1), Fault::Status(503));
@@ -83,6 +78,7 @@ async fn the_scheduler_alone_needs_only_its_file(plane: &ControlPlane) {
 
 async fn controllers_share_watches_and_the_scheduler_keeps_its_own_client(plane: &ControlPlane) {
     let (api, proxy) = (plane.api(), Proxy::start(plane).await);
+    api.create(paths::NODES, objects::node("a")).await;
     // One address, told apart by the token.
     let own = kubeconfig(plane, "own.conf", json!({"server": proxy.url()}), json!({"token": "scheduler"}));
     let args = ["--controllers=*,attachdetach", &scheduler_config(plane, &own), &proxy.kubeconfig_flag()];
@@ -113,7 +109,8 @@ async fn controllers_share_watches_and_the_scheduler_keeps_its_own_client(plane:
     assert_eq!(process.terminate().await.code(), Some(0));
 }
 
-async fn work_goes_on_after_the_server_restarts(plane: &ControlPlane) {
+async fn work_goes_on_after_the_server_restarts() {
+    let plane = &ControlPlane::start().await;
     let process = sternpost(plane.sandbox(), &["--controllers=ttl", &plane.kubeconfig_flag()]);
     until_annotated(plane, "before").await;
     plane.server().stop();

@@ -7,17 +7,15 @@ use model::{Format, Meta, Record};
 use serde_json::{Value, json};
 use testbed::{ControlPlane, Fault, When, objects, paths, until};
 
-use crate::support::{client_for, config_maps, proxied};
+use super::rig::{client_for, config_maps, proxied};
 
-pub(crate) async fn run(plane: &ControlPlane) {
-    tokio::join!(
-        refusals_are_told_apart(plane),
-        patches_and_pages(plane),
-        lists_and_unanswered_requests_are_timed(plane),
-        a_request_is_repeated_only_where_that_is_safe(plane),
-        a_rate_spaces_requests_but_not_those_of_another_budget(plane),
-        discovery_reports_a_dead_group_beside_the_rest(plane),
-    );
+scenarios! {
+    refusals_are_told_apart,
+    patches_and_pages,
+    lists_and_unanswered_requests_are_timed,
+    a_request_is_repeated_only_where_that_is_safe,
+    a_rate_spaces_requests_but_not_those_of_another_budget,
+    discovery_reports_a_dead_group_beside_the_rest,
 }
 
 async fn refusals_are_told_apart(plane: &ControlPlane) {

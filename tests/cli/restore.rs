@@ -7,9 +7,15 @@ use testbed::{
     paths,
 };
 
-use crate::support::sternpost;
+use super::rig::sternpost;
+use crate::support::nobody;
 
-pub(crate) async fn run(plane: &ControlPlane) {
+scenarios! {
+    the_scheduler_and_the_collector_start_afresh,
+}
+
+async fn the_scheduler_and_the_collector_start_afresh() {
+    let plane = &ControlPlane::start().await;
     let (api, pods) = (plane.api(), paths::pods("default"));
     let on_node =
         |name, cpu| objects::pod(name).requests(json!({"cpu": cpu})).spec(json!({"nodeSelector": {"restored": "yes"}}));
@@ -45,9 +51,8 @@ pub(crate) async fn run(plane: &ControlPlane) {
     api.until_bound("default", "small").await;
     api.until_event("default", "big", "FailedScheduling").await;
     assert!(api.get(&paths::pod("default", "big")).await["spec"]["nodeName"].is_null());
-    let nobody = json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "nobody", "uid": "0"});
     api.create(&paths::config_maps("default"), dependent("after")).await;
-    api.create(&paths::config_maps("default"), objects::config_map("canary").owners([nobody])).await;
+    api.create(&paths::config_maps("default"), objects::config_map("canary").owners([nobody("v1", "ConfigMap")])).await;
     api.until_gone(&paths::config_map("default", "canary")).await;
     for name in ["before", "after"] {
         assert!(api.exists(&paths::config_map("default", name)).await, "{name} was deleted, and its owner lives");

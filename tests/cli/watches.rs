@@ -12,20 +12,18 @@ use testbed::{
 };
 use tokio::time::timeout;
 
-use crate::support::{client_for, proxied};
+use super::rig::{client_for, proxied};
 
-pub(crate) async fn run(plane: &ControlPlane) {
-    tokio::join!(
-        lists_stream_where_the_server_can(plane),
-        subscribers_share_one_watch_and_its_records(plane),
-        an_ended_watch_resumes_and_an_expired_one_is_reconciled(plane),
-        catching_up_waits_for_a_lagging_watch_and_replaces_a_stalled_one(plane),
-        a_large_resource_is_paged_and_catches_up(plane),
-        a_narrowed_watch_widens_for_metadata(plane),
-        an_undecodable_pod_stops_nothing(plane),
-        an_optional_resource_may_come_later_and_a_removed_one_is_reported(plane),
-        a_forbidden_resource_is_never_taken_for_empty(plane),
-    );
+scenarios! {
+    lists_stream_where_the_server_can,
+    subscribers_share_one_watch_and_its_records,
+    an_ended_watch_resumes_and_an_expired_one_is_reconciled,
+    catching_up_waits_for_a_lagging_watch_and_replaces_a_stalled_one,
+    a_large_resource_is_paged_and_catches_up,
+    a_narrowed_watch_widens_for_metadata,
+    an_undecodable_pod_stops_nothing,
+    an_optional_resource_may_come_later_and_a_removed_one_is_reported,
+    a_forbidden_resource_is_never_taken_for_empty,
 }
 
 fn describe<T: HasMeta + ?Sized>(event: &Event<T>) -> String {

@@ -4,8 +4,8 @@ use serde_json::json;
 use testbed::objects::{self, DRIVER, Edit, condition, is_deleting, items, volumes_attached};
 use testbed::{Api, Process, paths, until};
 
-const MIGRATIONS: &str = "/apis/storagemigration.k8s.io/v1alpha1/storageversionmigrations";
-const STORAGE_VERSIONS: &str = "/apis/internal.apiserver.k8s.io/v1alpha1/storageversions";
+use crate::support::{MIGRATIONS, NODE_TTL, STORAGE_VERSIONS};
+
 const DEVICES: &str = "/apis/resource.k8s.io/v1";
 const RBAC: &str = "rbac.authorization.k8s.io/v1";
 
@@ -139,8 +139,8 @@ impl<'a> Chore<'a> {
                 api.until_gone(&attachment).await;
             }
             Controller::Ttl => {
-                let ttl = "node.alpha.kubernetes.io/ttl";
-                api.until(&paths::node(name), "has a TTL", |node| node["metadata"]["annotations"][ttl] == "0").await;
+                api.until(&paths::node(name), "has a TTL", |node| node["metadata"]["annotations"][NODE_TTL] == "0")
+                    .await;
             }
             Controller::TtlAfterFinished => {
                 let job = paths::job(name, name);

@@ -8,9 +8,10 @@ use testbed::objects::Edit;
 use testbed::{Api, ControlPlane, Sandbox, Tool, paths};
 use tokio::process::Command;
 
+use crate::harness::{Apis, Fixture};
+
 /// A user who may read `/metrics`.
 pub(crate) const MONITOR: &str = "monitor";
-const AUDIT_LOG: &str = "audit.log";
 
 /// A path under `deploy/`.
 pub(crate) fn manifest(path: &str) -> PathBuf {
@@ -22,26 +23,21 @@ pub(crate) struct Cluster {
     files: Sandbox,
 }
 
-impl Cluster {
-    pub(crate) async fn start() -> Self {
+impl Fixture for Cluster {
+    const APIS: Apis = Apis::Migration;
+
+    async fn set_up(plane: ControlPlane) -> Self {
         let files = Sandbox::new().unwrap();
         std::os::unix::fs::symlink(manifest(""), files.dir().join("deploy")).unwrap();
-        let policy = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"],
-            "rules": [{"level": "None", "userGroups": ["system:masters"]}, {"level": "Metadata"}]});
-        let plane = ControlPlane::builder()
-            .feature_gates("StorageVersionMigrator=true,StorageVersionAPI=true")
-            .runtime_config("storagemigration.k8s.io/v1alpha1=true,internal.apiserver.k8s.io/v1alpha1=true")
-            .flag(format!("--audit-policy-file={}", files.write("policy.json", policy.to_string()).display()))
-            .flag(format!("--audit-log-path={}", files.dir().join(AUDIT_LOG).display()))
-            .start()
-            .await;
         // Applying a Deployment then fails unless it meets the strictest Pod Security Standard.
         let strict = json!({}).label("pod-security.kubernetes.io/warn", "restricted");
         plane.api().patch(&format!("{}/kube-system", paths::NAMESPACES), strict).await;
         plane.grant(MONITOR, json!([{"nonResourceURLs": ["/metrics"], "verbs": ["get"]}])).await;
         Self { plane, files }
     }
+}
 
+impl Cluster {
     pub(crate) fn api(&self) -> &Api {
         self.plane.api()
     }
@@ -72,7 +68,7 @@ impl Cluster {
 
     /// The API server's own record of a user's requests. Its last entry may be half written, and is then left out.
     pub(crate) fn requests_by(&self, user: &str) -> Vec<Value> {
-        let log = fs::read(self.files.dir().join(AUDIT_LOG)).unwrap();
+        let log = fs::read(self.plane.flag("audit-log-path").unwrap()).unwrap();
         let entries = Deserializer::from_slice(&log).into_iter::<Value>().map_while(Result::ok);
         let requests: Vec<_> = entries.filter(|entry| entry["user"]["username"] == user).collect();
         assert!(!requests.is_empty(), "the audit log has nothing from {user}");

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use testbed::objects::{items, name, namespace, text, uid};
 use testbed::{Api, paths, until};
 
-use crate::cluster::Cluster;
+use super::cluster::Cluster;
 
 const PRIORITY_LEVELS: &str = "/apis/flowcontrol.apiserver.k8s.io/v1/prioritylevelconfigurations";
 

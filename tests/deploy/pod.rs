@@ -3,32 +3,32 @@
 use std::fs;
 
 use http::{Request, header::AUTHORIZATION};
-use serde_json::Value;
 use testbed::objects::{items, text};
-use testbed::{ADMIN_TOKEN, Api, Method, Port, Process, Sandbox, until};
+use testbed::{ADMIN_TOKEN, Api, Method, Process, Sandbox, until};
 
-use crate::cluster::MONITOR;
-use crate::installation::Installation;
+use super::cluster::MONITOR;
+use super::installation::Installation;
+use crate::support::{BINARY, Endpoints};
 
 pub(crate) struct Pod<'a> {
     installation: &'a Installation<'a>,
     process: Process,
-    /// A client for the pod's endpoints, with [`MONITOR`]'s certificate.
-    monitor: Api,
-    _port: Port,
+    /// Read with [`MONITOR`]'s certificate.
+    endpoints: Endpoints,
     _files: Sandbox,
 }
 
 impl<'a> Pod<'a> {
     /// Returns once the probes pass and the endpoints have authenticated a certificate and a token.
     pub(crate) async fn start(installation: &'a Installation<'a>) -> Self {
-        let (spec, authority) = (&installation.pod_spec, installation.cluster.plane.authority());
+        let (spec, plane) = (&installation.pod_spec, &installation.cluster.plane);
         let container = &spec["containers"][0];
         assert_eq!(container["image"], concat!("localhost/sternpost:", env!("CARGO_PKG_VERSION")));
         assert_eq!(spec["securityContext"]["runAsNonRoot"], true);
         assert_eq!(container["securityContext"]["readOnlyRootFilesystem"], true);
 
-        let (files, port, serving) = (Sandbox::new().unwrap(), Port::reserve(), authority.server());
+        let (files, monitor) = (Sandbox::new().unwrap(), plane.authority().client(MONITOR, None));
+        let endpoints = Endpoints::read_as(plane, Some(&monitor));
         let mut args = mounted_args(installation, &files);
         let declared = &container["ports"][0];
         assert!(args.contains(&format!("--secure-port={}", declared["containerPort"])), "{args:?}");
@@ -37,24 +37,18 @@ impl<'a> Pod<'a> {
             let flags = ["kubeconfig", "authentication-kubeconfig", "authorization-kubeconfig"];
             args.extend(flags.map(|flag| format!("--{flag}={}", installation.kubeconfig.display())));
         }
-        args.extend([
-            "--bind-address=127.0.0.1".to_owned(),
-            format!("--secure-port={port}"),
-            format!("--tls-cert-file={}", files.write("serving.crt", serving.certificate).display()),
-            format!("--tls-private-key-file={}", files.write("serving.key", serving.key).display()),
-        ]);
-        let process = Process::run(env!("CARGO_BIN_EXE_sternpost"), args);
+        let process = Process::run(BINARY, args.iter().chain(&endpoints.flags));
 
-        let url = format!("https://127.0.0.1:{port}");
-        let anonymous = Api::new(&url, authority.client_config(None));
+        let anonymous = Api::new(&endpoints.url, plane.authority().client_config(None));
         for probe in ["livenessProbe", "readinessProbe"].map(|probe| &container[probe]["httpGet"]) {
             assert_eq!((&probe["port"], text(&probe["scheme"])), (&declared["name"], "HTTPS"));
-            until_served(&process, &anonymous, text(&probe["path"])).await;
+            let path = text(&probe["path"]);
+            endpoints.page(&process, path).await;
+            assert!(anonymous.request(Method::GET, path, None).await.is_success(), "the kubelet cannot read {path}");
         }
         let with_token = Request::get("/metrics").header(AUTHORIZATION, format!("Bearer {ADMIN_TOKEN}"));
         assert_eq!(anonymous.send(with_token.body(Default::default()).unwrap()).await.unwrap().status(), 200);
-        let monitor = Api::new(&url, authority.client_config(Some(&authority.client(MONITOR, None))));
-        let pod = Self { installation, process, monitor, _port: port, _files: files };
+        let pod = Self { installation, process, endpoints, _files: files };
         pod.metrics().await;
         pod
     }
@@ -64,7 +58,7 @@ impl<'a> Pod<'a> {
     }
 
     pub(crate) async fn metrics(&self) -> String {
-        text(&until_served(&self.process, &self.monitor, "/metrics").await).to_owned()
+        self.endpoints.page(&self.process, "/metrics").await
     }
 
     /// Has a second replica stand by, which takes permissions that a leader does not use, then stops both.
@@ -95,17 +89,6 @@ impl<'a> Pod<'a> {
             assert!(request["responseStatus"]["code"] != 403 || is_expected, "{request}");
         }
     }
-}
-
-async fn until_served(process: &Process, api: &Api, path: &str) -> Value {
-    until(&format!("the pod serves {path}"), async || {
-        process.assert_running();
-        match api.try_request(Method::GET, path, None).await {
-            Ok(reply) if reply.is_success() => Ok(reply.body),
-            other => Err(format!("{other:?}")),
-        }
-    })
-    .await
 }
 
 /// Fills a directory for each mount, and returns the container's arguments with their paths moved there.

@@ -8,7 +8,11 @@ use testbed::{
     paths,
 };
 
-use crate::rig::{EAGER, Scene};
+use super::rig::{EAGER, Scene};
+
+scenarios! {
+    a_controller_writes_as_its_account_and_renews_the_token,
+}
 
 const ACCOUNT: &str = "ttl-after-finished-controller";
 
@@ -17,7 +21,7 @@ fn subject(bearer: &str) -> Value {
     serde_json::from_slice::<Value>(&claims).unwrap()["sub"].take()
 }
 
-pub(crate) async fn run(plane: &ControlPlane) {
+async fn a_controller_writes_as_its_account_and_renews_the_token(plane: &ControlPlane) {
     let (api, scene) = (plane.api(), Scene::new(plane, "accounts").await);
     let flags = ["--controllers=ttl-after-finished", "--use-service-account-credentials", "-v=9"];
     let replica = scene.replica(Proxy::start(plane).await, EAGER, &flags);

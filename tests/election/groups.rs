@@ -1,11 +1,12 @@
 //! Replicas that run different parts of what shares a Lease.
 
-use testbed::{ControlPlane, Proxy, When, until};
+use testbed::{ControlPlane, Proxy, When, paths, until};
 
-use crate::rig::{EAGER, Scene, holder, lease_path};
+use super::rig::{EAGER, Scene, holder};
 
-pub(crate) async fn run(plane: &ControlPlane) {
-    tokio::join!(replicas_that_share_a_profile_take_turns(plane), a_split_group_leaves_no_controller_idle(plane));
+scenarios! {
+    replicas_that_share_a_profile_take_turns,
+    a_split_group_leaves_no_controller_idle,
 }
 
 async fn replicas_that_share_a_profile_take_turns(plane: &ControlPlane) {
@@ -26,7 +27,7 @@ async fn replicas_that_share_a_profile_take_turns(plane: &ControlPlane) {
 async fn a_split_group_leaves_no_controller_idle(plane: &ControlPlane) {
     let (api, scene) = (plane.api(), Scene::new(plane, "halves").await);
     let replica = async |flag| scene.replica(Proxy::start(plane).await, EAGER, &[flag]);
-    let holder_of = async |name| holder(&api.until_exists(&lease_path(scene.name, name)).await).to_owned();
+    let holder_of = async |name| holder(&api.until_exists(&paths::lease(scene.name, name)).await).to_owned();
     let migrator = replica("--controllers=svm").await;
     let first = holder_of("sternpost-storage-migration").await;
 

@@ -4,16 +4,15 @@ use nix::sys::signal::Signal;
 use serde_json::Value;
 use testbed::{ControlPlane, Fault, Proxy, SCHEDULER, When, holds, objects, paths};
 
-use crate::rig::{EAGER, GLACIAL, Scene, holder, lease_path, sternpost, timing_flags};
+use super::rig::{EAGER, GLACIAL, Scene, holder, sternpost, timing_flags};
+use crate::support::NODE_TTL;
 
-pub(crate) async fn run(plane: &ControlPlane) {
-    tokio::join!(
-        sigterm_drains_and_then_releases_to_a_watching_standby(plane),
-        a_write_that_a_proxy_gave_up_on_delays_the_release(plane),
-        a_slow_write_lengthens_the_lease_and_lands(plane),
-        replicas_that_each_win_one_lease_both_work(plane),
-        kube_scheduler_and_sternpost_take_turns(plane),
-    );
+scenarios! {
+    sigterm_drains_and_then_releases_to_a_watching_standby,
+    a_write_that_a_proxy_gave_up_on_delays_the_release,
+    a_slow_write_lengthens_the_lease_and_lands,
+    replicas_that_each_win_one_lease_both_work,
+    kube_scheduler_and_sternpost_take_turns,
 }
 
 async fn sigterm_drains_and_then_releases_to_a_watching_standby(plane: &ControlPlane) {
@@ -79,11 +78,11 @@ async fn replicas_that_each_win_one_lease_both_work(plane: &ControlPlane) {
     blind.release();
     first.proxy.until_watching(&When::watch("*/leases")).await;
 
-    let has_ttl = |node: &Value| node["metadata"]["annotations"]["node.alpha.kubernetes.io/ttl"] == "0";
+    let has_ttl = |node: &Value| node["metadata"]["annotations"][NODE_TTL] == "0";
     plane.api().until(&paths::node("a"), "has a TTL", has_ttl).await;
     assert_eq!((first.bindings(), second.proxy.count(&When::patch("*/nodes/a"))), (0, 0));
 
-    let ttl = lease_path(scene.name, "sternpost-ttl");
+    let ttl = paths::lease(scene.name, "sternpost-ttl");
     let before = plane.api().get(&ttl).await;
     assert_eq!(second.process.terminate().await.code(), Some(0));
     scene.place("by-first").await;
@@ -92,8 +91,9 @@ async fn replicas_that_each_win_one_lease_both_work(plane: &ControlPlane) {
 }
 
 async fn kube_scheduler_and_sternpost_take_turns(plane: &ControlPlane) {
-    let (api, lease) = (plane.api(), lease_path("kube-system", "kube-scheduler"));
+    let (api, lease) = (plane.api(), paths::lease("kube-system", "kube-scheduler"));
     let proxy = Proxy::start_as(plane, SCHEDULER).await;
+    api.create(paths::NODES, objects::node("a")).await;
     let place = async |name| {
         api.create(&paths::pods("default"), objects::pod(name)).await;
         api.until_bound("default", name).await;

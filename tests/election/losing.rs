@@ -6,18 +6,17 @@ use nix::sys::signal::Signal;
 use serde_json::json;
 use testbed::{ControlPlane, Fault, Process, Proxy, When, paths, until};
 
-use crate::rig::{BRISK, EAGER, Replica, Scene, holder, lease_path};
+use super::rig::{BRISK, EAGER, Replica, Scene, holder};
+use crate::support::BINARY;
+
+scenarios! {
+    a_leader_paused_past_its_lease_writes_nothing_more,
+    a_leader_that_cannot_renew_exits,
+    only_another_holder_ends_a_lease_early,
+    a_log_that_nobody_reads_stalls_nothing,
+}
 
 const NOT_RENEWED: &str = "not renewed within 7s";
-
-pub(crate) async fn run(plane: &ControlPlane) {
-    tokio::join!(
-        a_leader_paused_past_its_lease_writes_nothing_more(plane),
-        a_leader_that_cannot_renew_exits(plane),
-        only_another_holder_ends_a_lease_early(plane),
-        a_log_that_nobody_reads_stalls_nothing(plane),
-    );
-}
 
 /// Returns the line that says why.
 async fn assert_lost(replica: &Replica, cause: &str) -> String {
@@ -100,12 +99,12 @@ async fn a_log_that_nobody_reads_stalls_nothing(plane: &ControlPlane) {
     let failure = json!({"kind": "Status", "message": "x".repeat(200_000)});
     let logged = proxy.inject(When::put("*/leases/*").times(1), Fault::Answer(500, failure));
     let mut command = Command::new("sh");
-    command.args(["-c", r#""$0" "$@" 2>&1 | sleep 600"#, env!("CARGO_BIN_EXE_sternpost"), &proxy.kubeconfig_flag()]);
+    command.args(["-c", r#""$0" "$@" 2>&1 | sleep 600"#, BINARY, &proxy.kubeconfig_flag()]);
     command.args(["--controllers=storage-version-gc", "--secure-port=0", "--leader-elect-retry-period=200ms"]);
     command.arg(format!("--leader-elect-resource-namespace={}", scene.name));
     let _process = Process::spawn(command);
     logged.until_hit().await;
-    let path = lease_path(scene.name, "sternpost-storage-migration");
+    let path = paths::lease(scene.name, "sternpost-storage-migration");
     let seen = api.get(&path).await;
     api.until(&path, "is renewed", |lease| lease["spec"]["renewTime"] != seen["spec"]["renewTime"]).await;
 }

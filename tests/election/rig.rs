@@ -5,6 +5,8 @@ use testbed::{
     paths,
 };
 
+use crate::support::{BINARY, scheduler_config};
+
 /// Lease duration, renew deadline and retry period.
 pub(crate) type Timings = [&'static str; 3];
 /// Nothing expires and nobody polls, so only a watch can notice a release.
@@ -14,7 +16,7 @@ pub(crate) const EAGER: Timings = ["10m", "9m", "200ms"];
 /// Short enough to wait out. On a busy machine, the Lease may be lost early.
 pub(crate) const BRISK: Timings = ["9s", "7s", "500ms"];
 
-/// A namespace for Leases and pods, and a scheduler profile of the same name.
+/// The node `a`, a namespace for Leases and pods, and a scheduler profile of the same name.
 pub(crate) struct Scene<'a> {
     pub(crate) plane: &'a ControlPlane,
     pub(crate) name: &'static str,
@@ -28,6 +30,7 @@ pub(crate) struct Replica {
 impl<'a> Scene<'a> {
     pub(crate) async fn new(plane: &'a ControlPlane, name: &'static str) -> Self {
         plane.api().create_namespace(name).await;
+        plane.api().create(paths::NODES, objects::node("a")).await;
         Self { plane, name }
     }
 
@@ -46,20 +49,15 @@ impl<'a> Scene<'a> {
         flags: &[&str],
         names: &[&str],
     ) -> Replica {
-        let config = json!({
-            "apiVersion": "kubescheduler.config.k8s.io/v1",
-            "kind": "KubeSchedulerConfiguration",
-            "profiles": Vec::from_iter(names.iter().map(|name| json!({"schedulerName": name}))),
-        });
-        let name = format!("{}-{}.json", self.name, fastrand::u64(..));
-        let config = format!("--config={}", self.plane.sandbox().write(&name, config.to_string()).display());
+        let profiles = Vec::from_iter(names.iter().map(|name| json!({"schedulerName": name})));
+        let config = scheduler_config(self.plane.sandbox(), json!({"profiles": profiles}));
         let namespace = format!("--leader-elect-resource-namespace={}", self.name);
         let process = sternpost(&proxy, timings, &[&[&*config, &namespace], flags].concat());
         Replica { process, proxy }
     }
 
     pub(crate) fn lease_path(&self) -> String {
-        lease_path(self.name, &format!("sternpost-{}", self.name))
+        paths::lease(self.name, &format!("sternpost-{}", self.name))
     }
 
     pub(crate) async fn lease(&self) -> Value {
@@ -97,16 +95,12 @@ pub(crate) fn sternpost(proxy: &Proxy, timings: Timings, flags: &[&str]) -> Proc
     let common = ["--controllers=scheduler", "--secure-port=0", &proxy.kubeconfig_flag()];
     let timings = timing_flags(timings);
     let all = common.into_iter().chain(timings.iter().map(String::as_str)).chain(flags.iter().copied());
-    Process::run(env!("CARGO_BIN_EXE_sternpost"), all)
+    Process::run(BINARY, all)
 }
 
 pub(crate) fn timing_flags([lease, renew, retry]: Timings) -> [String; 3] {
     [("lease-duration", lease), ("renew-deadline", renew), ("retry-period", retry)]
         .map(|(name, value)| format!("--leader-elect-{name}={value}"))
-}
-
-pub(crate) fn lease_path(namespace: &str, name: &str) -> String {
-    format!("{}/{name}", paths::namespaced("coordination.k8s.io/v1", namespace, "leases"))
 }
 
 pub(crate) fn holder(lease: &Value) -> &str {

@@ -3,15 +3,20 @@
 use serde_json::json;
 use testbed::objects::{Edit, node};
 
-use crate::dumps::{cpu, files, shop};
-use crate::run;
+use super::dumps::{cpu, files, shop};
+use super::rig::run;
+
+scenarios! {
+    a_bad_manifest_gives_its_file_line_and_cause,
+    a_bad_command_exits_with_2,
+    control_characters_never_reach_the_terminal,
+}
 
 const WEB: &str =
     "---\n# Source: web.yaml\napiVersion: apps/v1\nkind: Deployment\nmetadata:\n  name: api\n  annotations:\nspec:
   replicas: 1\n  selector: {matchLabels: {app: api}}\n  template:\n    metadata: {labels: {app: api}}\n    spec:
       nodeSelector: {}\n      containers: [{name: app, resources: {requests: {cpu: 0.5}}}]\n";
 
-#[test]
 fn a_bad_manifest_gives_its_file_line_and_cause() {
     let here = files(&[("shop", shop(5))]);
     std::fs::create_dir(here.path().join("chart")).unwrap();
@@ -61,7 +66,6 @@ fn a_bad_manifest_gives_its_file_line_and_cause() {
     }
 }
 
-#[test]
 fn a_bad_command_exits_with_2() {
     let odd = |field| vec![node("a").with(field)];
     let (word, number) = (json!({"spec": {"unschedulable": "yes"}}), json!({"metadata": {"labels": {"rack": 12}}}));
@@ -88,7 +92,6 @@ fn a_bad_command_exits_with_2() {
     }
 }
 
-#[test]
 fn control_characters_never_reach_the_terminal() {
     let nasty = "\u{1b}[2J\u{9b}\r\u{202e}\"";
     let tainted = node("a").spec(json!({"taints": [{"key": nasty, "effect": "NoSchedule"}]}));

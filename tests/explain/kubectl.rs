@@ -2,21 +2,27 @@
 
 use std::process::Command;
 
-use testbed::objects::{Edit, pod};
+use testbed::objects::{Edit, node, pod};
 use testbed::{ControlPlane, Tool, paths};
 
-use crate::finish;
+use super::rig::finish;
+use crate::support::BINARY;
+
+scenarios! {
+    the_plugin_follows_kubectls_habits_and_reads_its_dumps,
+}
 
 /// As the manual gives them.
 const KINDS: &str = "nodes,pods,ns,svc,rc,rs,sts,pdb,pv,pvc,sc,csidrivers,csinodes,csistoragecapacities,\
                      volumeattachments,limits,pc,runtimeclasses";
 
-/// Needs a cluster with nodes and pods, in which nothing changes.
-pub(crate) async fn habits(plane: &ControlPlane) {
+async fn the_plugin_follows_kubectls_habits_and_reads_its_dumps(plane: &ControlPlane) {
     let (api, here) = (plane.api(), plane.sandbox().dir());
+    api.create_all(paths::NODES, ["a", "b"].map(node)).await;
+    api.create(&paths::pods("default"), pod("placed").on_node("a")).await;
     let gated = pod("web").spec(serde_json::json!({"schedulingGates": [{"name": "example.test/wait"}]}));
     api.create(&paths::pods(api.create_namespace("shop").await), gated).await;
-    std::os::unix::fs::symlink(env!("CARGO_BIN_EXE_sternpost"), here.join("kubectl-sternpost")).unwrap();
+    std::os::unix::fs::symlink(BINARY, here.join("kubectl-sternpost")).unwrap();
     let kubeconfig = plane.sandbox().write("copy", std::fs::read(plane.kubeconfig()).unwrap());
     let kubectl = |line: &str| {
         let mut command = Command::new(Tool::Kubectl.path());

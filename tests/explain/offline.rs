@@ -5,8 +5,27 @@ use std::path::Path;
 use serde_json::{Value, json};
 use testbed::objects::{self, Edit, node, object};
 
-use crate::dumps::{ZONE, asking, calm_shop, cpu, files, shop, stored, stranded_disk, workload};
-use crate::{column, run};
+use super::dumps::{ZONE, asking, calm_shop, cpu, files, shop, stored, stranded_disk, workload};
+use super::rig::{column, run};
+
+scenarios! {
+    five_nodes,
+    five_thousand_nodes,
+    manifests_get_the_api_servers_defaults,
+    each_kind_makes_its_pods_and_replaces_those_it_has,
+    objects_exported_from_the_cluster_replace_themselves_once,
+    a_preempted_daemon_does_not_move_to_another_node,
+    a_finished_pod_is_said_to_be_so,
+    a_claim_that_nothing_would_serve_keeps_its_pod_pending,
+    the_smallest_change_is_one_that_an_operator_could_make,
+    a_volume_says_when_it_would_be_forced_and_a_claim_what_would_bind_it,
+    the_configuration_decides,
+    auto_counts_daemons_and_gives_up_on_pods_that_no_node_would_take,
+    the_daemons_of_added_nodes_count_against_the_limit,
+    new_volumes_count_against_a_nodes_limit,
+    a_stuck_deletion_names_what_it_waits_for_and_a_namespace_takes_its_contents,
+    objects_of_different_kinds_may_share_a_uid,
+}
 
 fn snapshot(name: &str, directory: &Path, lines: &[&str]) {
     let mut transcript = String::new();
@@ -26,7 +45,6 @@ fn api(replicas: u32) -> Vec<Value> {
     vec![workload("Deployment", "api", replicas, asking(json!({"limits": {"cpu": 1.5}})))]
 }
 
-#[test]
 fn five_nodes() {
     let here = files(&[("shop", shop(5)), ("calm", calm_shop(5)), ("api", api(5)), ("disk", stranded_disk())]);
     let lines = [
@@ -45,7 +63,6 @@ fn five_nodes() {
     snapshot("five_nodes", here.path(), &lines);
 }
 
-#[test]
 fn five_thousand_nodes() {
     let here = files(&[("shop", shop(5000)), ("api", api(2100))]);
     let lines = [
@@ -61,7 +78,6 @@ fn what_if(cluster: Vec<Value>, manifests: Vec<Value>, more: &str) -> Value {
     run(here.path(), format!("what-if --cluster cluster --apply manifests -o json {more}").trim()).json()
 }
 
-#[test]
 fn manifests_get_the_api_servers_defaults() {
     let range = stored(object("v1", "LimitRange", "sizes"))
         .spec(json!({"limits": [{"type": "Container", "default": {"cpu": 1}, "max": {"cpu": 3}}]}));
@@ -85,7 +101,6 @@ fn manifests_get_the_api_servers_defaults() {
     );
 }
 
-#[test]
 fn each_kind_makes_its_pods_and_replaces_those_it_has() {
     let small = || asking(json!({"requests": {"cpu": "10m"}}));
     let late = object("storage.k8s.io/v1", "StorageClass", "late").with(json!({
@@ -114,7 +129,6 @@ fn each_kind_makes_its_pods_and_replaces_those_it_has() {
     assert_eq!((nodes("Job default/once").len(), nodes("Pod default/pinned")), (2, vec!["node-2".into()]));
 }
 
-#[test]
 fn objects_exported_from_the_cluster_replace_themselves_once() {
     let web = stored(workload("Deployment", "web", 1, asking(json!({"requests": {"cpu": 3}}))));
     let set = stored(web.clone().with(json!({"kind": "ReplicaSet"}))).owners([objects::controller(&web)]);
@@ -126,7 +140,6 @@ fn objects_exported_from_the_cluster_replace_themselves_once() {
     }
 }
 
-#[test]
 fn a_preempted_daemon_does_not_move_to_another_node() {
     let daemons = stored(object("apps/v1", "DaemonSet", "agent"));
     let agent = cpu("agent-a", "2").owners([objects::controller(&daemons)]).on_node("a");
@@ -135,13 +148,11 @@ fn a_preempted_daemon_does_not_move_to_another_node() {
     assert_eq!(column(&answer["pending"], "pod"), ["default/agent-a"], "{answer}");
 }
 
-#[test]
 fn a_finished_pod_is_said_to_be_so() {
     let here = files(&[("dump", vec![node("a"), cpu("p", "1").with(json!({"status": {"phase": "Failed"}}))])]);
     assert!(run(here.path(), "explain pod p --cluster dump").err.contains("the pod has finished"));
 }
 
-#[test]
 fn a_claim_that_nothing_would_serve_keeps_its_pod_pending() {
     let class = object("storage.k8s.io/v1", "StorageClass", "fast").with(json!({"provisioner": objects::DRIVER}));
     for (name, pending) in [("fast", 0), ("fsat", 2)] {
@@ -151,7 +162,6 @@ fn a_claim_that_nothing_would_serve_keeps_its_pod_pending() {
     }
 }
 
-#[test]
 fn the_smallest_change_is_one_that_an_operator_could_make() {
     let tainted = |name, key| node(name).spec(json!({"taints": [{"key": key, "effect": "NoSchedule"}]}));
     let gpu = json!({"example.test/gpu": "1"});
@@ -166,7 +176,6 @@ fn the_smallest_change_is_one_that_an_operator_could_make() {
     }
 }
 
-#[test]
 fn a_volume_says_when_it_would_be_forced_and_a_claim_what_would_bind_it() {
     let ready = json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}});
     let fenced = json!({"spec": {"taints": [{"key": "node.kubernetes.io/out-of-service", "effect": "NoExecute"}]}});
@@ -192,7 +201,6 @@ fn a_volume_says_when_it_would_be_forced_and_a_claim_what_would_bind_it() {
     assert!(unbound.code == 1 && unbound.out.contains("fsat, which was not found"), "{}", unbound.out);
 }
 
-#[test]
 fn the_configuration_decides() {
     let fit = json!({"name": "NodeResourcesFit", "args": {"scoringStrategy": {"type": "MostAllocated"}}});
     let config = json!({
@@ -210,7 +218,6 @@ fn the_configuration_decides() {
     }
 }
 
-#[test]
 fn auto_counts_daemons_and_gives_up_on_pods_that_no_node_would_take() {
     let daemons = stored(object("apps/v1", "DaemonSet", "agent"));
     let cluster = vec![node("a"), cpu("agent-a", "2").owners([objects::controller(&daemons)]).on_node("a")];
@@ -219,7 +226,6 @@ fn auto_counts_daemons_and_gives_up_on_pods_that_no_node_would_take() {
     assert_eq!((&answer["addedNodes"], column(&answer["pending"], "pod").len()), (&json!(3), 3));
 }
 
-#[test]
 fn the_daemons_of_added_nodes_count_against_the_limit() {
     let daemons = stored(object("apps/v1", "DaemonSet", "old"));
     let old = |n| cpu(&format!("old-{n}"), "1m").owners([objects::controller(&daemons)]).on_node("a");
@@ -230,7 +236,6 @@ fn the_daemons_of_added_nodes_count_against_the_limit() {
     assert!(done.code == 2 && done.err.contains("at most 3749 added nodes"), "{}", done.err);
 }
 
-#[test]
 fn new_volumes_count_against_a_nodes_limit() {
     let driver = json!({"name": objects::DRIVER, "nodeID": "a", "allocatable": {"count": 2}});
     let limited = object("storage.k8s.io/v1", "CSINode", "a").spec(json!({"drivers": [driver]}));
@@ -245,7 +250,6 @@ fn new_volumes_count_against_a_nodes_limit() {
     }
 }
 
-#[test]
 fn a_stuck_deletion_names_what_it_waits_for_and_a_namespace_takes_its_contents() {
     let deleting = json!({"metadata": {"deletionTimestamp": "2025-01-01T00:00:00Z"}});
     let owner = stored(objects::config_map("owner")).finalizers(&["foregroundDeletion"]).with(deleting.clone());
@@ -262,7 +266,6 @@ fn a_stuck_deletion_names_what_it_waits_for_and_a_namespace_takes_its_contents()
     assert_eq!(column(&answer["deleted"], "name"), ["child", "default", "owner"]);
 }
 
-#[test]
 fn objects_of_different_kinds_may_share_a_uid() {
     let with_uid = |object: Value, uid: &str| object.with(json!({"metadata": {"uid": uid}}));
     let map = with_uid(objects::config_map("map"), "same");

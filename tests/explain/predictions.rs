@@ -2,27 +2,26 @@
 
 use serde_json::{Value, json};
 use testbed::objects::{self, Edit, config_map, controller, node, object, owner, pod};
-use testbed::{ControlPlane, Method, Process, paths, until};
+use testbed::{ControlPlane, Method, paths, until};
 
-use crate::dumps::{asking, files, workload};
-use crate::{Run, column, run};
+use super::dumps::{asking, files, workload};
+use super::rig::{Cluster, ask, column};
 
-pub(crate) fn ask(plane: &ControlPlane, user: &str, line: &str) -> Run {
-    run(plane.sandbox().dir(), &format!("{line} -o json --kubeconfig={}", plane.kubeconfig_for(user).display()))
+scenarios! {
+    an_answer_says_whether_it_is_complete,
+    placements_and_victims_come_true,
+    a_rollout_and_a_drain_come_true,
+    deletions_come_true,
 }
 
-#[tokio::test]
-async fn predictions_come_true() {
-    let plane = ControlPlane::start().await;
-    let _controllers = plane.run_controller_manager("garbagecollector,deployment,replicaset", &[]);
-    plane.grant("reader", json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["list"]}])).await;
+async fn an_answer_says_whether_it_is_complete(Cluster(plane): &Cluster) {
     plane.grant("narrow", json!([{"apiGroups": [""], "resources": ["configmaps"], "verbs": ["list"]}])).await;
     for (user, complete) in [("narrow", false), ("reader", true)] {
         let maps = paths::config_maps("default");
         until("the role applies", async || plane.api_as(user).request(Method::GET, &maps, None).await.is_success())
             .await;
         plane.api().create(&maps, config_map(user)).await;
-        let done = ask(&plane, user, &format!("explain delete cm/{user}"));
+        let done = ask(plane, user, &format!("explain delete cm/{user}"));
         assert_eq!(
             (done.json()["complete"] == true, !done.err.contains("incomplete")),
             (complete, complete),
@@ -31,15 +30,9 @@ async fn predictions_come_true() {
         );
         assert_eq!(done.code, if complete { 0 } else { 2 }, "{}", done.err);
     }
-    let _scheduler = placements(&plane).await;
-    crate::kubectl::habits(&plane).await;
-    let deletions = ["Background", "Foreground", "Orphan"].map(|policy| deletion(&plane, policy));
-    tokio::join!(futures::future::join_all(deletions), rollout_and_drain(&plane));
-    crate::unread::deciding_kinds_are_required(&plane).await;
 }
 
-/// Leaves the scheduler running.
-async fn placements(plane: &ControlPlane) -> Process {
+async fn placements_and_victims_come_true(Cluster(plane): &Cluster) {
     let (api, pods) = (plane.api(), paths::pods("default"));
     let sized = |name, cpu| node(name).capacity(json!({"cpu": cpu}));
     let spot = sized("spot", "64").spec(json!({"taints": [{"key": "spot", "effect": "NoSchedule"}]}));
@@ -82,16 +75,16 @@ async fn placements(plane: &ControlPlane) -> Process {
     scheduler.terminate().await;
     api.create(&pods, cpu("urgent", "6").spec(json!({"priorityClassName": "high"}))).await;
     let (before, predicted) = (api.list(&pods).await, ask(plane, "reader", "explain pod urgent").json());
-    let scheduler = plane.run_scheduler(&[]);
+    let _scheduler = plane.run_scheduler(&[]);
     assert_eq!(predicted["preemption"]["node"], api.until_bound("default", "urgent").await);
     let after = api.list(&pods).await;
     let gone = before.iter().map(objects::name).filter(|name| after.iter().all(|pod| objects::name(pod) != *name));
     assert_eq!(predicted["preemption"]["victims"], Value::from_iter(gone.map(|name| format!("default/{name}"))));
-    scheduler
 }
 
 /// The API server's defaults decide how many replicas fit, and a budget then stops their eviction.
-async fn rollout_and_drain(plane: &ControlPlane) {
+async fn a_rollout_and_a_drain_come_true(Cluster(plane): &Cluster) {
+    let _stock = (plane.run_controller_manager("deployment,replicaset", &[]), plane.run_scheduler(&[]));
     let api = plane.api();
     let (namespace, pods) = (api.create_namespace("rollout").await, paths::pods("rollout"));
     let pool =
@@ -136,6 +129,11 @@ async fn rollout_and_drain(plane: &ControlPlane) {
         let request = http::Request::post(format!("{victim}/eviction")).header("content-type", "application/json");
         assert_eq!(api.send(request.body(eviction.to_string().into()).unwrap()).await.unwrap().status(), status);
     }
+}
+
+async fn deletions_come_true(Cluster(plane): &Cluster) {
+    let _stock = plane.run_controller_manager("garbagecollector", &[]);
+    futures::future::join_all(["Background", "Foreground", "Orphan"].map(|policy| deletion(plane, policy))).await;
 }
 
 async fn deletion(plane: &ControlPlane, policy: &str) {

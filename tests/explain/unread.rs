@@ -2,12 +2,16 @@
 
 use serde_json::json;
 use testbed::objects::{self, Edit, config_map, node, pod};
-use testbed::{ControlPlane, Method, paths, until};
+use testbed::{Method, paths, until};
 
-use crate::dumps::files;
-use crate::predictions::ask;
+use super::dumps::files;
+use super::rig::{Cluster, ask};
 
-pub(crate) async fn deciding_kinds_are_required(plane: &ControlPlane) {
+scenarios! {
+    deciding_kinds_are_required,
+}
+
+async fn deciding_kinds_are_required(Cluster(plane): &Cluster) {
     let (api, pods) = (plane.api(), paths::pods(plane.api().create_namespace("unread").await));
     plane.grant("viewer", json!([{"apiGroups": [""], "resources": ["nodes", "pods"], "verbs": ["list"]}])).await;
     until("the role applies", async || plane.api_as("viewer").request(Method::GET, &pods, None).await.is_success())

@@ -2,23 +2,34 @@
 
 use serde_json::{Value, json};
 use testbed::objects::{self, Edit, owner, uid};
-use testbed::{Fault, Process, Rule, When, paths, until};
+use testbed::{ControlPlane, Fault, Rule, When, until};
 
-use crate::rig::{Namespace, Rig, nobody, owners, path};
+use super::rig::{Namespace, Rig, owners, path, proxy};
+use crate::harness::Fixture;
+use crate::support::nobody;
+
+scenarios! {
+    other_resources_are_collected,
+    orphaning_is_recorded_first,
+    a_foreground_deletion_outlasts_them,
+    doubt_deletes_nothing_and_is_logged_once,
+    recorded_orphans_survive_a_restart,
+}
 
 pub(crate) const RECORD: &str = "/api/v1/namespaces/kube-system/configmaps/sternpost-orphaned";
 const WIDGETS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/widgets.example.test";
 
-pub(crate) struct Faults {
+pub(crate) struct Broken {
+    pub(crate) rig: Rig,
     root: Value,
     /// Dependents of `root` that the collector cannot see.
     hidden: [Value; 2],
     forbidden: Rule,
 }
 
-impl Faults {
-    pub(crate) async fn set_up(rig: &Rig) -> Self {
-        let ns = rig.namespace("broken").await;
+impl Fixture for Broken {
+    async fn set_up(plane: ControlPlane) -> Self {
+        let ns = Namespace { api: plane.api(), name: plane.api().create_namespace("broken").await };
         ns.api.create_crd(objects::crd("example.test", "Widget", &["v1", "v2"])).await;
         let root = ns.map("root", []).await;
         let widget = ns.create(objects::object("example.test/v1", "Widget", "w").owners([owner(&root)])).await;
@@ -39,11 +50,25 @@ impl Faults {
         let status = async || ns.api.request(testbed::Method::GET, &converted, None).await.status;
         until("the webhook is in use", async || status().await == 500).await;
 
+        let proxy = proxy(&plane).await;
+        let forbidden = proxy.inject(When::any("*/secrets*"), Fault::Status(403));
         Self {
+            rig: Rig::start(proxy, plane, &["--gc-orphan-wait=2s"]).await,
             root,
             hidden: [widget, secret],
-            forbidden: rig.proxy.inject(When::any("*/secrets*"), Fault::Status(403)),
+            forbidden,
         }
+    }
+
+    async fn check(&self) {
+        self.rig.check().await;
+    }
+}
+
+impl Broken {
+    pub(crate) async fn mend_all_but_the_dead_api(&self) {
+        self.forbidden.release();
+        self.rig.api().patch(WIDGETS, json!({"spec": {"conversion": {"strategy": "None", "webhook": null}}})).await;
     }
 }
 
@@ -52,7 +77,7 @@ fn namespace(rig: &Rig) -> Namespace<'_> {
 }
 
 /// kubernetes/kubernetes#101078
-pub(crate) async fn other_resources_are_collected(rig: &Rig) {
+async fn other_resources_are_collected(Broken { rig, .. }: &Broken) {
     let ns = namespace(rig);
     let deployment = ns.create(objects::deployment("web", 1)).await;
     let set = objects::deployment("web", 1).with(json!({"kind": "ReplicaSet"})).owners([owner(&deployment)]);
@@ -61,7 +86,7 @@ pub(crate) async fn other_resources_are_collected(rig: &Rig) {
     ns.until_gone(&pod).await;
 }
 
-pub(crate) async fn orphaning_is_recorded_first(rig: &Rig, Faults { root, .. }: &Faults) {
+async fn orphaning_is_recorded_first(Broken { rig, root, .. }: &Broken) {
     let ns = namespace(rig);
     let unwritable = rig.proxy.inject(When::post("*/kube-system/configmaps"), Fault::Status(403));
     ns.delete(root, "Orphan").await;
@@ -78,8 +103,8 @@ pub(crate) async fn orphaning_is_recorded_first(rig: &Rig, Faults { root, .. }: 
     assert!(record["_.metrics.k8s.io"].is_null(), "{record}");
 }
 
-pub(crate) async fn a_foreground_deletion_outlasts_them(rig: &Rig, collector: &Process) {
-    let ns = namespace(rig);
+async fn a_foreground_deletion_outlasts_them(Broken { rig, .. }: &Broken) {
+    let (ns, collector) = (namespace(rig), &rig.collector);
     let parent = ns.map("parent", []).await;
     let child = ns.map("child", [objects::controller(&parent)]).await;
     ns.delete(&parent, "Foreground").await;
@@ -88,8 +113,8 @@ pub(crate) async fn a_foreground_deletion_outlasts_them(rig: &Rig, collector: &P
     collector.until_logged("foreground deletions end without it").await;
 }
 
-pub(crate) async fn doubt_deletes_nothing_and_is_logged_once(rig: &Rig, collector: &Process) {
-    let ns = namespace(rig);
+async fn doubt_deletes_nothing_and_is_logged_once(Broken { rig, .. }: &Broken) {
+    let (ns, collector) = (namespace(rig), &rig.collector);
     let doubtful = [
         (nobody("dead.example.test/v1", "Thing"), "kind=\"Thing\""),
         (nobody("v1", "Unheard"), "kind=\"Unheard\""),
@@ -117,20 +142,24 @@ pub(crate) async fn doubt_deletes_nothing_and_is_logged_once(rig: &Rig, collecto
     assert!(rig.proxy.count(&retries) < 40);
 }
 
-pub(crate) async fn recorded_orphans_survive_a_restart(rig: &Rig, faults: &Faults, collector: &Process) {
-    let ns = namespace(rig);
+async fn recorded_orphans_survive_a_restart(broken: &Broken) {
+    let Broken { rig, root, hidden, .. } = broken;
+    let (ns, collector) = (namespace(rig), &rig.collector);
+    let in_doubt = ns.map("in-doubt", [nobody("v1", "Secret")]).await;
+    ns.delete(root, "Orphan").await;
+    ns.until_gone(root).await;
+
     collector.kill();
-    faults.forbidden.release();
-    ns.api.patch(WIDGETS, json!({"spec": {"conversion": {"strategy": "None", "webhook": null}}})).await;
+    broken.mend_all_but_the_dead_api().await;
     let unreadable = rig.proxy.inject(When::get(RECORD), Fault::Status(500));
     collector.restart();
     unreadable.until_hit().await;
     unreadable.release();
 
-    let only_the_dead_api = json!({"_.dead.example.test": format!("{}\n", uid(&faults.root))});
+    let only_the_dead_api = json!({"_.dead.example.test": format!("{}\n", uid(root))});
     ns.api.until(RECORD, "lists only what is still unreadable", |record| record["data"] == only_the_dead_api).await;
-    for orphan in &faults.hidden {
+    for orphan in hidden {
         assert!(owners(&ns.api.get(&path(orphan)).await).is_empty());
     }
-    ns.api.until_gone(&paths::config_map(ns.name, "alone-3")).await;
+    ns.until_gone(&in_doubt).await;
 }

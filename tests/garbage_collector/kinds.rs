@@ -5,13 +5,21 @@ use std::time::Duration;
 use garbage_collector::{Graph, GraphBuilder};
 use serde_json::json;
 use testbed::objects::{self, Edit, crd_version, owner, uid};
-use testbed::{Fault, PATIENCE, Process, When, holds_for, paths, until};
+use testbed::{Fault, PATIENCE, When, holds_for, paths, until};
 
-use crate::broken::RECORD;
-use crate::rig::{Rig, nobody, owners, path};
+use super::broken::{Broken, RECORD};
+use super::rig::{Rig, owners, path};
+use crate::support::nobody;
+
+scenarios! {
+    watches_follow_a_crd,
+    orphans_of_a_kind_that_discovery_omits_survive,
+    a_reference_of_the_wrong_kind_dangles,
+    the_graph_can_be_built_without_the_collector,
+}
 
 /// Ends with kubernetes/kubernetes#79610.
-pub(crate) async fn watches_follow_a_crd(rig: &Rig) {
+async fn watches_follow_a_crd(rig: &Rig) {
     let (ns, crd) = (rig.namespace("crd").await, format!("{}/widgets.example.test", paths::CRDS));
     let widget = |name| objects::object("example.test/v1", "Widget", name);
     ns.api.create_crd(objects::crd("example.test", "Widget", &["v1"])).await;
@@ -59,9 +67,11 @@ pub(crate) async fn watches_follow_a_crd(rig: &Rig) {
 }
 
 /// A CRD with no served version looks as every CRD does while an API server starts.
-pub(crate) async fn orphans_of_a_kind_that_discovery_omits_survive(rig: &Rig, collector: &Process) {
+async fn orphans_of_a_kind_that_discovery_omits_survive(broken: &Broken) {
+    let (rig, collector) = (&broken.rig, &broken.rig.collector);
     let (ns, crd) = (rig.namespace("omitted").await, format!("{}/gadgets.omitted.test", paths::CRDS));
     collector.kill();
+    broken.mend_all_but_the_dead_api().await;
     ns.api.create_crd(objects::crd("omitted.test", "Gadget", &["v1"])).await;
     let root = ns.map("root", []).await;
     let orphan = ns.create(objects::object("omitted.test/v1", "Gadget", "g").owners([owner(&root)])).await;
@@ -93,8 +103,8 @@ pub(crate) async fn orphans_of_a_kind_that_discovery_omits_survive(rig: &Rig, co
 }
 
 /// kubernetes/kubernetes#72192
-pub(crate) async fn a_reference_of_the_wrong_kind_dangles(rig: &Rig, collector: &Process) {
-    let ns = rig.namespace("wrong-kind").await;
+async fn a_reference_of_the_wrong_kind_dangles(rig: &Rig) {
+    let (ns, collector) = (rig.namespace("wrong-kind").await, &rig.collector);
     let pod = ns.create(objects::pod("pod")).await;
     let (child, wrong) = (ns.map("child", [owner(&pod)]).await, owner(&pod).with(json!({"kind": "Service"})));
     ns.until_gone(&ns.map("stray", [wrong.clone()]).await).await;
@@ -107,7 +117,7 @@ pub(crate) async fn a_reference_of_the_wrong_kind_dangles(rig: &Rig, collector: 
     ns.assert_untouched(&pod).await;
 }
 
-pub(crate) async fn the_graph_can_be_built_without_the_collector(rig: &Rig) {
+async fn the_graph_can_be_built_without_the_collector(rig: &Rig) {
     let ns = rig.namespace("graph").await;
     let pod = ns.create(objects::pod("pod")).await;
     let child = ns.map("child", [owner(&pod)]).await;

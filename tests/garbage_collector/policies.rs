@@ -4,9 +4,20 @@ use serde_json::json;
 use testbed::objects::{self, Edit, controller, is_deleting, owner, uid};
 use testbed::{paths, until};
 
-use crate::rig::{HOLD, Rig, path};
+use super::rig::{HOLD, Rig, path};
 
-pub(crate) async fn background_spares_a_shared_dependent(rig: &Rig) {
+scenarios! {
+    background_spares_a_shared_dependent,
+    foreground_waits_for_blocking_dependents,
+    orphan_leaves_other_references_as_they_were,
+    cycles_go_only_when_deleted,
+    a_chain_is_no_cycle,
+    each_policy_holds_beside_the_stock_collector,
+    references_do_not_cross_namespaces,
+    a_real_deployment_goes_with_its_pods,
+}
+
+async fn background_spares_a_shared_dependent(rig: &Rig) {
     let ns = rig.namespace("background").await;
     let (first, second) = (ns.map("first", []).await, ns.map("second", []).await);
     let child = ns.map("child", [owner(&first)]).await;
@@ -20,7 +31,7 @@ pub(crate) async fn background_spares_a_shared_dependent(rig: &Rig) {
     ns.until_gone(&shared).await;
 }
 
-pub(crate) async fn foreground_waits_for_blocking_dependents(rig: &Rig) {
+async fn foreground_waits_for_blocking_dependents(rig: &Rig) {
     let ns = rig.namespace("foreground").await;
     let root = ns.map("root", []).await;
     let child = ns.map("child", [controller(&root)]).await;
@@ -38,7 +49,7 @@ pub(crate) async fn foreground_waits_for_blocking_dependents(rig: &Rig) {
     assert!(!ns.api.exists(&path(&child)).await);
 }
 
-pub(crate) async fn orphan_leaves_other_references_as_they_were(rig: &Rig) {
+async fn orphan_leaves_other_references_as_they_were(rig: &Rig) {
     let ns = rig.namespace("orphan").await;
     let root = ns.map("root", []).await;
     let other = owner(&ns.map("other", []).await).with(json!({"controller": false, "blockOwnerDeletion": false}));
@@ -52,7 +63,7 @@ pub(crate) async fn orphan_leaves_other_references_as_they_were(rig: &Rig) {
     ns.until_owners(&shared, &[other]).await;
 }
 
-pub(crate) async fn cycles_go_only_when_deleted(rig: &Rig) {
+async fn cycles_go_only_when_deleted(rig: &Rig) {
     let ns = rig.namespace("cycles").await;
     let pair = async |first, second| {
         let first = ns.map(first, []).await;
@@ -78,7 +89,7 @@ pub(crate) async fn cycles_go_only_when_deleted(rig: &Rig) {
     ns.assert_untouched(&live.1).await;
 }
 
-pub(crate) async fn a_chain_is_no_cycle(rig: &Rig) {
+async fn a_chain_is_no_cycle(rig: &Rig) {
     let ns = rig.namespace("chain").await;
     let top = ns.map("top", []).await;
     let upper = ns.map("upper", [controller(&top)]).await;
@@ -96,7 +107,7 @@ pub(crate) async fn a_chain_is_no_cycle(rig: &Rig) {
 }
 
 /// `--controllers=*` starts the collector whether or not the stock one runs.
-pub(crate) async fn each_policy_holds_beside_the_stock_collector(rig: &Rig) {
+async fn each_policy_holds_beside_the_stock_collector(rig: &Rig) {
     let stock = rig.plane.run_controller_manager("garbage-collector-controller", &[]);
     stock.until_logged("Proceeding to collect garbage").await;
     let scenario = async |policy: &str| {
@@ -120,7 +131,7 @@ pub(crate) async fn each_policy_holds_beside_the_stock_collector(rig: &Rig) {
     futures::future::join_all(["Background", "Foreground", "Orphan"].map(scenario)).await;
 }
 
-pub(crate) async fn references_do_not_cross_namespaces(rig: &Rig) {
+async fn references_do_not_cross_namespaces(rig: &Rig) {
     let (home, away) = (rig.namespace("home").await, rig.namespace("away").await);
     let root = home.map("root", []).await;
     let child = home.map("child", [owner(&root)]).await;
@@ -143,7 +154,7 @@ pub(crate) async fn references_do_not_cross_namespaces(rig: &Rig) {
     away.until_gone(&below_node).await;
 }
 
-pub(crate) async fn a_real_deployment_goes_with_its_pods(rig: &Rig) {
+async fn a_real_deployment_goes_with_its_pods(rig: &Rig) {
     let ns = rig.namespace("deployment").await;
     let _stock = rig.plane.run_controller_manager("deployment-controller,replicaset-controller", &[]);
     let count = async |collection: fn(&str) -> String| ns.api.list(&collection(ns.name)).await.len();

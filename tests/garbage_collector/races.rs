@@ -4,7 +4,18 @@ use serde_json::Value;
 use testbed::objects::{self, Edit, owner};
 use testbed::{Ending, Fault, When, until};
 
-use crate::rig::{Namespace, Rig, nobody, owners, path};
+use super::rig::{Namespace, Rig, owners, path};
+use crate::support::nobody;
+
+scenarios! {
+    an_adopted_dependent_survives_a_delete_in_flight,
+    a_recreated_dependent_survives_a_delete_in_flight,
+    a_stale_patch_does_not_land,
+    a_failed_read_is_not_absence,
+    an_unseen_dependent_is_orphaned,
+    an_unseen_dependent_holds_a_foreground_deletion,
+    a_delete_that_only_a_relist_shows_is_followed,
+}
 
 /// Holds back the collector's next write to `object`, which deleting `root` provokes, while `meanwhile` runs. The server
 /// must then refuse it.
@@ -19,7 +30,7 @@ async fn overtake(rig: &Rig, ns: &Namespace<'_>, root: &Value, object: &Value, m
 }
 
 /// kubernetes/kubernetes#114603
-pub(crate) async fn an_adopted_dependent_survives_a_delete_in_flight(rig: &Rig) {
+async fn an_adopted_dependent_survives_a_delete_in_flight(rig: &Rig) {
     let ns = rig.namespace("adopted").await;
     let (root, adopter) = (ns.map("root", []).await, ns.map("adopter", []).await);
     let child = ns.map("child", [owner(&root)]).await;
@@ -27,7 +38,7 @@ pub(crate) async fn an_adopted_dependent_survives_a_delete_in_flight(rig: &Rig) 
     ns.until_owners(&child, &[owner(&adopter)]).await;
 }
 
-pub(crate) async fn a_recreated_dependent_survives_a_delete_in_flight(rig: &Rig) {
+async fn a_recreated_dependent_survives_a_delete_in_flight(rig: &Rig) {
     let ns = rig.namespace("recreated").await;
     let root = ns.map("root", []).await;
     let child = ns.map("child", [owner(&root)]).await;
@@ -40,7 +51,7 @@ pub(crate) async fn a_recreated_dependent_survives_a_delete_in_flight(rig: &Rig)
     assert!(ns.api.exists(&path(&child)).await);
 }
 
-pub(crate) async fn a_stale_patch_does_not_land(rig: &Rig) {
+async fn a_stale_patch_does_not_land(rig: &Rig) {
     let ns = rig.namespace("reordered").await;
     let (root, keeper) = (ns.map("root", []).await, ns.map("keeper", []).await);
     let child = ns.map("child", [owner(&root), owner(&keeper)]).await;
@@ -48,7 +59,7 @@ pub(crate) async fn a_stale_patch_does_not_land(rig: &Rig) {
     ns.until_owners(&child, &[owner(&keeper)]).await;
 }
 
-pub(crate) async fn a_failed_read_is_not_absence(rig: &Rig) {
+async fn a_failed_read_is_not_absence(rig: &Rig) {
     let ns = rig.namespace("unanswered").await;
     let faults = [Fault::Status(500), Fault::Answer(404, "404 page not found".into()), Fault::LoseReply];
     for (name, fault) in ["erring", "unserved", "lost"].into_iter().zip(faults) {
@@ -67,7 +78,7 @@ pub(crate) async fn a_failed_read_is_not_absence(rig: &Rig) {
 }
 
 /// kubernetes/kubernetes#26120
-pub(crate) async fn an_unseen_dependent_is_orphaned(rig: &Rig) {
+async fn an_unseen_dependent_is_orphaned(rig: &Rig) {
     let ns = rig.namespace("unseen").await;
     let root = ns.map("root", []).await;
     let lag = rig.proxy.inject(When::any("/api/v1/secrets"), Fault::HoldReply);
@@ -83,7 +94,7 @@ pub(crate) async fn an_unseen_dependent_is_orphaned(rig: &Rig) {
     assert!(owners(&ns.api.get(&path(&child)).await).is_empty());
 }
 
-pub(crate) async fn an_unseen_dependent_holds_a_foreground_deletion(rig: &Rig) {
+async fn an_unseen_dependent_holds_a_foreground_deletion(rig: &Rig) {
     let ns = rig.namespace("unseen-blocker").await;
     let root = ns.map("root", []).await;
     let child = ns.map("child", [objects::controller(&root)]).await;
@@ -99,7 +110,7 @@ pub(crate) async fn an_unseen_dependent_holds_a_foreground_deletion(rig: &Rig) {
 }
 
 /// kubernetes/kubernetes#115658, as the collector sees it.
-pub(crate) async fn a_delete_that_only_a_relist_shows_is_followed(rig: &Rig) {
+async fn a_delete_that_only_a_relist_shows_is_followed(rig: &Rig) {
     let ns = rig.namespace("relist").await;
     let root = ns.create(objects::object("v1", "Secret", "root")).await;
     let child = ns.map("child", [owner(&root)]).await;

@@ -1,39 +1,47 @@
-//! A control plane behind a fault proxy, and shorthand for the ConfigMaps that most scenarios use.
+//! A collector behind a fault proxy, and shorthand for the ConfigMaps that most scenarios use.
 
 use serde_json::{Value, json};
 use testbed::objects::{self, Edit, items, name, namespace};
 use testbed::{Api, ControlPlane, Process, Proxy, paths};
 
+use crate::harness::Fixture;
+use crate::support::{nobody, run};
+
 const USER: &str = "collector";
 pub(crate) const HOLD: &str = "example.test/hold";
 
 pub(crate) struct Rig {
+    pub(crate) collector: Process,
     pub(crate) proxy: Proxy,
     pub(crate) plane: ControlPlane,
 }
 
-impl Rig {
-    /// The proxy's clients have only the documented permissions.
-    pub(crate) async fn start(plane: ControlPlane) -> Self {
-        let rules = json!([
-            {"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "watch", "patch", "delete"]},
-            {"apiGroups": [""], "resources": ["configmaps", "events"], "verbs": ["create"]},
-            {"apiGroups": [""], "resources": ["configmaps"], "resourceNames": ["sternpost-orphaned"], "verbs": ["update"]},
-        ]);
-        plane.grant(USER, rules).await;
-        Self { proxy: Proxy::start_as(&plane, USER).await, plane }
+impl Fixture for Rig {
+    async fn set_up(plane: ControlPlane) -> Self {
+        Self::start(proxy(&plane).await, plane, &[]).await
     }
 
-    pub(crate) async fn run_collector(&self, flags: &[&str]) -> Process {
-        let common = [
-            "--controllers=garbagecollector",
-            &self.proxy.kubeconfig_flag(),
-            "--leader-elect=false",
-            "--secure-port=0",
-        ];
-        let collector = Process::run(env!("CARGO_BIN_EXE_sternpost"), common.iter().chain(flags));
+    async fn check(&self) {
+        self.collector.assert_running();
+    }
+}
+
+/// Its clients have only the documented permissions.
+pub(crate) async fn proxy(plane: &ControlPlane) -> Proxy {
+    let rules = json!([
+        {"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "watch", "patch", "delete"]},
+        {"apiGroups": [""], "resources": ["configmaps", "events"], "verbs": ["create"]},
+        {"apiGroups": [""], "resources": ["configmaps"], "resourceNames": ["sternpost-orphaned"], "verbs": ["update"]},
+    ]);
+    plane.grant(USER, rules).await;
+    Proxy::start_as(plane, USER).await
+}
+
+impl Rig {
+    pub(crate) async fn start(proxy: Proxy, plane: ControlPlane, flags: &[&str]) -> Self {
+        let collector = run("garbagecollector", &proxy.kubeconfig_flag(), flags);
         collector.until_logged("collecting garbage").await;
-        collector
+        Self { collector, proxy, plane }
     }
 
     pub(crate) fn api(&self) -> &Api {
@@ -84,11 +92,6 @@ impl Namespace<'_> {
     pub(crate) async fn assert_untouched(&self, object: &Value) {
         assert_eq!(self.api.get(&path(object)).await["metadata"], object["metadata"]);
     }
-}
-
-/// A reference to an object that never existed.
-pub(crate) fn nobody(api_version: &str, kind: &str) -> Value {
-    json!({"apiVersion": api_version, "kind": kind, "name": "nobody", "uid": format!("no-{kind}")})
 }
 
 pub(crate) fn owners(object: &Value) -> &[Value] {

@@ -3,11 +3,15 @@
 use testbed::objects::{self, Edit, owner};
 use testbed::{Fault, When, paths, until};
 
-use crate::rig::Rig;
+use super::rig::Rig;
+
+scenarios! {
+    hung_writes_hold_up_no_other_namespace,
+}
 
 const WORKERS: usize = 20;
 
-pub(crate) async fn hung_writes_hold_up_no_other_namespace(rig: &Rig) {
+async fn hung_writes_hold_up_no_other_namespace(rig: &Rig) {
     let (hung, healthy) = (rig.namespace("hung").await, rig.namespace("healthy").await);
     let (root, maps) = (hung.map("root", []).await, paths::config_maps(hung.name));
     let children = (0..2 * WORKERS).map(|number| objects::config_map(&format!("c{number}")).owners([owner(&root)]));

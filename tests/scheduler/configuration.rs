@@ -5,17 +5,16 @@ use std::path::Path;
 use serde_json::json;
 use testbed::{Process, Tool};
 
-use crate::harness::{Scene, scenarios};
+use super::scene::Scene;
+use crate::support::BINARY;
 
-scenarios!(configuration:
+scenarios! {
     each_scheduler_reads_what_the_other_writes,
     a_wrong_file_is_refused_by_path_and_field => "words its errors differently",
-);
-
-const STERNPOST: &str = env!("CARGO_BIN_EXE_sternpost");
+}
 
 /// Has `program` read `input`, and returns what it writes.
-async fn rewrite(scene: &Scene<'_>, program: &Path, input: &str) -> String {
+async fn rewrite(scene: &Scene, program: &Path, input: &str) -> String {
     let (input, output) = (scene.plane.sandbox().write("in.yaml", input), scene.plane.sandbox().write("out.yaml", ""));
     let flags = [format!("--config={}", input.display()), format!("--write-config-to={}", output.display())];
     let process = Process::run(program, flags.into_iter().chain(["--secure-port=0".into()]));
@@ -23,7 +22,7 @@ async fn rewrite(scene: &Scene<'_>, program: &Path, input: &str) -> String {
     std::fs::read_to_string(output).unwrap()
 }
 
-async fn each_scheduler_reads_what_the_other_writes(scene: &Scene<'_>) {
+async fn each_scheduler_reads_what_the_other_writes(scene: &Scene) {
     let original = json!({
         "apiVersion": "kubescheduler.config.k8s.io/v1",
         "kind": "KubeSchedulerConfiguration",
@@ -38,7 +37,7 @@ async fn each_scheduler_reads_what_the_other_writes(scene: &Scene<'_>) {
             "pluginConfig": [{"name": "NodeResourcesFit", "args": {"scoringStrategy": {"type": "MostAllocated"}}}],
         }],
     });
-    let (ours, theirs, original) = (Path::new(STERNPOST), &Tool::Scheduler.path(), &original.to_string());
+    let (ours, theirs, original) = (Path::new(BINARY), &Tool::Scheduler.path(), &original.to_string());
     let by_us = rewrite(scene, ours, original).await;
     let by_them = rewrite(scene, theirs, original).await;
     rewrite(scene, ours, &by_them).await;
@@ -53,7 +52,7 @@ async fn each_scheduler_reads_what_the_other_writes(scene: &Scene<'_>) {
     assert_eq!(by_both.replace("name: '*'", "name: NodePorts"), by_them);
 }
 
-async fn a_wrong_file_is_refused_by_path_and_field(scene: &Scene<'_>) {
+async fn a_wrong_file_is_refused_by_path_and_field(scene: &Scene) {
     let scheduler =
         scene.scheduler_with(json!({"profiles": [{"plugins": {"permit": {"enabled": [{"name": "Gang"}]}}}]}));
     assert_eq!(scheduler.exited().await.code(), Some(1));

@@ -6,13 +6,14 @@ use serde_json::{Value, json};
 use testbed::objects::{self, Edit, items, text, uid};
 use testbed::{ControlPlane, Fault, Process, Tool, When, paths};
 
-use crate::harness::{Scene, is_wanted, pod, scenarios};
+use super::scene::{Scene, pod};
+use crate::harness::{Fixture, skip};
 
 const API: &str = "/apis/resource.k8s.io/v1";
 const DRIVER: &str = "gpu.test";
 const NO_DEVICES: &str = "cannot allocate all claims";
 
-scenarios! { devices needs API:
+scenarios! {
     a_selector_picks_the_device_and_a_freed_device_wakes_the_next_pod,
     a_pod_waits_for_its_claim_its_class_and_a_slice,
     a_burst_of_pods_gets_distinct_devices,
@@ -29,6 +30,7 @@ scenarios! { devices needs API:
     a_pod_whose_claim_is_being_written_gives_way_to_a_late_binding => "reports no foreign write",
     subrequests_and_class_configs => "has issues 137347 and 134789",
     an_unsound_pool_rejects_only_its_node => "has issue 141829, and fails the attempt on an invalid pool",
+    fields_of_gates_that_we_lack_keep_pods_pending => "ignores device taints when their gate is off",
 }
 
 fn claims(scene: &Scene) -> String {
@@ -39,8 +41,7 @@ fn claim_path(scene: &Scene, name: &str) -> String {
     format!("{}/{name}", claims(scene))
 }
 
-/// Devices `d0`, `d1`, ..., whose attribute `n` is their number. Pools are named after the scenario, because
-/// the claims of earlier ones still hold their devices.
+/// Devices `d0`, `d1`, ..., whose attribute `n` is their number.
 fn slice(scene: &Scene, node: &str, devices: usize) -> Value {
     let device = |n| json!({"name": format!("d{n}"), "attributes": {"n": {"int": n}}});
     json!({"metadata": {"generateName": "slice-"}, "spec": {
@@ -51,18 +52,19 @@ fn slice(scene: &Scene, node: &str, devices: usize) -> Value {
     }})
 }
 
-async fn publish(scene: &Scene<'_>, slice: Value) -> Value {
+async fn publish(scene: &Scene, slice: Value) -> Value {
     scene.api.create(&format!("{API}/resourceslices"), slice).await
 }
 
-async fn add_class(scene: &Scene<'_>, name: &str, spec: Value) {
+async fn add_class(scene: &Scene, name: &str, spec: Value) {
     scene.api.create(&format!("{API}/deviceclasses"), json!({"metadata": {"name": name}, "spec": spec})).await;
 }
 
-/// Leaves the class `gpu`, and these nodes with this many devices each.
-async fn set_up(scene: &Scene<'_>, nodes: &[(&str, usize)]) {
-    scene.api.delete(&format!("{API}/resourceslices")).await;
-    scene.api.delete(&format!("{API}/deviceclasses")).await;
+/// Adds the class `gpu`, and these nodes with this many devices each.
+async fn set_up(scene: &Scene, nodes: &[(&str, usize)]) {
+    if scene.predates(34).await && !scene.api.exists(API).await {
+        skip(&format!("this server does not serve {API}"));
+    }
     add_class(scene, "gpu", json!({})).await;
     for (node, devices) in nodes {
         scene.add_node(objects::node(node)).await;
@@ -81,7 +83,7 @@ fn selecting(test: &str) -> Value {
     json!({"selectors": [{"cel": {"expression": format!("cel.bind(n, device.attributes['{DRIVER}'].n, {test})")}}]})
 }
 
-async fn add_claim(scene: &Scene<'_>, name: &str, requests: Value) {
+async fn add_claim(scene: &Scene, name: &str, requests: Value) {
     scene
         .api
         .create(&claims(scene), json!({"metadata": {"name": name}, "spec": {"devices": {"requests": requests}}}))
@@ -93,17 +95,17 @@ fn user_of(name: &str, claim: &str) -> Value {
 }
 
 /// A pod, and a claim of the same name with one request.
-async fn add_pod_with_claim(scene: &Scene<'_>, name: &str, exactly: Value) -> Value {
+async fn add_pod_with_claim(scene: &Scene, name: &str, exactly: Value) -> Value {
     add_claim(scene, name, json!([request("r", exactly)])).await;
     scene.add_pod(user_of(name, name)).await
 }
 
-async fn status(scene: &Scene<'_>, claim: &str) -> Value {
+async fn status(scene: &Scene, claim: &str) -> Value {
     scene.api.get(&claim_path(scene, claim)).await["status"].take()
 }
 
 /// `<request>=<node>/<device>` for each device of the claim.
-async fn devices_of(scene: &Scene<'_>, claim: &str) -> Vec<String> {
+async fn devices_of(scene: &Scene, claim: &str) -> Vec<String> {
     let describe = |result: &Value| {
         let node = text(&result["pool"]).rsplit('/').next().unwrap();
         format!("{}={node}/{}", text(&result["request"]), text(&result["device"]))
@@ -115,7 +117,7 @@ fn only_on(node: &str) -> Value {
     json!({"nodeSelectorTerms": [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}]})
 }
 
-async fn a_selector_picks_the_device_and_a_freed_device_wakes_the_next_pod(scene: &Scene<'_>) {
+async fn a_selector_picks_the_device_and_a_freed_device_wakes_the_next_pod(scene: &Scene) {
     set_up(scene, &[("a", 1), ("b", 2)]).await;
     let _scheduler = scene.scheduler();
     let first = add_pod_with_claim(scene, "first", selecting("n > 0")).await;
@@ -141,7 +143,7 @@ async fn a_selector_picks_the_device_and_a_freed_device_wakes_the_next_pod(scene
     assert_eq!(scene.bound("second").await, "b");
 }
 
-async fn a_pod_waits_for_its_claim_its_class_and_a_slice(scene: &Scene<'_>) {
+async fn a_pod_waits_for_its_claim_its_class_and_a_slice(scene: &Scene) {
     set_up(scene, &[("a", 0)]).await;
     let _scheduler = scene.scheduler();
     let from_template = json!({"resourceClaims": [{"name": "gpu", "resourceClaimTemplateName": "template"}]});
@@ -166,7 +168,7 @@ async fn a_pod_waits_for_its_claim_its_class_and_a_slice(scene: &Scene<'_>) {
     assert_eq!(scene.bound("waiting").await, "a");
 }
 
-async fn a_burst_of_pods_gets_distinct_devices(scene: &Scene<'_>) {
+async fn a_burst_of_pods_gets_distinct_devices(scene: &Scene) {
     set_up(scene, &[("a", 8), ("b", 8), ("c", 8)]).await;
     let names: Vec<_> = (0..24).map(|index| format!("p{index}")).collect();
     for name in &names {
@@ -184,7 +186,7 @@ async fn a_burst_of_pods_gets_distinct_devices(scene: &Scene<'_>) {
     scene.refused("extra", NO_DEVICES).await;
 }
 
-async fn pods_that_share_a_claim_join_it_on_its_node(scene: &Scene<'_>) {
+async fn pods_that_share_a_claim_join_it_on_its_node(scene: &Scene) {
     set_up(scene, &[("a", 1), ("b", 1)]).await;
     add_claim(scene, "shared", json!([request("r", json!({}))])).await;
     let names: BTreeSet<_> = (0..12).map(|index| format!("p{index}")).collect();
@@ -203,7 +205,7 @@ async fn pods_that_share_a_claim_join_it_on_its_node(scene: &Scene<'_>) {
     );
 }
 
-async fn a_claim_allocated_on_an_unusable_node_is_deallocated(scene: &Scene<'_>) {
+async fn a_claim_allocated_on_an_unusable_node_is_deallocated(scene: &Scene) {
     set_up(scene, &[("a", 1)]).await;
     let result = json!({"request": "r", "driver": DRIVER, "pool": "gone", "device": "d0"});
     let allocation = json!({"devices": {"results": [result]}, "nodeSelector": only_on("gone")});
@@ -223,7 +225,7 @@ async fn a_claim_allocated_on_an_unusable_node_is_deallocated(scene: &Scene<'_>)
     assert_eq!(devices_of(scene, "busy").await, ["r=gone/d0"]);
 }
 
-async fn a_failed_binding_gives_up_the_reservation(scene: &Scene<'_>) {
+async fn a_failed_binding_gives_up_the_reservation(scene: &Scene) {
     set_up(scene, &[("a", 1)]).await;
     let proxy = scene.proxy().await;
     proxy.inject(When::post("*/binding").times(1), Fault::Status(403));
@@ -238,7 +240,7 @@ async fn a_failed_binding_gives_up_the_reservation(scene: &Scene<'_>) {
     assert_eq!(status(scene, "p").await["reservedFor"][0]["name"], "p");
 }
 
-async fn a_refused_write_undoes_the_others_and_frees_its_device(scene: &Scene<'_>) {
+async fn a_refused_write_undoes_the_others_and_frees_its_device(scene: &Scene) {
     set_up(scene, &[("a", 2)]).await;
     let proxy = scene.proxy().await;
     proxy.inject(When::write("*/resourceclaims/refused/status"), Fault::Status(403));
@@ -258,7 +260,7 @@ async fn a_refused_write_undoes_the_others_and_frees_its_device(scene: &Scene<'_
     assert_eq!(devices_of(scene, "other").await, ["r=a/d1"]);
 }
 
-async fn a_failing_selector_fails_only_its_pod(scene: &Scene<'_>) {
+async fn a_failing_selector_fails_only_its_pod(scene: &Scene) {
     set_up(scene, &[("a", 1)]).await;
     let _scheduler = scene.scheduler();
     add_pod_with_claim(scene, "broken", selecting("device.attributes['gpu.test'].colour == 'red'")).await;
@@ -279,14 +281,14 @@ fn grouped_slice(scene: &Scene, node: &str, groups: usize, size: usize) -> Value
 }
 
 /// Each pair must agree on `n`. Eleven groups of three have devices enough, so only trying shows that they will not do.
-async fn add_claim_for_twelve_pairs(scene: &Scene<'_>, name: &str) {
+async fn add_claim_for_twelve_pairs(scene: &Scene, name: &str) {
     let requests = Value::from_iter((0..12).map(|n| request(&format!("r{n}"), json!({"count": 2}))));
     let matched = |n| json!({"requests": [format!("r{n}")], "matchAttribute": format!("{DRIVER}/n")});
     let devices = json!({"requests": requests, "constraints": Value::from_iter((0..12).map(matched))});
     scene.api.create(&claims(scene), json!({"metadata": {"name": name}, "spec": {"devices": devices}})).await;
 }
 
-async fn a_slow_search_holds_up_no_node_that_fits(scene: &Scene<'_>) {
+async fn a_slow_search_holds_up_no_node_that_fits(scene: &Scene) {
     set_up(scene, &[("a", 0), ("b", 0), ("c", 0)]).await;
     for (node, groups, size) in [("a", 11, 3), ("b", 12, 2), ("c", 11, 3)] {
         publish(scene, grouped_slice(scene, node, groups, size)).await;
@@ -298,7 +300,7 @@ async fn a_slow_search_holds_up_no_node_that_fits(scene: &Scene<'_>) {
     assert_eq!(scene.bound("p").await, "b");
 }
 
-async fn a_slow_search_holds_up_no_other_pod(scene: &Scene<'_>) {
+async fn a_slow_search_holds_up_no_other_pod(scene: &Scene) {
     set_up(scene, &[("a", 0)]).await;
     publish(scene, grouped_slice(scene, "a", 11, 3)).await;
     let profile = |name: &str, timeout: &str| json!({"schedulerName": name, "pluginConfig": [{"name": "DynamicResources", "args": {"filterTimeout": timeout}}]});
@@ -316,7 +318,7 @@ async fn a_slow_search_holds_up_no_other_pod(scene: &Scene<'_>) {
     assert!(scheduler.terminate().await.success(), "a search does not hold up the exit either");
 }
 
-async fn stuck_claim_writes_hold_up_no_other_pod(scene: &Scene<'_>) {
+async fn stuck_claim_writes_hold_up_no_other_pod(scene: &Scene) {
     const MORE_THAN_GO_AT_ONCE: usize = 260;
     set_up(scene, &[]).await;
     scene.add_node(objects::node("a").capacity(json!({"pods": "600", "cpu": "8"}))).await;
@@ -339,7 +341,7 @@ async fn stuck_claim_writes_hold_up_no_other_pod(scene: &Scene<'_>) {
     assert_eq!(scene.bound("healthy").await, "a");
 }
 
-async fn a_lost_reply_promises_no_device_twice(scene: &Scene<'_>) {
+async fn a_lost_reply_promises_no_device_twice(scene: &Scene) {
     set_up(scene, &[("a", 1)]).await;
     let proxy = scene.proxy().await;
     let _scheduler = scene.scheduler_behind(&proxy);
@@ -362,7 +364,7 @@ async fn a_lost_reply_promises_no_device_twice(scene: &Scene<'_>) {
     assert_eq!(status(scene, loser).await, json!({}));
 }
 
-async fn a_late_allocation_of_a_taken_device_is_taken_back(scene: &Scene<'_>) {
+async fn a_late_allocation_of_a_taken_device_is_taken_back(scene: &Scene) {
     set_up(scene, &[("a", 1)]).await;
     let scheduler = scene.scheduler();
     add_pod_with_claim(scene, "first", json!({})).await;
@@ -380,7 +382,7 @@ async fn a_late_allocation_of_a_taken_device_is_taken_back(scene: &Scene<'_>) {
     assert_eq!([devices_of(scene, "first").await, devices_of(scene, "late").await], [["r=a/d0"], ["r=more/d0"]]);
 }
 
-async fn a_pod_whose_claim_is_being_written_gives_way_to_a_late_binding(scene: &Scene<'_>) {
+async fn a_pod_whose_claim_is_being_written_gives_way_to_a_late_binding(scene: &Scene) {
     set_up(scene, &[("a", 1)]).await;
     let proxy = scene.proxy().await;
     let write = proxy.inject(When::write("*/resourceclaims/ours/status"), Fault::Hold);
@@ -403,7 +405,7 @@ async fn a_pod_whose_claim_is_being_written_gives_way_to_a_late_binding(scene: &
     assert_eq!(scene.bound("ours").await, "a");
 }
 
-async fn subrequests_and_class_configs(scene: &Scene<'_>) {
+async fn subrequests_and_class_configs(scene: &Scene) {
     set_up(scene, &[("a", 3)]).await;
     let opaque = |class: &str| json!({"driver": DRIVER, "parameters": {"class": class, "unset": null}});
     for (class, test) in [("low", "n == 0"), ("high", "n > 0")] {
@@ -434,7 +436,7 @@ async fn subrequests_and_class_configs(scene: &Scene<'_>) {
     );
 }
 
-async fn an_unsound_pool_rejects_only_its_node(scene: &Scene<'_>) {
+async fn an_unsound_pool_rejects_only_its_node(scene: &Scene) {
     set_up(scene, &[("incomplete", 0), ("invalid", 0), ("sound", 2)]).await;
     for node in ["incomplete", "invalid", "invalid"] {
         publish(scene, slice(scene, node, 1).spec(json!({"pool": {"resourceSliceCount": 2}}))).await;
@@ -447,22 +449,14 @@ async fn an_unsound_pool_rejects_only_its_node(scene: &Scene<'_>) {
     assert!(text(&condition["message"]).contains("/invalid is invalid: duplicate device name d0"), "{condition}");
 }
 
-#[tokio::test]
 async fn fields_of_gates_that_we_lack_keep_pods_pending() {
-    if !is_wanted(
-        "fields_of_gates_that_we_lack_keep_pods_pending",
-        Some("ignores device taints when their gate is off"),
-    ) {
-        return;
-    }
     // An older server would not start with a gate that it does not know, so it cannot be asked for its APIs.
     let server = Process::run(Tool::ApiServer.path(), ["--version"]);
     let version = server.until_logged("Kubernetes v1.").await;
     if version.split('.').nth(1).unwrap().parse::<u32>().unwrap() < 34 {
-        return testbed::stand_aside(&format!("{version} does not serve {API}"));
+        skip(&format!("{version} does not serve {API}"));
     }
-    let mut plane = Some(ControlPlane::builder().feature_gates("DRADeviceTaints=true").start().await);
-    let scene = &Scene::open(&mut plane, "gates").await;
+    let scene = &Scene::set_up(ControlPlane::builder().feature_gates("DRADeviceTaints=true").start().await).await;
     set_up(scene, &[("a", 0)]).await;
     let mut tainted = slice(scene, "a", 2);
     tainted["spec"]["devices"][0]["taints"] = json!([{"key": "gpu.test/broken", "effect": "NoSchedule"}]);

@@ -8,11 +8,11 @@ use serde_json::{Value, json};
 use testbed::objects::{self, Edit, items, node, text};
 use testbed::{Authority, When, holds, paths, until};
 
-use crate::harness::{Scene, pod, scenarios};
-use crate::mock_extender::{Answer, MockExtender, demanding_certificates};
-use crate::preemption::{occupy, ranked};
+use super::mock_extender::{Answer, MockExtender, demanding_certificates};
+use super::preemption::{occupy, ranked};
+use super::scene::{Scene, pod};
 
-scenarios!(extenders:
+scenarios! {
     filters_chain_and_scores_add_up,
     refusals_are_explained_and_managed_resources_respected,
     whole_nodes_are_scored_by_their_real_load => "scores them as empty (kubernetes/kubernetes#141781)",
@@ -23,7 +23,7 @@ scenarios!(extenders:
     a_binding_that_a_gateway_gave_up_on_keeps_its_room => "frees the room at once",
     certificates_are_verified_as_configured,
     a_broken_extender_fails_only_the_pod_concerned => "waits for it, reads any size of reply and words errors differently",
-);
+}
 
 const GPU: &str = "example.test/gpu";
 
@@ -41,7 +41,7 @@ fn accept_all(request: &Value) -> Answer {
     Answer::Json(json!({"NodeNames": request["NodeNames"]}))
 }
 
-async fn filters_chain_and_scores_add_up(scene: &Scene<'_>) {
+async fn filters_chain_and_scores_add_up(scene: &Scene) {
     for name in ["a", "b", "c", "d"] {
         scene.add_node(node(name)).await;
     }
@@ -74,7 +74,7 @@ async fn filters_chain_and_scores_add_up(scene: &Scene<'_>) {
     }
 }
 
-async fn refusals_are_explained_and_managed_resources_respected(scene: &Scene<'_>) {
+async fn refusals_are_explained_and_managed_resources_respected(scene: &Scene) {
     scene.add_node(node("a")).await;
     scene.add_node(node("b")).await;
     scene.add_pod(pod("plain", "1")).await;
@@ -99,7 +99,7 @@ async fn refusals_are_explained_and_managed_resources_respected(scene: &Scene<'_
     assert!(extender.asked("filter").iter().all(|request| objects::name(&request["Pod"]) == "trainer"));
 }
 
-async fn whole_nodes_are_scored_by_their_real_load(scene: &Scene<'_>) {
+async fn whole_nodes_are_scored_by_their_real_load(scene: &Scene) {
     // Were both empty, the larger would win.
     scene.add_node(node("busy").capacity(json!({"cpu": "8"})).annotation("example.test/rack", "7")).await;
     scene.add_node(node("idle").annotation("example.test/rack", "7")).await;
@@ -114,7 +114,7 @@ async fn whole_nodes_are_scored_by_their_real_load(scene: &Scene<'_>) {
     assert_eq!((racks.map(text).collect::<Vec<_>>(), &request["NodeNames"]), (vec!["7", "7"], &Value::Null));
 }
 
-async fn an_extender_chooses_victims(scene: &Scene<'_>) {
+async fn an_extender_chooses_victims(scene: &Scene) {
     let victims = [occupy(scene, "a", 1, json!({})).await, occupy(scene, "b", 10, json!({})).await];
     let extra = scene.add_pod(pod("extra", "100m").on_node("b")).await;
     scene.add_pod(ranked(scene, "urgent", 1000).await).await;
@@ -136,7 +136,7 @@ async fn an_extender_chooses_victims(scene: &Scene<'_>) {
     assert_eq!(whole["a"], Value::Null);
 }
 
-async fn an_extender_names_victims_for_what_only_it_counts(scene: &Scene<'_>) {
+async fn an_extender_names_victims_for_what_only_it_counts(scene: &Scene) {
     scene.add_node(node("a")).await;
     let holder = scene.add_pod(pod("holder", "100m").on_node("a")).await;
     scene.add_pod(pod("bystander", "100m").on_node("a")).await;
@@ -164,7 +164,7 @@ async fn an_extender_names_victims_for_what_only_it_counts(scene: &Scene<'_>) {
     assert_eq!(extender.asked("names")[0]["NodeNameToMetaVictims"], json!({"a": {"Pods": [], "NumPDBViolations": 0}}));
 }
 
-async fn a_refused_pod_wakes_for_annotations(scene: &Scene<'_>) {
+async fn a_refused_pod_wakes_for_annotations(scene: &Scene) {
     scene.add_node(node("a")).await;
     scene.add_pod(pod("p", "1")).await;
     let refusal = json!({"FailedNodes": {"a": "no card"}});
@@ -181,7 +181,7 @@ async fn a_refused_pod_wakes_for_annotations(scene: &Scene<'_>) {
     }
 }
 
-async fn an_extender_binds(scene: &Scene<'_>) {
+async fn an_extender_binds(scene: &Scene) {
     scene.add_node(node("a").capacity(json!({GPU: "2"}))).await;
     let accepted = scene.add_pod(objects::pod("accepted").requests(json!({GPU: "1"}))).await;
     scene.add_pod(objects::pod("declined").requests(json!({GPU: "1"}))).await;
@@ -201,7 +201,7 @@ async fn an_extender_binds(scene: &Scene<'_>) {
     assert_eq!(scene.pod("accepted").await["spec"]["nodeName"], Value::Null, "binding is left to the extender");
 }
 
-async fn a_binding_that_a_gateway_gave_up_on_keeps_its_room(scene: &Scene<'_>) {
+async fn a_binding_that_a_gateway_gave_up_on_keeps_its_room(scene: &Scene) {
     scene.add_node(node("a").capacity(json!({GPU: "1"}))).await;
     scene.add_pod(objects::pod("first").requests(json!({GPU: "1"}))).await;
     let extender = MockExtender::start(None, |_, _| Answer::Raw(504, String::new())).await;
@@ -212,7 +212,7 @@ async fn a_binding_that_a_gateway_gave_up_on_keeps_its_room(scene: &Scene<'_>) {
     holds("the room is promised once", async || extender.asked("bind").len() == 1).await;
 }
 
-async fn certificates_are_verified_as_configured(scene: &Scene<'_>) {
+async fn certificates_are_verified_as_configured(scene: &Scene) {
     let (authority, stranger) = (Authority::generate(), Authority::generate());
     let extender =
         MockExtender::start(Some(demanding_certificates(&authority)), |_, request| accept_all(request)).await;
@@ -240,10 +240,10 @@ async fn certificates_are_verified_as_configured(scene: &Scene<'_>) {
     scene.bound("unchecked").await;
     scene.refused("foreign", "certificate").await;
     scene.refused("misnamed", "certificate").await;
-    assert_eq!(scheduler.log().contains("extenders[1] does not verify"), !crate::harness::is_upstream());
+    assert_eq!(scheduler.log().contains("extenders[1] does not verify"), !super::scene::is_upstream());
 }
 
-async fn a_broken_extender_fails_only_the_pod_concerned(scene: &Scene<'_>) {
+async fn a_broken_extender_fails_only_the_pod_concerned(scene: &Scene) {
     let extender = MockExtender::start(None, |_, request| match objects::name(&request["Pod"]) {
         "hangs" | "times-out" => Answer::Silence,
         "garbage" => Answer::Raw(200, "<html>".into()),

@@ -6,9 +6,9 @@ use serde_json::json;
 use testbed::objects::{self, Edit, condition, node};
 use testbed::{Ending, Fault, Proxy, When, holds, paths, until};
 
-use crate::harness::{Scene, pod, scenarios};
+use super::scene::{Scene, pod};
 
-scenarios!(faults:
+scenarios! {
     a_lost_bind_reply_books_the_node_once => "frees the node when a binding fails in any way",
     a_bind_that_lands_late_books_the_node_once => "frees the node when a binding fails in any way",
     a_refused_bind_is_reported_and_tried_again,
@@ -22,7 +22,7 @@ scenarios!(faults:
     missing_permissions_are_named,
     a_backlog_delays_no_other_namespace_and_an_urgent_pod_overtakes_it => "decides on the whole backlog at once",
     a_newer_server_gets_a_warning => "does not look",
-);
+}
 
 fn binding(pod: &str) -> When {
     When::post(&format!("*/pods/{pod}/binding"))
@@ -32,7 +32,7 @@ fn status_patch(pod: &str) -> When {
     When::patch(&format!("*/pods/{pod}/status"))
 }
 
-async fn a_lost_bind_reply_books_the_node_once(scene: &Scene<'_>) {
+async fn a_lost_bind_reply_books_the_node_once(scene: &Scene) {
     scene.add_node(node("a")).await;
     scene.add_pod(pod("first", "3").spec(json!({"priorityClassName": "system-node-critical"}))).await;
     scene.add_pod(pod("second", "3")).await;
@@ -51,7 +51,7 @@ async fn a_lost_bind_reply_books_the_node_once(scene: &Scene<'_>) {
     assert_eq!(condition(&scene.pod("first").await, "PodScheduled")["status"], "True");
 }
 
-async fn a_bind_that_lands_late_books_the_node_once(scene: &Scene<'_>) {
+async fn a_bind_that_lands_late_books_the_node_once(scene: &Scene) {
     scene.add_node(node("a")).await;
     let proxy = scene.proxy().await;
     let timeouts = proxy.inject(binding("first"), Fault::Status(504));
@@ -69,7 +69,7 @@ async fn a_bind_that_lands_late_books_the_node_once(scene: &Scene<'_>) {
     assert_eq!(proxy.count(&binding("second")), 0);
 }
 
-async fn a_refused_bind_is_reported_and_tried_again(scene: &Scene<'_>) {
+async fn a_refused_bind_is_reported_and_tried_again(scene: &Scene) {
     scene.add_node(node("a")).await;
     scene.add_pod(pod("p", "3")).await;
     let proxy = scene.proxy().await;
@@ -85,7 +85,7 @@ async fn a_refused_bind_is_reported_and_tried_again(scene: &Scene<'_>) {
     assert_eq!(proxy.count(&binding("p").body("\n\u{4}Node")), proxy.count(&binding("p")));
 }
 
-async fn a_webhooks_failure_frees_the_room_at_once(scene: &Scene<'_>) {
+async fn a_webhooks_failure_frees_the_room_at_once(scene: &Scene) {
     scene.add_node(node("a")).await;
     scene.add_pod(pod("stuck", "3")).await;
     let proxy = scene.proxy().await;
@@ -98,7 +98,7 @@ async fn a_webhooks_failure_frees_the_room_at_once(scene: &Scene<'_>) {
     assert_eq!(scene.bound("healthy").await, "a");
 }
 
-async fn a_bind_that_keeps_failing_is_repeated_after_a_dry_run(scene: &Scene<'_>) {
+async fn a_bind_that_keeps_failing_is_repeated_after_a_dry_run(scene: &Scene) {
     scene.add_node(node("a")).await;
     scene.add_pod(pod("p", "1")).await;
     let proxy = scene.proxy().await;
@@ -109,7 +109,7 @@ async fn a_bind_that_keeps_failing_is_repeated_after_a_dry_run(scene: &Scene<'_>
     assert_eq!(is_dry_run[4..], [true, false]);
 }
 
-async fn failing_binds_hold_up_no_other_pod(scene: &Scene<'_>) {
+async fn failing_binds_hold_up_no_other_pod(scene: &Scene) {
     const MORE_THAN_GO_AT_ONCE: usize = 260;
     scene.add_node(node("a").capacity(json!({"pods": "300"}))).await;
     let doomed = (0..MORE_THAN_GO_AT_ONCE).map(|n| pod(&format!("doomed-{n}"), "1m"));
@@ -123,7 +123,7 @@ async fn failing_binds_hold_up_no_other_pod(scene: &Scene<'_>) {
     assert_eq!(scene.bound("healthy").await, "a");
 }
 
-async fn a_backlog_delays_no_other_namespace_and_an_urgent_pod_overtakes_it(scene: &Scene<'_>) {
+async fn a_backlog_delays_no_other_namespace_and_an_urgent_pod_overtakes_it(scene: &Scene) {
     // The backlog alone would fill the node.
     scene.add_node(node("a").capacity(json!({"pods": "270"}))).await;
     let never = json!({"preemptionPolicy": "Never", "value": 100});
@@ -148,7 +148,7 @@ async fn a_backlog_delays_no_other_namespace_and_an_urgent_pod_overtakes_it(scen
     assert_eq!(scene.bound("urgent").await, "a");
 }
 
-async fn a_status_that_lands_late_leaves_a_bound_pod_alone(scene: &Scene<'_>) {
+async fn a_status_that_lands_late_leaves_a_bound_pod_alone(scene: &Scene) {
     scene.add_pod(pod("p", "1")).await;
     let proxy = scene.proxy().await;
     let held = proxy.inject(status_patch("p"), Fault::Hold);
@@ -161,7 +161,7 @@ async fn a_status_that_lands_late_leaves_a_bound_pod_alone(scene: &Scene<'_>) {
     holds("p is scheduled", async || condition(&scene.pod("p").await, "PodScheduled")["status"] == "True").await;
 }
 
-async fn a_failed_status_is_written_again(scene: &Scene<'_>) {
+async fn a_failed_status_is_written_again(scene: &Scene) {
     scene.add_pod(pod("p", "1")).await;
     let proxy = scene.proxy().await;
     proxy.inject(status_patch("p").times(2), Fault::Status(500));
@@ -171,7 +171,7 @@ async fn a_failed_status_is_written_again(scene: &Scene<'_>) {
     assert_eq!((proxy.count(&status_patch("p")), proxy.count(&When::get("*/pods/p"))), (3, 0));
 }
 
-async fn an_unreadable_pod_closes_its_node(scene: &Scene<'_>) {
+async fn an_unreadable_pod_closes_its_node(scene: &Scene) {
     scene.add_node(node("a")).await;
     scene.add_node(node("b").capacity(json!({"cpu": "1"}))).await;
     scene.add_pod(pod("garbled", "123m").on_node("a")).await;
@@ -187,7 +187,7 @@ async fn an_unreadable_pod_closes_its_node(scene: &Scene<'_>) {
     assert_eq!(scene.bound("large").await, "a");
 }
 
-async fn a_relist_replaces_a_pod_under_its_old_name(scene: &Scene<'_>) {
+async fn a_relist_replaces_a_pod_under_its_old_name(scene: &Scene) {
     scene.add_node(node("a")).await;
     scene.add_node(node("b")).await;
     scene.add_pod(pod("db-0", "3").on_node("a")).await;
@@ -211,7 +211,7 @@ async fn a_relist_replaces_a_pod_under_its_old_name(scene: &Scene<'_>) {
 }
 
 /// Until it can read everything, the scheduler cannot know what it would be overlooking.
-async fn missing_permissions_are_named(scene: &Scene<'_>) {
+async fn missing_permissions_are_named(scene: &Scene) {
     const USER: &str = "half-trusted";
     let rule = |groups: &[&str]| json!([{"apiGroups": groups, "resources": ["*"], "verbs": ["*"]}]);
     scene.plane.grant(USER, rule(&["", "apps", "events.k8s.io", "resource.k8s.io", "storage.k8s.io"])).await;
@@ -225,10 +225,10 @@ async fn missing_permissions_are_named(scene: &Scene<'_>) {
     assert_eq!(scene.bound("p").await, "a");
 }
 
-async fn a_newer_server_gets_a_warning(scene: &Scene<'_>) {
+async fn a_newer_server_gets_a_warning(scene: &Scene) {
     for (minor, is_newer) in [("34", false), ("35", true)] {
         // As an administrator: an older server's role for the scheduler lacks what these versions grant.
-        let proxy = Proxy::start(scene.plane).await;
+        let proxy = Proxy::start(&scene.plane).await;
         let version = json!({"major": "1", "minor": format!("{minor}+"), "gitVersion": format!("v1.{minor}.9")});
         proxy.inject(When::get("/version"), Fault::Answer(200, version));
         let scheduler = scene.scheduler_behind(&proxy);

@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 use testbed::objects::{self, Edit, condition, node, text};
 use testbed::{paths, until};
 
-use crate::harness::{Scene, pod, scenarios};
+use super::scene::{Scene, pod};
 
-scenarios!(placing:
+scenarios! {
     binds_and_says_so,
     explains_a_refusal_and_keeps_its_transition_time,
     keeps_the_conditions_of_others,
@@ -20,11 +20,11 @@ scenarios!(placing:
     affinity_follows_namespace_labels => "does not wake a pod for one that only its namespace selector matches",
     wakes_when_a_repelling_pod_leaves => "leaves the pod parked (kubernetes/kubernetes#134393)",
     an_absurd_request_stays_pending => "lets the request wrap around (kubernetes/kubernetes#102134)",
-);
+}
 
 const HOST: &str = "kubernetes.io/hostname";
 
-async fn pods_by_node(scene: &Scene<'_>) -> BTreeMap<String, usize> {
+async fn pods_by_node(scene: &Scene) -> BTreeMap<String, usize> {
     let mut counts = BTreeMap::new();
     for pod in scene.api.list(&paths::pods(&scene.namespace)).await {
         *counts.entry(text(&pod["spec"]["nodeName"]).to_owned()).or_default() += 1;
@@ -36,7 +36,7 @@ fn required(kind: &str, term: Value) -> Value {
     json!({"affinity": {kind: {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}})
 }
 
-async fn binds_and_says_so(scene: &Scene<'_>) {
+async fn binds_and_says_so(scene: &Scene) {
     scene.add_node(node("a")).await;
     scene.add_pod(pod("theirs", "1").spec(json!({"schedulerName": "other"}))).await;
     let ours = scene.add_pod(pod("ours", "1")).await;
@@ -54,7 +54,7 @@ async fn binds_and_says_so(scene: &Scene<'_>) {
     assert_eq!([&theirs["spec"]["nodeName"], &theirs["status"]["conditions"]], [&Value::Null; 2]);
 }
 
-async fn explains_a_refusal_and_keeps_its_transition_time(scene: &Scene<'_>) {
+async fn explains_a_refusal_and_keeps_its_transition_time(scene: &Scene) {
     const LONG_AGO: &str = "2001-01-01T00:00:00Z";
     scene.add_pod(pod("p", "2")).await;
     let scheduler = scene.scheduler();
@@ -87,7 +87,7 @@ async fn explains_a_refusal_and_keeps_its_transition_time(scene: &Scene<'_>) {
     assert_eq!(scene.bound("p").await, "tainted");
 }
 
-async fn keeps_the_conditions_of_others(scene: &Scene<'_>) {
+async fn keeps_the_conditions_of_others(scene: &Scene) {
     let theirs = json!({"type": "example.test/Admitted", "status": "False", "reason": "Queued"});
     scene.add_pod(pod("p", "1")).await;
     let before = scene.api.patch_status(&scene.pod_path("p"), json!({"conditions": [theirs]})).await;
@@ -99,7 +99,7 @@ async fn keeps_the_conditions_of_others(scene: &Scene<'_>) {
     assert_eq!(condition(&scene.pod("p").await, "example.test/Admitted"), &before["status"]["conditions"][0]);
 }
 
-async fn gates_hold_a_pod(scene: &Scene<'_>) {
+async fn gates_hold_a_pod(scene: &Scene) {
     scene.add_node(node("a")).await;
     scene.add_pod(pod("gated", "1").spec(json!({"schedulingGates": [{"name": "example.test/quota"}]}))).await;
     scene.add_pod(pod("later", "1")).await;
@@ -111,7 +111,7 @@ async fn gates_hold_a_pod(scene: &Scene<'_>) {
     assert_eq!(scene.bound("gated").await, "a");
 }
 
-async fn a_finished_pod_makes_room(scene: &Scene<'_>) {
+async fn a_finished_pod_makes_room(scene: &Scene) {
     scene.add_node(node("a")).await;
     scene.add_pod(pod("job", "3").on_node("a")).await;
     scene.add_pod(pod("next", "3")).await;
@@ -121,7 +121,7 @@ async fn a_finished_pod_makes_room(scene: &Scene<'_>) {
     assert_eq!(scene.bound("next").await, "a");
 }
 
-async fn a_burst_never_overcommits(scene: &Scene<'_>) {
+async fn a_burst_never_overcommits(scene: &Scene) {
     scene.api.create_all(paths::NODES, (0..10).map(|n| node(&format!("n{n}")))).await;
     scene.api.create_all(&paths::pods(&scene.namespace), (0..100).map(|n| pod(&format!("p{n}"), "450m"))).await;
     let _scheduler = scene.scheduler();
@@ -136,7 +136,7 @@ async fn a_burst_never_overcommits(scene: &Scene<'_>) {
     assert_eq!(pods_by_node(scene).await, expected);
 }
 
-async fn profiles_differ(scene: &Scene<'_>) {
+async fn profiles_differ(scene: &Scene) {
     for name in ["busy", "idle", "reserved"] {
         scene.add_node(node(name)).await;
     }
@@ -165,7 +165,7 @@ async fn profiles_differ(scene: &Scene<'_>) {
 }
 
 /// Without the owner's selector, every replica would go to the far emptier node.
-async fn replicas_spread_by_default(scene: &Scene<'_>) {
+async fn replicas_spread_by_default(scene: &Scene) {
     scene.add_node(node("empty")).await;
     scene.add_node(node("loaded")).await;
     scene.add_pod(objects::pod("load").requests(json!({"cpu": "400m", "memory": "3Gi"})).on_node("loaded")).await;
@@ -178,7 +178,7 @@ async fn replicas_spread_by_default(scene: &Scene<'_>) {
     assert_eq!(scene.bound("second").await, "loaded");
 }
 
-async fn affinity_follows_namespace_labels(scene: &Scene<'_>) {
+async fn affinity_follows_namespace_labels(scene: &Scene) {
     let namespace = format!("{}/{}", paths::NAMESPACES, scene.namespace);
     scene.api.patch(&namespace, json!({"metadata": {"labels": {"team": "data"}}})).await;
     scene.add_node(node("a")).await;
@@ -195,7 +195,7 @@ async fn affinity_follows_namespace_labels(scene: &Scene<'_>) {
     assert_eq!(scene.bound("client").await, "b");
 }
 
-async fn wakes_when_a_repelling_pod_leaves(scene: &Scene<'_>) {
+async fn wakes_when_a_repelling_pod_leaves(scene: &Scene) {
     scene.add_node(node("a")).await;
     let term = json!({"topologyKey": HOST, "labelSelector": {"matchLabels": {"app": "noisy"}}});
     scene.add_pod(pod("loner", "1").on_node("a").spec(required("podAntiAffinity", term))).await;
@@ -206,7 +206,7 @@ async fn wakes_when_a_repelling_pod_leaves(scene: &Scene<'_>) {
     assert_eq!(scene.bound("p").await, "a");
 }
 
-async fn an_absurd_request_stays_pending(scene: &Scene<'_>) {
+async fn an_absurd_request_stays_pending(scene: &Scene) {
     scene.add_node(node("a")).await;
     let halves = ["one", "two"].map(|name| objects::container(name, json!({"memory": "5E"})));
     scene.add_pod(objects::pod("whole").requests(json!({"memory": "50E"}))).await;

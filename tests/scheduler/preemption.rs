@@ -4,9 +4,9 @@ use serde_json::{Value, json};
 use testbed::objects::{self, Edit, condition, is_deleting, node};
 use testbed::{Fault, When, holds, paths};
 
-use crate::harness::{Scene, pod, scenarios};
+use super::scene::{Scene, pod};
 
-scenarios!(preemption:
+scenarios! {
     a_victim_is_marked_and_the_place_is_kept,
     a_budget_steers_the_choice,
     an_empty_selector_covers_every_pod => "ignores such a budget (kubernetes/kubernetes#141785)",
@@ -15,10 +15,10 @@ scenarios!(preemption:
     a_failed_delete_is_tried_again,
     a_victims_namesake_is_spared => "deletes by name alone",
     a_slow_delete_starts_no_second_preemption => "may preempt twice (kubernetes/kubernetes#134249)",
-);
+}
 
 /// A pod with this priority that takes most of a node.
-pub(crate) async fn ranked(scene: &Scene<'_>, name: &str, priority: i32) -> Value {
+pub(crate) async fn ranked(scene: &Scene, name: &str, priority: i32) -> Value {
     let class = format!("priority-{priority}");
     if !scene.api.exists(&format!("{}/{class}", paths::PRIORITY_CLASSES)).await {
         let object = objects::object("scheduling.k8s.io/v1", "PriorityClass", &class).with(json!({"value": priority}));
@@ -33,12 +33,12 @@ pub(crate) async fn ranked(scene: &Scene<'_>, name: &str, priority: i32) -> Valu
 }
 
 /// Adds a node of this name, filled by a pod of the same name.
-pub(crate) async fn occupy(scene: &Scene<'_>, name: &str, priority: i32, patch: Value) -> Value {
+pub(crate) async fn occupy(scene: &Scene, name: &str, priority: i32, patch: Value) -> Value {
     scene.add_node(node(name)).await;
     scene.add_pod(ranked(scene, name, priority).await.on_node(name).with(patch)).await
 }
 
-async fn add_budget(scene: &Scene<'_>, selector: Value, allowed: u32) {
+async fn add_budget(scene: &Scene, selector: Value, allowed: u32) {
     let budgets = paths::namespaced("policy/v1", &scene.namespace, "poddisruptionbudgets");
     let budget = objects::object("policy/v1", "PodDisruptionBudget", "budget");
     scene.api.create(&budgets, budget.spec(json!({"selector": selector, "maxUnavailable": allowed}))).await;
@@ -46,7 +46,7 @@ async fn add_budget(scene: &Scene<'_>, selector: Value, allowed: u32) {
     scene.api.patch_status(&format!("{budgets}/budget"), status).await;
 }
 
-async fn survivors(scene: &Scene<'_>) -> Vec<String> {
+async fn survivors(scene: &Scene) -> Vec<String> {
     let pods = scene.api.list(&paths::pods(&scene.namespace)).await;
     pods.iter().filter(|pod| !is_deleting(pod)).map(|pod| objects::name(pod).to_owned()).collect()
 }
@@ -55,7 +55,7 @@ fn app(name: &str) -> Value {
     json!({"metadata": {"labels": {"app": name}}})
 }
 
-async fn a_victim_is_marked_and_the_place_is_kept(scene: &Scene<'_>) {
+async fn a_victim_is_marked_and_the_place_is_kept(scene: &Scene) {
     occupy(scene, "batch", 1, json!({"spec": {"terminationGracePeriodSeconds": 600}})).await;
     let urgent = scene.add_pod(ranked(scene, "urgent", 1000).await).await;
     let _scheduler = scene.scheduler();
@@ -79,7 +79,7 @@ async fn a_victim_is_marked_and_the_place_is_kept(scene: &Scene<'_>) {
     scene.refused("urgent", "Insufficient cpu").await;
 }
 
-async fn a_budget_steers_the_choice(scene: &Scene<'_>) {
+async fn a_budget_steers_the_choice(scene: &Scene) {
     add_budget(scene, json!({"matchLabels": {"app": "db"}}), 0).await;
     occupy(scene, "db", 1, app("db")).await;
     occupy(scene, "web", 10, app("web")).await;
@@ -89,7 +89,7 @@ async fn a_budget_steers_the_choice(scene: &Scene<'_>) {
     assert_eq!(survivors(scene).await, ["db", "urgent"]);
 }
 
-async fn an_empty_selector_covers_every_pod(scene: &Scene<'_>) {
+async fn an_empty_selector_covers_every_pod(scene: &Scene) {
     add_budget(scene, json!({}), 0).await;
     occupy(scene, "unlabelled", 1, json!({})).await;
     scene.add_node(node("elsewhere")).await;
@@ -100,7 +100,7 @@ async fn an_empty_selector_covers_every_pod(scene: &Scene<'_>) {
     assert!(!scene.api.exists(&paths::pod("default", "elsewhere")).await);
 }
 
-async fn a_burst_spends_an_allowance_once(scene: &Scene<'_>) {
+async fn a_burst_spends_an_allowance_once(scene: &Scene) {
     add_budget(scene, json!({"matchLabels": {"app": "db"}}), 1).await;
     occupy(scene, "db-0", 1, app("db")).await;
     occupy(scene, "db-1", 2, app("db")).await;
@@ -114,7 +114,7 @@ async fn a_burst_spends_an_allowance_once(scene: &Scene<'_>) {
     assert_eq!(survivors(scene).await, ["db-1", "urgent-0", "urgent-1"]);
 }
 
-async fn a_pod_that_never_preempts_says_so(scene: &Scene<'_>) {
+async fn a_pod_that_never_preempts_says_so(scene: &Scene) {
     let class = objects::object("scheduling.k8s.io/v1", "PriorityClass", "priority-500");
     scene.api.create(paths::PRIORITY_CLASSES, class.with(json!({"value": 500, "preemptionPolicy": "Never"}))).await;
     occupy(scene, "batch", 1, json!({})).await;
@@ -128,7 +128,7 @@ async fn a_pod_that_never_preempts_says_so(scene: &Scene<'_>) {
     assert_eq!(survivors(scene).await, ["batch", "equal", "polite"]);
 }
 
-async fn a_failed_delete_is_tried_again(scene: &Scene<'_>) {
+async fn a_failed_delete_is_tried_again(scene: &Scene) {
     occupy(scene, "batch", 1, json!({})).await;
     scene.add_pod(ranked(scene, "urgent", 1000).await).await;
     let proxy = scene.proxy().await;
@@ -138,7 +138,7 @@ async fn a_failed_delete_is_tried_again(scene: &Scene<'_>) {
 }
 
 /// The victim is gone by the time it is marked, as in kubernetes/kubernetes#141694, and another pod has its name.
-async fn a_victims_namesake_is_spared(scene: &Scene<'_>) {
+async fn a_victims_namesake_is_spared(scene: &Scene) {
     scene.add_node(node("other").capacity(json!({"cpu": "1"}))).await;
     let proxy = scene.proxy().await;
     for (name, write) in [("marked", When::patch("*/pods/marked/status")), ("deleted", When::delete("*/pods/deleted"))]
@@ -159,7 +159,7 @@ async fn a_victims_namesake_is_spared(scene: &Scene<'_>) {
     }
 }
 
-async fn a_slow_delete_starts_no_second_preemption(scene: &Scene<'_>) {
+async fn a_slow_delete_starts_no_second_preemption(scene: &Scene) {
     occupy(scene, "first", 1, json!({})).await;
     occupy(scene, "second", 2, json!({})).await;
     scene.add_pod(pod("unrelated", "100m").on_node("second")).await;

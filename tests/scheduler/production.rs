@@ -1,53 +1,36 @@
 //! The scheduler beside other replicas and other schedulers, and what it says about itself.
 
-use http::Request;
-use http_body_util::{BodyExt, Full};
 use serde_json::{Value, json};
 use testbed::objects::{Edit, node};
-use testbed::{Api, Fault, Port, Process, Proxy, When, holds, paths, until};
+use testbed::{Fault, Process, Proxy, When, holds, paths, until};
 
-use crate::harness::{Scene, pod, scenarios};
-use crate::mock_extender::{Answer, MockExtender};
-use crate::preemption::ranked;
+use super::mock_extender::{Answer, MockExtender};
+use super::preemption::ranked;
+use super::scene::{Scene, pod};
+use crate::support::Endpoints;
 
-scenarios!(production:
+scenarios! {
     a_new_leader_first_catches_up => "decides on whatever it has seen",
     attempts_are_counted_and_foreign_bindings_reported => "reports no foreign binding",
     its_own_binding_of_a_pod_that_has_gone_is_not_foreign => "reports no foreign binding",
     a_shadow_compares_and_writes_nothing => "has no shadow mode",
-);
+}
 
 /// A scheduler whose metrics anyone may read.
 struct Served {
     process: Process,
-    endpoint: Api,
-    _port: Port,
+    endpoints: Endpoints,
 }
 
 impl Served {
-    fn start(scene: &Scene<'_>, config: Value, flags: &[&str]) -> Self {
-        let (port, authority) = (Port::reserve(), scene.plane.authority());
-        let (identity, files) = (authority.server(), scene.plane.sandbox());
-        let serving = [
-            format!("--secure-port={port}"),
-            format!("--tls-cert-file={}", files.write("metrics.crt", identity.certificate).display()),
-            format!("--tls-private-key-file={}", files.write("metrics.key", identity.key).display()),
-        ];
-        let open = ["--bind-address=127.0.0.1", "--authorization-always-allow-paths=/metrics,/livez"];
-        let process =
-            scene.scheduler_with_flags(config, &[&serving.each_ref().map(String::as_str), &open[..], flags].concat());
-        let endpoint = Api::new(&format!("https://127.0.0.1:{port}"), authority.client_config(None));
-        Self { process, endpoint, _port: port }
-    }
-
-    async fn page(&self, path: &str) -> Option<String> {
-        let response = self.endpoint.send(Request::get(path).body(Full::default()).unwrap()).await.ok()?;
-        String::from_utf8(response.collect().await.ok()?.to_bytes().into()).ok()
+    fn start(scene: &Scene, config: Value, flags: &[&str]) -> Self {
+        let endpoints = Endpoints::open(&scene.plane);
+        let flags = Vec::from_iter(endpoints.flags.iter().map(String::as_str).chain(flags.iter().copied()));
+        Self { process: scene.scheduler_with_flags(config, &flags), endpoints }
     }
 
     async fn until_shown(&self, path: &str, line: &str) {
-        let is_shown = async || self.page(path).await.is_some_and(|page| page.lines().any(|shown| shown == line));
-        until(&format!("{path} shows {line}"), is_shown).await;
+        self.endpoints.until_shown(&self.process, path, line).await;
     }
 
     async fn until_compared(&self, result: &str, count: usize) {
@@ -57,7 +40,7 @@ impl Served {
     }
 }
 
-async fn a_new_leader_first_catches_up(scene: &Scene<'_>) {
+async fn a_new_leader_first_catches_up(scene: &Scene) {
     let replica = |proxy: &Proxy| {
         let election = json!({"leaderElect": true, "leaseDuration": "10m", "renewDeadline": "9m"});
         scene
@@ -88,7 +71,7 @@ async fn a_new_leader_first_catches_up(scene: &Scene<'_>) {
     assert!(!standby.log().contains("foreign write"), "the last leader's bindings were in time");
 }
 
-async fn attempts_are_counted_and_foreign_bindings_reported(scene: &Scene<'_>) {
+async fn attempts_are_counted_and_foreign_bindings_reported(scene: &Scene) {
     scene.add_node(node("a")).await;
     scene.add_pod(pod("victim", "3").on_node("a")).await;
     scene.add_pod(ranked(scene, "urgent", 10).await).await;
@@ -130,7 +113,7 @@ async fn attempts_are_counted_and_foreign_bindings_reported(scene: &Scene<'_>) {
     }
 }
 
-async fn its_own_binding_of_a_pod_that_has_gone_is_not_foreign(scene: &Scene<'_>) {
+async fn its_own_binding_of_a_pod_that_has_gone_is_not_foreign(scene: &Scene) {
     scene.add_node(node("a")).await;
     scene.add_pod(pod("brief", "3")).await;
     let (proxy, read) = (scene.proxy().await, When::get("*/pods/brief"));
@@ -158,7 +141,7 @@ async fn its_own_binding_of_a_pod_that_has_gone_is_not_foreign(scene: &Scene<'_>
 }
 
 /// The test plays the cluster's scheduler.
-async fn a_shadow_compares_and_writes_nothing(scene: &Scene<'_>) {
+async fn a_shadow_compares_and_writes_nothing(scene: &Scene) {
     scene.add_node(node("idle")).await;
     scene.add_node(node("busy")).await;
     scene.add_pod(pod("load", "3").on_node("busy")).await;

@@ -4,10 +4,9 @@ use serde_json::{Value, json};
 use testbed::objects::{self, DRIVER, Edit, name, text, uid};
 use testbed::{Fault, Method, Proxy, When, paths, until};
 
-use crate::harness::{Scene, scenarios};
+use super::scene::Scene;
 
 scenarios! {
-    volumes:
     each_local_volume_goes_to_one_claim,
     waiting_for_a_provisioner_holds_up_no_other_pod,
     the_wait_for_a_volume_times_out,
@@ -35,7 +34,7 @@ const TOO_MANY: &str = "1 node(s) exceed max volume count";
 const ZONE: &str = "topology.kubernetes.io/zone";
 
 /// Runs against the real volume controller, which must accept what the scheduler writes.
-async fn each_local_volume_goes_to_one_claim(scene: &Scene<'_>) {
+async fn each_local_volume_goes_to_one_claim(scene: &Scene) {
     let _binder = scene.plane.run_controller_manager("persistentvolume-binder-controller", &[]);
     let storage = Storage::open(scene, NO_PROVISIONER).await;
     let sized = |name, node, size| local(name, node).spec(json!({"capacity": {"storage": size}}));
@@ -55,7 +54,7 @@ async fn each_local_volume_goes_to_one_claim(scene: &Scene<'_>) {
     scene.refused("third", &format!("2 node(s) {NO_VOLUME}")).await;
 }
 
-async fn a_new_volume_wakes_a_parked_pod(scene: &Scene<'_>) {
+async fn a_new_volume_wakes_a_parked_pod(scene: &Scene) {
     let storage = Storage::open(scene, NO_PROVISIONER).await;
     storage.add_pod_with_claim("db").await;
     let _scheduler = scene.scheduler();
@@ -64,7 +63,7 @@ async fn a_new_volume_wakes_a_parked_pod(scene: &Scene<'_>) {
     storage.until_taken("late", "db").await;
 }
 
-async fn waiting_for_a_provisioner_holds_up_no_other_pod(scene: &Scene<'_>) {
+async fn waiting_for_a_provisioner_holds_up_no_other_pod(scene: &Scene) {
     let west = json!({"allowedTopologies": [{"matchLabelExpressions": [{"key": ZONE, "values": ["west"]}]}]});
     let storage = Storage::open_with(scene, DRIVER, west).await;
     let _scheduler = scene.scheduler();
@@ -95,7 +94,7 @@ async fn waiting_for_a_provisioner_holds_up_no_other_pod(scene: &Scene<'_>) {
     assert_eq!(scene.bound("db").await, "b");
 }
 
-async fn the_wait_for_a_volume_times_out(scene: &Scene<'_>) {
+async fn the_wait_for_a_volume_times_out(scene: &Scene) {
     let storage = Storage::open(scene, DRIVER).await;
     storage.add_pod_with_claim("db").await;
     let args = json!([{"name": "VolumeBinding", "args": {"bindTimeoutSeconds": 1}}]);
@@ -104,7 +103,7 @@ async fn the_wait_for_a_volume_times_out(scene: &Scene<'_>) {
     until_failure(scene, "db", failure).await;
 }
 
-async fn provisioning_waits_for_capacity(scene: &Scene<'_>) {
+async fn provisioning_waits_for_capacity(scene: &Scene) {
     let driver = "counting.example.test";
     let storage = Storage::open(scene, driver).await;
     scene
@@ -127,7 +126,7 @@ async fn provisioning_waits_for_capacity(scene: &Scene<'_>) {
     assert_eq!(storage.selected_node("db").await, "b");
 }
 
-async fn a_bound_volume_keeps_its_pod_in_its_zone(scene: &Scene<'_>) {
+async fn a_bound_volume_keeps_its_pod_in_its_zone(scene: &Scene) {
     add_nodes(scene).await;
     let volume = objects::volume("zonal").label(ZONE, "north__south").spec(on_node("b"));
     scene.api.create_bound_volume(&scene.namespace, volume).await;
@@ -140,7 +139,7 @@ async fn a_bound_volume_keeps_its_pod_in_its_zone(scene: &Scene<'_>) {
     assert_eq!(scene.bound("db").await, "b");
 }
 
-async fn a_slot_is_free_once_pod_and_attachment_are_gone(scene: &Scene<'_>) {
+async fn a_slot_is_free_once_pod_and_attachment_are_gone(scene: &Scene) {
     add_full_node(scene, "full", "leaving").await;
     scene.add_pod(objects::pod("old").claims(&["leaving"]).on_node("full")).await;
     scene.api.create_bound_volume(&scene.namespace, objects::volume("arriving")).await;
@@ -157,13 +156,13 @@ async fn a_slot_is_free_once_pod_and_attachment_are_gone(scene: &Scene<'_>) {
     assert_eq!(scene.bound("new").await, "full");
 }
 
-async fn forbidden_attachments_are_done_without_only_before_1_32(scene: &Scene<'_>) {
+async fn forbidden_attachments_are_done_without_only_before_1_32(scene: &Scene) {
     const EXCUSE: &str = "as is usual before Kubernetes 1.32";
     add_full_node(scene, "taken", "detaching").await;
     scene.api.create_bound_volume(&scene.namespace, objects::volume("waiting")).await;
     scene.add_pod(objects::pod("db").claims(&["waiting"])).await;
     for (minor, is_forbidden) in [("31", false), ("32", true), ("", true), ("31", true)] {
-        let proxy = Proxy::start(scene.plane).await;
+        let proxy = Proxy::start(&scene.plane).await;
         let version = json!({"major": "1", "minor": minor, "gitVersion": format!("v1.{minor}.0")});
         proxy.inject(When::get("/version"), Fault::Answer(200, version));
         if is_forbidden {
@@ -185,7 +184,7 @@ async fn forbidden_attachments_are_done_without_only_before_1_32(scene: &Scene<'
     }
 }
 
-async fn preemption_frees_an_attachment_slot(scene: &Scene<'_>) {
+async fn preemption_frees_an_attachment_slot(scene: &Scene) {
     let class = objects::object("scheduling.k8s.io/v1", "PriorityClass", "takes-slots").with(json!({"value": 10}));
     scene.api.create(paths::PRIORITY_CLASSES, class).await;
     add_full_node(scene, "contended", "held").await;
@@ -208,11 +207,11 @@ async fn preemption_frees_an_attachment_slot(scene: &Scene<'_>) {
     assert!(!scene.api.exists(&scene.pod_path("holder")).await);
 }
 
-async fn provisioning_moves_on_from_a_node_that_failed(scene: &Scene<'_>) {
+async fn provisioning_moves_on_from_a_node_that_failed(scene: &Scene) {
     let storage = Storage::open(scene, DRIVER).await;
     scene.add_node(objects::node("roomy").capacity(json!({"cpu": "64", "memory": "256Gi"}))).await;
     storage.add_claim(storage.new_claim("db")).await;
-    scene.add_pod(crate::harness::pod("db", "2").claims(&["db"])).await;
+    scene.add_pod(super::scene::pod("db", "2").claims(&["db"])).await;
     let _scheduler = scene.scheduler();
     assert_eq!(storage.selected_node("db").await, "roomy");
     let given_up = json!({"metadata": {"annotations": {SELECTED_NODE: null}}});
@@ -220,7 +219,7 @@ async fn provisioning_moves_on_from_a_node_that_failed(scene: &Scene<'_>) {
     assert_ne!(storage.selected_node("db").await, "roomy");
 }
 
-async fn the_claims_of_a_pod_share_a_capacity(scene: &Scene<'_>) {
+async fn the_claims_of_a_pod_share_a_capacity(scene: &Scene) {
     let driver = "sharing.example.test";
     let storage = Storage::open(scene, driver).await;
     let reporting = storage_object("CSIDriver", driver).spec(json!({"storageCapacity": true}));
@@ -240,14 +239,14 @@ async fn the_claims_of_a_pod_share_a_capacity(scene: &Scene<'_>) {
     assert_eq!([storage.selected_node("logs").await, storage.selected_node("tables").await], ["b", "b"]);
 }
 
-async fn an_attached_volume_needs_no_second_slot(scene: &Scene<'_>) {
+async fn an_attached_volume_needs_no_second_slot(scene: &Scene) {
     add_full_node(scene, "crowded", "lingering").await;
     scene.add_pod(objects::pod("replacement").claims(&["lingering"])).await;
     let _scheduler = scene.scheduler();
     assert_eq!(scene.bound("replacement").await, "crowded");
 }
 
-async fn a_read_write_once_pod_claim_has_one_user(scene: &Scene<'_>) {
+async fn a_read_write_once_pod_claim_has_one_user(scene: &Scene) {
     add_nodes(scene).await;
     let volume = objects::volume("single").spec(json!({"accessModes": ["ReadWriteOncePod"]}));
     scene.api.create_bound_volume(&scene.namespace, volume).await;
@@ -267,7 +266,7 @@ async fn a_read_write_once_pod_claim_has_one_user(scene: &Scene<'_>) {
     assert!(!scene.api.exists(&scene.pod_path("second")).await);
 }
 
-async fn a_refused_write_is_reported_and_frees_the_volume(scene: &Scene<'_>) {
+async fn a_refused_write_is_reported_and_frees_the_volume(scene: &Scene) {
     let storage = Storage::open(scene, NO_PROVISIONER).await;
     storage.add_volume(local("guarded", "a")).await;
     storage.add_pod_with_claim("first").await;
@@ -281,7 +280,7 @@ async fn a_refused_write_is_reported_and_frees_the_volume(scene: &Scene<'_>) {
     storage.until_taken("guarded", "second").await;
 }
 
-async fn slow_claim_writes_delay_no_other_namespace(scene: &Scene<'_>) {
+async fn slow_claim_writes_delay_no_other_namespace(scene: &Scene) {
     const MORE_THAN_GO_AT_ONCE: usize = 270;
     let storage = Storage::open(scene, DRIVER).await;
     scene.add_node(objects::node("large").capacity(json!({"pods": "300", "cpu": "64", "memory": "256Gi"}))).await;
@@ -298,10 +297,9 @@ async fn slow_claim_writes_delay_no_other_namespace(scene: &Scene<'_>) {
     storage.selected_node("db").await;
     scene.add_pod(objects::pod("web")).await;
     scene.bound("web").await;
-    scene.api.delete_with(&paths::pods(slow), json!({"gracePeriodSeconds": 0})).await;
 }
 
-async fn a_lost_reply_and_a_lagging_watch_cost_no_attempt(scene: &Scene<'_>) {
+async fn a_lost_reply_and_a_lagging_watch_cost_no_attempt(scene: &Scene) {
     let storage = Storage::open(scene, NO_PROVISIONER).await;
     storage.add_volume(local("contested", "a")).await;
     let proxy = scene.proxy().await;
@@ -329,7 +327,7 @@ async fn a_lost_reply_and_a_lagging_watch_cost_no_attempt(scene: &Scene<'_>) {
     assert_eq!(proxy.count(&writes), 2);
 }
 
-async fn a_claim_mounted_twice_takes_one_volume(scene: &Scene<'_>) {
+async fn a_claim_mounted_twice_takes_one_volume(scene: &Scene) {
     let storage = Storage::open(scene, NO_PROVISIONER).await;
     storage.add_volume(local("only", "a")).await;
     storage.add_claim(storage.new_claim("data")).await;
@@ -339,7 +337,7 @@ async fn a_claim_mounted_twice_takes_one_volume(scene: &Scene<'_>) {
     storage.until_taken("only", "data").await;
 }
 
-async fn volume_affinity_can_name_its_node(scene: &Scene<'_>) {
+async fn volume_affinity_can_name_its_node(scene: &Scene) {
     scene.add_node(objects::node("a")).await;
     let term = json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["b"]}]});
     let volume = objects::volume("named").spec(json!({"nodeAffinity": {"required": {"nodeSelectorTerms": [term]}}}));
@@ -353,20 +351,20 @@ async fn volume_affinity_can_name_its_node(scene: &Scene<'_>) {
 }
 
 /// Admission learns of a new PriorityClass through a watch of its own.
-async fn add_once_admitted(scene: &Scene<'_>, pod: Value) {
+async fn add_once_admitted(scene: &Scene, pod: Value) {
     let pods = paths::pods(&scene.namespace);
     until("the pod is admitted", async || scene.api.request(Method::POST, &pods, Some(&pod)).await.is_success()).await;
 }
 
 /// A class of the scenario's own that waits for its first consumer, on the nodes of [`add_nodes`].
-struct Storage<'a>(&'a Scene<'a>);
+struct Storage<'a>(&'a Scene);
 
 impl<'a> Storage<'a> {
-    async fn open(scene: &'a Scene<'a>, provisioner: &str) -> Self {
+    async fn open(scene: &'a Scene, provisioner: &str) -> Self {
         Self::open_with(scene, provisioner, json!({})).await
     }
 
-    async fn open_with(scene: &'a Scene<'a>, provisioner: &str, more: Value) -> Self {
+    async fn open_with(scene: &'a Scene, provisioner: &str, more: Value) -> Self {
         add_nodes(scene).await;
         let class = json!({"provisioner": provisioner, "volumeBindingMode": "WaitForFirstConsumer"});
         let class = storage_object("StorageClass", &scene.namespace).with(class).with(more);
@@ -418,13 +416,13 @@ impl<'a> Storage<'a> {
 }
 
 /// The node `a` in the zone `east`, and `b` in `west`.
-async fn add_nodes(scene: &Scene<'_>) {
+async fn add_nodes(scene: &Scene) {
     scene.add_node(objects::node("a").label(ZONE, "east")).await;
     scene.add_node(objects::node("b").label(ZONE, "west")).await;
 }
 
 /// A node whose only slot is taken by the attachment of a bound volume.
-async fn add_full_node(scene: &Scene<'_>, node: &str, volume: &str) {
+async fn add_full_node(scene: &Scene, node: &str, volume: &str) {
     scene.add_node(objects::node(node)).await;
     let drivers = json!({"drivers": [{"name": DRIVER, "nodeID": node, "allocatable": {"count": 1}}]});
     scene.api.create(paths::CSI_NODES, storage_object("CSINode", node).spec(drivers)).await;
@@ -434,7 +432,7 @@ async fn add_full_node(scene: &Scene<'_>, node: &str, volume: &str) {
 }
 
 /// Waits for a failure in the pod's events, where a later attempt cannot overwrite it.
-async fn until_failure(scene: &Scene<'_>, pod: &str, message: &str) {
+async fn until_failure(scene: &Scene, pod: &str, message: &str) {
     until(&format!("{pod} fails with {message:?}"), async || {
         let events = scene.api.events(&scene.namespace, pod, "FailedScheduling").await;
         let messages: Vec<_> = events.iter().map(|event| text(&event["message"])).collect();

@@ -1,12 +1,17 @@
 //! Who gets in.
 
 use serde_json::json;
-use testbed::{ADMIN_TOKEN, Authority, Fault, Proxy, When};
+use testbed::{ADMIN_TOKEN, Authority, FRONT_PROXY, Fault, Proxy, When};
 
-use crate::rig::{Cluster, PROXY, READER, Server, delegating_to};
+use super::rig::{Cluster, READER, Server, delegating_to};
 
-pub(crate) async fn callers_get_the_answers_that_kube_scheduler_gives(cluster: &Cluster) {
-    let Cluster { plane, proxies, reader_token, nobody_token, .. } = cluster;
+scenarios! {
+    callers_get_the_answers_that_kube_scheduler_gives,
+    reviews_are_cached_and_a_failed_one_denies,
+}
+
+async fn callers_get_the_answers_that_kube_scheduler_gives(cluster: &Cluster) {
+    let Cluster { plane, reader_token, nobody_token } = cluster;
     let flags = delegating_to(plane.kubeconfig());
     let upstream = Server::start_with(plane, |port, tls| {
         let own = ["--bind-address=127.0.0.1".into(), format!("--secure-port={port}")];
@@ -14,7 +19,7 @@ pub(crate) async fn callers_get_the_answers_that_kube_scheduler_gives(cluster: &
     });
     let (upstream, ours) = tokio::join!(upstream, Server::start(plane, &flags));
 
-    let (users, strangers) = (plane.authority(), Authority::generate());
+    let (users, proxies, strangers) = (plane.authority(), plane.front_proxies(), Authority::generate());
     let [reader, nobody, admin] = [reader_token, nobody_token, ADMIN_TOKEN].map(|token| format!("Bearer {token}"));
     let token = |value| vec![("authorization", value)];
     let named = |name| vec![("x-remote-user", name)];
@@ -37,13 +42,13 @@ pub(crate) async fn callers_get_the_answers_that_kube_scheduler_gives(cluster: &
         (Some(users.client(READER, None)), vec![], "/metrics", 200),
         (Some(users.client("someone", None)), token(&admin), "/metrics", 403),
         (Some(users.client("someone", Some("system:masters"))), vec![], "/metrics", 200),
-        (Some(users.client(PROXY, None)), as_master.clone(), "/metrics", 403),
+        (Some(users.client(FRONT_PROXY, None)), as_master.clone(), "/metrics", 403),
         (Some(strangers.client(READER, None)), vec![], "/metrics", 401),
         (Some(strangers.client(READER, None)), token(&reader), "/metrics", 200),
-        (Some(proxies.client(PROXY, None)), named(READER), "/metrics", 200),
-        (Some(proxies.client(PROXY, None)), named("someone"), "/metrics", 403),
-        (Some(proxies.client(PROXY, None)), as_master, "/metrics", 200),
-        (Some(proxies.client(PROXY, None)), vec![], "/metrics", 401),
+        (Some(proxies.client(FRONT_PROXY, None)), named(READER), "/metrics", 200),
+        (Some(proxies.client(FRONT_PROXY, None)), named("someone"), "/metrics", 403),
+        (Some(proxies.client(FRONT_PROXY, None)), as_master, "/metrics", 200),
+        (Some(proxies.client(FRONT_PROXY, None)), vec![], "/metrics", 401),
         (Some(proxies.client("another", None)), named(READER), "/metrics", 401),
     ];
     for (number, (identity, headers, path, status)) in cases.iter().enumerate() {
@@ -59,8 +64,8 @@ pub(crate) async fn callers_get_the_answers_that_kube_scheduler_gives(cluster: &
     assert_eq!(ours.get_over_http2(by_certificate, "/metrics").await, Some(200));
 }
 
-pub(crate) async fn reviews_are_cached_and_a_failed_one_denies(cluster: &Cluster) {
-    let Cluster { plane, reader_token, nobody_token, .. } = cluster;
+async fn reviews_are_cached_and_a_failed_one_denies(cluster: &Cluster) {
+    let Cluster { plane, reader_token, nobody_token } = cluster;
     let proxy = Proxy::start(plane).await;
     let mut flags = delegating_to(proxy.kubeconfig());
     flags.extend(

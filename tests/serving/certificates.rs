@@ -4,13 +4,18 @@ use rcgen::{CertificateParams, KeyPair, date_time_ymd};
 use serde_json::json;
 use testbed::{Authority, ControlPlane, until};
 
-use crate::rig::{CONFIG_MAP, Caller, Server, certified_by, delegating_to, flag};
+use super::rig::{CONFIG_MAP, Caller, Server, certified_by, delegating_to, flag};
+
+scenarios! {
+    renewed_files_take_effect,
+    the_clusters_client_ca_is_followed,
+}
 
 fn master(server: &Server, trusting: &Authority, signer: &Authority) -> Caller {
     server.caller(trusting, Some(&signer.client("someone", Some("system:masters"))))
 }
 
-pub(crate) async fn renewed_files_take_effect(plane: &ControlPlane) {
+async fn renewed_files_take_effect(plane: &ControlPlane) {
     let (old, new) = (plane.authority(), &Authority::generate());
     let bundle = plane.sandbox().write("client-cas.crt", old.pem());
     let server = Server::start(plane, &[flag("client-ca-file", &bundle)]).await;
@@ -39,7 +44,7 @@ pub(crate) async fn renewed_files_take_effect(plane: &ControlPlane) {
         .await;
 }
 
-pub(crate) async fn the_clusters_client_ca_is_followed(plane: &ControlPlane) {
+async fn the_clusters_client_ca_is_followed(plane: &ControlPlane) {
     let server = Server::start(plane, &delegating_to(plane.kubeconfig())).await;
     let added = Authority::generate();
     let caller = master(&server, plane.authority(), &added);

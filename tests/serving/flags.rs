@@ -5,7 +5,14 @@ use std::{net::TcpListener, path::PathBuf};
 use serde_json::json;
 use testbed::{Authority, ControlPlane, Port, Process, Sandbox, until};
 
-use crate::rig::{Server, certified_by, delegating_to, flag, sternpost};
+use super::rig::{Server, certified_by, delegating_to, flag, sternpost};
+
+scenarios! {
+    bad_flags_are_refused_by_name,
+    it_is_live_but_not_ready_before_the_api_server_answers,
+    port_zero_starts_no_thread,
+    an_unreadable_config_map_is_fatal_only_on_request,
+}
 
 /// A kubeconfig for a server that refuses connections.
 fn unreachable(files: &Sandbox, closed: &Port) -> PathBuf {
@@ -22,7 +29,6 @@ async fn assert_refused(process: Process, expected: &str) {
     assert!(process.log().contains(expected), "no {expected:?} in:\n{}", process.log());
 }
 
-#[tokio::test]
 async fn bad_flags_are_refused_by_name() {
     let (files, port, closed) = (Sandbox::new().unwrap(), Port::reserve(), Port::reserve());
     let (kubeconfig, missing) = (unreachable(&files, &closed), files.dir().join("missing"));
@@ -47,7 +53,6 @@ async fn bad_flags_are_refused_by_name() {
     }
 }
 
-#[tokio::test]
 async fn it_is_live_but_not_ready_before_the_api_server_answers() {
     let (files, port, closed) = (Sandbox::new().unwrap(), Port::reserve(), Port::reserve());
     let (kubeconfig, authority) = (unreachable(&files, &closed), Authority::generate());
@@ -69,7 +74,6 @@ async fn it_is_live_but_not_ready_before_the_api_server_answers() {
     assert!(server.process.terminate().await.success());
 }
 
-#[tokio::test]
 async fn port_zero_starts_no_thread() {
     let (files, port, closed) = (Sandbox::new().unwrap(), Port::reserve(), Port::reserve());
     for (flags, expected) in [(vec![], true), (vec!["--secure-port=0".into()], false)] {
@@ -81,7 +85,7 @@ async fn port_zero_starts_no_thread() {
     }
 }
 
-pub(crate) async fn an_unreadable_config_map_is_fatal_only_on_request(plane: &ControlPlane) {
+async fn an_unreadable_config_map_is_fatal_only_on_request(plane: &ControlPlane) {
     let mut flags = delegating_to(&plane.kubeconfig_for("powerless"));
     let hint = "extension-apiserver-authentication-reader";
     Server::start(plane, &flags).await.process.until_logged(hint).await;

@@ -13,7 +13,11 @@ use metrics::{Probe, STALL_LIMIT};
 use sternpost::{CONTROLLERS, Settings, Work};
 use testbed::{ControlPlane, Port, Sandbox, until};
 
-use crate::rig::{Caller, certified_by};
+use super::rig::{Caller, certified_by};
+
+scenarios! {
+    only_a_stalled_controller_fails_livez,
+}
 
 /// The name of its check, and its work.
 type Controller = (&'static str, Work);
@@ -44,7 +48,7 @@ async fn running<T>(controllers: &mut [Controller], stalled: Option<&str>, wait:
     }
 }
 
-pub(crate) async fn only_a_stalled_controller_fails_livez(plane: &ControlPlane) {
+async fn only_a_stalled_controller_fails_livez(plane: &ControlPlane) {
     let (port, files) = (Port::reserve(), Sandbox::new().unwrap());
     let listening = vec!["--bind-address=127.0.0.1".into(), format!("--secure-port={port}")];
     let flags = [listening, certified_by(plane.authority(), &files)].concat();

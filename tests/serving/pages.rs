@@ -3,12 +3,17 @@
 use serde_json::{Value, json};
 use testbed::{ADMIN_TOKEN, SCHEDULER, objects, paths, until};
 
-use crate::rig::{Cluster, Server, delegating_to, sternpost};
+use super::rig::{Cluster, Server, delegating_to, sternpost};
+
+scenarios! {
+    a_standby_and_a_shadow_serve_too,
+    kubeadms_command_line_serves_every_page,
+}
 
 const GRAPH: &str = "/debug/controllers/garbage-collector-controller/graph";
 
 /// Reviews are POSTs, yet neither of these may write.
-pub(crate) async fn a_standby_and_a_shadow_serve_too(Cluster { plane, reader_token, .. }: &Cluster) {
+async fn a_standby_and_a_shadow_serve_too(Cluster { plane, reader_token, .. }: &Cluster) {
     let lease = json!({
         "metadata": {"name": "sternpost-ttl"},
         "spec": {"holderIdentity": "another", "leaseDurationSeconds": 3600},
@@ -21,7 +26,7 @@ pub(crate) async fn a_standby_and_a_shadow_serve_too(Cluster { plane, reader_tok
     }
 }
 
-pub(crate) async fn kubeadms_command_line_serves_every_page(Cluster { plane, reader_token, .. }: &Cluster) {
+async fn kubeadms_command_line_serves_every_page(Cluster { plane, reader_token, .. }: &Cluster) {
     let (api, kubeconfig) = (plane.api(), plane.kubeconfig_for(SCHEDULER));
     let kubeadm =
         [delegating_to(&kubeconfig), vec!["--leader-elect=true".into(), "--controllers=scheduler".into()]].concat();

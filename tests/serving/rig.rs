@@ -12,29 +12,20 @@ use testbed::{Api, Authority, ControlPlane, Identity, Port, Process, Sandbox, un
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
+use crate::harness::Fixture;
+use crate::support::BINARY;
+
 /// A user who may read `/metrics`.
 pub(crate) const READER: &str = "system:serviceaccount:default:reader";
-pub(crate) const PROXY: &str = "front-proxy";
 
 pub(crate) struct Cluster {
     pub(crate) plane: ControlPlane,
-    /// Signs the certificates of authenticating proxies.
-    pub(crate) proxies: Authority,
     pub(crate) reader_token: String,
     pub(crate) nobody_token: String,
-    _files: Sandbox,
 }
 
-impl Cluster {
-    pub(crate) async fn start() -> Self {
-        let (files, proxies) = (Sandbox::new().unwrap(), Authority::generate());
-        let plane = ControlPlane::builder()
-            .flag(flag("requestheader-client-ca-file", &files.write("proxies.crt", proxies.pem())))
-            .flag(format!("--requestheader-allowed-names={PROXY}"))
-            .flag("--requestheader-username-headers=X-Remote-User")
-            .flag("--requestheader-group-headers=X-Remote-Group")
-            .start()
-            .await;
+impl Fixture for Cluster {
+    async fn set_up(plane: ControlPlane) -> Self {
         let token = async |name: &str| {
             let accounts = "/api/v1/namespaces/default/serviceaccounts";
             plane.api().create(accounts, json!({"metadata": {"name": name}})).await;
@@ -43,8 +34,7 @@ impl Cluster {
         };
         let (reader_token, nobody_token) = (token("reader").await, token("nobody").await);
         plane.grant(READER, json!([{"nonResourceURLs": ["/metrics"], "verbs": ["get"]}])).await;
-        plane.api().until_exists(CONFIG_MAP).await;
-        Self { plane, proxies, reader_token, nobody_token, _files: files }
+        Self { plane, reader_token, nobody_token }
     }
 }
 
@@ -69,7 +59,7 @@ pub(crate) fn certified_by(authority: &Authority, files: &Sandbox) -> Vec<String
 
 /// The binary on a loopback port. Later flags win, so `flags` may replace the others.
 pub(crate) fn sternpost(port: &Port, kubeconfig: &Path, flags: &[String]) -> Process {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_sternpost"));
+    let mut command = Command::new(BINARY);
     command.env_remove("KUBERNETES_SERVICE_HOST").arg(flag("kubeconfig", kubeconfig));
     command.args(["--leader-elect=false", "--bind-address=127.0.0.1", &format!("--secure-port={port}")]);
     if !flags.iter().any(|flag| flag.starts_with("--controllers")) {

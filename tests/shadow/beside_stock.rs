@@ -2,10 +2,19 @@
 
 use serde_json::{Value, json};
 use testbed::objects::{self, DRIVER};
-use testbed::{ControlPlane, When, paths};
+use testbed::{When, paths};
 
-use crate::replica::Replica;
-use crate::{CONTROLLERS, GATES, chores};
+use super::chores::{self, Cluster};
+use super::replica::Replica;
+use crate::harness::MIGRATION_GATES;
+
+scenarios! {
+    a_shadow_writes_nothing_and_keeps_score,
+}
+
+/// kube-controller-manager knows them by the same names.
+const CONTROLLERS: &str = "garbagecollector,attachdetach,ttl,ttl-after-finished,storage-version-migrator-controller,\
+                           storage-version-gc";
 
 /// The garbage collector agrees on the ConfigMap and the Job; attach-detach on two records, made and then removed.
 const AGREEMENTS: [(&str, u64); 6] = [
@@ -17,7 +26,7 @@ const AGREEMENTS: [(&str, u64); 6] = [
     ("ttl-after-finished", 1),
 ];
 
-pub(crate) async fn a_shadow_writes_nothing_and_keeps_score(plane: &ControlPlane) {
+async fn a_shadow_writes_nothing_and_keeps_score(Cluster { plane, .. }: &Cluster) {
     let api = plane.api();
     chores::add(api, "first").await;
     chores::add_garbage(api, "reprieved").await;
@@ -39,7 +48,7 @@ pub(crate) async fn a_shadow_writes_nothing_and_keeps_score(plane: &ControlPlane
     let dissent = "disagreed: would delete the ConfigMap; the cluster kept it";
     shadow.until_said("garbage-collector", "default/reprieved", dissent).await;
 
-    let gates = format!("--feature-gates={GATES},InformerResourceVersion=true");
+    let gates = format!("--feature-gates={MIGRATION_GATES},InformerResourceVersion=true");
     let _stock = plane.run_controller_manager(CONTROLLERS, &[&gates]);
     chores::nudge_stock_migrator(api, "first").await;
     chores::until_done(api, "first").await;

@@ -2,11 +2,24 @@
 
 use serde_json::{Value, json};
 use testbed::objects::{self, Edit, condition, items, volumes_attached};
-use testbed::{Api, paths};
+use testbed::{Api, Attacher, ControlPlane, paths};
 
-pub(crate) const NODE_TTL: &str = "node.alpha.kubernetes.io/ttl";
-const MIGRATIONS: &str = "/apis/storagemigration.k8s.io/v1alpha1/storageversionmigrations";
-const STORAGE_VERSIONS: &str = "/apis/internal.apiserver.k8s.io/v1alpha1/storageversions";
+use crate::harness::{Apis, Fixture};
+use crate::support::{MIGRATIONS, NODE_TTL, STORAGE_VERSIONS, nobody};
+
+/// A cluster in which every chore can be done.
+pub(crate) struct Cluster {
+    _attacher: Attacher,
+    pub(crate) plane: ControlPlane,
+}
+
+impl Fixture for Cluster {
+    const APIS: Apis = Apis::Migration;
+
+    async fn set_up(plane: ControlPlane) -> Self {
+        Self { _attacher: Attacher::start(plane.api(), objects::DRIVER), plane }
+    }
+}
 
 pub(crate) async fn add(api: &Api, name: &str) {
     add_garbage(api, name).await;
@@ -23,13 +36,8 @@ pub(crate) async fn add(api: &Api, name: &str) {
     api.patch_status(&storage_version(name), json!({"storageVersions": [entry], "commonEncodingVersion": "v1"})).await;
 }
 
-/// A reference to an object that never existed.
-pub(crate) fn nobody() -> Value {
-    json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "nobody", "uid": "0"})
-}
-
 pub(crate) async fn add_garbage(api: &Api, name: &str) {
-    api.create(&paths::config_maps("default"), objects::config_map(name).owners([nobody()])).await;
+    api.create(&paths::config_maps("default"), objects::config_map(name).owners([nobody("v1", "ConfigMap")])).await;
 }
 
 /// The node lacks its TTL, and the pod its disk.

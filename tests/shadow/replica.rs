@@ -1,53 +1,36 @@
 //! The binary behind a proxy, with its metrics and its log.
 
-use std::process::Command;
-
 use serde_json::Value;
-use testbed::objects::text;
-use testbed::{Api, ControlPlane, Identity, Method, Port, Process, Proxy, until};
+use testbed::{ControlPlane, Process, Proxy, until};
+
+use crate::support::{BINARY, Endpoints};
 
 pub(crate) struct Replica {
     pub(crate) process: Process,
     pub(crate) proxy: Proxy,
-    endpoints: Api,
-    _port: Port,
+    endpoints: Endpoints,
 }
 
 impl Replica {
     /// Returns once it is ready.
     pub(crate) async fn start(plane: &ControlPlane, flags: &[&str]) -> Self {
-        let (proxy, port) = (Proxy::start(plane).await, Port::reserve());
-        let Identity { certificate, key } = plane.authority().server();
-        let mut command = Command::new(env!("CARGO_BIN_EXE_sternpost"));
-        command.env_remove("KUBERNETES_SERVICE_HOST").args(flags).arg(proxy.kubeconfig_flag());
-        command.args(["--logging-format=json", "--authorization-always-allow-paths=*"]);
-        command.args(["--bind-address=127.0.0.1", &format!("--secure-port={port}")]);
-        command.arg("--tls-cert-file").arg(plane.sandbox().write("replica.crt", certificate));
-        command.arg("--tls-private-key-file").arg(plane.sandbox().write("replica.key", key));
-        let process = Process::spawn(command);
-        let endpoints = Api::new(&format!("https://127.0.0.1:{port}"), plane.authority().client_config(None));
-        until("it is ready", async || {
-            process.assert_running();
-            endpoints.try_request(Method::GET, "/readyz", None).await.is_ok_and(|reply| reply.is_success())
-        })
-        .await;
-        Self { process, proxy, endpoints, _port: port }
+        let (proxy, endpoints) = (Proxy::start(plane).await, Endpoints::open(plane));
+        let mut command = std::process::Command::new(BINARY);
+        command.env_remove("KUBERNETES_SERVICE_HOST").args(flags).args(&endpoints.flags);
+        command.arg(proxy.kubeconfig_flag()).arg("--logging-format=json");
+        let replica = Self { process: Process::spawn(command), proxy, endpoints };
+        replica.page("/readyz").await;
+        replica
     }
 
     pub(crate) async fn page(&self, path: &str) -> String {
-        text(&self.endpoints.get(path).await).to_owned()
+        self.endpoints.page(&self.process, path).await
     }
 
     /// Waits until `/metrics` has each of these lines.
     pub(crate) async fn until_exposed(&self, samples: &[impl AsRef<str>]) {
-        for sample in samples.iter().map(AsRef::as_ref) {
-            let series = sample.split(['{', ' ']).next().unwrap();
-            until(&format!("/metrics has {sample}"), async || {
-                let page = self.page("/metrics").await;
-                let family: Vec<_> = page.lines().filter(|line| line.starts_with(series)).collect();
-                if family.contains(&sample) { Ok(()) } else { Err(family.join("\n")) }
-            })
-            .await;
+        for sample in samples {
+            self.endpoints.until_shown(&self.process, "/metrics", sample.as_ref()).await;
         }
     }
 

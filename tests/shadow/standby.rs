@@ -7,15 +7,20 @@ use sternpost::{CONTROLLERS, Descriptor};
 use testbed::objects::{self, DRIVER, Edit};
 use testbed::{ControlPlane, Fault, When, holds, paths};
 
-use crate::chores::{self, NODE_TTL};
-use crate::replica::Replica;
+use super::chores::{self, Cluster};
+use super::replica::Replica;
+use crate::support::{NODE_TTL, nobody};
+
+scenarios! {
+    a_standby_writes_nothing_and_catches_up_before_it_leads,
+}
 
 /// The scheduler's standby is tested with the election.
 fn controllers() -> impl Iterator<Item = &'static Descriptor> {
     CONTROLLERS.iter().filter(|controller| controller.lease_group.is_some())
 }
 
-pub(crate) async fn a_standby_writes_nothing_and_catches_up_before_it_leads(plane: &ControlPlane) {
+async fn a_standby_writes_nothing_and_catches_up_before_it_leads(Cluster { plane, .. }: &Cluster) {
     let api = plane.api();
     let held = json!({"holderIdentity": "another", "leaseDurationSeconds": 3600});
     let names = BTreeSet::from_iter(controllers().filter_map(Descriptor::lease));
@@ -24,7 +29,7 @@ pub(crate) async fn a_standby_writes_nothing_and_catches_up_before_it_leads(plan
     chores::add(api, "second").await;
     chores::add_node_with_pod(api, "outdated").await;
     let secret = paths::secrets("default") + "/reprieved";
-    let garbage = objects::object("v1", "Secret", "reprieved").owners([chores::nobody()]);
+    let garbage = objects::object("v1", "Secret", "reprieved").owners([nobody("v1", "ConfigMap")]);
     api.create(&paths::secrets("default"), garbage).await;
     let flag = format!("--controllers={}", Vec::from_iter(controllers().map(|it| it.name)).join(","));
     let replica = Replica::start(plane, &[&flag]).await;

@@ -4,11 +4,22 @@ use serde_json::{Value, json};
 use testbed::objects::{self, Edit};
 use testbed::{ControlPlane, Fault, Process, Proxy, Signal, When, until};
 
-use crate::STERNPOST;
-use crate::kinds::{GROUP, Kind};
+use super::kinds::{GROUP, Kind};
+use crate::support::BINARY;
+
+scenarios! {
+    bad_arguments_start_nothing,
+    an_interruption_leaves_the_crd_stale,
+    refusals_are_foreseen_and_named,
+    it_gives_up_with_the_cause,
+    apply_works_once_the_old_version_is_removed,
+    a_write_that_began_before_the_change_is_outwaited,
+    what_a_restore_takes_back_is_redone,
+    stale_crds_are_found_and_finished,
+}
 
 pub(crate) fn start(kubeconfig_flag: &str, args: &[&str]) -> Process {
-    Process::run(STERNPOST, ["migrate", kubeconfig_flag].iter().chain(args))
+    Process::run(BINARY, ["migrate", kubeconfig_flag].iter().chain(args))
 }
 
 /// Waits for the command to end with `code`, having printed `says`. Returns all that it printed.
@@ -16,18 +27,6 @@ pub(crate) async fn expect(command: Process, code: i32, says: &str) -> String {
     let (status, output) = (command.exited().await, command.log());
     assert!(status.code() == Some(code) && output.contains(says), "wanted code {code} and {says:?}, got {status}");
     output
-}
-
-pub(crate) async fn scenarios(plane: &ControlPlane) {
-    let (halted, ..) = tokio::join!(
-        an_interruption_leaves_the_crd_stale(plane),
-        bad_arguments_start_nothing(plane),
-        refusals_are_foreseen_and_named(plane),
-        it_gives_up_with_the_cause(plane),
-        apply_works_once_the_old_version_is_removed(plane),
-        a_write_that_began_before_the_change_is_outwaited(plane),
-    );
-    stale_crds_are_found_and_finished(plane, halted).await;
 }
 
 async fn bad_arguments_start_nothing(plane: &ControlPlane) {
@@ -52,7 +51,11 @@ async fn bad_arguments_start_nothing(plane: &ControlPlane) {
     expect(start(&flag, &["--context=testbed", "deploy,ns", "Namespace"]), 0, "2 of 2 resources are migrated").await;
 }
 
-async fn an_interruption_leaves_the_crd_stale(plane: &ControlPlane) -> Kind<'_> {
+async fn an_interruption_leaves_the_crd_stale(plane: &ControlPlane) {
+    interrupt_a_migration(plane).await;
+}
+
+async fn interrupt_a_migration(plane: &ControlPlane) -> Kind<'_> {
     let (kind, proxy) = (Kind::stale(plane, "Halted", 10).await, Proxy::start(plane).await);
     proxy.inject(When::patch(&kind.matching("o-005")), Fault::Hold);
     let command = start(&proxy.kubeconfig_flag(), &["halted"]);
@@ -79,8 +82,6 @@ async fn refusals_are_foreseen_and_named(plane: &ControlPlane) {
     assert!(output.contains("  and 2 more\n") && !output.contains('\u{1b}'));
     assert_eq!(kind.in_etcd().await, [("v1".into(), 22), ("v2".into(), 198)]);
     assert_eq!(kind.stored_versions().await, json!(["v1", "v2"]));
-    plane.api().delete(&kind.crd()).await;
-    plane.api().until_gone(&kind.crd()).await;
 }
 
 async fn it_gives_up_with_the_cause(plane: &ControlPlane) {
@@ -130,7 +131,8 @@ async fn a_write_that_began_before_the_change_is_outwaited(plane: &ControlPlane)
 }
 
 /// The first resource is finished when etcd is restored, and revisions pass the old ones before the command wakes.
-pub(crate) async fn what_a_restore_takes_back_is_redone(plane: &ControlPlane) {
+async fn what_a_restore_takes_back_is_redone() {
+    let plane = &ControlPlane::start().await;
     let (done, halfway) = (Kind::stale(plane, "Done", 5).await, Kind::stale(plane, "Halfway", 5).await);
     let proxy = Proxy::start(plane).await;
     let held = proxy.inject(When::patch(&halfway.matching("o-004")), Fault::Hold);
@@ -156,8 +158,8 @@ pub(crate) async fn what_a_restore_takes_back_is_redone(plane: &ControlPlane) {
     halfway.assert_migrated("v2", 5).await;
 }
 
-/// It would take other scenarios' CRDs too, so it runs last.
-async fn stale_crds_are_found_and_finished(plane: &ControlPlane, halted: Kind<'_>) {
+async fn stale_crds_are_found_and_finished(plane: &ControlPlane) {
+    let halted = interrupt_a_migration(plane).await;
     let (cogs, flag) = (Kind::stale(plane, "Cog", 3).await, plane.kubeconfig_flag());
     expect(start(&flag, &["--stale-crds", "--dry-run"]), 0, "2 of 2 resources can be migrated").await;
     assert_eq!(cogs.stored_versions().await, json!(["v1", "v2"]));

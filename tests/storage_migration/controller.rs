@@ -4,19 +4,47 @@ use serde_json::{Value, json};
 use testbed::objects::{self, Edit, condition, text};
 use testbed::{Api, ControlPlane, Fault, PATIENCE, Process, Proxy, When, holds, paths, until, until_within};
 
-use crate::kinds::{GROUP, Kind, contents};
-use crate::{STERNPOST, version_gc};
+use super::kinds::{GROUP, Kind, contents};
+use crate::harness::{Apis, Fixture};
+use crate::support::{MIGRATIONS, run};
 
-const MIGRATIONS: &str = "/apis/storagemigration.k8s.io/v1alpha1/storageversionmigrations";
+scenarios! {
+    a_lasting_500_fails_by_name,
+    only_the_stored_form_changes,
+    busy_servers_and_lost_connections_are_retried,
+    concurrent_edits_and_deletes_stand,
+    a_new_storage_version_starts_it_over,
+    a_change_just_before_the_trim_is_not_missed,
+    a_slow_report_holds_up_no_rewrite,
+    refused_objects_are_named,
+    hung_rewrites_delay_no_other_migration,
+    unfit_resources_fail,
+    deleting_a_migration_lets_the_next_one_run,
+    a_restart_goes_on_from_an_expired_token,
+    starts_when_an_api_appears,
+}
+
 const PROGRESS: &str = "sternpost/migration-progress";
 /// Kubernetes binds this account to its own role for the migrator.
 const ACCOUNT: &str = "system:serviceaccount:kube-system:storage-version-migrator-controller";
 
-pub(crate) fn run(controller: &str, kubeconfig_flag: &str) -> Process {
-    Process::run(
-        STERNPOST,
-        [&format!("--controllers={controller}"), "--leader-elect=false", "--secure-port=0", kubeconfig_flag],
-    )
+/// The controller under its stock role, behind a proxy.
+pub(crate) struct Migrator {
+    process: Process,
+    pub(crate) proxy: Proxy,
+    pub(crate) plane: ControlPlane,
+}
+
+impl Fixture for Migrator {
+    const APIS: Apis = Apis::Migration;
+
+    async fn set_up(plane: ControlPlane) -> Self {
+        allow_watches_on_1_31(&plane).await;
+        // Without it, every migration would wait a minute in case a key had just changed.
+        plane.grant(ACCOUNT, json!([{"nonResourceURLs": ["/metrics"], "verbs": ["get"]}])).await;
+        let proxy = Proxy::start_as(&plane, ACCOUNT).await;
+        Self { process: run("svm", &proxy.kubeconfig_flag(), &[]), proxy, plane }
+    }
 }
 
 /// Asks for a migration, and returns its path.
@@ -56,32 +84,7 @@ async fn allow_watches_on_1_31(plane: &ControlPlane) {
     }
 }
 
-pub(crate) async fn scenarios(plane: &ControlPlane) {
-    allow_watches_on_1_31(plane).await;
-    // Without it, every migration would wait a minute in case a key had just changed.
-    plane.grant(ACCOUNT, json!([{"nonResourceURLs": ["/metrics"], "verbs": ["get"]}])).await;
-    let proxy = Proxy::start_as(plane, ACCOUNT).await;
-    let migrator = run("svm", &proxy.kubeconfig_flag());
-    let (unfinished, ..) = tokio::join!(
-        stall_on_the_second_page(plane, &proxy),
-        only_the_stored_form_changes(plane, &proxy),
-        busy_servers_and_lost_connections_are_retried(plane, &proxy),
-        concurrent_edits_and_deletes_stand(plane, &proxy),
-        a_new_storage_version_starts_it_over(plane, &proxy),
-        a_change_just_before_the_trim_is_not_missed(plane, &proxy),
-        a_slow_report_holds_up_no_rewrite(plane, &proxy),
-        refused_objects_are_named(plane),
-        a_lasting_500_fails_by_name(plane, &proxy),
-        hung_rewrites_delay_no_other_migration(plane, &proxy),
-        unfit_resources_fail(plane),
-        deleting_a_migration_lets_the_next_one_run(plane, &proxy),
-        version_gc::departed_servers_are_removed_and_the_migration_goes_on(plane, &proxy),
-    );
-    migrator.kill();
-    a_restart_goes_on_from_an_expired_token(plane, unfinished).await;
-}
-
-async fn only_the_stored_form_changes(plane: &ControlPlane, proxy: &Proxy) {
+async fn only_the_stored_form_changes(Migrator { plane, proxy, .. }: &Migrator) {
     let (api, kind) = (plane.api(), Kind::stale(plane, "Plain", 20).await);
     let applied = kind.object("o-001").spec(json!({"colour": "red"}));
     api.patch_as(&format!("{}?fieldManager=painter", kind.path("o-001")), "application/apply-patch+yaml", applied)
@@ -98,7 +101,7 @@ async fn only_the_stored_form_changes(plane: &ControlPlane, proxy: &Proxy) {
     assert!(text(&api.get(&migration).await["status"]["resourceVersion"]).parse::<u64>().is_ok());
 }
 
-async fn busy_servers_and_lost_connections_are_retried(plane: &ControlPlane, proxy: &Proxy) {
+async fn busy_servers_and_lost_connections_are_retried(Migrator { plane, proxy, .. }: &Migrator) {
     let kind = Kind::stale(plane, "Bumpy", 10).await;
     let statuses = [429, 500, 503, 504, 404].map(Fault::Status);
     let faults = statuses.into_iter().chain([Fault::LoseRequest, Fault::LoseReply]).enumerate();
@@ -115,7 +118,7 @@ async fn busy_servers_and_lost_connections_are_retried(plane: &ControlPlane, pro
     kind.assert_migrated("v2", 10).await;
 }
 
-async fn concurrent_edits_and_deletes_stand(plane: &ControlPlane, proxy: &Proxy) {
+async fn concurrent_edits_and_deletes_stand(Migrator { plane, proxy, .. }: &Migrator) {
     let (api, kind) = (plane.api(), Kind::stale(plane, "Busy", 13).await);
     let held = proxy.inject(When::patch(&kind.matching("o-01*")), Fault::Hold);
     let migration = migrate(api, GROUP, &kind.plural).await;
@@ -134,7 +137,7 @@ async fn concurrent_edits_and_deletes_stand(plane: &ControlPlane, proxy: &Proxy)
     kind.assert_migrated("v2", 13).await;
 }
 
-async fn a_new_storage_version_starts_it_over(plane: &ControlPlane, proxy: &Proxy) {
+async fn a_new_storage_version_starts_it_over(Migrator { plane, proxy, .. }: &Migrator) {
     let kind = Kind::stale(plane, "Fickle", 10).await;
     let held = proxy.inject(When::patch(&kind.matching("o-009")), Fault::Hold);
     let migration = migrate(plane.api(), GROUP, &kind.plural).await;
@@ -145,7 +148,7 @@ async fn a_new_storage_version_starts_it_over(plane: &ControlPlane, proxy: &Prox
     kind.assert_migrated("v3", 10).await;
 }
 
-async fn a_change_just_before_the_trim_is_not_missed(plane: &ControlPlane, proxy: &Proxy) {
+async fn a_change_just_before_the_trim_is_not_missed(Migrator { plane, proxy, .. }: &Migrator) {
     let kind = Kind::stale(plane, "Sly", 3).await;
     let trim = When::patch(&format!("{}/status", kind.crd()));
     let held = proxy.inject(trim.clone(), Fault::Hold);
@@ -161,7 +164,7 @@ async fn a_change_just_before_the_trim_is_not_missed(plane: &ControlPlane, proxy
     kind.assert_migrated("v2", 3).await;
 }
 
-async fn a_slow_report_holds_up_no_rewrite(plane: &ControlPlane, proxy: &Proxy) {
+async fn a_slow_report_holds_up_no_rewrite(Migrator { plane, proxy, .. }: &Migrator) {
     let (api, kind) = (plane.api(), Kind::stale(plane, "Mute", 3).await);
     let held = proxy.inject(When::patch("*/storageversionmigrations/mute*"), Fault::Hold);
     let spec = json!({"resource": {"group": GROUP, "version": "v1", "resource": kind.plural}});
@@ -172,7 +175,7 @@ async fn a_slow_report_holds_up_no_rewrite(plane: &ControlPlane, proxy: &Proxy) 
     until_ended(api, &format!("{MIGRATIONS}/mute"), "Succeeded").await;
 }
 
-async fn refused_objects_are_named(plane: &ControlPlane) {
+async fn refused_objects_are_named(Migrator { plane, .. }: &Migrator) {
     let kind = Kind::stale(plane, "Guarded", 15).await;
     kind.refuse_every_tenth().await;
     let migration = migrate(plane.api(), GROUP, &kind.plural).await;
@@ -184,7 +187,7 @@ async fn refused_objects_are_named(plane: &ControlPlane) {
     assert_eq!(kind.stored_versions().await, json!(["v1", "v2"]));
 }
 
-async fn a_lasting_500_fails_by_name(plane: &ControlPlane, proxy: &Proxy) {
+async fn a_lasting_500_fails_by_name(Migrator { plane, proxy, .. }: &Migrator) {
     let (api, kind) = (plane.api(), Kind::stale(plane, "Broken", 3).await);
     proxy.inject(When::patch(&kind.matching("o-001")), Fault::Status(500));
     let migration = migrate(api, GROUP, &kind.plural).await;
@@ -194,7 +197,7 @@ async fn a_lasting_500_fails_by_name(plane: &ControlPlane, proxy: &Proxy) {
     assert!(message.contains("1 refused: default/o-001 (PATCH"), "{message}");
 }
 
-async fn hung_rewrites_delay_no_other_migration(plane: &ControlPlane, proxy: &Proxy) {
+async fn hung_rewrites_delay_no_other_migration(Migrator { plane, proxy, .. }: &Migrator) {
     let (api, hung, free) = (plane.api(), Kind::stale(plane, "Hung", 40).await, Kind::stale(plane, "Free", 3).await);
     let held = proxy.inject(When::patch(&hung.matching("*")), Fault::Hold);
     let first = migrate(api, GROUP, &hung.plural).await;
@@ -205,7 +208,7 @@ async fn hung_rewrites_delay_no_other_migration(plane: &ControlPlane, proxy: &Pr
     until_ended(api, &first, "Succeeded").await;
 }
 
-async fn unfit_resources_fail(plane: &ControlPlane) {
+async fn unfit_resources_fail(Migrator { plane, .. }: &Migrator) {
     let api = plane.api();
     for (resource, message) in [
         ("secret", "resource does not exist in discovery; did you mean secrets?"),
@@ -218,7 +221,7 @@ async fn unfit_resources_fail(plane: &ControlPlane) {
         .await;
 }
 
-async fn deleting_a_migration_lets_the_next_one_run(plane: &ControlPlane, proxy: &Proxy) {
+async fn deleting_a_migration_lets_the_next_one_run(Migrator { plane, proxy, .. }: &Migrator) {
     let api = plane.api();
     let held = proxy.inject(When::patch("*/priorityclasses/system-node-critical").times(1), Fault::Hold);
     let first = migrate(api, "scheduling.k8s.io", "priorityclasses").await;
@@ -229,22 +232,23 @@ async fn deleting_a_migration_lets_the_next_one_run(plane: &ControlPlane, proxy:
     until_ended(api, &second, "Succeeded").await;
 }
 
-async fn stall_on_the_second_page<'a>(plane: &'a ControlPlane, proxy: &Proxy) -> (Kind<'a>, String) {
+async fn a_restart_goes_on_from_an_expired_token() {
+    // Later pages then come from etcd on every release, so that compaction expires their tokens.
+    let plane = Apis::Migration.builder().flag("--watch-cache=false").start().await;
+    let Migrator { process, proxy, plane } = &Migrator::set_up(plane).await;
     let kind = Kind::stale(plane, "Long", 520).await;
     proxy.inject(When::patch(&kind.matching("o-510")), Fault::Hold);
     let migration = migrate(plane.api(), GROUP, &kind.plural).await;
     until_running(plane.api(), &migration, "519 of about 520 done").await;
-    (kind, migration)
-}
+    process.kill();
 
-async fn a_restart_goes_on_from_an_expired_token(plane: &ControlPlane, (kind, migration): (Kind<'_>, String)) {
     let latest = plane.api().create(&paths::config_maps("default"), objects::config_map("latest")).await;
     let etcd = Api::new(plane.etcd().url(), plane.authority().client_config(None));
     etcd.create("/v3/kv/compaction", json!({"revision": latest["metadata"]["resourceVersion"], "physical": true}))
         .await;
 
     let proxy = Proxy::start_as(plane, ACCOUNT).await;
-    let _migrator = run("svm", &proxy.kubeconfig_flag());
+    let _migrator = run("svm", &proxy.kubeconfig_flag(), &[]);
     let message = until_ended(plane.api(), &migration, "Succeeded").await;
     assert_eq!(message, "501 rewritten, 19 already current, 0 deleted meanwhile, 0 refused; not encrypted");
     kind.assert_migrated("v2", 520).await;
@@ -253,10 +257,10 @@ async fn a_restart_goes_on_from_an_expired_token(plane: &ControlPlane, (kind, mi
 }
 
 /// Kubernetes 1.34 has only v1alpha1, so a CRD plays the later versions. Its schema demands their kind of condition.
-pub(crate) async fn starts_when_an_api_appears(plane: &ControlPlane) {
+async fn starts_when_an_api_appears(plane: &ControlPlane) {
     let (api, absent) = (plane.api(), "offers no StorageVersionMigration API");
     let proxy = Proxy::start(plane).await;
-    let migrator = run("svm,storage-version-gc", &proxy.kubeconfig_flag());
+    let migrator = run("svm,storage-version-gc", &proxy.kubeconfig_flag(), &[]);
     proxy.until_seen(&When::get("/apis/storagemigration.k8s.io/v1alpha1"), 2).await;
 
     let served = |name: &str| {
@@ -275,7 +279,6 @@ pub(crate) async fn starts_when_an_api_appears(plane: &ControlPlane) {
     for version in ["v1beta1", "v1"] {
         let migrations = format!("/apis/storagemigration.k8s.io/{version}/storageversionmigrations");
         if version == "v1" {
-            // The stored version stays, or `--stale-crds` would pick this CRD up.
             let retired = served("v1beta1").with(json!({"served": false}));
             api.patch(&crd, json!({"spec": {"versions": [retired, served("v1").with(json!({"storage": false}))]}}))
                 .await;

@@ -5,8 +5,13 @@ use serde_json::{Value, json};
 use testbed::objects::{self, Edit};
 use testbed::{ApiServer, ControlPlane, Proxy, Sandbox, When, paths};
 
-use crate::command::{expect, start};
-use crate::kinds::{Kind, contents};
+use super::command::{expect, start};
+use super::kinds::{Kind, contents};
+
+scenarios! {
+    a_key_is_rotated,
+    both_servers_may_write_during_a_migration,
+}
 
 /// Nothing writes while these commands run, so they need not wait a minute.
 const SHORT_WAIT: &str = "--server-request-timeout=1s";
@@ -25,20 +30,11 @@ fn configuration(files: &Sandbox, keys: [&str; 2]) -> String {
     files.write(keys[0], config.to_string()).display().to_string()
 }
 
-#[tokio::test]
-async fn on_one_etcd() {
+async fn a_key_is_rotated() {
     let files = Sandbox::new().unwrap();
-    let (old, new) = (configuration(&files, KEYS), configuration(&files, ["new", "old"]));
-    let plane = ControlPlane::builder().flag(format!("--encryption-provider-config={old}")).start().await;
-    let second = plane.add_server(&[&format!("--encryption-provider-config={new}")]).await;
-    let through_second = format!("--kubeconfig={}", second.kubeconfig().display());
-    tokio::join!(
-        a_key_is_rotated(&plane, &second, &new),
-        both_servers_may_write_during_a_migration(&plane, &second, &through_second),
-    );
-}
-
-async fn a_key_is_rotated(plane: &ControlPlane, second: &ApiServer, new_file: &str) {
+    let (old_file, new_file) = (configuration(&files, KEYS), configuration(&files, ["new", "old"]));
+    let plane = &ControlPlane::builder().flag(format!("--encryption-provider-config={old_file}")).start().await;
+    let second = &plane.add_server(&[&format!("--encryption-provider-config={new_file}")]).await;
     let (api, collection) = (plane.api(), paths::secrets("default"));
     let object = |n: u32| {
         let content = json!({"stringData": {"password": format!("p{n}")}, "immutable": n == 0});
@@ -113,10 +109,11 @@ async fn an_unverified_server_gets_no_request(plane: &ControlPlane, second: &Api
 }
 
 /// The CRD changes through the first server, and the migration goes through the second.
-async fn both_servers_may_write_during_a_migration(plane: &ControlPlane, second: &ApiServer, through_second: &str) {
+async fn both_servers_may_write_during_a_migration(plane: &ControlPlane) {
+    let second = plane.add_server(&[]).await;
     let kind = Kind::stale(plane, "Shared", 40).await;
     second.api().until_exists(&kind.path("o-000")).await;
-    let command = start(through_second, &[&kind.name()]);
+    let command = start(&format!("--kubeconfig={}", second.kubeconfig().display()), &[&kind.name()]);
     let mut edits = 0;
     while command.status().is_none() {
         let (api, name) = ([plane.api(), second.api()][edits % 2], format!("o-{:03}", edits % 7));

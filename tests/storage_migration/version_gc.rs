@@ -2,12 +2,16 @@
 
 use serde_json::{Value, json};
 use testbed::objects::{self, Edit, condition, items};
-use testbed::{ControlPlane, Fault, Proxy, When, paths};
+use testbed::{Fault, Proxy, When, paths};
 
-use crate::controller::{migrate, run, until_ended, until_running};
-use crate::kinds::LONG_AGO;
+use super::controller::{Migrator, migrate, until_ended, until_running};
+use super::kinds::LONG_AGO;
+use crate::support::{STORAGE_VERSIONS, run};
 
-const STORAGE_VERSIONS: &str = "/apis/internal.apiserver.k8s.io/v1alpha1/storageversions";
+scenarios! {
+    departed_servers_are_removed_and_the_migration_goes_on,
+}
+
 const COLLECTOR: &str = "version-collector";
 
 fn entry(server: &str, version: &str) -> Value {
@@ -15,9 +19,8 @@ fn entry(server: &str, version: &str) -> Value {
         "servedVersions": [version]})
 }
 
-/// `migrator` is the proxy of a running migrator.
-pub(crate) async fn departed_servers_are_removed_and_the_migration_goes_on(plane: &ControlPlane, migrator: &Proxy) {
-    let api = plane.api();
+async fn departed_servers_are_removed_and_the_migration_goes_on(migrator: &Migrator) {
+    let (plane, api) = (&migrator.plane, migrator.plane.api());
     let lease = |name| objects::object("coordination.k8s.io/v1", "Lease", name);
     api.create(&paths::leases("kube-system"), lease("old").label("apiserver.kubernetes.io/identity", "kube-apiserver"))
         .await;
@@ -43,7 +46,7 @@ pub(crate) async fn departed_servers_are_removed_and_the_migration_goes_on(plane
     ]);
     plane.grant(COLLECTOR, rules).await;
     let proxy = Proxy::start_as(plane, COLLECTOR).await;
-    let _collector = run("storage-version-gc", &proxy.kubeconfig_flag());
+    let _collector = run("storage-version-gc", &proxy.kubeconfig_flag(), &[]);
     let pruned =
         api.until(&secrets, "has two entries", |object| items(&object["status"]["storageVersions"]).len() == 2).await;
     assert_eq!(pruned["status"]["storageVersions"], json!([real, entry("old", "v1beta1")]));
@@ -57,7 +60,7 @@ pub(crate) async fn departed_servers_are_removed_and_the_migration_goes_on(plane
     api.delete(&paths::lease("kube-system", "old")).await;
     unreadable.until_hits(6).await;
     assert_eq!(api.get(&secrets).await, pruned, "a failed read was taken for absence");
-    assert_eq!(migrator.count(&When::write("*/secrets/*")), 0);
+    assert_eq!(migrator.proxy.count(&When::write("*/secrets/*")), 0);
     unreadable.release();
 
     api.until_gone(&retired).await;
@@ -69,5 +72,5 @@ pub(crate) async fn departed_servers_are_removed_and_the_migration_goes_on(plane
     // A recent agreement would have the migration wait a minute for the old server's last writes.
     api.patch_status(&secrets, json!({"conditions": [agreement.with(json!({"lastTransitionTime": LONG_AGO}))]})).await;
     until_ended(api, &migration, "Succeeded").await;
-    assert_ne!(migrator.count(&When::write("*/secrets/waiting")), 0);
+    assert_ne!(migrator.proxy.count(&When::write("*/secrets/waiting")), 0);
 }

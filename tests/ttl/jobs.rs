@@ -3,7 +3,16 @@
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use testbed::objects::{self, Edit, is_deleting, text};
-use testbed::{Api, Fault, Proxy, When, paths, until};
+use testbed::{Api, Fault, When, paths, until};
+
+use super::rig::Rig;
+
+scenarios! {
+    a_job_goes_when_it_expires,
+    a_ttl_extended_during_the_delete_is_honoured,
+    a_ttl_removed_behind_the_watch_is_honoured,
+    a_namespace_whose_deletes_hang_delays_no_other,
+}
 
 const NAMESPACE: &str = "default";
 
@@ -16,7 +25,8 @@ async fn create(api: &Api, name: &str, seconds: Option<i32>) -> String {
     paths::job(NAMESPACE, name)
 }
 
-pub(crate) async fn a_job_goes_when_it_expires(api: &Api, proxy: &Proxy) {
+async fn a_job_goes_when_it_expires(rig: &Rig) {
+    let (api, proxy, _controller) = (rig.plane.api(), &rig.proxy, rig.run("ttl-after-finished"));
     let (running, timeless) = (create(api, "running", Some(0)).await, create(api, "timeless", None).await);
     let done = create(api, "done", Some(3)).await;
     proxy.inject(When::delete(&done).times(1), Fault::Status(503));
@@ -34,7 +44,8 @@ pub(crate) async fn a_job_goes_when_it_expires(api: &Api, proxy: &Proxy) {
     api.until(&timeless, "is deleted", is_deleting).await;
 }
 
-pub(crate) async fn a_ttl_extended_during_the_delete_is_honoured(api: &Api, proxy: &Proxy) {
+async fn a_ttl_extended_during_the_delete_is_honoured(rig: &Rig) {
+    let (api, proxy, _controller) = (rig.plane.api(), &rig.proxy, rig.run("ttl-after-finished"));
     let job = create(api, "extended", Some(0)).await;
     let held = proxy.inject(When::delete(&job), Fault::Hold);
     api.complete_job(NAMESPACE, "extended").await;
@@ -45,7 +56,8 @@ pub(crate) async fn a_ttl_extended_during_the_delete_is_honoured(api: &Api, prox
     assert!(!is_deleting(&api.get(&job).await));
 }
 
-pub(crate) async fn a_ttl_removed_behind_the_watch_is_honoured(api: &Api, proxy: &Proxy) {
+async fn a_ttl_removed_behind_the_watch_is_honoured(rig: &Rig) {
+    let (api, proxy, _controller) = (rig.plane.api(), &rig.proxy, rig.run("ttl-after-finished"));
     let job = create(api, "reprieved", Some(0)).await;
     let read = proxy.inject(When::get(&job), Fault::Hold);
     api.complete_job(NAMESPACE, "reprieved").await;
@@ -58,7 +70,8 @@ pub(crate) async fn a_ttl_removed_behind_the_watch_is_honoured(api: &Api, proxy:
     lag.release();
 }
 
-pub(crate) async fn a_namespace_whose_deletes_hang_delays_no_other(api: &Api, proxy: &Proxy) {
+async fn a_namespace_whose_deletes_hang_delays_no_other(rig: &Rig) {
+    let (api, proxy, _controller) = (rig.plane.api(), &rig.proxy, rig.run("ttl-after-finished"));
     const HUNG: &str = "kube-public";
     let deletes = When::delete(&paths::job(HUNG, "*"));
     let hung = proxy.inject(deletes.clone(), Fault::Hold);

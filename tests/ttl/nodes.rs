@@ -4,21 +4,26 @@ use std::collections::BTreeSet;
 
 use serde_json::json;
 use testbed::objects::{self, Edit, text};
-use testbed::{Api, ControlPlane, Fault, Proxy, When, holds, paths, until};
+use testbed::{Api, Fault, When, holds, paths, until};
 
-const TTL: &str = "node.alpha.kubernetes.io/ttl";
+use super::rig::Rig;
+use crate::support::NODE_TTL;
+
+scenarios! {
+    annotations_follow_the_count,
+}
 
 async fn until_all(api: &Api, seconds: &str) {
     until(&format!("every node has {seconds}"), async || {
         let nodes = api.list(paths::NODES).await;
-        let values: BTreeSet<_> = nodes.iter().map(|node| text(&node["metadata"]["annotations"][TTL])).collect();
+        let values: BTreeSet<_> = nodes.iter().map(|node| text(&node["metadata"]["annotations"][NODE_TTL])).collect();
         if values == [seconds].into() { Ok(()) } else { Err(format!("{values:?}")) }
     })
     .await;
 }
 
-pub(crate) async fn annotations_follow_the_count(plane: &ControlPlane, proxy: &Proxy) {
-    let api = plane.api();
+async fn annotations_follow_the_count(rig: &Rig) {
+    let (plane, api, proxy) = (&rig.plane, rig.plane.api(), &rig.proxy);
     let node = |index: usize| objects::object("v1", "Node", &format!("n-{index}"));
     let remove = async |indexes: std::ops::Range<usize>| {
         for index in indexes {
@@ -27,7 +32,7 @@ pub(crate) async fn annotations_follow_the_count(plane: &ControlPlane, proxy: &P
     };
     api.create_all(paths::NODES, (0..100).map(node)).await;
     proxy.inject(When::patch("*/nodes/*").times(3), Fault::Status(500));
-    let controller = crate::run(proxy, "ttl");
+    let controller = rig.run("ttl");
     until_all(api, "0").await;
 
     api.create(paths::NODES, node(100)).await;
@@ -37,7 +42,7 @@ pub(crate) async fn annotations_follow_the_count(plane: &ControlPlane, proxy: &P
     remove(90..101).await;
     controller.kill();
     let untouched = api.get(&paths::node("n-1")).await;
-    api.patch(&paths::node("n-0"), json!({}).annotation(TTL, "soon")).await;
+    api.patch(&paths::node("n-0"), json!({}).annotation(NODE_TTL, "soon")).await;
     controller.restart();
     until_all(api, "15").await;
     assert_eq!(api.get(&paths::node("n-1")).await, untouched);

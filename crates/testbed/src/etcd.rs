@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use crate::objects::{items, text};
 use crate::server::until_serving;
+use crate::sharing::NOT_OURS;
 use crate::{Api, Authority, Port, Process, Sandbox, Signal, Tool, Watch};
 
 /// The control plane's etcd, reached through its JSON gateway.
@@ -17,6 +18,11 @@ pub struct Etcd {
     url: String,
     api: Api,
     version: String,
+    /// Absent if another process started it.
+    own: Option<Own>,
+}
+
+struct Own {
     process: Process,
     data: PathBuf,
     _ports: [Port; 2],
@@ -43,11 +49,19 @@ impl Etcd {
         let api = Api::new(&url, authority.client_config(None));
         until_serving(&process, &api, "/health").await?;
         let version = text(&api.get("/version").await["etcdserver"]).to_owned();
-        Ok(Self { url, api, version, process, data: sandbox.dir().join("etcd"), _ports: ports })
+        Ok(Self { url, api, version, own: Some(Own { process, data: sandbox.dir().join("etcd"), _ports: ports }) })
+    }
+
+    pub(crate) fn at(url: String, version: String, authority: &Authority) -> Self {
+        Self { api: Api::new(&url, authority.client_config(None)), url, version, own: None }
+    }
+
+    fn own(&self) -> &Own {
+        self.own.as_ref().expect(NOT_OURS)
     }
 
     pub fn process(&self) -> &Process {
-        &self.process
+        &self.own().process
     }
 
     pub fn url(&self) -> &str {
@@ -79,6 +93,15 @@ impl Etcd {
         self.api.create("/v3/kv/put", pair).await;
     }
 
+    /// Deletes keys behind the API server's back, past their finalizers.
+    pub(crate) async fn delete(&self, keys: &[&String]) {
+        // etcd's limit for one transaction.
+        for batch in keys.chunks(128) {
+            let deletes = batch.iter().map(|key| json!({"request_delete_range": {"key": BASE64_STANDARD.encode(key)}}));
+            self.api.create("/v3/kv/txn", json!({"success": Value::from_iter(deletes)})).await;
+        }
+    }
+
     /// The revision of the latest write.
     pub async fn revision(&self) -> u64 {
         let reply = self.api.create("/v3/kv/range", json!({"key": BASE64_STANDARD.encode("/")})).await;
@@ -92,17 +115,19 @@ impl Etcd {
 
     /// Copies the data as it is now, over any earlier backup.
     pub fn back_up(&self) {
-        self.process.signal(Signal::SIGSTOP);
-        copy(&self.data, &self.data.with_extension("backup"));
-        self.process.signal(Signal::SIGCONT);
+        let Own { process, data, .. } = self.own();
+        process.signal(Signal::SIGSTOP);
+        copy(data, &data.with_extension("backup"));
+        process.signal(Signal::SIGCONT);
     }
 
     /// Takes back every write since [`Etcd::back_up`], so that revisions are used again. Stop the API servers first.
     pub async fn restore(&self) {
-        self.process.kill();
-        copy(&self.data.with_extension("backup"), &self.data);
-        self.process.restart();
-        until_serving(&self.process, &self.api, "/health").await.unwrap_or_else(|error| panic!("{error:#}"));
+        let Own { process, data, .. } = self.own();
+        process.kill();
+        copy(&data.with_extension("backup"), data);
+        process.restart();
+        until_serving(process, &self.api, "/health").await.unwrap_or_else(|error| panic!("{error:#}"));
     }
 
     /// Follows every write from now on, in order and whether or not an API server runs.

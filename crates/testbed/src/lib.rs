@@ -30,6 +30,7 @@ mod process;
 mod proxy;
 mod sandbox;
 mod server;
+mod sharing;
 mod sim;
 mod steps;
 mod tools;
@@ -43,19 +44,23 @@ pub use etcd::{Entry, Etcd, Journal};
 pub use http::Method;
 pub use nix::sys::signal::Signal;
 pub use pki::{Authority, Identity};
-pub use plane::{ADMIN, ADMIN_TOKEN, Builder, ControlPlane, SCHEDULER};
+pub use plane::{ADMIN, ADMIN_TOKEN, Builder, ControlPlane, FRONT_PROXY, SCHEDULER};
 pub use port::Port;
 pub use process::Process;
 pub use proxy::{Ending, Fault, Proxy, Rule, Seen, When};
 pub use sandbox::Sandbox;
 pub use server::ApiServer;
+pub use sharing::Baseline;
 pub use sim::{Attacher, Behaviour, Call, Nodes, Operation};
 pub use tools::Tool;
 pub use wait::{Outcome, PATIENCE, holds, holds_for, until, until_within};
 
+/// How each line of [`stand_aside`] starts.
+pub const STANDING_ASIDE: &str = "standing aside: ";
+
 /// Says what a test leaves out on an older Kubernetes. Unlike `eprintln!`, this shows when the test passes.
 pub fn stand_aside(why: &str) {
-    let _ = std::io::stderr().write_all(format!("standing aside: {why}\n").as_bytes());
+    let _ = std::io::stderr().write_all(format!("{STANDING_ASIDE}{why}\n").as_bytes());
 }
 
 /// Ignores poisoning, so that a failing test can still clean up.

@@ -1,14 +1,20 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType, IsCa, KeyPair};
+use rcgen::{BasicConstraints, CertificateParams, DistinguishedName, DnType, IsCa, Issuer, KeyPair};
 use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, ConfigBuilder, ConfigSide, RootCertStore, ServerConfig, WantsVerifier, WantsVersions};
+use serde_json::{Value, json};
+
+use crate::objects::text;
 
 /// A throwaway certificate authority.
-pub struct Authority(CertifiedIssuer<'static, KeyPair>);
+pub struct Authority {
+    certificate: String,
+    issuer: Issuer<'static, KeyPair>,
+}
 
 /// A certificate and its private key, as PEM.
 pub struct Identity {
@@ -18,14 +24,23 @@ pub struct Identity {
 
 impl Authority {
     pub fn generate() -> Self {
-        let mut params = named("testbed-ca");
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        Self(CertifiedIssuer::self_signed(params, new_key()).expect("the parameters are valid"))
+        let (params, key) = (authority_params(), new_key());
+        let certificate = params.self_signed(&key).expect("the parameters are valid").pem();
+        Self { certificate, issuer: Issuer::new(params, key) }
+    }
+
+    pub(crate) fn export(&self) -> Value {
+        json!({"certificate": self.certificate, "key": self.issuer.key().serialize_pem()})
+    }
+
+    pub(crate) fn import(exported: &Value) -> Result<Self> {
+        let issuer = Issuer::new(authority_params(), KeyPair::from_pem(text(&exported["key"]))?);
+        Ok(Self { certificate: text(&exported["certificate"]).to_owned(), issuer })
     }
 
     /// The authority's own certificate.
     pub fn pem(&self) -> String {
-        self.0.pem()
+        self.certificate.clone()
     }
 
     /// A serving certificate for `127.0.0.1` and `localhost`.
@@ -59,7 +74,8 @@ impl Authority {
     /// TLS for a client that trusts this authority alone.
     pub fn client_config(&self, identity: Option<&Identity>) -> ClientConfig {
         let mut roots = RootCertStore::empty();
-        roots.add(self.0.der().clone()).expect("our own certificate is valid");
+        let certificate = CertificateDer::from_pem_slice(self.certificate.as_bytes()).expect("our own PEM is valid");
+        roots.add(certificate).expect("our own certificate is valid");
         let builder = with_ring(ClientConfig::builder_with_provider).with_root_certificates(roots);
         let Some(identity) = identity else { return builder.with_no_client_auth() };
         let (chain, key) = identity.der().expect("an identity holds valid PEM");
@@ -68,7 +84,7 @@ impl Authority {
 
     fn sign(&self, params: &CertificateParams) -> Identity {
         let key = new_key();
-        let certificate = params.signed_by(&key, &self.0).expect("the parameters are valid");
+        let certificate = params.signed_by(&key, &self.issuer).expect("the parameters are valid");
         Identity { certificate: certificate.pem(), key: key.serialize_pem() }
     }
 }
@@ -82,6 +98,12 @@ impl Identity {
 
 pub(crate) fn new_key() -> KeyPair {
     KeyPair::generate().expect("the system has randomness")
+}
+
+fn authority_params() -> CertificateParams {
+    let mut params = named("testbed-ca");
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params
 }
 
 fn named(common_name: &str) -> CertificateParams {

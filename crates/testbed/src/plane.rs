@@ -15,17 +15,26 @@ pub const ADMIN: &str = "admin";
 pub const ADMIN_TOKEN: &str = "testbed-admin";
 /// The user that the built-in scheduler roles are bound to.
 pub const SCHEDULER: &str = "system:kube-scheduler";
+/// The common name that an authenticating proxy must have. See [`ControlPlane::front_proxies`].
+pub const FRONT_PROXY: &str = "front-proxy";
 
 /// Options for a [`ControlPlane`].
 #[derive(Default)]
 pub struct Builder {
     flags: Vec<String>,
+    files: Vec<(&'static str, String)>,
 }
 
 impl Builder {
     /// Adds a kube-apiserver flag, after the testbed's own.
     pub fn flag(mut self, flag: impl Into<String>) -> Self {
         self.flags.push(flag.into());
+        self
+    }
+
+    /// Adds a kube-apiserver flag that names a new file with these contents. [`ControlPlane::flag`] gives the path.
+    pub fn file(mut self, flag: &'static str, contents: impl Into<String>) -> Self {
+        self.files.push((flag, contents.into()));
         self
     }
 
@@ -45,21 +54,24 @@ impl Builder {
 
     pub async fn try_start(self) -> Result<ControlPlane> {
         let sandbox = Arc::new(Sandbox::new()?);
-        let authority = Authority::generate();
+        let (authority, front_proxies) = (Authority::generate(), Authority::generate());
         let etcd = Etcd::start(&sandbox, &authority).await?;
-        let flags = [base_flags(&sandbox, &authority, &etcd), self.flags].concat();
+        let files = base_files(&authority, &front_proxies).into_iter().chain(self.files);
+        let files = files.map(|(flag, contents)| format!("--{flag}={}", sandbox.write(flag, contents).display()));
+        let flags = Vec::from_iter(files.chain(base_flags(&etcd)).chain(self.flags));
         let server = ApiServer::start(&sandbox, &authority, &flags).await?;
-        Ok(ControlPlane { server, etcd, flags, authority, sandbox })
+        Ok(ControlPlane { server, etcd, flags, authority, front_proxies, sandbox })
     }
 }
 
 /// An etcd and a kube-apiserver with RBAC, and no controllers.
 pub struct ControlPlane {
-    server: ApiServer,
-    etcd: Etcd,
-    flags: Vec<String>,
-    authority: Authority,
-    sandbox: Arc<Sandbox>,
+    pub(crate) server: ApiServer,
+    pub(crate) etcd: Etcd,
+    pub(crate) flags: Vec<String>,
+    pub(crate) authority: Authority,
+    pub(crate) front_proxies: Authority,
+    pub(crate) sandbox: Arc<Sandbox>,
 }
 
 impl ControlPlane {
@@ -101,6 +113,16 @@ impl ControlPlane {
     /// Signs the serving certificate, and is trusted for client certificates.
     pub fn authority(&self) -> &Authority {
         &self.authority
+    }
+
+    /// Signs the certificates of authenticating proxies, which send `X-Remote-User` and `X-Remote-Group`.
+    pub fn front_proxies(&self) -> &Authority {
+        &self.front_proxies
+    }
+
+    /// The value of one of the API server's flags, such as `audit-log-path`.
+    pub fn flag(&self, name: &str) -> Option<&str> {
+        self.flags.iter().rev().find_map(|flag| flag.strip_prefix("--")?.strip_prefix(name)?.strip_prefix('='))
     }
 
     /// Where a test can put files that go away with the control plane.
@@ -184,18 +206,26 @@ impl ControlPlane {
     }
 }
 
-/// Writes the files that every API server of a plane shares, and returns the flags that they share.
-fn base_flags(sandbox: &Sandbox, authority: &Authority, etcd: &Etcd) -> Vec<String> {
+/// Flags that name a file, each with its contents.
+fn base_files(authority: &Authority, front_proxies: &Authority) -> Vec<(&'static str, String)> {
     let (serving, signing) = (authority.server(), pki::new_key());
-    let files = [
+    vec![
         ("client-ca-file", authority.pem()),
+        ("requestheader-client-ca-file", front_proxies.pem()),
         ("tls-cert-file", serving.certificate),
         ("tls-private-key-file", serving.key),
         ("service-account-key-file", signing.public_key_pem()),
         ("service-account-signing-key-file", signing.serialize_pem()),
         ("token-auth-file", format!("{ADMIN_TOKEN},{ADMIN},{ADMIN},system:masters\n")),
-    ];
-    let fixed = [
+    ]
+}
+
+fn base_flags(etcd: &Etcd) -> Vec<String> {
+    [
+        &format!("--etcd-servers={}", etcd.url()),
+        &format!("--requestheader-allowed-names={FRONT_PROXY}"),
+        "--requestheader-username-headers=X-Remote-User",
+        "--requestheader-group-headers=X-Remote-Group",
         "--bind-address=127.0.0.1",
         "--advertise-address=127.0.0.1",
         "--endpoint-reconciler-type=none",
@@ -205,7 +235,7 @@ fn base_flags(sandbox: &Sandbox, authority: &Authority, etcd: &Etcd) -> Vec<Stri
         "--allow-privileged",
         // Each of these leaves work for a controller that does not run here.
         "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition,StorageObjectInUseProtection",
-    ];
-    let files = files.map(|(flag, contents)| format!("--{flag}={}", sandbox.write(flag, contents).display()));
-    files.into_iter().chain(fixed.map(str::to_owned)).chain([format!("--etcd-servers={}", etcd.url())]).collect()
+    ]
+    .map(str::to_owned)
+    .into()
 }

@@ -9,6 +9,7 @@ use http::Method;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
+use crate::sharing::NOT_OURS;
 use crate::{ADMIN, ADMIN_TOKEN, Api, Authority, PATIENCE, Port, Process, Sandbox, Tool};
 
 /// One kube-apiserver. It keeps its port when it stops.
@@ -16,8 +17,8 @@ pub struct ApiServer {
     url: String,
     api: Api,
     kubeconfig: PathBuf,
-    process: Process,
-    _port: Port,
+    /// Absent if another process started the server.
+    own: Option<(Process, Port)>,
 }
 
 impl ApiServer {
@@ -28,15 +29,19 @@ impl ApiServer {
         // Trading memory for fewer collections makes starting cheaper. The soft limit ends that on a large cluster.
         command.envs([("GOGC", "400"), ("GOMEMLIMIT", "6GiB")]);
         command.current_dir(sandbox.dir()).arg(format!("--secure-port={port}")).args(flags);
-        let server = Self {
-            api: Api::new(&url, authority.client_config(Some(&authority.client(ADMIN, Some("system:masters"))))),
-            kubeconfig: write_kubeconfig(sandbox, &url, authority, ADMIN, json!({"token": ADMIN_TOKEN})),
-            process: Process::background(sandbox, command)?,
-            url,
-            _port: port,
-        };
+        let own = Some((Process::background(sandbox, command)?, port));
+        let server = Self { own, ..Self::at(url, sandbox, authority) };
         server.until_ready().await?;
         Ok(server)
+    }
+
+    pub(crate) fn at(url: String, sandbox: &Sandbox, authority: &Authority) -> Self {
+        Self {
+            api: Api::new(&url, authority.client_config(Some(&authority.client(ADMIN, Some("system:masters"))))),
+            kubeconfig: write_kubeconfig(sandbox, &url, authority, ADMIN, json!({"token": ADMIN_TOKEN})),
+            url,
+            own: None,
+        }
     }
 
     /// Such as `https://127.0.0.1:40123`.
@@ -55,24 +60,24 @@ impl ApiServer {
     }
 
     pub fn process(&self) -> &Process {
-        &self.process
+        &self.own.as_ref().expect(NOT_OURS).0
     }
 
     /// Kills the server. Its address refuses connections until [`ApiServer::restart`].
     pub fn stop(&self) {
-        self.process.kill();
+        self.process().kill();
     }
 
     /// Kills the server if it runs, starts it again at the same address, and waits until it is ready.
     pub async fn restart(&self) {
-        self.process.restart();
+        self.process().restart();
         self.until_ready().await.unwrap_or_else(|error| panic!("{error:#}"));
     }
 
     async fn until_ready(&self) -> Result<()> {
         // The built-in namespaces are created in the background, and readiness does not wait for them.
         for path in ["/readyz", "/api/v1/namespaces/kube-system", "/api/v1/namespaces/default"] {
-            until_serving(&self.process, &self.api, path).await?;
+            until_serving(self.process(), &self.api, path).await?;
         }
         Ok(())
     }

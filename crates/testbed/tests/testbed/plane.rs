@@ -1,6 +1,6 @@
 use serde_json::json;
 use testbed::objects::{self, Edit};
-use testbed::{ControlPlane, Method, SCHEDULER, paths};
+use testbed::{Baseline, ControlPlane, Method, SCHEDULER, paths};
 
 #[tokio::test]
 async fn a_control_plane() {
@@ -10,9 +10,11 @@ async fn a_control_plane() {
         .start()
         .await;
     assert!(plane.api().exists("/apis/storagemigration.k8s.io/v1alpha1").await);
-    accepts_what_the_builders_make(&plane).await;
-    knows_its_users(&plane).await;
-    shows_what_etcd_stores(&plane).await;
+    let (baseline, joined) = (plane.baseline().await, ControlPlane::join(&plane.export()).unwrap());
+    accepts_what_the_builders_make(&joined).await;
+    knows_its_users(&joined).await;
+    shows_what_etcd_stores(&joined).await;
+    a_reset_takes_back_every_write(&plane, &baseline).await;
     knows_whether_lists_stream(&plane).await;
     restarts_beside_a_second_server(&plane).await;
 }
@@ -65,6 +67,19 @@ async fn shows_what_etcd_stores(plane: &ControlPlane) {
     let planted = objects::config_map("b").with(json!({"metadata": {"namespace": ns}, "data": {"not valid": "yet"}}));
     plane.etcd().put("/registry/configmaps/stored/b", planted.to_string()).await;
     assert_eq!(plane.api().get(&paths::config_map(ns, "b")).await["data"], planted["data"]);
+}
+
+async fn a_reset_takes_back_every_write(plane: &ControlPlane, baseline: &Baseline) {
+    let (api, default) = (plane.api(), format!("{}/default", paths::NAMESPACES));
+    api.create(&paths::config_maps("default"), objects::config_map("held").finalizers(&["example.test/hold"])).await;
+    api.patch(&default, json!({}).label("edited", "yes")).await;
+    api.delete(&format!("{}/cluster-admin", paths::CLUSTER_ROLE_BINDINGS)).await;
+    plane.reset(baseline).await;
+    assert!(!api.exists(&paths::config_map("default", "held")).await);
+    assert!(!api.exists(&paths::volume("built")).await);
+    assert!(api.get(&default).await["metadata"]["labels"]["edited"].is_null());
+    assert!(api.exists(&format!("{}/cluster-admin", paths::CLUSTER_ROLE_BINDINGS)).await);
+    api.until_gone("/apis/example.test/v1/widgets").await;
 }
 
 async fn knows_whether_lists_stream(plane: &ControlPlane) {

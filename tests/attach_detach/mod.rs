@@ -4,3 +4,9 @@ mod faults;
 mod handover;
 mod lifecycle;
 mod rig;
+
+scenarios! { in
+    faults,
+    handover,
+    lifecycle,
+}

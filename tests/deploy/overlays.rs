@@ -1,45 +1,27 @@
-//! The manifests under `deploy/`, applied to a real API server. No kubelet runs, so the binary is started as one would
-//! start it: with the pod's arguments, mounts and identity.
-
-mod chores;
-mod cluster;
-mod installation;
-mod pod;
+//! Each overlay and component works with its own identity and arguments.
 
 use futures::future::join_all;
 use serde_json::json;
 use testbed::objects::{self, items, text};
 use testbed::{Method, paths, until};
 
-use chores::{Chore, Controller};
-use cluster::{Cluster, manifest};
-use installation::Installation;
-use pod::Pod;
+use super::chores::{self, Chore, Controller};
+use super::cluster::{Cluster, manifest};
+use super::installation::Installation;
+use super::pod::Pod;
 
-#[tokio::test]
-async fn every_overlay_works_with_its_own_identity_and_arguments() {
-    let cluster = &Cluster::start().await;
-    shadow_decides_and_cannot_write(cluster).await;
-    // Those in one block share a Lease.
-    tokio::join!(
-        the_second_scheduler_places_its_pods(cluster),
-        works_alone(cluster, Controller::GarbageCollector),
-        works_alone(cluster, Controller::AttachDetach),
-        async {
-            keeps_replicas(cluster, "replicaset", "apps/v1").await;
-            keeps_replicas(cluster, "replicationcontroller", "v1").await;
-        },
-        async {
-            works_alone(cluster, Controller::Ttl).await;
-            works_alone(cluster, Controller::TtlAfterFinished).await;
-        },
-        async {
-            works(cluster, Installation::apply(cluster, &manifest("overlays/migrator")).await, Controller::Migrator)
-                .await;
-            works_alone(cluster, Controller::StorageVersionGc).await;
-        },
-    );
-    the_static_pod_replaces_everything(cluster).await;
+scenarios! {
+    shadow_decides_and_cannot_write,
+    the_second_scheduler_places_its_pods,
+    the_garbage_collector_works_alone,
+    attach_detach_works_alone,
+    ttl_works_alone,
+    ttl_after_finished_works_alone,
+    storage_version_gc_works_alone,
+    the_migrator_works_alone,
+    replica_sets_work_alone,
+    replication_controllers_work_alone,
+    the_static_pod_replaces_everything,
 }
 
 async fn shadow_decides_and_cannot_write(cluster: &Cluster) {
@@ -100,6 +82,38 @@ async fn the_second_scheduler_places_its_pods(cluster: &Cluster) {
     for path in [paths::secrets("kube-system"), paths::lease("kube-system", "kube-scheduler")] {
         assert_eq!(installation.api.request(Method::GET, &path, None).await.status, 403, "{path}");
     }
+}
+
+async fn the_garbage_collector_works_alone(cluster: &Cluster) {
+    works_alone(cluster, Controller::GarbageCollector).await;
+}
+
+async fn attach_detach_works_alone(cluster: &Cluster) {
+    works_alone(cluster, Controller::AttachDetach).await;
+}
+
+async fn ttl_works_alone(cluster: &Cluster) {
+    works_alone(cluster, Controller::Ttl).await;
+}
+
+async fn ttl_after_finished_works_alone(cluster: &Cluster) {
+    works_alone(cluster, Controller::TtlAfterFinished).await;
+}
+
+async fn storage_version_gc_works_alone(cluster: &Cluster) {
+    works_alone(cluster, Controller::StorageVersionGc).await;
+}
+
+async fn the_migrator_works_alone(cluster: &Cluster) {
+    works(cluster, Installation::apply(cluster, &manifest("overlays/migrator")).await, Controller::Migrator).await;
+}
+
+async fn replica_sets_work_alone(cluster: &Cluster) {
+    keeps_replicas(cluster, "replicaset", "apps/v1").await;
+}
+
+async fn replication_controllers_work_alone(cluster: &Cluster) {
+    keeps_replicas(cluster, "replicationcontroller", "v1").await;
 }
 
 /// In the full overlay the collector's wildcards would hide a rule that another component lacks.

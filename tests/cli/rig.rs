@@ -8,6 +8,8 @@ use client::{Client, Config};
 use serde_json::{Value, json};
 use testbed::{ControlPlane, Process, Proxy, Sandbox, objects::Edit};
 
+use crate::support::BINARY;
+
 pub(crate) async fn client_for(kubeconfig: &Path) -> Client {
     Client::new(&Config::load(Some(kubeconfig), None).unwrap(), None).await.unwrap()
 }
@@ -43,7 +45,7 @@ pub(crate) fn kubeconfig(plane: &ControlPlane, name: &str, cluster: Value, user:
 /// The binary with an empty environment and home, so that it can find no cluster but the test's. It takes no Lease
 /// and opens no port, unless `args` say otherwise.
 pub(crate) fn command(home: &Sandbox, args: &[&str]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_sternpost"));
+    let mut command = Command::new(BINARY);
     command
         .args(["--leader-elect=false", "--secure-port=0"])
         .args(args)

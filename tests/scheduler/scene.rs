@@ -1,35 +1,11 @@
-//! Runs scenarios one after another on a shared control plane, against sternpost or the real kube-scheduler.
-//!
-//! `TEST_SCHEDULER=kube-scheduler` chooses the real one, and leaves out the scenarios listed as differing there.
-//! `TEST_SCENARIO=NAME` runs that scenario alone, listed or not.
-
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Instant;
+//! What a scheduler's scenario starts from.
 
 use serde_json::{Value, json};
 use testbed::objects::{self, Edit, condition, text};
-use testbed::{Api, ControlPlane, Process, Proxy, SCHEDULER, Tool, holds, paths, stand_aside};
+use testbed::{Api, ControlPlane, Process, Proxy, SCHEDULER, Tool, holds, paths};
 
-/// Declares a test that starts one control plane and runs each `async fn(&Scene)` on it. A scenario on which
-/// kube-scheduler is known to differ is followed by `=> "how"`. With `test needs API:`, all of them stand aside on an
-/// older server that lacks the API.
-macro_rules! scenarios {
-    ($test:ident $(needs $api:ident)?: $($scenario:ident $(=> $difference:literal)?),+ $(,)?) => {
-        #[tokio::test]
-        async fn $test() {
-            let mut plane = None;
-            $(if $crate::harness::lacks(plane.insert(testbed::ControlPlane::start().await), $api).await {
-                return;
-            })?
-            $(if $crate::harness::is_wanted(stringify!($scenario), None $(.or(Some($difference)))?) {
-                let scene = $crate::harness::Scene::open(&mut plane, stringify!($scenario)).await;
-                Box::pin($scenario(&scene)).await;
-                scene.close().await;
-            })+
-        }
-    };
-}
-pub(crate) use scenarios;
+use crate::harness::Fixture;
+use crate::support::{BINARY, scheduler_config};
 
 pub(crate) fn is_upstream() -> bool {
     match std::env::var("TEST_SCHEDULER").as_deref() {
@@ -39,52 +15,21 @@ pub(crate) fn is_upstream() -> bool {
     }
 }
 
-pub(crate) fn is_wanted(scenario: &str, difference: Option<&str>) -> bool {
-    match (std::env::var("TEST_SCENARIO"), difference) {
-        (Ok(only), _) => only == scenario,
-        (Err(_), Some(difference)) if is_upstream() => {
-            println!("{scenario} is left out, because kube-scheduler {difference}");
-            false
-        }
-        _ => true,
-    }
-}
-
-/// Whether a server before 1.34 does not serve `api`, such as `/apis/resource.k8s.io/v1`.
-pub(crate) async fn lacks(plane: &ControlPlane, api: &str) -> bool {
-    let lacks = plane.api().minor_version().await < 34 && !plane.api().exists(api).await;
-    if lacks {
-        stand_aside(&format!("this server does not serve {api}"));
-    }
-    lacks
-}
-
-/// One scenario's view of the cluster. It starts with its own namespace, and without nodes or pods.
-pub(crate) struct Scene<'a> {
-    pub(crate) plane: &'a ControlPlane,
-    pub(crate) api: &'a Api,
+/// A cluster without nodes or pods, and a namespace in it.
+pub(crate) struct Scene {
+    pub(crate) plane: ControlPlane,
+    pub(crate) api: Api,
     pub(crate) namespace: String,
-    opened: Instant,
 }
 
-impl<'a> Scene<'a> {
-    pub(crate) async fn open(plane: &'a mut Option<ControlPlane>, scenario: &str) -> Self {
-        let plane: &ControlPlane = match plane {
-            Some(plane) => plane,
-            None => plane.insert(ControlPlane::start().await),
-        };
-        println!("scenario {scenario}");
-        let namespace = scenario[..scenario.len().min(63)].trim_end_matches('_').replace('_', "-");
-        plane.api().create_namespace(&namespace).await;
-        Self { plane, api: plane.api(), namespace, opened: Instant::now() }
+impl Fixture for Scene {
+    async fn set_up(plane: ControlPlane) -> Self {
+        let api = plane.api().clone();
+        Self { namespace: api.create_namespace("scene").await.into(), api, plane }
     }
+}
 
-    pub(crate) async fn close(self) {
-        self.api.delete_with(&paths::pods(&self.namespace), json!({"gracePeriodSeconds": 0})).await;
-        self.api.delete(paths::NODES).await;
-        println!("{} passed in {:.1?}", self.namespace, self.opened.elapsed());
-    }
-
+impl Scene {
     /// Whether the control plane is older than Kubernetes 1.`minor`.
     pub(crate) async fn predates(&self, minor: u32) -> bool {
         self.api.minor_version().await < minor
@@ -101,26 +46,22 @@ impl<'a> Scene<'a> {
     }
 
     pub(crate) fn scheduler_with_flags(&self, config: Value, flags: &[&str]) -> Process {
-        static STARTED: AtomicUsize = AtomicUsize::new(0);
         let base = json!({
-            "apiVersion": "kubescheduler.config.k8s.io/v1",
-            "kind": "KubeSchedulerConfiguration",
             "clientConnection": {"kubeconfig": self.plane.kubeconfig_for(SCHEDULER), "qps": -1},
             "leaderElection": {"leaderElect": false},
         });
-        let name = format!("scheduler-{}.json", STARTED.fetch_add(1, Ordering::Relaxed));
-        let file = format!("--config={}", self.plane.sandbox().write(&name, base.with(config).to_string()).display());
+        let file = scheduler_config(self.plane.sandbox(), base.with(config));
         let flags = [&[&file, "--secure-port=0"], flags].concat();
         if is_upstream() {
             Process::run(Tool::Scheduler.path(), flags)
         } else {
-            Process::run(env!("CARGO_BIN_EXE_sternpost"), flags.into_iter().chain(["--controllers=scheduler"]))
+            Process::run(BINARY, flags.into_iter().chain(["--controllers=scheduler"]))
         }
     }
 
     /// A fault proxy for [`Scene::scheduler_behind`].
     pub(crate) async fn proxy(&self) -> Proxy {
-        Proxy::start_as(self.plane, SCHEDULER).await
+        Proxy::start_as(&self.plane, SCHEDULER).await
     }
 
     pub(crate) fn scheduler_behind(&self, proxy: &Proxy) -> Process {

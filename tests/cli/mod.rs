@@ -1,0 +1,22 @@
+//! The binary's flags and lifecycle, and the client and informer beneath every controller.
+
+mod connections;
+mod credentials;
+mod events;
+mod flags;
+mod lifecycle;
+mod requests;
+mod restore;
+mod rig;
+mod watches;
+
+scenarios! { in
+    connections,
+    credentials,
+    events,
+    flags,
+    lifecycle,
+    requests,
+    restore,
+    watches,
+}

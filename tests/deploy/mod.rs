@@ -1,0 +1,12 @@
+//! The manifests under `deploy/`, applied to a real API server. No kubelet runs, so the binary is started as one would
+//! start it: with the pod's arguments, mounts and identity.
+
+mod chores;
+mod cluster;
+mod installation;
+mod overlays;
+mod pod;
+
+scenarios! { in
+    overlays,
+}

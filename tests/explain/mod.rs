@@ -1,0 +1,17 @@
+//! `explain` and `what-if`: their words on dumps, and their predictions against what Kubernetes then does.
+
+mod bad_input;
+mod dumps;
+mod kubectl;
+mod offline;
+mod predictions;
+mod rig;
+mod unread;
+
+scenarios! { in
+    bad_input,
+    kubectl,
+    offline,
+    predictions,
+    unread,
+}

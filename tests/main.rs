@@ -1,0 +1,37 @@
+//! The binary against a real etcd and kube-apiserver. [`harness`] says how to write a scenario.
+
+#[macro_use]
+mod harness;
+mod support;
+
+mod apps;
+mod attach_detach;
+mod cli;
+mod deploy;
+mod election;
+mod explain;
+mod garbage_collector;
+mod scheduler;
+mod serving;
+mod shadow;
+mod storage_migration;
+mod ttl;
+
+scenarios! { in
+    apps,
+    attach_detach,
+    cli,
+    deploy,
+    election,
+    explain,
+    garbage_collector,
+    scheduler,
+    serving,
+    shadow,
+    storage_migration,
+    ttl,
+}
+
+fn main() -> std::process::ExitCode {
+    harness::run(scenarios())
+}

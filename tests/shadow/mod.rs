@@ -1,0 +1,11 @@
+//! The controllers while they may not write: in shadow beside the real kube-controller-manager, and as standbys.
+
+mod beside_stock;
+mod chores;
+mod replica;
+mod standby;
+
+scenarios! { in
+    beside_stock,
+    standby,
+}

@@ -1,0 +1,10 @@
+//! The TTL controllers against a real API server.
+
+mod jobs;
+mod nodes;
+mod rig;
+
+scenarios! { in
+    jobs,
+    nodes,
+}
