@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use model::{Encoding, Meta, Node, Pod, Record};
-use placement::{Change, Config, Engine};
+use placement::{Config, Engine, ObjectChange};
 use serde_json::{Value, json};
 
 pub(crate) const ZONES: usize = 3;
@@ -35,7 +35,7 @@ pub(crate) fn node(index: usize) -> Result<Arc<Node>> {
 pub(crate) fn engine_with_nodes(count: usize) -> Result<Engine> {
     let mut engine = Engine::new(Config::default(), 1);
     for index in 0..count {
-        engine.node_changed(Change { old: None, new: Some(node(index)?) });
+        engine.node_changed(ObjectChange { old: None, new: Some(node(index)?) });
     }
     Ok(engine)
 }

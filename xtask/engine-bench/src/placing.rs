@@ -3,7 +3,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
 use model::Pod;
-use placement::{Action, Change, Reply};
+use placement::{Action, ActionResult, ObjectChange};
 use serde_json::{Value, json};
 
 use crate::objects::{self, MILLICORES, Shape, ZONES};
@@ -18,14 +18,14 @@ pub(crate) fn run(shape: Shape, nodes: usize, count: usize) -> Result<Value> {
     let mut placed = Vec::with_capacity(count);
     let started = Instant::now();
     while waiting.len() > 0 {
-        waiting.by_ref().take(BATCH).for_each(|pod| engine.pod_changed(Change { old: None, new: Some(pod) }));
+        waiting.by_ref().take(BATCH).for_each(|pod| engine.pod_changed(ObjectChange { old: None, new: Some(pod) }));
         while engine.schedule_next() {}
         engine.take_notes().for_each(drop);
         for action in engine.take_actions().collect::<Vec<_>>() {
             let Action::Bind { ticket, pod, node, .. } = action else { bail!("a pod was not placed: {action:?}") };
             let bound = objects::bound(&pod, &node);
-            engine.reply(ticket, Reply::Written(Ok(())));
-            engine.pod_changed(Change { old: Some(pod), new: Some(bound.clone()) });
+            engine.reply(ticket, ActionResult::Written(Ok(())));
+            engine.pod_changed(ObjectChange { old: Some(pod), new: Some(bound.clone()) });
             placed.push(bound);
         }
     }

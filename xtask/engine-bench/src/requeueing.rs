@@ -3,7 +3,7 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use model::Node;
-use placement::{Action, Change, Engine};
+use placement::{Action, Engine, ObjectChange};
 use serde_json::{Value, json};
 
 use crate::objects::{self, MILLICORES};
@@ -27,11 +27,11 @@ pub(crate) fn run(pods: usize, classes: usize) -> Result<Value> {
     let on =
         |template, index: usize, node: &Node| objects::bound(&objects::replica(template, pods + index), &node.name);
     let hogs: Vec<_> = nodes.iter().enumerate().map(|(index, node)| on(&large, index, node)).collect();
-    hogs.iter().for_each(|hog| engine.pod_changed(Change { old: None, new: Some(hog.clone()) }));
+    hogs.iter().for_each(|hog| engine.pod_changed(ObjectChange { old: None, new: Some(hog.clone()) }));
     let templates =
         (0..classes).map(|class| objects::template(3000, 1024 + class, json!({}))).collect::<Result<Vec<_>>>()?;
     for (index, template) in templates.iter().cycle().take(pods).enumerate() {
-        engine.pod_changed(Change { old: None, new: Some(objects::replica(template, index)) });
+        engine.pod_changed(ObjectChange { old: None, new: Some(objects::replica(template, index)) });
     }
     ensure!(drain(&mut engine) == (pods, 0), "not every pod was parked");
 
@@ -45,15 +45,15 @@ pub(crate) fn run(pods: usize, classes: usize) -> Result<Value> {
     });
     let (changes, started) = (changes.collect::<Vec<_>>(), Instant::now());
     for (node, relabelled, visitor) in changes {
-        engine.node_changed(Change { old: Some(node), new: Some(relabelled) });
-        engine.pod_changed(Change { old: None, new: Some(visitor.clone()) });
-        engine.pod_changed(Change { old: Some(visitor), new: None });
+        engine.node_changed(ObjectChange { old: Some(node), new: Some(relabelled) });
+        engine.pod_changed(ObjectChange { old: None, new: Some(visitor.clone()) });
+        engine.pod_changed(ObjectChange { old: Some(visitor), new: None });
         ensure!(drain(&mut engine) == (0, 0), "an event that cannot help woke a pod");
     }
     let unhelpful = started.elapsed().as_secs_f64() / (3 * NODES) as f64;
 
     let started = Instant::now();
-    engine.pod_changed(Change { old: Some(hogs[0].clone()), new: None });
+    engine.pod_changed(ObjectChange { old: Some(hogs[0].clone()), new: None });
     let (attempts, placed) = drain(&mut engine);
     let helpful = started.elapsed().as_secs_f64();
     ensure!(placed == 1, "{placed} pods took the one freed node");

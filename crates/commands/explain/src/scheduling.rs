@@ -6,8 +6,8 @@ use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use placement::{Change, Config, Engine, Profile};
-use volumes::{Change as Storage, Update};
+use placement::{Config, Engine, ObjectChange, Profile};
+use volumes::{StorageChange, Update};
 
 use crate::cluster::Snapshot;
 use crate::output::Warnings;
@@ -54,19 +54,19 @@ pub(crate) fn clock() -> Duration {
     START.elapsed()
 }
 
-pub(crate) fn added<T>(record: &Arc<T>) -> Change<T> {
-    Change { old: None, new: Some(record.clone()) }
+pub(crate) fn added<T>(record: &Arc<T>) -> ObjectChange<T> {
+    ObjectChange { old: None, new: Some(record.clone()) }
 }
 
 /// An engine that has been shown everything but the nodes and pods. Its seed is fixed, so that answers repeat.
 pub(crate) fn engine(config: &Config, snapshot: &Snapshot) -> Engine {
-    fn feed<T>(engine: &mut Engine, records: &[Arc<T>], apply: fn(&mut Engine, Change<T>)) {
+    fn feed<T>(engine: &mut Engine, records: &[Arc<T>], apply: fn(&mut Engine, ObjectChange<T>)) {
         records.iter().for_each(|record| apply(engine, added(record)));
     }
-    fn store<T>(engine: &mut Engine, records: &[Arc<T>], kind: fn(Update<T>) -> Storage) {
+    fn store<T>(engine: &mut Engine, records: &[Arc<T>], kind: fn(Update<T>) -> StorageChange) {
         records.iter().for_each(|record| engine.storage_changed(kind(Update::Applied(record.clone()))));
     }
-    fn equip<T>(engine: &mut Engine, records: &[Arc<T>], kind: fn(Arc<T>) -> devices::Change) {
+    fn equip<T>(engine: &mut Engine, records: &[Arc<T>], kind: fn(Arc<T>) -> devices::DeviceChange) {
         records.iter().for_each(|record| engine.devices_changed(kind(record.clone())));
     }
     let mut built = Engine::new(config.clone(), 0);
@@ -77,15 +77,15 @@ pub(crate) fn engine(config: &Config, snapshot: &Snapshot) -> Engine {
     feed(engine, &snapshot.replica_sets, Engine::replica_set_changed);
     feed(engine, &snapshot.stateful_sets, Engine::stateful_set_changed);
     feed(engine, &snapshot.budgets, Engine::budget_changed);
-    store(engine, &snapshot.classes, Storage::Class);
-    store(engine, &snapshot.drivers, Storage::Driver);
-    store(engine, &snapshot.csi_nodes, Storage::CsiNode);
-    store(engine, &snapshot.capacities, Storage::Capacity);
-    store(engine, &snapshot.volumes, Storage::Volume);
-    store(engine, &snapshot.claims, Storage::Claim);
-    store(engine, &snapshot.attachments, Storage::Attachment);
-    equip(engine, &snapshot.device_classes, devices::Change::Class);
-    equip(engine, &snapshot.device_slices, devices::Change::Slice);
-    equip(engine, &snapshot.device_claims, devices::Change::Claim);
+    store(engine, &snapshot.classes, StorageChange::Class);
+    store(engine, &snapshot.drivers, StorageChange::Driver);
+    store(engine, &snapshot.csi_nodes, StorageChange::CsiNode);
+    store(engine, &snapshot.capacities, StorageChange::Capacity);
+    store(engine, &snapshot.volumes, StorageChange::Volume);
+    store(engine, &snapshot.claims, StorageChange::Claim);
+    store(engine, &snapshot.attachments, StorageChange::Attachment);
+    equip(engine, &snapshot.device_classes, devices::DeviceChange::Class);
+    equip(engine, &snapshot.device_slices, devices::DeviceChange::Slice);
+    equip(engine, &snapshot.device_claims, devices::DeviceChange::Claim);
     built
 }

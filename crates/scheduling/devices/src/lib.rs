@@ -5,7 +5,7 @@
 //!               └──allocation──▶ device ◀── ResourceSlice ──▶ a node, some nodes or all
 //! ```
 //!
-//! One task owns a [`Devices`] and feeds it every [`Change`]. For each attempt to place a pod, it calls:
+//! One task owns a [`Devices`] and feeds it every [`DeviceChange`]. For each attempt to place a pod, it calls:
 //!
 //! 1. [`Devices::prepare`], which is cheap.
 //! 2. [`Devices::search`], and has the [`Search`] run elsewhere, since it may take long. It yields [`Findings`].
@@ -26,6 +26,6 @@ mod writes;
 
 pub use demand::{Prepared, Rejection};
 pub use records::{DeviceClass, ResourceClaim, ResourceSlice};
-pub use search::{Findings, Progress, Search, Verdict};
-pub use state::{Change, Devices, NOTHING_TO_DEALLOCATE, PostFilter, Stale, Wake};
+pub use search::{DeviceFit, Findings, Progress, Search};
+pub use state::{DeviceChange, Devices, NOTHING_TO_DEALLOCATE, PostFilter, Stale, Wake};
 pub use writes::{ClaimPatch, ClaimWrite, Deallocation, Overtaken, Receipt, Writes};

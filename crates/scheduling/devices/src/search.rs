@@ -17,10 +17,10 @@ const TIMED_OUT: &str = "timed out trying to allocate devices";
 const NOT_AVAILABLE: &str = "resourceclaim not available on the node";
 
 /// The time for a node in each of the first rounds. One try is not enough, since it may have compiled the selectors.
-const SHORT_PATIENCE: Duration = Duration::from_millis(50);
+const SHORT_LIMIT: Duration = Duration::from_millis(50);
 const SHORT_ROUNDS: u32 = 2;
 /// The time for a node in the round after those. Each later round has four times that of the one before.
-const LONG_PATIENCE: Duration = Duration::from_secs(1);
+const LONG_LIMIT: Duration = Duration::from_secs(1);
 /// How many slow nodes may hold up a node that fits.
 const MAX_DELAYS: usize = 8;
 
@@ -76,7 +76,7 @@ pub(crate) enum Miss {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum DeviceFit {
     Fits,
     /// With the reason. Preemption cannot help.
     Rejected(Text),
@@ -109,10 +109,10 @@ impl Search {
     }
 
     /// How long the next step should be given before it is interrupted.
-    pub fn patience(&self) -> Duration {
+    pub fn time_limit(&self) -> Duration {
         match self.round.checked_sub(SHORT_ROUNDS) {
-            None => SHORT_PATIENCE,
-            Some(long_rounds) => LONG_PATIENCE.saturating_mul(4u32.saturating_pow(long_rounds)),
+            None => SHORT_LIMIT,
+            Some(long_rounds) => LONG_LIMIT.saturating_mul(4u32.saturating_pow(long_rounds)),
         }
     }
 
@@ -220,14 +220,14 @@ impl Findings {
     }
 
     /// The verdict as of the search. [`Devices::is_current`](crate::Devices::is_current) says whether it still stands.
-    pub fn verdict(&self, prepared: &Prepared, node: &Node) -> Verdict {
+    pub fn fit(&self, prepared: &Prepared, node: &Node) -> DeviceFit {
         match self.on(node).filter(|_| self.serves(prepared)).map(|finding| &finding.picks) {
-            None => Verdict::Unknown,
-            Some(Err(Miss::Refused(reason))) => Verdict::Rejected(reason.clone()),
-            Some(Err(Miss::TimedOut)) => Verdict::Rejected(TIMED_OUT.into()),
-            Some(Err(Miss::Postponed)) => Verdict::Postponed,
-            Some(Ok(_)) if prepared.unavailable_on(node).next().is_some() => Verdict::Rejected(NOT_AVAILABLE.into()),
-            Some(Ok(_)) => Verdict::Fits,
+            None => DeviceFit::Unknown,
+            Some(Err(Miss::Refused(reason))) => DeviceFit::Rejected(reason.clone()),
+            Some(Err(Miss::TimedOut)) => DeviceFit::Rejected(TIMED_OUT.into()),
+            Some(Err(Miss::Postponed)) => DeviceFit::Postponed,
+            Some(Ok(_)) if prepared.unavailable_on(node).next().is_some() => DeviceFit::Rejected(NOT_AVAILABLE.into()),
+            Some(Ok(_)) => DeviceFit::Fits,
         }
     }
 

@@ -11,7 +11,7 @@ use crate::allocator::Pick;
 use crate::demand::{Demand, Prepared, Rejection};
 use crate::inventory::Inventory;
 use crate::records::{Alternative, ClassSpec, DeviceClass, MAX_CONSUMERS, ResourceClaim, ResourceSlice};
-use crate::search::{Finding, Findings, Search, Verdict};
+use crate::search::{DeviceFit, Finding, Findings, Search};
 use crate::writes::{ClaimWrite, Deallocation, Receipt, Writes};
 
 /// The post-filter message for a pod without claims, or one that [`Devices::prepare`] rejected.
@@ -42,7 +42,7 @@ struct Known {
 
 /// An object was added or updated, or is gone.
 #[derive(Clone, Debug)]
-pub enum Change {
+pub enum DeviceChange {
     Claim(Arc<ResourceClaim>),
     ClaimDeleted(Arc<ResourceClaim>),
     Class(Arc<DeviceClass>),
@@ -100,15 +100,15 @@ fn key(meta: &Meta) -> Key {
 }
 
 impl Devices {
-    pub fn apply(&mut self, change: Change) -> Wake {
+    pub fn apply(&mut self, change: DeviceChange) -> Wake {
         match change {
-            Change::Claim(claim) => return self.watched(claim),
-            Change::ClaimDeleted(claim) => return self.remove_claim(&claim.meta),
-            Change::Class(class) => drop(self.classes.insert(class.meta.name.clone(), class)),
-            Change::ClassDeleted(class) => drop(self.classes.remove(&class.meta.name)),
-            Change::Slice(slice) => self.inventory.insert(slice),
+            DeviceChange::Claim(claim) => return self.watched(claim),
+            DeviceChange::ClaimDeleted(claim) => return self.remove_claim(&claim.meta),
+            DeviceChange::Class(class) => drop(self.classes.insert(class.meta.name.clone(), class)),
+            DeviceChange::ClassDeleted(class) => drop(self.classes.remove(&class.meta.name)),
+            DeviceChange::Slice(slice) => self.inventory.insert(slice),
             // This can help too, by uncovering an older generation or ending a duplicate.
-            Change::SliceDeleted(slice) => self.inventory.remove(&slice.meta.name),
+            DeviceChange::SliceDeleted(slice) => self.inventory.remove(&slice.meta.name),
         }
         Wake::EVERYONE
     }
@@ -177,7 +177,7 @@ impl Devices {
     /// Holds the devices found on `node` for the pod, until [`Devices::written`] or [`Devices::release`].
     pub fn reserve(&mut self, pod: &Pod, node: &Node, findings: &Findings) -> Result<Writes, Stale> {
         let prepared = self.prepare(pod).ok().flatten().ok_or(Stale)?;
-        let usable = findings.verdict(&prepared, node) == Verdict::Fits && self.is_free(findings, node);
+        let usable = findings.fit(&prepared, node) == DeviceFit::Fits && self.is_free(findings, node);
         let picks =
             findings.on(node).and_then(|finding| finding.picks.as_ref().ok()).filter(|_| usable).ok_or(Stale)?;
         let demand = &prepared.demand;

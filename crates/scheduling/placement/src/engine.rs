@@ -25,7 +25,7 @@ use crate::hints::{Event, Waiter};
 use crate::queue::{AntiAffinities, Class, Queue};
 use crate::rejection::Blockers;
 use crate::world::World;
-use crate::{Action, AttemptResult, Config, Note, Plugin, Profile, Reply, Report, Stage, Ticket, Trigger};
+use crate::{Action, ActionResult, AttemptResult, Config, Note, Plugin, Profile, Report, Stage, Ticket, Trigger};
 
 pub struct Engine {
     config: Arc<Config>,
@@ -138,12 +138,14 @@ impl Engine {
         true
     }
 
-    pub fn reply(&mut self, ticket: Ticket, reply: Reply) {
+    pub fn reply(&mut self, ticket: Ticket, reply: ActionResult) {
         match reply {
-            Reply::Written(Ok(())) => {}
-            Reply::Written(Err(message)) => self.write_failed(&ticket, message),
-            Reply::Evicted { failed } => self.eviction_ended(&ticket, &failed),
-            Reply::Devices(_) | Reply::Extenders(_) | Reply::Victims(_) => self.answered(&ticket, reply),
+            ActionResult::Written(Ok(())) => {}
+            ActionResult::Written(Err(message)) => self.write_failed(&ticket, message),
+            ActionResult::Evicted { failed } => self.eviction_ended(&ticket, &failed),
+            ActionResult::Devices(_) | ActionResult::Extenders(_) | ActionResult::Victims(_) => {
+                self.answered(&ticket, reply)
+            }
         }
     }
 

@@ -32,4 +32,6 @@ pub use config::{Config, DefaultSpread, Extender, FitArgs, Plugin, Profile, Scor
 pub use engine::Engine;
 pub use explain::{Cause, Explanation, Finding, NodeReport, Rating};
 pub use notes::{AttemptResult, Note, Stage, Trigger};
-pub use protocol::{Action, Candidate, Change, EvictionFailure, Reply, Report, Status, Ticket, Verdict, WriteGroup};
+pub use protocol::{
+    Action, ActionResult, Candidate, EvictionFailure, ExtenderVerdict, ObjectChange, Report, Status, Ticket, WriteGroup,
+};

@@ -7,12 +7,12 @@ use model::{Node, Pod, Text, Uid};
 
 /// A change to one object: added (no `old`), updated, or deleted (no `new`). Both sides have the same UID.
 #[derive(Debug)]
-pub struct Change<T> {
+pub struct ObjectChange<T> {
     pub old: Option<Arc<T>>,
     pub new: Option<Arc<T>>,
 }
 
-/// Ties a [`Reply`] to its [`Action`]. A reply that comes after the pod has moved on is ignored.
+/// Ties an [`ActionResult`] to its [`Action`]. A result that comes after the pod has moved on is ignored.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Ticket {
     pub(crate) pod: Uid,
@@ -44,21 +44,21 @@ impl WriteGroup {
 /// unanswered, once its pod is no longer pending or has asked another.
 #[derive(Debug)]
 pub enum Action {
-    /// Start binding the pod's volumes. Reply with [`Reply::Written`].
+    /// Start binding the pod's volumes. Answer with [`ActionResult::Written`].
     WriteVolumes {
         ticket: Ticket,
         pod: Arc<Pod>,
         writes: Vec<volumes::Write>,
     },
     /// Write the claims and pass their receipt to [`Engine::claims_written`](crate::Engine::claims_written), then bind
-    /// the pod. Reply with [`Reply::Written`], and with a failure only when the pod is certainly not bound.
+    /// the pod. Answer with [`ActionResult::Written`], and with a failure only when the pod is certainly not bound.
     Bind {
         ticket: Ticket,
         pod: Arc<Pod>,
         node: Text,
         claims: Option<Box<devices::Writes>>,
     },
-    /// Search for devices, for at most `timeout` a node. Reply with [`Reply::Devices`].
+    /// Search for devices, for at most `timeout` a node. Answer with [`ActionResult::Devices`].
     SearchDevices {
         ticket: Ticket,
         search: Box<devices::Search>,
@@ -67,7 +67,7 @@ pub enum Action {
     Deallocate(devices::Deallocation),
     /// Tell the user that the pod was not placed.
     Report(Report),
-    /// Mark and delete the victims. Reply with [`Reply::Evicted`].
+    /// Mark and delete the victims. Answer with [`ActionResult::Evicted`].
     Evict {
         ticket: Ticket,
         preemptor: Arc<Pod>,
@@ -76,13 +76,13 @@ pub enum Action {
     },
     /// Clear `status.nominatedNodeName` of a pod that lost its place to a more important one.
     ClearNomination(Arc<Pod>),
-    /// Run the extenders' filters, then their scores. Reply with [`Reply::Extenders`].
+    /// Run the extenders' filters, then their scores. Answer with [`ActionResult::Extenders`].
     AskExtenders {
         ticket: Ticket,
         pod: Arc<Pod>,
         nodes: Vec<Arc<Node>>,
     },
-    /// Let the extenders narrow the choice of victims. Reply with [`Reply::Victims`].
+    /// Let the extenders narrow the choice of victims. Answer with [`ActionResult::Victims`].
     AskAboutVictims {
         ticket: Ticket,
         pod: Arc<Pod>,
@@ -91,7 +91,7 @@ pub enum Action {
 }
 
 #[derive(Debug)]
-pub enum Reply {
+pub enum ActionResult {
     /// A failure is the whole message for the pod.
     Written(Result<(), String>),
     Devices(devices::Findings),
@@ -100,7 +100,7 @@ pub enum Reply {
         failed: Vec<(Uid, EvictionFailure)>,
     },
     /// A node that was sent and has no verdict is refused without a reason.
-    Extenders(Result<Vec<(Text, Verdict)>, String>),
+    Extenders(Result<Vec<(Text, ExtenderVerdict)>, String>),
     /// The nodes that remain, each with its victims.
     Victims(Result<Vec<(Text, Vec<Uid>)>, String>),
 }
@@ -115,7 +115,7 @@ pub enum EvictionFailure {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Verdict {
+pub enum ExtenderVerdict {
     /// With the sum of the extenders' weighted scores.
     Accepted(i64),
     Refused {

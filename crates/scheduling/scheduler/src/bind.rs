@@ -6,13 +6,14 @@
 
 mod doubt;
 
+use backon::Retryable;
 use client::{Call, Client, Error, Event, Method, Recorder};
 use model::Pod;
 use tokio::time::{Instant, sleep};
 
 use self::doubt::{Doubt, Repeat};
 use crate::extenders::{BindError, Extender};
-use crate::meters::METERS;
+use crate::metrics::METRICS;
 use crate::pods::{self, LivePod};
 
 /// A binding that has failed this often is worth the user's attention.
@@ -58,7 +59,7 @@ impl Bind<'_> {
     pub(crate) async fn send(&self) -> client::Result<()> {
         let began = Instant::now();
         let result = self.call().discard().await;
-        METERS.time_binding(self.pod.scheduler_name(), result.is_ok(), began.elapsed());
+        METRICS.time_binding(self.pod.scheduler_name(), result.is_ok(), began.elapsed());
         result.inspect(|()| self.announce())
     }
 
@@ -87,7 +88,7 @@ impl Bind<'_> {
             }
             sleep(pods::pause(failures).min(doubt.remaining(Instant::now()).unwrap_or_default())).await;
             let too_late_to_land = doubt.remaining(Instant::now()).is_none();
-            let live = match self.read_patiently().await {
+            let live = match self.read_with_retries().await {
                 Some(live) => live,
                 None if doubt.exists() => return Ok(()),
                 None => break,
@@ -123,7 +124,7 @@ impl Bind<'_> {
     pub(crate) async fn delegate(&self, extender: &Extender) -> Result<(), BindError> {
         let began = Instant::now();
         let result = extender.bind(self.pod, self.node, self.client.gate()).await;
-        METERS.time_binding(self.pod.scheduler_name(), result.is_ok(), began.elapsed());
+        METRICS.time_binding(self.pod.scheduler_name(), result.is_ok(), began.elapsed());
         result
     }
 
@@ -131,7 +132,7 @@ impl Bind<'_> {
     pub(crate) async fn settle_delegated(&self, result: Result<(), BindError>) -> Result<(), String> {
         if let Err(BindError { message, grace }) = result {
             sleep(grace).await;
-            let Some(live) = self.read_patiently().await else { return Ok(()) };
+            let Some(live) = self.read_with_retries().await else { return Ok(()) };
             if live.spec.node_name.as_deref() != Some(self.node) {
                 return Err(message);
             }
@@ -140,17 +141,15 @@ impl Bind<'_> {
         Ok(())
     }
 
-    async fn read_patiently(&self) -> Option<LivePod> {
+    async fn read_with_retries(&self) -> Option<LivePod> {
         let mut failures = 0u32;
-        loop {
-            match LivePod::read(self.client, self.pod).await {
-                Ok(live) => return live,
-                Err(error) if failures == FAILURES_BEFORE_EVENT => self.warn(&error),
-                Err(_) => {}
+        let read = (|| LivePod::read(self.client, self.pod)).retry(pods::BACKOFF).notify(|error, _| {
+            if failures == FAILURES_BEFORE_EVENT {
+                self.warn(error);
             }
             failures = failures.saturating_add(1);
-            sleep(pods::pause(failures)).await;
-        }
+        });
+        read.await.expect("the retries have no limit")
     }
 
     fn announce(&self) {

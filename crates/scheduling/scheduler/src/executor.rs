@@ -1,38 +1,36 @@
-//! The task that owns the engine: it feeds it, lets it decide, and hands what it decides to [`Jobs`].
+//! The task that owns the engine: it feeds it, lets it decide, and hands what it decides to [`InFlight`].
 
 use std::pin::pin;
 use std::time::Duration;
 
+use controller::Lifecycle;
 use futures::FutureExt;
 use informer::Context;
-use metrics::{Heartbeat, Readiness};
 use placement::{Action, Engine};
 use tokio::task::yield_now;
 use tokio::time::{Instant, sleep_until};
 
 use crate::CONTROLLER;
 use crate::foreign::ForeignBindings;
+use crate::in_flight::{InFlight, Saturation};
 use crate::inputs::{Input, Inputs};
-use crate::jobs::{Jobs, Saturation};
-use crate::meters::METERS;
+use crate::metrics::METRICS;
 use crate::shadowing::{Due, Shadow};
 
 /// After this, other tasks get the thread: the watches, the writes and any other controller.
 const LONGEST_TURN: Duration = Duration::from_millis(2);
 
 pub(crate) struct Executor {
-    context: Context,
+    lifecycle: Lifecycle,
     engine: Engine,
     inputs: Inputs,
-    jobs: Jobs,
+    in_flight: InFlight,
     foreign_bindings: ForeignBindings,
     shadow: Option<Shadow>,
-    heartbeat: Heartbeat,
-    readiness: Readiness,
     started: Instant,
 }
 
-/// What a turn leaves to wait for, besides inputs and jobs.
+/// What a turn leaves to wait for, besides inputs and tasks.
 enum Next {
     MoreWork,
     Deadline(Instant),
@@ -40,22 +38,26 @@ enum Next {
 }
 
 impl Executor {
-    pub(crate) fn new(context: &Context, engine: Engine, inputs: Inputs, jobs: Jobs) -> Self {
+    pub(crate) fn new(context: &Context, engine: Engine, inputs: Inputs, in_flight: InFlight) -> Self {
         Self {
-            context: context.clone(),
+            lifecycle: Lifecycle::new(context, CONTROLLER, inputs.count()),
             engine,
             inputs,
-            jobs,
+            in_flight,
             foreign_bindings: ForeignBindings::new(context),
             shadow: context.is_shadow().then(Shadow::new),
-            heartbeat: Heartbeat::new(CONTROLLER),
-            readiness: Readiness::new(CONTROLLER),
             started: Instant::now(),
         }
     }
 
     pub(crate) async fn run(mut self) -> anyhow::Result<()> {
-        self.stand_by().await;
+        while !self.lifecycle.may_act() {
+            tokio::select! {
+                biased;
+                () = self.lifecycle.elected() => self.inputs.catch_up(),
+                input = self.inputs.next() => self.absorb(input),
+            }
+        }
         let work = if self.shadow.is_some() { "comparing decisions" } else { "placing pods" };
         tracing::info!("the scheduler has read the cluster and is {work}");
 
@@ -72,9 +74,9 @@ impl Executor {
             }
             tokio::select! {
                 biased;
-                outcome = self.jobs.next() => {
+                outcome = self.in_flight.next() => {
                     self.tell_time();
-                    self.jobs.conclude(outcome?, &mut self.engine);
+                    self.in_flight.conclude(outcome?, &mut self.engine);
                 }
                 input = self.inputs.next() => {
                     self.tell_time();
@@ -86,47 +88,38 @@ impl Executor {
                         shadow.attend(due, &mut self.engine);
                     }
                 }
-                () = self.heartbeat.probed() => {}
+                // Polled only to answer liveness probes.
+                () = self.lifecycle.elected() => {}
             }
         }
     }
 
-    /// Keeps the engine up to date and decides nothing, until we lead and have seen all that the last leader wrote.
-    async fn stand_by(&mut self) {
-        // Without an election, the first lists are new enough.
-        let mut is_leading = self.context.leading().now_or_never().is_some();
-        let mut leading = pin!(self.context.leading());
-        while !(is_leading && self.inputs.are_caught_up()) {
-            tokio::select! {
-                biased;
-                () = self.heartbeat.probed() => {}
-                () = &mut leading, if !is_leading => {
-                    is_leading = true;
-                    self.inputs.catch_up();
-                }
-                input = self.inputs.next() => {
-                    self.tell_time();
-                    input.apply(&mut self.engine);
-                    self.engine.take_notes().for_each(drop);
-                    self.readiness.set(self.inputs.are_synced());
-                }
+    /// Keeps the engine up to date while this replica may not act yet.
+    fn absorb(&mut self, input: Input) {
+        match input {
+            Input::Synced => self.lifecycle.synced(),
+            Input::CaughtUp => self.lifecycle.caught_up(),
+            change => {
+                self.tell_time();
+                change.apply(&mut self.engine);
+                self.engine.take_notes().for_each(drop);
             }
         }
     }
 
     /// Takes in what has happened, and only then decides, so that decisions rest on the newest state.
     fn turn(&mut self) -> anyhow::Result<Next> {
-        self.heartbeat.beat();
+        self.lifecycle.beat();
         let began = self.tell_time();
         let has_time = || began.elapsed() <= LONGEST_TURN;
         while has_time()
-            && let Some(outcome) = self.jobs.try_next()
+            && let Some(outcome) = self.in_flight.try_next()
         {
-            self.jobs.conclude(outcome?, &mut self.engine);
+            self.in_flight.conclude(outcome?, &mut self.engine);
         }
         // Before any pod's deletion is fed in, or a shadow would wait for ever to compare a decision about it.
         self.dispatch(Duration::ZERO);
-        // At least one input is taken, however many jobs have ended.
+        // At least one input is taken, however many tasks have ended.
         while let Some(input) = tokio::task::unconstrained(self.inputs.next()).now_or_never() {
             self.feed(input);
             if !has_time() {
@@ -140,10 +133,10 @@ impl Executor {
             if now - began > LONGEST_TURN {
                 break Next::MoreWork;
             }
-            let attempted = match self.jobs.update_saturation(now) {
+            let attempted = match self.in_flight.update_saturation(now) {
                 Saturation::None => self.engine.schedule_next(),
                 Saturation::PausedUntil(until) => break Next::Deadline(until),
-                Saturation::ByGroup => self.engine.schedule_next_unless(&|pod| self.jobs.is_backed_up(pod)),
+                Saturation::ByGroup => self.engine.schedule_next_unless(&|pod| self.in_flight.is_backed_up(pod)),
             };
             self.dispatch(if attempted { now.elapsed() } else { Duration::ZERO });
             if !attempted {
@@ -151,9 +144,9 @@ impl Executor {
                 break deadline.map_or(Next::Nothing, Next::Deadline);
             }
         };
-        self.jobs.write_statuses();
+        self.in_flight.write_statuses();
         if self.shadow.is_none() {
-            METERS.set_gauges(&self.engine);
+            METRICS.set_gauges(&self.engine);
         }
         Ok(next)
     }
@@ -166,7 +159,7 @@ impl Executor {
 
     fn feed(&mut self, input: Input) {
         if let Some(uid) = input.pod_no_longer_pending() {
-            self.jobs.forget(uid);
+            self.in_flight.forget(uid);
         }
         let Input::Pod(change) = input else { return input.apply(&mut self.engine) };
         if let Some(shadow) = &mut self.shadow {
@@ -184,15 +177,15 @@ impl Executor {
     /// `unseen` is the time that has passed since the engine was last told it.
     fn dispatch(&mut self, unseen: Duration) {
         let Some(shadow) = &mut self.shadow else {
-            self.engine.take_actions().for_each(|action| self.jobs.start(action));
-            self.jobs.start_writes(&mut self.engine);
-            return self.engine.take_notes().for_each(|note| METERS.record(&note, unseen));
+            self.engine.take_actions().for_each(|action| self.in_flight.start(action));
+            self.in_flight.start_writes(&mut self.engine);
+            return self.engine.take_notes().for_each(|note| METRICS.record(&note, unseen));
         };
         self.engine.take_notes().for_each(|note| shadow.note(note));
         for action in self.engine.take_actions() {
             match action {
                 Action::Report(report) => shadow.refusal(&report),
-                Action::SearchDevices { .. } => self.jobs.start(action),
+                Action::SearchDevices { .. } => self.in_flight.start(action),
                 _ => tracing::error!("a shadow was asked to act: {action:?}"),
             }
         }

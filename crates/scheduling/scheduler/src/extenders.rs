@@ -14,7 +14,7 @@ use client::{Client, WriteGate};
 use futures::future::join_all;
 use informer::Store;
 use model::{Node, Pod, Text, Uid};
-use placement::{Candidate, Verdict};
+use placement::{Candidate, ExtenderVerdict};
 use serde_json::value::RawValue;
 use tokio::time::Instant;
 
@@ -85,7 +85,7 @@ impl Extenders {
     }
 
     /// Passes the nodes through each filter in turn, and scores those that remain.
-    pub(crate) async fn judge(&self, pod: &Pod, nodes: &[Arc<Node>]) -> Result<Vec<(Text, Verdict)>, String> {
+    pub(crate) async fn judge(&self, pod: &Pod, nodes: &[Arc<Node>]) -> Result<Vec<(Text, ExtenderVerdict)>, String> {
         let whole_pod = self.whole.pod(pod).await?.ok_or("the pod is gone")?;
         let mut nodes: Vec<Text> = nodes.iter().map(|node| node.name.clone()).collect();
         let mut verdicts = Vec::with_capacity(nodes.len());
@@ -106,7 +106,7 @@ impl Extenders {
         let scores = if nodes.len() > 1 { self.score(pod, &whole_pod, &nodes).await } else { HashMap::new() };
         let score =
             |node: &Text| scores.get(node.as_str()).map_or(0, |sum| (*sum).clamp(-HIGHEST_SCORE, HIGHEST_SCORE));
-        verdicts.extend(nodes.iter().map(|node| (node.clone(), Verdict::Accepted(score(node)))));
+        verdicts.extend(nodes.iter().map(|node| (node.clone(), ExtenderVerdict::Accepted(score(node)))));
         Ok(verdicts)
     }
 

@@ -3,21 +3,21 @@
 use std::sync::Arc;
 
 use client::Release;
-use devices::Change as Devices;
+use devices::DeviceChange;
 use futures::stream::{Map, SelectAll};
 use futures::{Stream, StreamExt};
 use informer::{Context, Event, Query, Store, Subscription};
 use model::storage::VolumeAttachment;
 use model::{Kind, Pod, Record, Uid};
-use placement::{Change, Engine};
-use volumes::{Change as Storage, Update};
+use placement::{Engine, ObjectChange};
+use volumes::{StorageChange, Update};
 
 use crate::extenders::{Revision, WholeNode};
 
 const UNFINISHED_PODS: &str = "status.phase!=Succeeded,status.phase!=Failed";
 
 pub(crate) enum Input {
-    Pod(Change<Pod>),
+    Pod(ObjectChange<Pod>),
     Other(Box<dyn FnOnce(&mut Engine) + Send>),
     /// One more watch has delivered everything that existed at the start.
     Synced,
@@ -29,8 +29,6 @@ pub(crate) enum Input {
 pub(crate) struct Inputs {
     context: Context,
     watches: SelectAll<Box<dyn Watch>>,
-    unsynced: usize,
-    behind: usize,
 }
 
 trait Watch: Stream<Item = Input> + Send + Unpin {
@@ -57,7 +55,7 @@ impl Input {
     }
 
     pub(crate) fn pod_no_longer_pending(&self) -> Option<&Uid> {
-        let Self::Pod(Change { old: Some(old), new }) = self else { return None };
+        let Self::Pod(ObjectChange { old: Some(old), new }) = self else { return None };
         (old.pending.is_some() && new.as_ref().is_none_or(|new| new.pending.is_none())).then_some(&old.meta.uid)
     }
 }
@@ -66,7 +64,7 @@ fn node_revised(engine: &mut Engine, (): ()) {
     engine.extender_input_changed(None);
 }
 
-fn pod_revised(engine: &mut Engine, Change { old, new }: Change<Revision>) {
+fn pod_revised(engine: &mut Engine, ObjectChange { old, new }: ObjectChange<Revision>) {
     match (old, new) {
         // This watch may show a pod only after its first attempt has begun.
         (None, Some(new)) => engine.extender_input_changed(Some(&new.meta().uid)),
@@ -79,7 +77,7 @@ fn pod_revised(engine: &mut Engine, Change { old, new }: Change<Revision>) {
 impl Inputs {
     /// Starts every watch that the engine needs. Also gives the store of pods.
     pub(crate) fn start(context: &Context) -> (Self, Store<Pod>) {
-        let mut inputs = Self { context: context.clone(), watches: SelectAll::new(), unsynced: 0, behind: 0 };
+        let mut inputs = Self { context: context.clone(), watches: SelectAll::new() };
         let pods = inputs.watch(Query::of::<Pod>().fields_if_unshared(UNFINISHED_PODS), Input::Pod);
         inputs.feed(Engine::node_changed);
         inputs.feed(Engine::namespace_changed);
@@ -88,18 +86,18 @@ impl Inputs {
         inputs.feed(Engine::replica_set_changed);
         inputs.feed(Engine::stateful_set_changed);
         inputs.feed(Engine::budget_changed);
-        inputs.feed_storage(Storage::Claim);
-        inputs.feed_storage(Storage::Volume);
-        inputs.feed_storage(Storage::Class);
-        inputs.feed_storage(Storage::Driver);
-        inputs.feed_storage(Storage::CsiNode);
-        inputs.feed_storage(Storage::Capacity);
+        inputs.feed_storage(StorageChange::Claim);
+        inputs.feed_storage(StorageChange::Volume);
+        inputs.feed_storage(StorageChange::Class);
+        inputs.feed_storage(StorageChange::Driver);
+        inputs.feed_storage(StorageChange::CsiNode);
+        inputs.feed_storage(StorageChange::Capacity);
         let otherwise = "volume limits count only the volumes of pods, as kube-scheduler did then";
         let attachments = Query::of::<VolumeAttachment>().granted_since(Release(1, 32), otherwise);
-        inputs.feed_storage_from(attachments, Storage::Attachment);
-        inputs.feed_devices(Devices::Claim, Devices::ClaimDeleted);
-        inputs.feed_devices(Devices::Class, Devices::ClassDeleted);
-        inputs.feed_devices(Devices::Slice, Devices::SliceDeleted);
+        inputs.feed_storage_from(attachments, StorageChange::Attachment);
+        inputs.feed_devices(DeviceChange::Claim, DeviceChange::ClaimDeleted);
+        inputs.feed_devices(DeviceChange::Class, DeviceChange::ClassDeleted);
+        inputs.feed_devices(DeviceChange::Slice, DeviceChange::SliceDeleted);
         (inputs, pods)
     }
 
@@ -115,58 +113,53 @@ impl Inputs {
         self.watch(Query::of::<Pod>().fields_if_unshared(UNFINISHED_PODS), |change| Input::other(change, pod_revised));
     }
 
-    pub(crate) fn are_synced(&self) -> bool {
-        self.unsynced == 0
+    pub(crate) fn count(&self) -> usize {
+        self.watches.len()
     }
 
-    pub(crate) fn catch_up(&mut self) {
-        self.behind += self.watches.len();
+    pub(crate) fn catch_up(&self) {
         self.watches.iter().for_each(|watch| watch.catch_up());
-    }
-
-    pub(crate) fn are_caught_up(&self) -> bool {
-        self.are_synced() && self.behind == 0
     }
 
     /// Cancel-safe.
     pub(crate) async fn next(&mut self) -> Input {
-        let input = self.watches.next().await.expect("subscriptions never end");
-        self.unsynced -= usize::from(matches!(input, Input::Synced));
-        self.behind -= usize::from(matches!(input, Input::CaughtUp));
-        input
+        self.watches.next().await.expect("subscriptions never end")
     }
 
-    fn feed<K: Kind>(&mut self, apply: fn(&mut Engine, Change<K>)) {
+    fn feed<K: Kind>(&mut self, apply: fn(&mut Engine, ObjectChange<K>)) {
         self.watch(Query::of::<K>(), move |change| Input::other(change, apply));
     }
 
-    fn feed_storage<K: Kind>(&mut self, kind: fn(Update<K>) -> Storage) {
+    fn feed_storage<K: Kind>(&mut self, kind: fn(Update<K>) -> StorageChange) {
         self.feed_storage_from(Query::of::<K>(), kind);
     }
 
-    fn feed_storage_from<K: Kind>(&mut self, query: Query, kind: fn(Update<K>) -> Storage) {
-        self.watch(query, move |Change { old, new }| {
+    fn feed_storage_from<K: Kind>(&mut self, query: Query, kind: fn(Update<K>) -> StorageChange) {
+        self.watch(query, move |ObjectChange { old, new }| {
             let update = new.map(Update::Applied).or(old.map(Update::Deleted));
             update.map_or(Input::Nothing, |update| Input::other(kind(update), Engine::storage_changed))
         });
     }
 
     /// Servers before 1.34 do not have these kinds.
-    fn feed_devices<K: Kind>(&mut self, applied: fn(Arc<K>) -> Devices, deleted: fn(Arc<K>) -> Devices) {
-        self.watch(Query::of::<K>().optional(), move |Change { old, new }| {
+    fn feed_devices<K: Kind>(&mut self, applied: fn(Arc<K>) -> DeviceChange, deleted: fn(Arc<K>) -> DeviceChange) {
+        self.watch(Query::of::<K>().optional(), move |ObjectChange { old, new }| {
             let change = new.map(applied).or(old.map(deleted));
             change.map_or(Input::Nothing, |change| Input::other(change, Engine::devices_changed))
         });
     }
 
-    fn watch<R: Record>(&mut self, query: Query, input: impl Fn(Change<R>) -> Input + Send + 'static) -> Store<R> {
+    fn watch<R: Record>(
+        &mut self,
+        query: Query,
+        input: impl Fn(ObjectChange<R>) -> Input + Send + 'static,
+    ) -> Store<R> {
         let subscription = self.context.subscribe_to::<R>(query);
         let store = subscription.store().clone();
-        self.unsynced += 1;
         self.watches.push(Box::new(subscription.map(move |event| match event {
-            Event::Added(new) => input(Change { old: None, new: Some(new) }),
-            Event::Updated { old, new } => input(Change { old: Some(old), new: Some(new) }),
-            Event::Deleted(old) => input(Change { old: Some(old), new: None }),
+            Event::Added(new) => input(ObjectChange { old: None, new: Some(new) }),
+            Event::Updated { old, new } => input(ObjectChange { old: Some(old), new: Some(new) }),
+            Event::Deleted(old) => input(ObjectChange { old: Some(old), new: None }),
             Event::Synced => Input::Synced,
             Event::CaughtUp(_) => Input::CaughtUp,
             Event::Failed(_) => Input::Nothing,

@@ -1,12 +1,12 @@
 //! The scheduler: it feeds the `placement` engine from the cluster, and carries out what the engine decides.
 //!
 //! ```text
-//! inputs ──changes──▶ executor (owns the engine) ──actions──▶ jobs ──▶ bind, evict, status, extenders, volumes, devices
-//!                         ▲                                    │
-//!                         └───────────────replies──────────────┘
+//! inputs ──changes──▶ executor ──actions──▶ in_flight ──▶ bind, evict, status, extenders, volumes, devices
+//!                        ▲                      │
+//!                        └───────results────────┘
 //! ```
 //!
-//! Nothing here chooses a node, a victim or the words of a refusal.
+//! The executor owns the engine. Nothing here chooses a node, a victim or the words of a refusal.
 
 mod bind;
 mod config;
@@ -15,9 +15,9 @@ mod evict;
 mod executor;
 mod extenders;
 mod foreign;
+mod in_flight;
 mod inputs;
-mod jobs;
-mod meters;
+mod metrics;
 mod pods;
 mod shadowing;
 mod status;
@@ -29,9 +29,9 @@ use placement::Engine;
 pub use crate::config::{ClientConnection, Configuration, LeaderElection, Options};
 use crate::executor::Executor;
 use crate::extenders::Extenders;
+use crate::in_flight::InFlight;
 use crate::inputs::Inputs;
-use crate::jobs::Jobs;
-use crate::meters::METERS;
+use crate::metrics::METRICS;
 
 const CONTROLLER: &str = "scheduler";
 
@@ -42,7 +42,7 @@ pub fn start(
 ) -> anyhow::Result<impl Future<Output = anyhow::Result<()>> + Send + use<>> {
     let (mut inputs, pods) = Inputs::start(context);
     let (config, seed, mut extenders) = (configuration.engine.clone(), fastrand::u64(..), configuration.extenders());
-    METERS.start_at_zero(&config);
+    METRICS.start_at_zero(&config);
     let engine = if context.is_shadow() { Engine::rehearsing(config, seed) } else { Engine::new(config, seed) };
     if context.is_shadow() && !std::mem::take(&mut extenders).is_empty() {
         tracing::warn!("a shadow calls no extender, so it may disagree about the pods that they judge");
@@ -55,5 +55,5 @@ pub fn start(
         }
     }
     let extenders = Extenders::new(extenders, context.client().clone(), pods, whole_nodes)?;
-    Ok(Executor::new(context, engine, inputs, Jobs::new(context, extenders)).run())
+    Ok(Executor::new(context, engine, inputs, InFlight::new(context, extenders)).run())
 }

@@ -1,10 +1,20 @@
-//! What every write about a pod needs: its address, its state right now, and patience.
+//! What every write about a pod needs: its address, its state right now, and a backoff.
 
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use client::{Client, ObjectRef, Path};
 use model::{Pod, Uid};
 use serde::Deserialize;
+
+/// Jitter lengthens each pause by up to as much again.
+pub(crate) const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(50))
+    .with_max_delay(Duration::from_secs(5))
+    .with_jitter()
+    .without_max_times();
+/// [`BACKOFF`] has reached its longest pause by then.
+const BACKOFF_STEPS: u32 = 8;
 
 pub(crate) fn path(pod: &Pod) -> Path {
     Path::of::<Pod>().object(&pod.meta)
@@ -21,9 +31,7 @@ pub(crate) fn now() -> String {
 
 /// How long to wait after this many failures in a row.
 pub(crate) fn pause(failures: u32) -> Duration {
-    const FIRST: Duration = Duration::from_millis(100);
-    const LONGEST: Duration = Duration::from_secs(10);
-    (FIRST * 2u32.saturating_pow(failures.saturating_sub(1))).min(LONGEST).mul_f64(0.5 + fastrand::f64() / 2.0)
+    BACKOFF.build().take(failures.min(BACKOFF_STEPS) as usize).last().unwrap_or_default()
 }
 
 /// As much of a pod as settles what became of a write. It decodes even where the pod's record does not.

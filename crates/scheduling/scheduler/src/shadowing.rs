@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use metrics::Histogram;
 use model::{Pod, Text, Uid};
-use placement::{Change, Engine, Note, Rating, Report};
+use placement::{Engine, Note, ObjectChange, Rating, Report};
 use shadow::{Comparison, IntendedWrite, Outcome};
 use tokio::time::{Instant, sleep_until};
 
@@ -74,7 +74,7 @@ impl Shadow {
         }
     }
 
-    pub(crate) fn pod_changed(&mut self, Change { old, new }: &Change<Pod>) {
+    pub(crate) fn pod_changed(&mut self, ObjectChange { old, new }: &ObjectChange<Pod>) {
         let Some(old) = old else { return };
         match new.as_ref().filter(|new| !new.finished) {
             Some(new) if new.node_name.is_none() => return self.compare_status(new),
@@ -91,7 +91,7 @@ impl Shadow {
             self.comparison.expect(pod.meta.uid.clone(), Course::Refuse, write);
             return self.comparison.settle(&pod.meta.uid, Outcome::Disagreed, "bound it");
         }
-        let Some(rating) = engine.rate_seat(&pod).filter(|_| !pod.finished) else { return };
+        let Some(rating) = engine.rate_its_node(&pod).filter(|_| !pod.finished) else { return };
         let (course, action) = match rating.best {
             Some(_) => (Course::Bind, "bind the pod"),
             None => (Course::Refuse, "leave the pod pending"),
@@ -120,7 +120,7 @@ impl Shadow {
             return self.comparison.lapse(&uid);
         }
         let Some((_, pod)) = self.doubts.pop_front() else { return };
-        let (outcome, verdict) = match engine.rate_seat(&pod).and_then(|rating| rating.score) {
+        let (outcome, verdict) = match engine.rate_its_node(&pod).and_then(|rating| rating.score) {
             Some(_) => (Outcome::Inconclusive, "it fitted only a moment later"),
             None => (Outcome::Disagreed, "it does not fit"),
         };

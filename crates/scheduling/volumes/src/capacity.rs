@@ -8,9 +8,9 @@ use model::storage::{Claim, StorageCapacity};
 use model::{Node, Text, Uid};
 use smallvec::SmallVec;
 
+use crate::assume_cache::AssumeCache;
 use crate::claims::Key;
 use crate::node_index::NodeIndex;
-use crate::promises::AssumeCache;
 
 /// Sharing claims out among several capacities is bin packing, so the search gives up after this many dead ends.
 const MAX_DEAD_ENDS: usize = 256;

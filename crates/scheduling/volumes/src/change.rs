@@ -23,7 +23,7 @@ pub enum Update<R> {
 }
 
 #[derive(Clone, Debug)]
-pub enum Change {
+pub enum StorageChange {
     Claim(Update<Claim>),
     Volume(Update<PersistentVolume>),
     Class(Update<StorageClass>),
@@ -72,16 +72,16 @@ fn differs<'a, R, T: PartialEq>((old, new): &'a Step<R>, read: impl Fn(&'a R) ->
 }
 
 impl Volumes {
-    pub fn apply(&mut self, change: Change) -> Hint {
+    pub fn apply(&mut self, change: StorageChange) -> Hint {
         let mut hint = Hint::default();
         match change {
-            Change::Claim(update) => self.apply_claim(update, &mut hint),
-            Change::Volume(update) => self.apply_volume(update, &mut hint),
-            Change::Class(update) => self.apply_class(update, &mut hint),
-            Change::Driver(update) => self.apply_driver(update, &mut hint),
-            Change::CsiNode(update) => self.apply_csi_node(update, &mut hint),
-            Change::Capacity(update) => self.apply_capacity(update, &mut hint),
-            Change::Attachment(update) => self.apply_attachment(update, &mut hint),
+            StorageChange::Claim(update) => self.apply_claim(update, &mut hint),
+            StorageChange::Volume(update) => self.apply_volume(update, &mut hint),
+            StorageChange::Class(update) => self.apply_class(update, &mut hint),
+            StorageChange::Driver(update) => self.apply_driver(update, &mut hint),
+            StorageChange::CsiNode(update) => self.apply_csi_node(update, &mut hint),
+            StorageChange::Capacity(update) => self.apply_capacity(update, &mut hint),
+            StorageChange::Attachment(update) => self.apply_attachment(update, &mut hint),
         }
         hint.waiting = hint.claims.iter().flat_map(|claim| self.waiters.get(claim)).cloned().collect();
         hint.waiting.sort();
@@ -124,10 +124,10 @@ impl Volumes {
             let is_without = new.volume_name.as_ref().is_none_or(|name| self.pool.get(name).is_none());
             self.set_without_volume(&key, &new.class, is_without);
         }
-        if let Some(promise) = self.selected_nodes.end(&key)
-            && new.as_ref().is_some_and(|claim| claim.selected_node.as_ref() != Some(&promise.value))
+        if let Some(assumption) = self.selected_nodes.end(&key)
+            && new.as_ref().is_some_and(|claim| claim.selected_node.as_ref() != Some(&assumption.value))
         {
-            self.overtake(&promise.holders, format!("PVC {:?} changed while its node was being selected", key.name));
+            self.overtake(&assumption.holders, format!("PVC {:?} changed while its node was being selected", key.name));
         }
         if differs(&step, |claim| (&claim.volume_name, &claim.class, &claim.meta.owners)) {
             self.nodes_using([&key]).iter().for_each(|node| self.recount(node, hint));
@@ -139,10 +139,10 @@ impl Volumes {
         let name = update.record().name.clone();
         let Some(step) = update.step(self.pool.get(&name)) else { return };
         let (_, new) = &step;
-        if let Some(promise) = self.pool.replace(&name, new.clone(), hint)
-            && new.as_ref().is_some_and(|volume| volume.claim.as_ref() != Some(&promise.value))
+        if let Some(assumption) = self.pool.replace(&name, new.clone(), hint)
+            && new.as_ref().is_some_and(|volume| volume.claim.as_ref() != Some(&assumption.value))
         {
-            self.overtake(&promise.holders, format!("pv {name:?} changed while it was being bound"));
+            self.overtake(&assumption.holders, format!("pv {name:?} changed while it was being bound"));
         }
         if differs(&step, |volume| &volume.source) {
             let mut nodes = self.nodes_using(self.claimants.get(&name));

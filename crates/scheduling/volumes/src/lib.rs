@@ -14,6 +14,7 @@
 //! node. [`Volumes::reserve`] then gives the writes that bind its claims, and the pod itself is bound once
 //! [`Volumes::binding_progress`] says so. [`Volumes::release`] ends the reservation, however it went.
 
+mod assume_cache;
 mod binding;
 mod capacity;
 mod change;
@@ -27,7 +28,6 @@ mod node_index;
 mod nodes;
 mod occupancy;
 mod pool;
-mod promises;
 mod rejection;
 mod reservation;
 mod restrictions;
@@ -42,15 +42,15 @@ use hashbrown::{HashMap, HashSet};
 use model::storage::{Claim, CsiDriver, StorageClass, VolumeAttachment};
 use model::{Name, Node, Pod, Text, Uid};
 
+use crate::assume_cache::AssumeCache;
 use crate::capacity::Capacities;
-pub use crate::change::{Change, Update};
+pub use crate::change::{StorageChange, Update};
 use crate::claims::Key;
 use crate::failed_nodes::FailedNodes;
 pub use crate::hint::Hint;
 use crate::multimap::MultiMap;
 use crate::nodes::{NodeVolumes, User};
 use crate::pool::Pool;
-use crate::promises::AssumeCache;
 pub use crate::rejection::{Code, Rejection};
 use crate::reservation::Reservation;
 pub use crate::reservation::{BIND_TIMEOUT_MESSAGE, Progress, Write};

@@ -22,14 +22,14 @@ impl<T> Default for NodeIndex<T> {
 impl<T: Clone> NodeIndex<T> {
     /// Adds an item for the nodes that meet all these requirements on their labels and name.
     pub(crate) fn insert(&mut self, labels: &[Requirement], names: &[Requirement], item: &T) {
-        let (shelf, values) = if let Some((_, names)) = listed(names).next() {
+        let (index, values) = if let Some((_, names)) = listed(names).next() {
             (&mut self.by_name, names)
         } else if let Some((key, values)) = listed(labels).min_by_key(|(key, values)| self.crowding(key, values)) {
             (self.by_label.entry_ref(key).or_default(), values)
         } else {
             return self.anywhere.push(item.clone());
         };
-        values.iter().for_each(|value| shelf.insert(value.clone(), item.clone()));
+        values.iter().for_each(|value| index.insert(value.clone(), item.clone()));
     }
 
     /// Every item that selects the node, and perhaps some that do not.
@@ -40,7 +40,7 @@ impl<T: Clone> NodeIndex<T> {
 
     /// Filing under the emptiest choice puts a volume that names both its zone and its host under the host.
     fn crowding(&self, key: &Text, values: &[Text]) -> usize {
-        self.by_label.get(key).map_or(0, |shelf| values.iter().map(|value| shelf.get(value).len()).sum())
+        self.by_label.get(key).map_or(0, |index| values.iter().map(|value| index.get(value).len()).sum())
     }
 }
 

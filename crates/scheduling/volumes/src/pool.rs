@@ -8,9 +8,9 @@ use model::storage::{Claim, ClaimRef, InTreePlugin, PersistentVolume, VolumeSour
 use model::{NodeSelector, Shared, Text, Uid};
 
 use crate::Hint;
+use crate::assume_cache::{AssumeCache, Assumption};
 use crate::claims::Key;
 use crate::multimap::MultiMap;
-use crate::promises::{AssumeCache, Promise};
 
 /// Volumes with one class and one node affinity, smallest first.
 type Group = BTreeMap<(i64, Text), Arc<PersistentVolume>>;
@@ -18,10 +18,10 @@ type Group = BTreeMap<(i64, Text), Arc<PersistentVolume>>;
 #[derive(Default)]
 pub(crate) struct Pool {
     volumes: HashMap<Text, Arc<PersistentVolume>>,
-    promises: AssumeCache<Text, ClaimRef>,
+    assumed: AssumeCache<Text, ClaimRef>,
     /// Volumes that any claim may take, by class and then by node affinity.
     free: HashMap<Text, HashMap<Option<Shared<NodeSelector>>, Group>>,
-    /// The volumes that refer to each claim, or are promised to it.
+    /// The volumes that refer to each claim, or are assumed for it.
     earmarked: MultiMap<Key, Text>,
     /// How many volumes each in-tree plugin has.
     in_tree: HashMap<InTreePlugin, usize>,
@@ -41,8 +41,8 @@ impl Pool {
         self.in_tree.get(&plugin).is_some_and(|count| *count > 0)
     }
 
-    pub(crate) fn is_promised_to(&self, name: &Text, claim: &Claim) -> bool {
-        self.promises.get(name).is_some_and(|promised| promised.refers_to(&claim.meta))
+    pub(crate) fn is_assumed_for(&self, name: &Text, claim: &Claim) -> bool {
+        self.assumed.get(name).is_some_and(|assumed| assumed.refers_to(&claim.meta))
     }
 
     /// The volume that is set aside for a claim, if one can serve it.
@@ -68,37 +68,37 @@ impl Pool {
         })
     }
 
-    /// Stores the next version of a volume, or its absence, and gives back the promise that this ends.
+    /// Stores the next version of a volume, or its absence, and gives back the assumption that this ends.
     pub(crate) fn replace(
         &mut self,
         name: &Text,
         volume: Option<Arc<PersistentVolume>>,
         hint: &mut Hint,
-    ) -> Option<Promise<ClaimRef>> {
+    ) -> Option<Assumption<ClaimRef>> {
         self.edit(name, hint, |pool| {
             match volume {
                 Some(volume) => pool.volumes.insert(name.clone(), volume),
                 None => pool.volumes.remove(name),
             };
-            pool.promises.end(name)
+            pool.assumed.end(name)
         })
     }
 
-    pub(crate) fn promise(&mut self, name: &Text, claim: ClaimRef, pod: &Uid) {
-        self.edit(name, &mut Hint::default(), |pool| pool.promises.hold(name.clone(), claim, pod));
+    pub(crate) fn assume(&mut self, name: &Text, claim: ClaimRef, pod: &Uid) {
+        self.edit(name, &mut Hint::default(), |pool| pool.assumed.hold(name.clone(), claim, pod));
     }
 
     pub(crate) fn withdraw(&mut self, name: &Text, pod: &Uid, hint: &mut Hint) {
-        if self.promises.get(name).is_some() {
-            self.edit(name, hint, |pool| pool.promises.withdraw(name, pod));
+        if self.assumed.get(name).is_some() {
+            self.edit(name, hint, |pool| pool.assumed.withdraw(name, pod));
         }
     }
 
     fn claim_of<'a>(&'a self, volume: &'a PersistentVolume) -> Option<&'a ClaimRef> {
-        self.promises.get(&volume.name).or(volume.claim.as_ref())
+        self.assumed.get(&volume.name).or(volume.claim.as_ref())
     }
 
-    /// Keeps the indexes true across a change to one volume or its promise.
+    /// Keeps the indexes true across a change to one volume or its assumption.
     fn edit<T>(&mut self, name: &Text, hint: &mut Hint, change: impl FnOnce(&mut Self) -> T) -> T {
         if let Some(volume) = self.volumes.get(name).cloned() {
             self.unindex(&volume, hint);

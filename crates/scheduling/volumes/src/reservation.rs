@@ -51,13 +51,13 @@ impl Volumes {
         let Some(needs) = binding::Needs::of(pod, self)? else { return Ok(Vec::new()) };
         let matches = needs.choose(node, self.nodes.get(&node.name).and_then(NodeVolumes::csi))?;
 
-        // A pod that joins another's promise repeats the write, since the other may be released before it is sent.
+        // A pod that joins another's assumption repeats the write, since the other may be released before it is sent.
         let (mut binds, mut selections, mut choices) = (Vec::new(), Vec::new(), Vec::new());
         for Match { claim, volume, capacity } in matches {
             let (key, reference) = (Key::from(&claim.meta), ClaimRef::from(&claim.meta));
             match volume {
                 Some(volume) if volume.claim.as_ref() != Some(&reference) => {
-                    self.pool.promise(&volume.name, reference, uid);
+                    self.pool.assume(&volume.name, reference, uid);
                     binds.push(Write::BindVolume { volume: volume.clone(), claim: claim.clone() });
                 }
                 None if claim.selected_node.is_none() => {
@@ -131,7 +131,7 @@ impl Volumes {
             .ok_or_else(|| missing("PersistentVolumeClaim", &meta.to_string()))?;
 
         match &choice.volume {
-            Some(name) if self.pool.is_promised_to(name, claim) => return Ok(false),
+            Some(name) if self.pool.is_assumed_for(name, claim) => return Ok(false),
             Some(name) => {
                 let volume = self.pool.get(name).ok_or_else(|| missing("PersistentVolume", name))?;
                 self.check_mount(volume, node)?;

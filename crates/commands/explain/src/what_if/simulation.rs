@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use model::storage::{Claim, StorageClass};
 use model::{Meta, Node, Pod, Text, Uid};
-use placement::{Action, Change, Config, Engine, Reply};
-use volumes::{Change as Storage, Update, Write};
+use placement::{Action, ActionResult, Config, Engine, ObjectChange};
+use volumes::{StorageChange, Update, Write};
 
 use super::workload::{Kind, Workload, pinned};
 use super::{MAX_NODES, MAX_PODS, claims, drain};
@@ -95,7 +95,7 @@ impl Scenario<'_> {
             for node in &copies {
                 let mut drivers = drivers.clone();
                 Arc::make_mut(&mut drivers).meta = node.meta.clone();
-                outcome.engine.storage_changed(Storage::CsiNode(Update::Applied(drivers)));
+                outcome.engine.storage_changed(StorageChange::CsiNode(Update::Applied(drivers)));
             }
         }
 
@@ -185,26 +185,26 @@ impl Outcome {
                 // Writes that have begun keep their devices.
                 claims.iter().for_each(|writes| _ = writes.begin());
                 let bound = Arc::new(Pod { node_name: Some(node), pending: None, ..Pod::clone(&pod) });
-                self.engine.reply(ticket, Reply::Written(Ok(())));
-                self.engine.pod_changed(Change { old: Some(pod), new: Some(bound.clone()) });
+                self.engine.reply(ticket, ActionResult::Written(Ok(())));
+                self.engine.pod_changed(ObjectChange { old: Some(pod), new: Some(bound.clone()) });
                 if let Some(&position) = self.positions.get(&bound.meta.uid) {
                     self.pending_pods[position].pod = bound;
                 }
             }
             Action::WriteVolumes { ticket, writes, .. } => {
-                self.engine.reply(ticket, Reply::Written(Ok(())));
+                self.engine.reply(ticket, ActionResult::Written(Ok(())));
                 writes.iter().for_each(|write| self.write_volume(write, classes));
             }
             Action::SearchDevices { ticket, search, timeout } => {
-                self.engine.reply(ticket, Reply::Devices(search.run(timeout, &scheduling::clock)));
+                self.engine.reply(ticket, ActionResult::Devices(search.run(timeout, &scheduling::clock)));
             }
             Action::Evict { ticket, preemptor, node, victims } => {
                 for victim in victims {
-                    self.engine.pod_changed(Change { old: Some(victim.clone()), new: None });
+                    self.engine.pod_changed(ObjectChange { old: Some(victim.clone()), new: None });
                     self.recreate(&victim, Origin::Preempted);
                     self.preemptions.push(Preemption { victim, by: preemptor.clone(), node: node.clone() });
                 }
-                self.engine.reply(ticket, Reply::Evicted { failed: Vec::new() });
+                self.engine.reply(ticket, ActionResult::Evicted { failed: Vec::new() });
             }
             Action::Report(report) => {
                 if let Some(&position) = self.positions.get(&report.pod.meta.uid) {
@@ -222,8 +222,8 @@ impl Outcome {
         };
         let mut claim = Claim { selected_node: node, ..Claim::clone(claim) };
         let volume = claims::bind(&mut claim, volume, classes);
-        self.engine.storage_changed(Storage::Volume(Update::Applied(volume.into())));
-        self.engine.storage_changed(Storage::Claim(Update::Applied(claim.into())));
+        self.engine.storage_changed(StorageChange::Volume(Update::Applied(volume.into())));
+        self.engine.storage_changed(StorageChange::Claim(Update::Applied(claim.into())));
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::fixtures::*;
-use crate::{Change, Verdict};
+use crate::{DeviceChange, DeviceFit};
 
 const NO: &str = "cannot allocate all claims";
 
@@ -121,7 +121,7 @@ fn only_the_newest_generation_counts_wherever_its_slices_are() {
     assert!(cluster.devices.reserve(&pod, &cluster.nodes[0], &before).is_err());
 
     let (_, before) = cluster.search(&pod);
-    assert!(cluster.devices.apply(Change::SliceDeleted(decode(&moved))).helps(&pod));
+    assert!(cluster.devices.apply(DeviceChange::SliceDeleted(decode(&moved))).helps(&pod));
     assert!(cluster.nodes.iter().all(|node| !cluster.devices.is_current(&before, node)));
     assert_eq!([0, 1].map(|node| cluster.outcome(&pod, node)), ["r=new", NO]);
 }
@@ -211,7 +211,7 @@ fn a_search_that_timed_out_is_not_reused() {
     let now = Cell::new(Duration::ZERO);
     let stalling = || now.replace(now.get() + Duration::from_secs(60));
     let findings = cluster.devices.search(&prepared, cluster.nodes.clone()).run(Duration::from_secs(10), &stalling);
-    let timed_out = Verdict::Rejected("timed out trying to allocate devices".into());
-    assert_eq!(findings.verdict(&prepared, &cluster.nodes[0]), timed_out);
+    let timed_out = DeviceFit::Rejected("timed out trying to allocate devices".into());
+    assert_eq!(findings.fit(&prepared, &cluster.nodes[0]), timed_out);
     assert!(!cluster.devices.is_current(&findings, &cluster.nodes[0]));
 }

@@ -8,8 +8,8 @@ use model::{ClaimSource, Encoding, Meta, Node, Pod, PodClaim, Record};
 use serde_json::{Value, json};
 
 use crate::{
-    Change, ClaimPatch, ClaimWrite, Devices, Findings, Overtaken, Prepared, Receipt, ResourceClaim, Verdict, Wake,
-    Writes,
+    ClaimPatch, ClaimWrite, DeviceChange, DeviceFit, Devices, Findings, Overtaken, Prepared, Receipt, ResourceClaim,
+    Wake, Writes,
 };
 
 pub(crate) fn decode<R: Record>(object: &Value) -> Arc<R> {
@@ -96,7 +96,7 @@ pub(super) fn results_of(allocation: &Value) -> impl Iterator<Item = &Value> {
 #[derive(Default)]
 pub(super) struct Server {
     pub claims: BTreeMap<String, Value>,
-    pub undelivered: Vec<Change>,
+    pub undelivered: Vec<DeviceChange>,
     version: u64,
 }
 
@@ -106,7 +106,7 @@ impl Server {
         claim["metadata"]["resourceVersion"] = self.version.to_string().into();
         let record: Arc<ResourceClaim> = decode(&claim);
         self.claims.insert(record.meta.name.to_string(), claim);
-        self.undelivered.push(Change::Claim(record.clone()));
+        self.undelivered.push(DeviceChange::Claim(record.clone()));
         record
     }
 
@@ -115,7 +115,7 @@ impl Server {
     }
 
     pub(super) fn delete(&mut self, name: &str) {
-        self.undelivered.extend(self.claims.remove(name).map(|claim| Change::ClaimDeleted(decode(&claim))));
+        self.undelivered.extend(self.claims.remove(name).map(|claim| DeviceChange::ClaimDeleted(decode(&claim))));
     }
 
     /// Returns whether the patch applied.
@@ -178,11 +178,11 @@ impl Cluster {
     }
 
     pub(super) fn add_class(&mut self, class: &Value) {
-        assert!(!self.devices.apply(Change::Class(decode(class))).is_empty());
+        assert!(!self.devices.apply(DeviceChange::Class(decode(class))).is_empty());
     }
 
     pub(super) fn publish(&mut self, slice: &Value) {
-        assert!(!self.devices.apply(Change::Slice(decode(slice))).is_empty());
+        assert!(!self.devices.apply(DeviceChange::Slice(decode(slice))).is_empty());
     }
 
     pub(super) fn deliver(&mut self) -> Vec<Wake> {
@@ -206,10 +206,10 @@ impl Cluster {
             return rejection.0;
         }
         let (prepared, findings) = self.search(pod);
-        match findings.verdict(&prepared, &self.nodes[node]) {
-            Verdict::Unknown | Verdict::Postponed => format!("error: {}", findings.error().unwrap()),
-            Verdict::Rejected(reason) => reason.to_string(),
-            Verdict::Fits => {
+        match findings.fit(&prepared, &self.nodes[node]) {
+            DeviceFit::Unknown | DeviceFit::Postponed => format!("error: {}", findings.error().unwrap()),
+            DeviceFit::Rejected(reason) => reason.to_string(),
+            DeviceFit::Fits => {
                 let writes = self.devices.reserve(pod, &self.nodes[node], &findings).unwrap();
                 assert!(self.devices.release(&pod.meta.uid).helps(pod));
                 granted(&writes).join(" ")

@@ -7,7 +7,7 @@ use model::Pod;
 use serde_json::{Value, json};
 
 use super::fixtures::*;
-use crate::{Change, ClaimWrite, Deallocation, Findings, Verdict, Wake, Writes};
+use crate::{ClaimWrite, Deallocation, DeviceChange, DeviceFit, Findings, Wake, Writes};
 
 const CLAIMS: usize = 5;
 
@@ -64,8 +64,8 @@ impl World {
             slice = with(slice, [("/spec/nodeName", Value::Null), ("/spec/allNodes", json!(true))]);
         }
         let change = match self.slices.remove(&name) {
-            Some(old) if self.rng.u8(..3) == 0 => Change::SliceDeleted(decode(&old)),
-            _ => Change::Slice(decode(self.slices.entry(name).or_insert(slice))),
+            Some(old) if self.rng.u8(..3) == 0 => DeviceChange::SliceDeleted(decode(&old)),
+            _ => DeviceChange::Slice(decode(self.slices.entry(name).or_insert(slice))),
         };
         let wake = self.cluster.devices.apply(change);
         self.wake(&wake);
@@ -93,8 +93,10 @@ impl World {
     fn deliver(&mut self) {
         let queue = &mut self.cluster.server.undelivered;
         let change = queue.remove(0);
-        let superseded = |later: &Change| match (&change, later) {
-            (Change::Claim(old), Change::Claim(new) | Change::ClaimDeleted(new)) => old.meta.uid == new.meta.uid,
+        let superseded = |later: &DeviceChange| match (&change, later) {
+            (DeviceChange::Claim(old), DeviceChange::Claim(new) | DeviceChange::ClaimDeleted(new)) => {
+                old.meta.uid == new.meta.uid
+            }
             _ => false,
         };
         if !(queue.iter().any(superseded) && self.rng.bool()) {
@@ -106,7 +108,7 @@ impl World {
     fn fits(&self, pod: &Pod) -> bool {
         self.cluster.devices.prepare(pod).is_ok() && {
             let (prepared, findings) = self.cluster.search(pod);
-            self.cluster.nodes.iter().any(|node| findings.verdict(&prepared, node) == Verdict::Fits)
+            self.cluster.nodes.iter().any(|node| findings.fit(&prepared, node) == DeviceFit::Fits)
         }
     }
 
@@ -202,8 +204,11 @@ impl World {
             }
         }
         (0..CLAIMS).for_each(|index| self.cluster.server.delete(&format!("c{index}")));
-        let rest = self.slices.values().map(|slice| Change::SliceDeleted(decode(slice)));
-        self.cluster.server.undelivered.extend(rest.chain([Change::ClassDeleted(decode(&class("gpu", json!({}))))]));
+        let rest = self.slices.values().map(|slice| DeviceChange::SliceDeleted(decode(slice)));
+        self.cluster
+            .server
+            .undelivered
+            .extend(rest.chain([DeviceChange::ClassDeleted(decode(&class("gpu", json!({}))))]));
         self.cluster.deliver();
     }
 }

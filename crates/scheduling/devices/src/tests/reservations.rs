@@ -4,7 +4,7 @@ use model::ClaimSource;
 use serde_json::{Value, json};
 
 use super::fixtures::*;
-use crate::{Change, ClaimWrite, Stale, Verdict};
+use crate::{ClaimWrite, DeviceChange, DeviceFit, Stale};
 
 const NO: &str = "cannot allocate all claims";
 
@@ -68,11 +68,11 @@ fn a_claim_that_was_given_a_taken_device_is_deallocated_unless_it_is_a_share() {
 
         let nodes = [cluster.nodes[0].clone()];
         let (prepared, findings) = cluster.search(&pod("late", &["d"]));
-        assert_eq!(findings.verdict(&prepared, &nodes[0]) == Verdict::Fits, !is_contested, "{field}");
+        assert_eq!(findings.fit(&prepared, &nodes[0]) == DeviceFit::Fits, !is_contested, "{field}");
         let deallocation = cluster.devices.post_filter(&prepared, Some(&findings), &nodes).deallocation;
         assert_eq!(deallocation.map(|it| it.contested), is_contested.then_some(true), "{field}");
         let (prepared, findings) = cluster.search(&pod("joining", &["c"]));
-        assert_eq!(findings.verdict(&prepared, &nodes[0]), Verdict::Fits, "the claim that is in use keeps its device");
+        assert_eq!(findings.fit(&prepared, &nodes[0]), DeviceFit::Fits, "the claim that is in use keeps its device");
     }
 }
 
@@ -176,7 +176,7 @@ fn a_rejection_is_outdated_by_the_removal_of_a_nodes_last_slice() {
     let (_, findings) = cluster.search(&pod);
     assert!(cluster.outcome(&pod, 0).starts_with(NO));
     assert!(cluster.devices.is_current(&findings, &cluster.nodes[0]));
-    assert!(cluster.devices.apply(Change::SliceDeleted(decode(&incomplete))).helps(&pod));
+    assert!(cluster.devices.apply(DeviceChange::SliceDeleted(decode(&incomplete))).helps(&pod));
     assert!(!cluster.devices.is_current(&findings, &cluster.nodes[0]));
     assert_eq!(cluster.outcome(&pod, 0), "r=d0");
 }
@@ -214,8 +214,8 @@ fn a_claim_in_the_way_is_deallocated_only_if_no_other_pod_uses_it() {
         let nodes = vec![cluster.nodes[node].clone()];
         let nodes = std::mem::replace(&mut cluster.nodes, nodes);
         let (prepared, findings) = cluster.search(&p);
-        let unavailable = Verdict::Rejected("resourceclaim not available on the node".into());
-        assert_eq!(findings.verdict(&prepared, &nodes[node]), [Verdict::Fits, unavailable][node]);
+        let unavailable = DeviceFit::Rejected("resourceclaim not available on the node".into());
+        assert_eq!(findings.fit(&prepared, &nodes[node]), [DeviceFit::Fits, unavailable][node]);
         cluster.nodes = nodes;
         cluster.devices.post_filter(&prepared, Some(&findings), &cluster.nodes)
     };

@@ -6,19 +6,19 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::fixtures::*;
-use crate::{Progress, Search, Verdict};
+use crate::{DeviceFit, Progress, Search};
 
-fn refused() -> Verdict {
-    Verdict::Rejected("cannot allocate all claims".into())
+fn refused() -> DeviceFit {
+    DeviceFit::Rejected("cannot allocate all claims".into())
 }
 
 /// Searches with a clock that advances a millisecond each time it is read, which is at every step.
-fn verdicts_within(cluster: &Cluster, steps: u64) -> Vec<Verdict> {
+fn verdicts_within(cluster: &Cluster, steps: u64) -> Vec<DeviceFit> {
     let prepared = cluster.devices.prepare(&pod("p", &["c"])).unwrap().unwrap();
     let now = Cell::new(Duration::ZERO);
     let clock = || now.replace(now.get() + Duration::from_millis(1));
     let findings = cluster.devices.search(&prepared, cluster.nodes.clone()).run(Duration::from_millis(steps), &clock);
-    cluster.nodes.iter().map(|node| findings.verdict(&prepared, node)).collect()
+    cluster.nodes.iter().map(|node| findings.fit(&prepared, node)).collect()
 }
 
 /// A claim for `count` groups of requests. The devices of each group must have the same `n`.
@@ -42,7 +42,7 @@ fn a_shortage_of_devices_that_all_differ_is_found_in_few_steps() {
     let request = |n| exactly(&format!("r{n}"), json!({"selectors": selecting(&format!("n != {n}"))}));
     let slices = [slice("a", numbered(0..15)), slice("b", numbered(0..16))];
     let cluster = Cluster::new(slices, [claim("c", (0..16).map(request).collect())]);
-    assert_eq!(verdicts_within(&cluster, 2000), [refused(), Verdict::Fits]);
+    assert_eq!(verdicts_within(&cluster, 2000), [refused(), DeviceFit::Fits]);
 }
 
 #[test]
@@ -57,7 +57,7 @@ fn a_missing_or_mismatched_half_of_one_pair_is_found_in_few_steps() {
     };
     for last in [None, Some(99)] {
         let cluster = Cluster::new([pairs("a", last), pairs("b", Some(11))], [matched_groups(12, &halves)]);
-        assert_eq!(verdicts_within(&cluster, 2000), [refused(), Verdict::Fits], "{last:?}");
+        assert_eq!(verdicts_within(&cluster, 2000), [refused(), DeviceFit::Fits], "{last:?}");
     }
 }
 
@@ -70,8 +70,8 @@ fn hard_on_a(pairs_on_b: i64) -> Cluster {
 
 #[test]
 fn a_slow_search_ends_at_the_timeout_of_each_node() {
-    let timed_out = Verdict::Rejected("timed out trying to allocate devices".into());
-    assert_eq!(verdicts_within(&hard_on_a(12), 1000), [timed_out, Verdict::Fits]);
+    let timed_out = DeviceFit::Rejected("timed out trying to allocate devices".into());
+    assert_eq!(verdicts_within(&hard_on_a(12), 1000), [timed_out, DeviceFit::Fits]);
 }
 
 /// Takes one step, and interrupts it if it is slow.
@@ -91,7 +91,7 @@ fn a_node_that_fits_waits_as_little_for_ten_times_as_many_slow_ones() {
         let mut search = cluster.devices.search(&prepared, nodes);
         assert_eq!((1..).find(|_| step(&mut search) == Progress::Finished), Some(expected));
         let findings = search.finish();
-        assert_eq!([slow, fitting].map(|node| findings.verdict(&prepared, node)), [Verdict::Postponed, Verdict::Fits]);
+        assert_eq!([slow, fitting].map(|node| findings.fit(&prepared, node)), [DeviceFit::Postponed, DeviceFit::Fits]);
         assert!(!cluster.devices.is_current(&findings, slow));
     }
 }
@@ -101,6 +101,6 @@ fn while_no_node_fits_the_slow_ones_get_ever_more_time() {
     let cluster = hard_on_a(0);
     let prepared = cluster.devices.prepare(&pod("p", &["c"])).unwrap().unwrap();
     let mut search = cluster.devices.search(&prepared, cluster.nodes.clone());
-    let steps = [(); 6].map(|()| (search.patience().as_millis(), step(&mut search) == Progress::Interrupted));
+    let steps = [(); 6].map(|()| (search.time_limit().as_millis(), step(&mut search) == Progress::Interrupted));
     assert_eq!(steps, [(50, true), (50, false), (50, true), (1000, true), (4000, true), (16_000, true)]);
 }

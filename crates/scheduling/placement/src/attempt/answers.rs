@@ -10,7 +10,7 @@ use model::{Node, Text, Uid};
 use crate::cluster::{NodeId, NodeSet};
 use crate::rejection::{Blockers, Reason, Rejection};
 use crate::world::World;
-use crate::{Candidate, Plugin, Verdict};
+use crate::{Candidate, ExtenderVerdict, Plugin};
 
 pub(crate) enum Question {
     Devices(Box<Search>),
@@ -33,7 +33,7 @@ pub(crate) struct Answers {
     /// The nodes on which the findings count for this attempt.
     pub(super) searched: NodeSet,
     /// By node. `None` for one that was sent and not mentioned in the reply.
-    pub(crate) verdicts: HashMap<Text, Option<Verdict>>,
+    pub(crate) verdicts: HashMap<Text, Option<ExtenderVerdict>>,
     pub(crate) victims: Option<Vec<(Text, Vec<Uid>)>>,
 }
 
@@ -53,13 +53,13 @@ impl Answers {
     fn search_for(&mut self, goal: Goal, world: &World, claims: &Prepared, nodes: &NodeSet) -> Option<Question> {
         let findings = self.findings.as_ref().filter(|findings| findings.serves(claims));
         let is_answer = |verdict| match verdict {
-            devices::Verdict::Fits | devices::Verdict::Rejected(_) => true,
-            devices::Verdict::Postponed => goal == Goal::SomeFit,
-            devices::Verdict::Unknown => false,
+            devices::DeviceFit::Fits | devices::DeviceFit::Rejected(_) => true,
+            devices::DeviceFit::Postponed => goal == Goal::SomeFit,
+            devices::DeviceFit::Unknown => false,
         };
         let known = |id, node: &Node| {
             findings.is_some_and(|findings| {
-                let own = self.searched.contains(id) && is_answer(findings.verdict(claims, node));
+                let own = self.searched.contains(id) && is_answer(findings.fit(claims, node));
                 own || world.devices.is_current(findings, node)
             })
         };
@@ -72,7 +72,7 @@ impl Answers {
         let mut search = world.devices.search(claims, unknown);
         let fits = |node: &Node| {
             findings
-                .is_some_and(|it| it.verdict(claims, node) == devices::Verdict::Fits && world.devices.is_free(it, node))
+                .is_some_and(|it| it.fit(claims, node) == devices::DeviceFit::Fits && world.devices.is_free(it, node))
         };
         if goal == Goal::SomeFit && world.cluster.nodes(nodes).any(|(_, node)| fits(node)) {
             search.note_fit();
@@ -85,11 +85,11 @@ impl Answers {
     }
 
     pub(super) fn device_rejection(&self, claims: Option<&Prepared>, node: &Node) -> Option<Rejection> {
-        match self.findings.as_ref()?.verdict(claims?, node) {
-            devices::Verdict::Rejected(reason) => {
+        match self.findings.as_ref()?.fit(claims?, node) {
+            devices::DeviceFit::Rejected(reason) => {
                 Some(Rejection::unresolvable(Plugin::DynamicResources, Reason::Other(reason)))
             }
-            devices::Verdict::Fits | devices::Verdict::Postponed | devices::Verdict::Unknown => None,
+            devices::DeviceFit::Fits | devices::DeviceFit::Postponed | devices::DeviceFit::Unknown => None,
         }
     }
 
@@ -106,7 +106,7 @@ impl Answers {
         let findings = self.findings.as_ref()?;
         let (mut free, mut taken) = (world.cluster.empty_set(), world.cluster.empty_set());
         for (id, node) in world.cluster.nodes(set) {
-            if findings.verdict(claims, node) == devices::Verdict::Fits {
+            if findings.fit(claims, node) == devices::DeviceFit::Fits {
                 if world.devices.is_free(findings, node) { &mut free } else { &mut taken }.insert(id);
             }
         }
@@ -120,8 +120,8 @@ impl Answers {
 
     pub(super) fn extender_rejection(&self, node: &Node) -> Option<Rejection> {
         let (unresolvable, reasons) = match self.verdicts.get(&node.name)? {
-            Some(Verdict::Accepted(_)) => return None,
-            Some(Verdict::Refused { reason, unresolvable }) => {
+            Some(ExtenderVerdict::Accepted(_)) => return None,
+            Some(ExtenderVerdict::Refused { reason, unresolvable }) => {
                 (*unresolvable, [Reason::Other(reason.clone())].into_iter().collect())
             }
             None => (true, Default::default()),
@@ -134,7 +134,7 @@ impl Answers {
         let (mut accepted, mut unasked) = (world.cluster.empty_set(), world.cluster.empty_set());
         for (id, node) in world.cluster.nodes(set) {
             match self.verdicts.get(&node.name) {
-                Some(Some(Verdict::Accepted(_))) => accepted.insert(id),
+                Some(Some(ExtenderVerdict::Accepted(_))) => accepted.insert(id),
                 Some(_) => {}
                 None => unasked.insert(id),
             }
@@ -144,7 +144,7 @@ impl Answers {
 
     pub(super) fn extender_score(&self, world: &World, id: NodeId) -> i64 {
         match world.cluster.node(id).and_then(|node| self.verdicts.get(&node.name)) {
-            Some(Some(Verdict::Accepted(score))) => *score,
+            Some(Some(ExtenderVerdict::Accepted(score))) => *score,
             _ => 0,
         }
     }

@@ -45,7 +45,7 @@ impl Engine {
         let ticket = self.ticket(pod);
         let assumed = Assumed { node: node.name.clone(), serial: ticket.serial, volume_deadline: None, claims };
         self.assumed.insert(uid.clone(), assumed);
-        self.reseat(pod, None, Some((pod, &node.name)));
+        self.move_pod(pod, None, Some((pod, &node.name)));
         self.nominate(pod, None);
         match writes {
             Err(rejection) => self.abandon(uid, reserve_error(Plugin::VolumeBinding, &rejection.reasons.join(", "))),
@@ -132,7 +132,7 @@ impl Engine {
         let Some(pod) = self.queue.get(uid).map(|entry| entry.pod.clone()) else { return };
         self.queue.binding_failed(&pod);
         let node = self.end_assumption(&pod);
-        self.reseat(&pod, node.as_ref(), None);
+        self.move_pod(&pod, node.as_ref(), None);
         self.retry_after_error(&pod, message);
     }
 

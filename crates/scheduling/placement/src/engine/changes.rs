@@ -11,13 +11,13 @@ use super::Engine;
 use crate::hints::Event;
 use crate::queue::alike_but_for_labels;
 use crate::workloads::Workload;
-use crate::{Change, Note, Trigger};
+use crate::{Note, ObjectChange, Trigger};
 
 /// A pod's record and the node that it occupies.
 pub(super) type PodOnNode<'a> = (&'a Arc<Pod>, &'a Text);
 
 impl Engine {
-    pub fn pod_changed(&mut self, Change { old, new }: Change<Pod>) {
+    pub fn pod_changed(&mut self, ObjectChange { old, new }: ObjectChange<Pod>) {
         let Some(latest) = new.as_ref().or(old.as_ref()).cloned() else { return };
         let (old, new) = (old.filter(|pod| !pod.finished), new.filter(|pod| !pod.finished));
         let uid = &latest.meta.uid;
@@ -27,10 +27,10 @@ impl Engine {
         let was_on = old.and_then(|pod| pod.node_name.clone()).or_else(|| self.assumed_node(uid));
         if let Some(pod) = new.as_ref().filter(|pod| pod.node_name.is_none() && self.config.profile_of(pod).is_some()) {
             self.pending_pod_changed(pod);
-            return self.reseat(pod, was_on.as_ref(), was_on.as_ref().map(|node| (pod, node)));
+            return self.move_pod(pod, was_on.as_ref(), was_on.as_ref().map(|node| (pod, node)));
         }
         let queued = self.queue.remove(uid);
-        self.reseat(&latest, was_on.as_ref(), new.as_ref().and_then(|pod| Some((pod, pod.node_name.as_ref()?))));
+        self.move_pod(&latest, was_on.as_ref(), new.as_ref().and_then(|pod| Some((pod, pod.node_name.as_ref()?))));
         if let Some(entry) = queued {
             self.consultations.cancel(uid);
             if self.end_assumption(&latest).is_some_and(|node| latest.node_name == Some(node)) {
@@ -90,7 +90,7 @@ impl Engine {
     }
 
     /// Takes a pod off one node, puts it on another, or both. The two may be the same.
-    pub(super) fn reseat(&mut self, pod: &Pod, from: Option<&Text>, to: Option<PodOnNode<'_>>) {
+    pub(super) fn move_pod(&mut self, pod: &Pod, from: Option<&Text>, to: Option<PodOnNode<'_>>) {
         if to.is_some_and(|(new, node)| from == Some(node) && self.world.cluster.refresh_pod(node, new)) {
             return;
         }
@@ -111,7 +111,7 @@ impl Engine {
         freed.iter().chain(&taken).for_each(|hint| self.announce_volumes(hint));
     }
 
-    pub fn node_changed(&mut self, Change { old, new }: Change<Node>) {
+    pub fn node_changed(&mut self, ObjectChange { old, new }: ObjectChange<Node>) {
         let Some(name) = new.as_ref().or(old.as_ref()).map(|node| &node.name) else { return };
         // Findings are handed from pod to pod, and would keep every node that a lasting workload has ever seen.
         if new.is_none() {
@@ -123,32 +123,32 @@ impl Engine {
         }
     }
 
-    pub fn namespace_changed(&mut self, Change { old, new }: Change<Namespace>) {
+    pub fn namespace_changed(&mut self, ObjectChange { old, new }: ObjectChange<Namespace>) {
         let Some(name) = new.as_ref().or(old.as_ref()).map(|namespace| namespace.meta.name.as_str()) else { return };
         self.world.cluster.set_namespace(name.into(), new.as_ref().map(|namespace| namespace.labels.clone()));
         self.announce(Event::Namespace);
     }
 
-    pub fn service_changed(&mut self, change: Change<Service>) {
+    pub fn service_changed(&mut self, change: ObjectChange<Service>) {
         self.workload_changed(Workload::Service, &change, |service| &service.selector);
     }
 
-    pub fn replication_controller_changed(&mut self, change: Change<ReplicationController>) {
+    pub fn replication_controller_changed(&mut self, change: ObjectChange<ReplicationController>) {
         self.workload_changed(Workload::ReplicationController, &change, |controller| &controller.selector);
     }
 
-    pub fn replica_set_changed(&mut self, change: Change<ReplicaSet>) {
+    pub fn replica_set_changed(&mut self, change: ObjectChange<ReplicaSet>) {
         self.workload_changed(Workload::ReplicaSet, &change, |set| &set.selector);
     }
 
-    pub fn stateful_set_changed(&mut self, change: Change<StatefulSet>) {
+    pub fn stateful_set_changed(&mut self, change: ObjectChange<StatefulSet>) {
         self.workload_changed(Workload::StatefulSet, &change, |set| &set.selector);
     }
 
     fn workload_changed<R: Record>(
         &mut self,
         kind: Workload,
-        change: &Change<R>,
+        change: &ObjectChange<R>,
         selector: fn(&R) -> &Shared<Selector>,
     ) {
         let Some(latest) = change.new.as_ref().or(change.old.as_ref()) else { return };
@@ -166,7 +166,7 @@ impl Engine {
         self.announce_as(Event::ExtenderInput, Event::ExtenderInput.trigger(), unconcerned);
     }
 
-    pub fn budget_changed(&mut self, change: Change<DisruptionBudget>) {
+    pub fn budget_changed(&mut self, change: ObjectChange<DisruptionBudget>) {
         match (change.old, change.new) {
             (_, Some(budget)) => self.world.budgets.update(budget),
             (Some(budget), None) => self.world.budgets.remove(&budget.meta),
@@ -174,12 +174,12 @@ impl Engine {
         }
     }
 
-    pub fn storage_changed(&mut self, change: volumes::Change) {
+    pub fn storage_changed(&mut self, change: volumes::StorageChange) {
         let hint = self.world.volumes.apply(change);
         self.announce_volumes(&hint);
     }
 
-    pub fn devices_changed(&mut self, change: devices::Change) {
+    pub fn devices_changed(&mut self, change: devices::DeviceChange) {
         let wake = self.world.devices.apply(change);
         self.announce_devices(&wake);
     }

@@ -11,10 +11,10 @@ use model::{Pod, Uid};
 use super::Engine;
 use crate::attempt::{Answers, Question, filter_error};
 use crate::rejection::Blockers;
-use crate::{Action, Plugin, Profile, Reply, Ticket, Trigger};
+use crate::{Action, ActionResult, Plugin, Profile, Ticket, Trigger};
 
 /// Other pods wait this long for an answer, so that a prompt one keeps the queue's order and a slow one stalls nothing.
-const PATIENCE: Duration = Duration::from_millis(100);
+const MAX_WAIT: Duration = Duration::from_millis(100);
 const MAX_IN_LANE: usize = 64;
 const MAX_OUTSTANDING: usize = 1024;
 
@@ -49,7 +49,7 @@ pub(super) struct Consultations {
 
 impl Consultations {
     pub(super) fn paused_until(&self, now: Duration) -> Option<Duration> {
-        self.by_serial.values().next().map(|oldest| oldest.asked_at + PATIENCE).filter(|until| now < *until)
+        self.by_serial.values().next().map(|oldest| oldest.asked_at + MAX_WAIT).filter(|until| now < *until)
     }
 
     /// The pods of one workload ask for the same devices, so each starts from what the last one found.
@@ -143,25 +143,25 @@ impl Engine {
         }
     }
 
-    pub(super) fn answered(&mut self, ticket: &Ticket, reply: Reply) {
+    pub(super) fn answered(&mut self, ticket: &Ticket, reply: ActionResult) {
         let Some(consultation) = self.consultations.by_serial.remove(&ticket.serial) else { return };
         let Some(pod) = self.queue.get(&ticket.pod).map(|entry| entry.pod.clone()) else { return };
         let Consultation { mut answers, asked, outdated_by, .. } = consultation;
         match reply {
-            Reply::Devices(findings) => match findings.error() {
+            ActionResult::Devices(findings) => match findings.error() {
                 Some(cause) => return self.retry_after_error(&pod, filter_error(Plugin::DynamicResources, cause)),
                 None => answers.absorb(findings),
             },
-            Reply::Extenders(Ok(verdicts)) => {
+            ActionResult::Extenders(Ok(verdicts)) => {
                 for (node, verdict) in verdicts {
                     answers.verdicts.entry(node).and_modify(|slot| *slot = Some(verdict));
                 }
             }
-            Reply::Victims(Ok(victims)) => answers.victims = Some(victims),
-            Reply::Extenders(Err(message)) | Reply::Victims(Err(message)) => {
+            ActionResult::Victims(Ok(victims)) => answers.victims = Some(victims),
+            ActionResult::Extenders(Err(message)) | ActionResult::Victims(Err(message)) => {
                 return self.retry_after_error(&pod, message);
             }
-            Reply::Written(_) | Reply::Evicted { .. } => {}
+            ActionResult::Written(_) | ActionResult::Evicted { .. } => {}
         }
         self.attempt(&pod, answers);
         // Events during the wait are replayed: a refusal that rests on an outdated answer does not stand.

@@ -66,13 +66,13 @@ impl Engine {
     /// Asks a question while the pod is off any node that it occupies.
     pub(super) fn without<T>(&mut self, pod: &Pod, ask: impl FnOnce(&mut Self) -> T) -> T {
         let node = pod.node_name.clone().or_else(|| self.assumed_node(&pod.meta.uid));
-        let seat = node.and_then(|node| Some((self.world.cluster.remove_pod(&node, &pod.meta.uid)?, node)));
+        let removed = node.and_then(|node| Some((self.world.cluster.remove_pod(&node, &pod.meta.uid)?, node)));
         // The pod is back before anyone could be woken, so the hints are dropped.
-        if let Some((held, node)) = &seat {
+        if let Some((held, node)) = &removed {
             let _ = self.world.volumes.pod_removed(held, node);
         }
         let answer = ask(self);
-        if let Some((held, node)) = seat {
+        if let Some((held, node)) = removed {
             let _ = self.world.volumes.pod_added(&held, &node);
             self.world.cluster.add_pod(&node, held);
         }

@@ -54,18 +54,18 @@ impl Searcher {
                 Progress::Unfinished => {}
                 Progress::Interrupted => lane = lane.max(1),
             }
-            lane = lane.max(LANES.partition_point(|(_, longest)| *longest < search.patience()));
+            lane = lane.max(LANES.partition_point(|(_, longest)| *longest < search.time_limit()));
         }
     }
 }
 
 fn take_turn(search: &mut Search, timeout: Duration, abandoned: &CancellationToken) -> Progress {
-    let (start, patience) = (Instant::now(), search.patience());
+    let (start, time_limit) = (Instant::now(), search.time_limit());
     loop {
         let node_start = Instant::now();
-        let interrupt = || abandoned.is_cancelled() || node_start.elapsed() > patience;
+        let interrupt = || abandoned.is_cancelled() || node_start.elapsed() > time_limit;
         let progress = search.step(timeout, &|| start.elapsed(), &interrupt);
-        if progress != Progress::Unfinished || search.patience() != patience || start.elapsed() > TURN {
+        if progress != Progress::Unfinished || search.time_limit() != time_limit || start.elapsed() > TURN {
             return progress;
         }
     }

@@ -6,14 +6,16 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
 
+use backon::Retryable;
 use client::{Client, Error, ErrorKind, Patch, Path};
 use devices::{ClaimPatch, ClaimWrite, Deallocation, Receipt, ResourceClaim, Writes};
+use metrics::LogLimiter;
 use model::{Meta, Pod, Uid};
 use tokio::sync::OwnedMutexGuard;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-use crate::pods::pause;
+use crate::pods::{BACKOFF, pause};
 use crate::volumes::is_worth_repeating;
 
 /// How often one patch is sent while the server fails in a way that may pass.
@@ -73,12 +75,13 @@ impl ClaimWriter {
 
     /// Ends once the claim has changed, through this write or any other.
     pub(crate) async fn deallocate(&self, deallocation: &Deallocation) {
-        let mut failures = 0u32;
-        while let Err(error) = self.write(&deallocation.claim, &deallocation.patch()).await {
-            tracing::warn!(claim = %deallocation.claim.meta, "cannot deallocate a claim, and will keep trying: {error}");
-            failures = failures.saturating_add(1);
-            sleep(pause(failures)).await;
-        }
+        let (claim, patch, logged) = (&deallocation.claim, deallocation.patch(), LogLimiter::default());
+        let attempts = (|| self.write(claim, &patch)).retry(BACKOFF).notify(|error, _| {
+            if logged.allows(error.kind()) {
+                tracing::warn!(claim = %claim.meta, "cannot deallocate a claim, and will keep trying: {error}");
+            }
+        });
+        attempts.await.expect("the retries have no limit");
     }
 
     async fn reserve_claim(&self, pod: &Meta, write: &ClaimWrite, latest: &mut Latest) -> Result<(), String> {
@@ -121,6 +124,7 @@ impl ClaimWriter {
     /// landed and never will.
     async fn write(&self, claim: &ResourceClaim, patch: &ClaimPatch) -> client::Result<Latest> {
         let (mut may_land_until, mut sends, mut failures) = (None, 0, 0u32);
+        let logged = LogLimiter::default();
         loop {
             sends += 1;
             let error = match self.send(&claim.meta, patch).await {
@@ -144,7 +148,9 @@ impl ClaimWriter {
                     Ok(_) => true,
                     Err(unread) if may_land_until.is_none() => return Err(unread),
                     Err(unread) => {
-                        tracing::warn!(claim = %claim.meta, "cannot tell whether a claim was written: {unread}");
+                        if logged.allows(unread.kind()) {
+                            tracing::warn!(claim = %claim.meta, "cannot tell whether a claim was written: {unread}");
+                        }
                         false
                     }
                 };

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use model::Uid;
-use placement::Verdict;
+use placement::ExtenderVerdict;
 use serde::{Deserialize, Serialize};
 use serde_json::{Result, value::RawValue};
 
@@ -58,7 +58,7 @@ pub(super) struct BindingArgs<'a> {
 #[derive(Debug, PartialEq)]
 pub(super) struct Filtered {
     pub(super) accepted: HashSet<String>,
-    pub(super) refused: HashMap<String, Verdict>,
+    pub(super) refused: HashMap<String, ExtenderVerdict>,
 }
 
 /// A reply that was understood, and either gives a result or the extender's own error.
@@ -100,7 +100,7 @@ pub(super) fn filtered(reply: &[u8], by_name: bool) -> Result<Answer<Filtered>> 
     let mut refused = HashMap::new();
     for (key, unresolvable) in [("FailedNodes", false), ("FailedAndUnresolvableNodes", true)] {
         for (node, reason) in reply.get::<HashMap<String, String>>(key)? {
-            refused.insert(node, Verdict::Refused { reason: shorten(reason).into(), unresolvable });
+            refused.insert(node, ExtenderVerdict::Refused { reason: shorten(reason).into(), unresolvable });
         }
     }
     Ok(reply.error()?.map(|()| Filtered { accepted, refused }))
@@ -133,7 +133,7 @@ mod tests {
     fn keys_are_read_in_any_case_and_null_is_empty() {
         let reply = br#"{"nodenames": ["a"], "NODES": {"items": [{"metadata": {"name": "b"}}]}, "error": null,
             "failedNodes": {"C": "busy", "d": "busy"}, "FailedAndUnresolvableNodes": {"d": "wrong"}}"#;
-        let refusal = |reason: &str, unresolvable| Verdict::Refused { reason: reason.into(), unresolvable };
+        let refusal = |reason: &str, unresolvable| ExtenderVerdict::Refused { reason: reason.into(), unresolvable };
         for (by_name, accepted) in [(true, "a"), (false, "b")] {
             let refused = [("C".into(), refusal("busy", false)), ("d".into(), refusal("wrong", true))].into();
             assert_eq!(filtered(reply, by_name).unwrap(), Ok(Filtered { accepted: [accepted.into()].into(), refused }));

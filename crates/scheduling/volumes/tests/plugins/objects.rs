@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use model::storage::*;
 use model::{Labels, Meta, Node, NodeSelector, NodeTerm, OwnerRef, Pod, Requirement, Selector, Shared, Text};
-use volumes::{Change, Hint, Plugin, Rejection, Trial, Update, Volumes};
+use volumes::{Hint, Plugin, Rejection, StorageChange, Trial, Update, Volumes};
 
 pub(crate) const DRIVER: &str = "csi.example.com";
 
 /// A record that [`Volumes::apply`] takes.
 pub(crate) trait Object: Sized {
-    fn change(update: Update<Self>) -> Change;
+    fn change(update: Update<Self>) -> StorageChange;
 
     /// The same record with some fields changed.
     fn with(mut self, edit: impl FnOnce(&mut Self)) -> Self {
@@ -22,8 +22,8 @@ pub(crate) trait Object: Sized {
 macro_rules! objects {
     ($($record:ty => $variant:ident),*) => {$(
         impl Object for $record {
-            fn change(update: Update<Self>) -> Change {
-                Change::$variant(update)
+            fn change(update: Update<Self>) -> StorageChange {
+                StorageChange::$variant(update)
             }
         }
     )*};

@@ -140,19 +140,19 @@ impl Reference {
     }
 
     fn claim_of(&self, volume: &PersistentVolume) -> Option<ClaimRef> {
-        let promised = self.reserved.values().flatten().find_map(|write| match write {
+        let assumed = self.reserved.values().flatten().find_map(|write| match write {
             Write::BindVolume { volume: written, claim } if **written == *volume => Some(ClaimRef::from(&claim.meta)),
             _ => None,
         });
-        promised.or(volume.claim.clone())
+        assumed.or(volume.claim.clone())
     }
 
     fn selected_node(&self, claim: &Claim) -> Option<Text> {
-        let promised = self.reserved.values().flatten().find_map(|write| match write {
+        let assumed = self.reserved.values().flatten().find_map(|write| match write {
             Write::SelectNode { claim: written, node } if **written == *claim => Some(node.clone()),
             _ => None,
         });
-        promised.or(claim.selected_node.clone())
+        assumed.or(claim.selected_node.clone())
     }
 
     /// What reserving the node would write, if the pod fits there.

@@ -6,12 +6,12 @@ use serde_json::{Value, json};
 
 use super::objects::{bound, metadata, node, pod, record};
 use super::story::Story;
-use crate::{Action, Change, Config, Reply};
+use crate::{Action, ActionResult, Config, ObjectChange};
 
 /// Adds a claim with the given `spec` and `status`, and gives a pod of the same name that uses it.
 fn claimant(story: &mut Story, name: &str, priority: i32, mut claim: Value) -> Arc<Pod> {
     claim["metadata"] = metadata("default", name);
-    story.engine.devices_changed(devices::Change::Claim(record(&claim)));
+    story.engine.devices_changed(devices::DeviceChange::Claim(record(&claim)));
     pod(name, "1", json!({"priority": priority, "resourceClaims": [{"name": "gpu", "resourceClaimName": name}]}))
 }
 
@@ -52,7 +52,7 @@ fn findings_do_not_keep_a_deleted_node() {
         assert_eq!(story.run(), [format!("bind {name} to a")]);
     };
     place(&mut story, "first");
-    story.engine.node_changed(Change { old: Some(gone.clone()), new: None });
+    story.engine.node_changed(ObjectChange { old: Some(gone.clone()), new: None });
     place(&mut story, "second");
     assert_eq!(Arc::strong_count(&gone), 1);
 }
@@ -60,7 +60,9 @@ fn findings_do_not_keep_a_deleted_node() {
 #[test]
 fn a_workload_with_slow_searches_does_not_keep_another_from_searching() {
     let mut story = Story::new(Config::default(), &[node("a", "1")], &[]);
-    story.engine.devices_changed(devices::Change::Class(record(&json!({"metadata": metadata("", "gpu"), "spec": {}}))));
+    story
+        .engine
+        .devices_changed(devices::DeviceChange::Class(record(&json!({"metadata": metadata("", "gpu"), "spec": {}}))));
     let add = |story: &mut Story, name: &str, count: u8| {
         let request = json!({"name": "gpu", "exactly": {"deviceClassName": "gpu", "count": count}});
         let pod = claimant(story, name, 0, json!({"spec": {"devices": {"requests": [request]}}}));
@@ -78,13 +80,15 @@ fn a_workload_with_slow_searches_does_not_keep_another_from_searching() {
 fn a_postponed_node_is_searched_once_the_node_that_fitted_is_gone() {
     let nodes = [node("quick", "1"), node("slow", "1")];
     let mut story = Story::new(Config::default(), &nodes, &[]);
-    story.engine.devices_changed(devices::Change::Class(record(&json!({"metadata": metadata("", "gpu"), "spec": {}}))));
+    story
+        .engine
+        .devices_changed(devices::DeviceChange::Class(record(&json!({"metadata": metadata("", "gpu"), "spec": {}}))));
     for name in ["quick", "slow"] {
         let pool = json!({"name": name, "generation": 1, "resourceSliceCount": 1});
         let spec = json!({"driver": "gpu.test", "nodeName": name, "pool": pool, "devices": [{"name": "d"}]});
-        story
-            .engine
-            .devices_changed(devices::Change::Slice(record(&json!({"metadata": metadata("", name), "spec": spec}))));
+        story.engine.devices_changed(devices::DeviceChange::Slice(record(
+            &json!({"metadata": metadata("", name), "spec": spec}),
+        )));
     }
     let request = json!({"name": "gpu", "exactly": {"deviceClassName": "gpu"}});
     let pod = claimant(&mut story, "p", 0, json!({"spec": {"devices": {"requests": [request]}}}));
@@ -99,8 +103,8 @@ fn a_postponed_node_is_searched_once_the_node_that_fitted_is_gone() {
         while search.step(Duration::ZERO, &|| Duration::ZERO, &|| interrupt) != devices::Progress::Finished {
             interrupt = true;
         }
-        story.engine.node_changed(Change { old: Some(nodes[0].clone()), new: None });
-        story.engine.reply(ticket, Reply::Devices(search.finish()));
+        story.engine.node_changed(ObjectChange { old: Some(nodes[0].clone()), new: None });
+        story.engine.reply(ticket, ActionResult::Devices(search.finish()));
     }
     assert_eq!(story.run(), ["bind p to slow"]);
 }

@@ -3,7 +3,7 @@ use serde_json::json;
 
 use super::objects::{bound, edited, node, pod};
 use super::story::{NOTHING, Story};
-use crate::{Config, Extender, Reply, Verdict};
+use crate::{ActionResult, Config, Extender, ExtenderVerdict};
 
 fn with_extender(extender: Extender) -> Config {
     Config { extenders: vec![extender], ..Config::default() }
@@ -13,8 +13,11 @@ fn filtering() -> Config {
     with_extender(Extender { filters_or_scores: true, ..Extender::default() })
 }
 
-fn accepted(scores: &[(&str, i64)]) -> Reply {
-    Reply::Extenders(Ok(scores.iter().map(|(node, score)| ((*node).into(), Verdict::Accepted(*score))).collect()))
+fn accepted(scores: &[(&str, i64)]) -> ActionResult {
+    ActionResult::Extenders(Ok(scores
+        .iter()
+        .map(|(node, score)| ((*node).into(), ExtenderVerdict::Accepted(*score)))
+        .collect()))
 }
 
 #[test]
@@ -33,8 +36,8 @@ fn every_node_is_offered_before_the_pod_is_refused() {
     let nodes: Vec<_> = (0..130).map(|n| node(&format!("n{n}"), "4")).collect();
     let mut story = Story::new(filtering(), &nodes, &[&pod("p", "1", json!({}))]);
     let refuse_all = || {
-        let refusal = Verdict::Refused { reason: "no licence".into(), unresolvable: true };
-        Reply::Extenders(Ok(nodes.iter().map(|node| (node.name.clone(), refusal.clone())).collect()))
+        let refusal = ExtenderVerdict::Refused { reason: "no licence".into(), unresolvable: true };
+        ActionResult::Extenders(Ok(nodes.iter().map(|node| (node.name.clone(), refusal.clone())).collect()))
     };
     assert_eq!(story.run(), ["ask about p on 100"]);
     story.reply("p", refuse_all());
@@ -78,7 +81,7 @@ fn pods_beyond_the_limit_on_questions_get_their_turn() {
     assert_eq!(story.run().len(), 63);
     assert_eq!(story.run(), NOTHING);
     story.wait(100);
-    story.reply("first", Reply::Extenders(Err("timed out".into())));
+    story.reply("first", ActionResult::Extenders(Err("timed out".into())));
     assert_eq!(story.run(), ["refuse first", "ask about p63 on 1"]);
 }
 
@@ -93,7 +96,7 @@ fn an_extender_chooses_among_the_candidates_or_vetoes_them_all() {
         let pods = [&victims[0], &victims[1], &pod("p", "1", json!({"priority": 9}))];
         let mut story = Story::new(config, &[node("a", "1"), node("b", "1")], &pods);
         assert_eq!(story.run(), ["ask about victims on 2"]);
-        story.reply("p", Reply::Victims(Ok(approved)));
+        story.reply("p", ActionResult::Victims(Ok(approved)));
         assert_eq!(story.run(), expected);
         assert_eq!(story.last_message.ends_with("no candidate node for preemption"), expected.len() == 1);
     }
@@ -121,7 +124,7 @@ fn a_hanging_extender_holds_up_only_its_own_pods_and_those_in_order_of_priority(
     story.add(&wanting("other", "x.test/fast", 0));
     assert_eq!(story.run(), ["ask about other on 1"]);
     story.wait(100);
-    story.reply("p0", Reply::Extenders(Err("timed out".into())));
+    story.reply("p0", ActionResult::Extenders(Err("timed out".into())));
     assert_eq!(story.run(), ["refuse p0", "ask about urgent on 1"]);
 }
 
@@ -169,10 +172,13 @@ fn an_extender_names_the_victims_for_what_only_it_counts() {
         let config = with_extender(Extender { filters_or_scores: true, preempts: true, ..Extender::default() });
         let mut story = Story::new(config, &[node("a", "4")], &[&low, &peer, &pod("p", "1", json!({"priority": 9}))]);
         assert_eq!(story.run(), ["ask about p on 1"]);
-        let no_card = Verdict::Refused { reason: "no card".into(), unresolvable: false };
-        story.reply("p", Reply::Extenders(Ok(vec![("a".into(), no_card)])));
+        let no_card = ExtenderVerdict::Refused { reason: "no card".into(), unresolvable: false };
+        story.reply("p", ActionResult::Extenders(Ok(vec![("a".into(), no_card)])));
         assert_eq!(story.run(), ["ask about victims on 1"]);
-        story.reply("p", Reply::Victims(Ok(vec![("a".into(), chosen.iter().map(|uid| (*uid).into()).collect())])));
+        story.reply(
+            "p",
+            ActionResult::Victims(Ok(vec![("a".into(), chosen.iter().map(|uid| (*uid).into()).collect())])),
+        );
         assert_eq!(story.run(), expected);
     }
 }

@@ -90,7 +90,7 @@ fn a_new_claim_costs_the_same_beside_ten_times_as_many_pods_that_wait_for_theirs
         assert_eq!(story.run().len(), parked);
         CHECKS.set(0);
         let claim = record(&json!({"metadata": metadata("default", "data-7"), "spec": {}}));
-        story.engine.storage_changed(volumes::Change::Claim(volumes::Update::Applied(claim)));
+        story.engine.storage_changed(volumes::StorageChange::Claim(volumes::Update::Applied(claim)));
         assert_eq!((story.run(), CHECKS.get()), (vec!["refuse p7".to_owned()], 1));
     }
 }

@@ -5,9 +5,9 @@ use serde_json::json;
 
 use super::objects::{bound, edited, metadata, node, pod, record};
 use super::story::{NOTHING, Story};
-use crate::{Change, Config, EvictionFailure, Reply};
+use crate::{ActionResult, Config, EvictionFailure, ObjectChange};
 
-const EVICTED: Reply = Reply::Evicted { failed: Vec::new() };
+const EVICTED: ActionResult = ActionResult::Evicted { failed: Vec::new() };
 
 fn ranked(name: &str, priority: i32) -> Arc<Pod> {
     pod(name, "1", json!({"priority": priority}))
@@ -46,7 +46,7 @@ fn no_second_preemption_starts_while_the_watch_has_yet_to_show_the_first() {
 #[test]
 fn a_failed_eviction_is_tried_again_after_a_backoff() {
     let (mut story, victim) = one_victim();
-    story.reply("urgent", Reply::Evicted { failed: vec![(victim.meta.uid.clone(), EvictionFailure::Blocked)] });
+    story.reply("urgent", ActionResult::Evicted { failed: vec![(victim.meta.uid.clone(), EvictionFailure::Blocked)] });
     assert_eq!(story.run(), NOTHING);
     story.wait(2000);
     assert_eq!(story.run(), ["refuse urgent", "evict victim"]);
@@ -84,10 +84,10 @@ fn an_allowance_stays_spent_until_the_budget_shows_the_deletion() {
         let free = edited(&bound(&ranked("free", 5), "c"), |pod| pod.meta.namespace = "other".into());
         let pods = [&bound(&ranked("x", 0), "a"), &bound(&ranked("y", 1), "b"), &free, &ranked("first", 9)];
         let mut story = Story::new(Config::default(), &["a", "b", "c"].map(|name| node(name, "1")), &pods);
-        story.engine.budget_changed(Change { old: None, new: budget(9) });
+        story.engine.budget_changed(ObjectChange { old: None, new: budget(9) });
         assert_eq!(story.run(), ["refuse first", "evict x"]);
         story.reply("first", EVICTED);
-        story.engine.budget_changed(Change { old: budget(9), new: budget(healthy_afterwards) });
+        story.engine.budget_changed(ObjectChange { old: budget(9), new: budget(healthy_afterwards) });
         story.add(&ranked("second", 9));
         assert_eq!(story.run(), ["refuse second", second_victim]);
     }

@@ -9,14 +9,14 @@ use volumes::Update::Applied;
 
 use super::objects::{HOST, REQUIRED, bound, metadata, node, pod, record};
 use super::story::{NOTHING, Story};
-use crate::{Change, Config, Engine, Note, Rating, Reply, Stage};
+use crate::{ActionResult, Config, Engine, Note, ObjectChange, Rating, Stage};
 
 fn pending(story: &Story) -> [usize; 4] {
     Stage::ALL.map(|stage| story.engine.pending_pods(stage))
 }
 
-fn binding(pod: &Arc<Pod>, node: &str) -> Change<Pod> {
-    Change { old: Some(pod.clone()), new: Some(bound(pod, node)) }
+fn binding(pod: &Arc<Pod>, node: &str) -> ObjectChange<Pod> {
+    ObjectChange { old: Some(pod.clone()), new: Some(bound(pod, node)) }
 }
 
 #[test]
@@ -27,7 +27,7 @@ fn pods_are_counted_where_they_wait() {
     assert_eq!(pending(&story), [3, 0, 0, 0]);
     assert_eq!(story.run(), ["refuse large", "bind small to a"]);
     assert_eq!(pending(&story), [0, 0, 1, 1]);
-    story.reply("small", Reply::Written(Err("refused".into())));
+    story.reply("small", ActionResult::Written(Err("refused".into())));
     assert_eq!(pending(&story), [0, 1, 1, 1]);
     story.wait(2000);
     assert_eq!(pending(&story), [1, 0, 1, 1]);
@@ -70,7 +70,7 @@ fn only_a_binding_of_our_pod_that_we_did_not_choose_is_foreign() {
     let other = pod("other", "1", json!({"schedulerName": "other"}));
     let mut story = Story::new(Config::default(), &[node("a", "1")], &[&chosen, &parked, &other]);
     assert_eq!(story.run(), ["bind chosen to a", "refuse parked"]);
-    let born_bound = Change { old: None, new: Some(bound(&parked, "a")) };
+    let born_bound = ObjectChange { old: None, new: Some(bound(&parked, "a")) };
     let changes =
         [binding(&chosen, "a"), binding(&other, "a"), born_bound, binding(&chosen, "b"), binding(&parked, "a")];
     let foreign = changes.map(|change| story.engine.bound_by_another(&change).is_some());
@@ -81,19 +81,19 @@ fn only_a_binding_of_our_pod_that_we_did_not_choose_is_foreign() {
 fn add_waiter(story: &mut Story, name: &str, mut spec: Value) {
     let class =
         json!({"metadata": metadata("", "late"), "provisioner": "x.test", "volumeBindingMode": "WaitForFirstConsumer"});
-    story.engine.storage_changed(volumes::Change::Class(Applied(record(&class))));
+    story.engine.storage_changed(volumes::StorageChange::Class(Applied(record(&class))));
     let claim = json!({"metadata": metadata("default", name), "spec": {"storageClassName": "late"}});
-    story.engine.storage_changed(volumes::Change::Claim(Applied(record(&claim))));
+    story.engine.storage_changed(volumes::StorageChange::Claim(Applied(record(&claim))));
     spec["volumes"] = json!([{"name": "v", "persistentVolumeClaim": {"claimName": name}}]);
     story.add(&pod(name, "1", spec));
     assert_eq!(story.run(), [format!("write volumes of {name}")]);
 }
 
 /// Binds a pod behind the engine's back, and returns whether it fits once way has been made.
-fn intrude(story: &mut Story, pod: &Arc<Pod>, node: &str) -> bool {
-    let intruder = bound(pod, node);
-    story.add(&intruder);
-    story.engine.make_way_for(&intruder)
+fn bind_foreign(story: &mut Story, pod: &Arc<Pod>, node: &str) -> bool {
+    let foreign = bound(pod, node);
+    story.add(&foreign);
+    story.engine.make_way_for(&foreign)
 }
 
 #[test]
@@ -107,13 +107,13 @@ fn as_few_waiting_pods_give_way_as_will_do_and_the_least_important_first() {
         let mut story = Story::new(Config::default(), &[node("a", "3")], &[]);
         add_waiter(&mut story, "major", json!({"priority": 9}));
         add_waiter(&mut story, "minor", json!({}));
-        assert_eq!(intrude(&mut story, &pod("intruder", cpu, json!({})), "a"), fits);
+        assert_eq!(bind_foreign(&mut story, &pod("foreign", cpu, json!({})), "a"), fits);
         assert_eq!(story.run(), expected);
     }
 }
 
 #[test]
-fn a_waiting_pod_on_another_node_gives_way_only_if_the_intruder_is_the_cause() {
+fn a_waiting_pod_on_another_node_gives_way_only_if_a_foreign_binding_is_the_cause() {
     let apart = json!({"podAntiAffinity": {REQUIRED: [{"topologyKey": "zone", "labelSelector": {}}]}});
     let in_zone = |name: &str, unschedulable: bool| {
         let mut meta = metadata("", name);
@@ -121,7 +121,7 @@ fn a_waiting_pod_on_another_node_gives_way_only_if_the_intruder_is_the_cause() {
         let status = json!({"allocatable": {"cpu": "2", "pods": "9"}});
         record(&json!({"metadata": meta, "spec": {"unschedulable": unschedulable}, "status": status}))
     };
-    for (intruder, cordoned, expected) in [
+    for (foreign, cordoned, expected) in [
         (pod("repelling", "1", json!({"affinity": apart})), false, &["refuse waiter"][..]),
         (pod("large", "3", json!({})), true, &[]),
     ] {
@@ -129,19 +129,19 @@ fn a_waiting_pod_on_another_node_gives_way_only_if_the_intruder_is_the_cause() {
         add_waiter(&mut story, "waiter", json!({}));
         story.add_node(in_zone("a", cordoned));
         story.add_node(in_zone("b", false));
-        assert_eq!(intrude(&mut story, &intruder, "b"), !cordoned);
+        assert_eq!(bind_foreign(&mut story, &foreign, "b"), !cordoned);
         assert_eq!(story.run(), expected);
     }
 }
 
 #[test]
-fn an_intruder_fits_in_nominated_room_and_the_preemptor_chooses_again() {
+fn a_foreign_binding_fits_in_nominated_room_and_the_preemptor_chooses_again() {
     let victim = bound(&pod("victim", "1", json!({})), "a");
     let urgent = pod("urgent", "2", json!({"priority": 9}));
     let mut story = Story::new(Config::default(), &[node("a", "2")], &[&victim, &urgent]);
     assert_eq!(story.run(), ["refuse urgent", "evict victim"]);
     story.end_writes();
-    assert!(intrude(&mut story, &pod("intruder", "1", json!({"priority": 9})), "a"));
+    assert!(bind_foreign(&mut story, &pod("foreign", "1", json!({"priority": 9})), "a"));
     story.delete(&victim);
     story.wait(20_000);
     assert_eq!(story.run(), ["refuse urgent"]);
@@ -168,7 +168,7 @@ fn a_rehearsal_reserves_nothing_and_changes_its_mind_when_the_room_is_taken() {
     assert_eq!(forecasts(&mut story), ["p to a", "q to a"]);
 
     story.engine.pod_changed(binding(&q, "a"));
-    assert!(matches!(story.engine.rate_seat(&bound(&q, "a")), Some(Rating { score: Some(_), .. })));
+    assert!(matches!(story.engine.rate_its_node(&bound(&q, "a")), Some(Rating { score: Some(_), .. })));
     story.add(&urgent);
     story.wait(2000);
     assert_eq!(story.run(), ["refuse p"]);

@@ -3,7 +3,7 @@ use serde_json::json;
 
 use super::objects::{HOST, REQUIRED, bound, edited, node, pod};
 use super::story::{NOTHING, Story};
-use crate::{Config, Reply};
+use crate::{ActionResult, Config};
 
 #[test]
 fn higher_priority_goes_first_and_then_the_earlier_pod() {
@@ -32,7 +32,7 @@ fn a_failed_bind_frees_the_node_and_backs_off_twice_as_long_each_time_up_to_the_
     let mut story = Story::new(Config::default(), &[node("a", "1")], &[&pod("p", "1", json!({}))]);
     assert_eq!(story.run(), ["bind p to a"]);
     for backoff in [1000, 2000, 4000, 8000, 10_000, 10_000] {
-        story.reply("p", Reply::Written(Err("no".into())));
+        story.reply("p", ActionResult::Written(Err("no".into())));
         assert_eq!(story.run(), ["refuse p"]);
         story.wait(backoff);
         assert_eq!(story.run(), NOTHING);

@@ -13,7 +13,7 @@ use super::objects::{HOST, ZONE};
 use crate::{DefaultSpread, Plugin, Profile};
 
 #[derive(Clone)]
-pub(super) struct Seat {
+pub(super) struct Occupant {
     pub(super) pod: Arc<Pod>,
     pub(super) node: Text,
 }
@@ -39,8 +39,8 @@ pub(super) struct Reference {
     pub(super) profile: Profile,
     pub(super) nodes: BTreeMap<Text, Arc<Node>>,
     /// Bound and assumed pods.
-    pub(super) seats: Vec<Seat>,
-    pub(super) nominated: Vec<Seat>,
+    pub(super) occupants: Vec<Occupant>,
+    pub(super) nominated: Vec<Occupant>,
     pub(super) namespaces: BTreeMap<Text, Labels>,
     /// By namespace and name.
     pub(super) services: BTreeMap<(Text, Text), Selector>,
@@ -82,8 +82,8 @@ impl Reference {
                 preemptions: Vec::new(),
             };
         }
-        let seats: Vec<_> = self.seats.iter().collect();
-        let verdicts: Vec<_> = self.nodes.values().map(|node| (&**node, self.judge(pod, node, &seats))).collect();
+        let occupants: Vec<_> = self.occupants.iter().collect();
+        let verdicts: Vec<_> = self.nodes.values().map(|node| (&**node, self.judge(pod, node, &occupants))).collect();
         let feasible: Vec<_> = verdicts.iter().filter(|(_, verdict)| verdict.is_ok()).map(|(node, _)| *node).collect();
         if let Some(node) = feasible.iter().find(|node| self.nomination(pod) == Some(&node.name)) {
             return Expected::Nodes(vec![node.name.clone()]);
@@ -109,22 +109,22 @@ impl Reference {
     }
 
     pub(super) fn allows(&self, pod: &Pod, node: &Text) -> bool {
-        self.judge(pod, &self.nodes[node], &self.seats.iter().collect::<Vec<_>>()).is_ok()
+        self.judge(pod, &self.nodes[node], &self.occupants.iter().collect::<Vec<_>>()).is_ok()
     }
 
     fn nomination(&self, pod: &Pod) -> Option<&Text> {
-        self.nominated.iter().find(|seat| seat.pod.meta.uid == pod.meta.uid).map(|seat| &seat.node)
+        self.nominated.iter().find(|occupant| occupant.pod.meta.uid == pod.meta.uid).map(|occupant| &occupant.node)
     }
 
-    fn judge(&self, pod: &Pod, node: &Node, seats: &[&Seat]) -> Result<(), Refusal> {
-        let ahead = |seat: &&Seat| {
-            seat.node == node.name && seat.pod.priority >= pod.priority && seat.pod.meta.uid != pod.meta.uid
+    fn judge(&self, pod: &Pod, node: &Node, occupants: &[&Occupant]) -> Result<(), Refusal> {
+        let ahead = |occupant: &&Occupant| {
+            occupant.node == node.name && occupant.pod.priority >= pod.priority && occupant.pod.meta.uid != pod.meta.uid
         };
-        let crowded: Vec<_> = seats.iter().copied().chain(self.nominated.iter().filter(ahead)).collect();
-        if crowded.len() > seats.len() {
+        let crowded: Vec<_> = occupants.iter().copied().chain(self.nominated.iter().filter(ahead)).collect();
+        if crowded.len() > occupants.len() {
             self.filter(pod, node, &crowded)?;
         }
-        self.filter(pod, node, seats)
+        self.filter(pod, node, occupants)
     }
 
     fn preempt(&self, pod: &Pod, refusals: &[(&Node, Refusal)]) -> Result<Vec<(Text, Vec<Uid>)>, String> {
@@ -133,30 +133,30 @@ impl Reference {
         }
         let (mut reasons, mut options) = (Vec::new(), Vec::new());
         for (node, refusal) in refusals {
-            let is_lower = |seat: &&Seat| seat.node == node.name && seat.pod.priority < pod.priority;
-            let (mut lower, others): (Vec<_>, Vec<_>) = self.seats.iter().partition(is_lower);
+            let is_lower = |occupant: &&Occupant| occupant.node == node.name && occupant.pod.priority < pod.priority;
+            let (mut lower, others): (Vec<_>, Vec<_>) = self.occupants.iter().partition(is_lower);
             let leaving = |pod: &Pod| if pod.meta.deleting { pod.preempted } else { self.is_evicted(pod) };
             if refusal.unresolvable {
                 reasons.push("Preemption is not helpful for scheduling".into());
-            } else if self.nomination(pod) == Some(&node.name) && lower.iter().any(|seat| leaving(&seat.pod)) {
+            } else if self.nomination(pod) == Some(&node.name) && lower.iter().any(|occupant| leaving(&occupant.pod)) {
                 return Err("not eligible due to a terminating pod on the nominated node.".into());
             } else if lower.is_empty() {
                 reasons.push("No preemption victims found for incoming pod".into());
             } else if let Err(refusal) = self.judge(pod, node, &others) {
                 reasons.extend(refusal.reasons);
             } else {
-                lower.sort_by_key(|seat| importance(&seat.pod));
+                lower.sort_by_key(|occupant| importance(&occupant.pod));
                 options.push((node.name.clone(), self.victims(pod, node, &lower, others)));
             }
         }
-        let harm = |(violations, victims): &(usize, Vec<&Seat>)| {
+        let harm = |(violations, victims): &(usize, Vec<&Occupant>)| {
             let (priority, started, _) = importance(&victims[0].pod);
-            let sum: i64 = victims.iter().map(|seat| i64::from(seat.pod.priority) + (1 << 31)).sum();
+            let sum: i64 = victims.iter().map(|occupant| i64::from(occupant.pod.priority) + (1 << 31)).sum();
             (*violations, priority.0, sum, victims.len(), Reverse(started))
         };
         let least = options.iter().map(|(_, option)| harm(option)).min();
         let least = least.ok_or_else(|| describe(self.nodes.len(), reasons))?;
-        let uids = |victims: &[&Seat]| victims.iter().map(|seat| seat.pod.meta.uid.clone()).collect();
+        let uids = |victims: &[&Occupant]| victims.iter().map(|occupant| occupant.pod.meta.uid.clone()).collect();
         let best = options.iter().filter(|(_, option)| harm(option) == least);
         Ok(best.map(|(node, (_, victims))| (node.clone(), uids(victims))).collect())
     }
@@ -169,16 +169,17 @@ impl Reference {
         &self,
         pod: &Pod,
         node: &Node,
-        lower: &[&'a Seat],
-        mut kept: Vec<&'a Seat>,
-    ) -> (usize, Vec<&'a Seat>) {
+        lower: &[&'a Occupant],
+        mut kept: Vec<&'a Occupant>,
+    ) -> (usize, Vec<&'a Occupant>) {
         let overdraws = |position: usize| {
             self.budgets.iter().any(|budget| {
                 let earlier: Vec<_> = self.evicted.iter().filter(|victim| budget.is_spent_by(victim)).collect();
-                let spends = |seat: &Seat| {
-                    budget.is_spent_by(&seat.pod) && earlier.iter().all(|victim| victim.meta.uid != seat.pod.meta.uid)
+                let spends = |occupant: &Occupant| {
+                    budget.is_spent_by(&occupant.pod)
+                        && earlier.iter().all(|victim| victim.meta.uid != occupant.pod.meta.uid)
                 };
-                let spent = earlier.len() + lower[..=position].iter().filter(|seat| spends(seat)).count();
+                let spent = earlier.len() + lower[..=position].iter().filter(|occupant| spends(occupant)).count();
                 spends(lower[position]) && spent as i32 > budget.disruptions_allowed
             })
         };
@@ -203,8 +204,8 @@ impl Reference {
             && term.selector.matches(&pod.labels)
     }
 
-    fn together(&self, seat: &Seat, node: &Node, key: &Text) -> bool {
-        let theirs = self.nodes.get(&seat.node).and_then(|other| other.labels.get(key));
+    fn together(&self, occupant: &Occupant, node: &Node, key: &Text) -> bool {
+        let theirs = self.nodes.get(&occupant.node).and_then(|other| other.labels.get(key));
         theirs.is_some() && theirs == node.labels.get(key)
     }
 
@@ -238,18 +239,22 @@ fn importance(pod: &Pod) -> (Reverse<i32>, u32, Uid) {
     (Reverse(pod.priority), pod.start_time.unwrap_or(u32::MAX), pod.meta.uid.clone())
 }
 
-fn requested(seats: &[&Seat], node: &Node, amount: impl Fn(&Pod) -> i64) -> i128 {
-    seats.iter().filter(|seat| seat.node == node.name).map(|seat| i128::from(amount(&seat.pod))).sum()
+fn requested(occupants: &[&Occupant], node: &Node, amount: impl Fn(&Pod) -> i64) -> i128 {
+    occupants
+        .iter()
+        .filter(|occupant| occupant.node == node.name)
+        .map(|occupant| i128::from(amount(&occupant.pod)))
+        .sum()
 }
 
-fn siblings_on(seats: &[&Seat], node: &Node, pod: &Pod, constraint: &SpreadConstraint) -> i64 {
+fn siblings_on(occupants: &[&Occupant], node: &Node, pod: &Pod, constraint: &SpreadConstraint) -> i64 {
     let counts = |other: &Pod| {
         !constraint.selector.selects_everything()
             && !other.meta.deleting
             && other.meta.namespace == pod.meta.namespace
             && constraint.selector.matches(&other.labels)
     };
-    requested(seats, node, |other| counts(other).into()) as i64
+    requested(occupants, node, |other| counts(other).into()) as i64
 }
 
 fn tolerated(pod: &Pod, node: &Node) -> bool {

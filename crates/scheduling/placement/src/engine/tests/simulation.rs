@@ -16,8 +16,8 @@ use model::{Node, Pod, Text, Uid};
 
 use super::generate::{self, chance};
 use super::objects::{bound, edited};
-use super::reference::{Expected, Reference, Seat};
-use crate::{Action, Change, Config, Engine, Reply, Ticket};
+use super::reference::{Expected, Occupant, Reference};
+use crate::{Action, ActionResult, Config, Engine, ObjectChange, Ticket};
 
 /// How often each kind of outcome was checked.
 pub(super) type Coverage = BTreeMap<&'static str, usize>;
@@ -34,8 +34,8 @@ pub(super) struct Simulation<'a> {
     pods: BTreeMap<Uid, Arc<Pod>>,
     nodes: BTreeMap<Text, Arc<Node>>,
     /// What the watches have yet to deliver.
-    pod_events: VecDeque<Change<Pod>>,
-    node_events: VecDeque<Change<Node>>,
+    pod_events: VecDeque<ObjectChange<Pod>>,
+    node_events: VecDeque<ObjectChange<Node>>,
     /// The unbound pods, as the engine has been shown them.
     pending: BTreeMap<Uid, Arc<Pod>>,
     in_flight: Vec<Action>,
@@ -117,7 +117,7 @@ impl<'a> Simulation<'a> {
             None => self.pods.remove(uid),
         };
         if old != new {
-            self.pod_events.push_back(Change { old, new });
+            self.pod_events.push_back(ObjectChange { old, new });
         }
     }
 
@@ -130,12 +130,12 @@ impl<'a> Simulation<'a> {
             self.engine.node_changed(change);
         } else if let Some(change) = self.pod_events.pop_front() {
             let uid = change.old.as_ref().or(change.new.as_ref()).unwrap().meta.uid.clone();
-            let (assumed_on, new) = (self.unseat(&uid), change.new.clone().filter(|pod| !pod.finished));
+            let (assumed_on, new) = (self.remove_occupant(&uid), change.new.clone().filter(|pod| !pod.finished));
             self.pending.remove(&uid);
             if let Some(pod) = &new {
                 self.pending.extend(pod.node_name.is_none().then(|| (uid.clone(), pod.clone())));
-                let seat = pod.node_name.clone().or(assumed_on).map(|node| Seat { pod: pod.clone(), node });
-                self.reference.seats.extend(seat);
+                let occupant = pod.node_name.clone().or(assumed_on).map(|node| Occupant { pod: pod.clone(), node });
+                self.reference.occupants.extend(occupant);
             }
             self.engine.pod_changed(change);
             if new.is_none() {
@@ -147,15 +147,16 @@ impl<'a> Simulation<'a> {
         true
     }
 
-    fn unseat(&mut self, uid: &Uid) -> Option<Text> {
-        let position = self.reference.seats.iter().position(|seat| seat.pod.meta.uid == *uid)?;
-        Some(self.reference.seats.remove(position).node)
+    fn remove_occupant(&mut self, uid: &Uid) -> Option<Text> {
+        let position = self.reference.occupants.iter().position(|occupant| occupant.pod.meta.uid == *uid)?;
+        Some(self.reference.occupants.remove(position).node)
     }
 
     fn copy_nominations(&mut self) {
         let nominations = &self.engine.world.nominations;
-        let seat = |pod: &Arc<Pod>| Some(Seat { pod: pod.clone(), node: nominations.node_of(&pod.meta.uid)?.clone() });
-        self.reference.nominated = self.pending.values().filter_map(seat).collect();
+        let occupant =
+            |pod: &Arc<Pod>| Some(Occupant { pod: pod.clone(), node: nominations.node_of(&pod.meta.uid)?.clone() });
+        self.reference.nominated = self.pending.values().filter_map(occupant).collect();
     }
 
     fn attempt(&mut self) -> bool {
@@ -187,7 +188,7 @@ impl<'a> Simulation<'a> {
                     let node = self.engine.assumed_node(&ticket.pod).unwrap();
                     self.check_placement(&self.pending[&ticket.pod].clone(), &node, exact);
                     self.bind_volumes(&ticket.pod, &writes);
-                    self.engine.reply(ticket, Reply::Written(Ok(())));
+                    self.engine.reply(ticket, ActionResult::Written(Ok(())));
                     self.in_flight.extend(self.engine.take_actions());
                 }
                 Action::Report(report) if exact && !report.pod.meta.deleting => {
@@ -214,7 +215,7 @@ impl<'a> Simulation<'a> {
 
     fn answer(&mut self, ticket: Ticket, search: devices::Search, exact: bool) {
         self.copy_nominations();
-        self.engine.reply(ticket, Reply::Devices(search.run(Duration::ZERO, &|| Duration::ZERO)));
+        self.engine.reply(ticket, ActionResult::Devices(search.run(Duration::ZERO, &|| Duration::ZERO)));
         self.take_actions(exact);
     }
 
@@ -226,8 +227,8 @@ impl<'a> Simulation<'a> {
             "{} went to {node}, not {expected:?}",
             pod.meta
         );
-        assert!(self.unseat(&pod.meta.uid).is_none(), "{} was placed twice", pod.meta);
-        self.reference.seats.push(Seat { pod: pod.clone(), node: node.clone() });
+        assert!(self.remove_occupant(&pod.meta.uid).is_none(), "{} was placed twice", pod.meta);
+        self.reference.occupants.push(Occupant { pod: pod.clone(), node: node.clone() });
         let kind = match (pod.claims.is_empty(), pod.volumes.is_empty()) {
             (false, _) => "placed with devices",
             (_, false) => "placed with volumes",
@@ -262,7 +263,7 @@ impl<'a> Simulation<'a> {
                     let bound = self.pods.get(&victim.meta.uid).filter(|pod| pod.node_name.is_some());
                     self.write_pod(&victim.meta.uid, bound.map(|pod| edited(pod, marked)));
                 }
-                self.engine.reply(ticket, Reply::Evicted { failed: Vec::new() });
+                self.engine.reply(ticket, ActionResult::Evicted { failed: Vec::new() });
             }
             other => panic!("{other:?} is never left in flight"),
         }
@@ -285,13 +286,13 @@ impl<'a> Simulation<'a> {
             self.write_pod(uid, Some(edited(&bound(&pod, node), |pod| pod.start_time = start_time)));
             // Otherwise the reply is lost.
             if chance(&mut self.random, 80) {
-                self.engine.reply(ticket, Reply::Written(Ok(())));
+                self.engine.reply(ticket, ActionResult::Written(Ok(())));
             }
         } else {
             if self.pending.contains_key(uid) {
-                self.unseat(uid);
+                self.remove_occupant(uid);
             }
-            self.engine.reply(ticket, Reply::Written(Err("refused".into())));
+            self.engine.reply(ticket, ActionResult::Written(Err("refused".into())));
             self.take_actions(false);
             *self.coverage.entry("bind failed").or_default() += 1;
         }

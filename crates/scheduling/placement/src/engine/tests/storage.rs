@@ -6,12 +6,12 @@ use std::time::Duration;
 use model::Pod;
 use model::storage::VolumeAttachment;
 use serde_json::{Value, json};
-use volumes::Change;
+use volumes::StorageChange;
 use volumes::Update::{Applied, Deleted};
 
 use super::objects::{bound, edited, metadata, node, pod, record};
 use super::story::{NOTHING, Story};
-use crate::{Action, Config, Extender, Reply, Verdict};
+use crate::{Action, ActionResult, Config, Extender, ExtenderVerdict};
 
 const DRIVER: &str = "example.test";
 
@@ -23,13 +23,13 @@ fn user_of(name: &str, priority: i32) -> Arc<Pod> {
 fn put_claim(story: &mut Story, name: &str, annotations: Value, spec: Value) {
     let mut claim = json!({"metadata": metadata("default", name), "spec": spec});
     claim["metadata"]["annotations"] = annotations;
-    story.engine.storage_changed(Change::Claim(Applied(record(&claim))));
+    story.engine.storage_changed(StorageChange::Claim(Applied(record(&claim))));
 }
 
 /// A pod with a claim and a volume of the same name.
 fn with_disk(story: &mut Story, name: &str, priority: i32) -> Arc<Pod> {
     let volume = json!({"metadata": metadata("", name), "spec": {"csi": {"driver": DRIVER, "volumeHandle": name}}});
-    story.engine.storage_changed(Change::Volume(Applied(record(&volume))));
+    story.engine.storage_changed(StorageChange::Volume(Applied(record(&volume))));
     put_claim(story, name, json!({"pv.kubernetes.io/bind-completed": "yes"}), json!({"volumeName": name}));
     user_of(name, priority)
 }
@@ -44,11 +44,11 @@ fn full() -> (Story, [Arc<Pod>; 3]) {
     let mut story = Story::new(Config::default(), &[node("a", "9")], &[]);
     let drivers = json!([{"name": DRIVER, "nodeID": "a", "allocatable": {"count": 3}}]);
     let limits = json!({"metadata": metadata("", "a"), "spec": {"drivers": drivers}});
-    story.engine.storage_changed(Change::CsiNode(Applied(record(&limits))));
+    story.engine.storage_changed(StorageChange::CsiNode(Applied(record(&limits))));
     let holders = [("x", 0), ("y", 1), ("z", 2)].map(|(name, priority)| {
         let holder = bound(&with_disk(&mut story, name, priority), "a");
         story.add(&holder);
-        story.engine.storage_changed(Change::Attachment(Applied(attachment(name))));
+        story.engine.storage_changed(StorageChange::Attachment(Applied(attachment(name))));
         holder
     });
     (story, holders)
@@ -73,13 +73,13 @@ fn a_preemptor_waits_for_its_victims_attachment_and_evicts_nobody_else() {
     story.wait(170_000);
     story.add_node(node("a", "10"));
     assert_eq!(story.run(), ["refuse first"]);
-    story.engine.storage_changed(Change::Attachment(Deleted(attachment("x"))));
+    story.engine.storage_changed(StorageChange::Attachment(Deleted(attachment("x"))));
     assert_eq!(story.run(), ["bind first to a"]);
 }
 
 fn fail_detach(story: &mut Story, volume: &str) {
     let failed = edited(&attachment(volume), |attachment| attachment.detach_error = Some("busy".into()));
-    story.engine.storage_changed(Change::Attachment(Applied(failed)));
+    story.engine.storage_changed(StorageChange::Attachment(Applied(failed)));
 }
 
 #[test]
@@ -108,7 +108,7 @@ fn a_preemptor_chooses_again_when_the_detach_fails_but_does_not_empty_the_node()
 fn nobody_is_evicted_for_a_slot_that_is_being_freed() {
     type Sequel = fn(&mut Story);
     let sequels: [(Sequel, &[&str]); 3] = [
-        (|story| story.engine.storage_changed(Change::Attachment(Deleted(attachment("x")))), &["bind p to a"]),
+        (|story| story.engine.storage_changed(StorageChange::Attachment(Deleted(attachment("x")))), &["bind p to a"]),
         (|story| story.wait(180_000), &["refuse p", "evict y"]),
         (|story| story.add(&bound(&user_of("x", 9), "a")), &["refuse p", "evict y"]),
     ];
@@ -138,7 +138,7 @@ fn provisioning_tries_every_other_node_before_it_returns_to_one_that_failed() {
     for (nodes, expected) in [(&all[..], ["best", "fair", "poor", "best", "fair"]), (&all[..1], ["best"; 5])] {
         let mut story = Story::new(Config::default(), nodes, &[]);
         let class = json!({"metadata": metadata("", "late"), "provisioner": DRIVER, "volumeBindingMode": "WaitForFirstConsumer"});
-        story.engine.storage_changed(Change::Class(Applied(record(&class))));
+        story.engine.storage_changed(StorageChange::Class(Applied(record(&class))));
         let annotate =
             |story: &mut Story, annotations| put_claim(story, "p", annotations, json!({"storageClassName": "late"}));
         annotate(&mut story, json!({}));
@@ -168,14 +168,14 @@ fn an_extender_is_asked_about_every_other_node_before_one_where_provisioning_fai
     let mut story = Story::new(Config { extenders, ..Config::default() }, &nodes, &[]);
     let class =
         json!({"metadata": metadata("", "late"), "provisioner": DRIVER, "volumeBindingMode": "WaitForFirstConsumer"});
-    story.engine.storage_changed(Change::Class(Applied(record(&class))));
+    story.engine.storage_changed(StorageChange::Class(Applied(record(&class))));
     for annotations in [json!({"volume.kubernetes.io/selected-node": "n0"}), json!({})] {
         put_claim(&mut story, "p", annotations, json!({"storageClassName": "late"}));
     }
     story.add(&user_of("p", 0));
     for batch in [100, 29, 1] {
         assert_eq!(story.run(), [format!("ask about p on {batch}")]);
-        story.reply("p", Reply::Extenders(Ok(vec![("n0".into(), Verdict::Accepted(0))])));
+        story.reply("p", ActionResult::Extenders(Ok(vec![("n0".into(), ExtenderVerdict::Accepted(0))])));
     }
     assert_eq!(story.run(), ["write volumes of p"]);
 }

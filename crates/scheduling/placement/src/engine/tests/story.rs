@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use model::{Node, Pod, Text};
 
-use crate::{Action, Change, Config, Engine, Reply, Ticket};
+use crate::{Action, ActionResult, Config, Engine, ObjectChange, Ticket};
 
 pub(super) struct Story {
     pub(super) engine: Engine,
@@ -25,19 +25,19 @@ impl Story {
     }
 
     pub(super) fn add_node(&mut self, node: Arc<Node>) {
-        self.engine.node_changed(Change { old: None, new: Some(node) });
+        self.engine.node_changed(ObjectChange { old: None, new: Some(node) });
     }
 
     pub(super) fn add(&mut self, pod: &Arc<Pod>) {
-        self.engine.pod_changed(Change { old: None, new: Some(pod.clone()) });
+        self.engine.pod_changed(ObjectChange { old: None, new: Some(pod.clone()) });
     }
 
     pub(super) fn update(&mut self, old: &Arc<Pod>, new: &Arc<Pod>) {
-        self.engine.pod_changed(Change { old: Some(old.clone()), new: Some(new.clone()) });
+        self.engine.pod_changed(ObjectChange { old: Some(old.clone()), new: Some(new.clone()) });
     }
 
     pub(super) fn delete(&mut self, pod: &Arc<Pod>) {
-        self.engine.pod_changed(Change { old: Some(pod.clone()), new: None });
+        self.engine.pod_changed(ObjectChange { old: Some(pod.clone()), new: None });
     }
 
     pub(super) fn wait(&mut self, millis: u64) {
@@ -46,7 +46,7 @@ impl Story {
     }
 
     /// Answers the latest action about a pod.
-    pub(super) fn reply(&mut self, pod: &str, reply: Reply) {
+    pub(super) fn reply(&mut self, pod: &str, reply: ActionResult) {
         let position = self.tickets.iter().rposition(|ticket| ticket.pod == pod.into()).unwrap();
         self.engine.reply(self.tickets.remove(position), reply);
     }
@@ -54,7 +54,7 @@ impl Story {
     /// Ends every binding and eviction that is under way.
     pub(super) fn end_writes(&mut self) {
         for ticket in self.tickets.drain(..) {
-            self.engine.reply(ticket, Reply::Evicted { failed: Vec::new() });
+            self.engine.reply(ticket, ActionResult::Evicted { failed: Vec::new() });
         }
     }
 

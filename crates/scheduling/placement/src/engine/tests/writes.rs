@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::objects::{bound, edited, metadata, node, pod, record};
 use super::story::{NOTHING, Story};
-use crate::{Config, EvictionFailure, Reply, Stage};
+use crate::{ActionResult, Config, EvictionFailure, Stage};
 
 fn pod_in(namespace: &str, name: &str, priority: i32) -> Arc<Pod> {
     edited(&pod(name, "1", json!({"priority": priority})), |pod| pod.meta.namespace = namespace.into())
@@ -42,7 +42,7 @@ fn more_important_pods_that_can_never_be_bound_do_not_take_turns_at_the_room_for
             break;
         }
         story.wait(30_000);
-        story.reply(name, Reply::Written(Err("the webhook timed out".into())));
+        story.reply(name, ActionResult::Written(Err("the webhook timed out".into())));
         placed.push(name.to_owned());
     }
     // Each of the two workloads fails twice.
@@ -75,7 +75,7 @@ fn a_preemptor_tries_another_namespace_only_if_its_victims_deletion_was_blocked(
             Story::new(Config::default(), &["a", "b", "c"].map(|name| node(name, "1")), &victims.each_ref());
         story.add(&pod_in("default", "p", 9));
         assert_eq!(story.run(), ["refuse p", "evict first"]);
-        story.reply("p", Reply::Evicted { failed: vec![("first".into(), cause)] });
+        story.reply("p", ActionResult::Evicted { failed: vec![("first".into(), cause)] });
         story.wait(2000);
         assert_eq!(story.run().last().unwrap(), next);
     }

@@ -19,7 +19,7 @@ fn along(shape: &[(i64, i64)], x: i64) -> i64 {
 
 impl Reference {
     pub(super) fn scores(&self, pod: &Pod, nodes: &[&Node]) -> Vec<i64> {
-        let seats: Vec<_> = self.seats.iter().collect();
+        let occupants: Vec<_> = self.occupants.iter().collect();
         let each = |score: &dyn Fn(&Node) -> i64| nodes.iter().map(|node| score(node)).collect::<Vec<_>>();
         let mut totals = vec![0; nodes.len()];
         for (plugin, weight) in &self.profile.score {
@@ -37,10 +37,10 @@ impl Reference {
                     let terms = pod.node_rules.preferred.iter().chain(&self.profile.added_preferred_affinity);
                     terms.filter(|preferred| preferred.term.matches(node)).map(|p| i64::from(p.weight)).sum()
                 })),
-                Plugin::NodeResourcesFit => each(&|node| self.fit_score(pod, node, &seats)),
-                Plugin::NodeResourcesBalancedAllocation => each(&|node| self.balance_score(pod, node, &seats)),
+                Plugin::NodeResourcesFit => each(&|node| self.fit_score(pod, node, &occupants)),
+                Plugin::NodeResourcesBalancedAllocation => each(&|node| self.balance_score(pod, node, &occupants)),
                 Plugin::ImageLocality => each(&|node| self.image_score(pod, node)),
-                Plugin::PodTopologySpread => self.spread_scores(pod, nodes, &seats),
+                Plugin::PodTopologySpread => self.spread_scores(pod, nodes, &occupants),
                 Plugin::InterPodAffinity => self.affinity_scores(pod, nodes),
                 _ => continue,
             };
@@ -49,14 +49,14 @@ impl Reference {
         totals
     }
 
-    fn fit_score(&self, pod: &Pod, node: &Node, seats: &[&Seat]) -> i64 {
+    fn fit_score(&self, pod: &Pod, node: &Node, occupants: &[&Occupant]) -> i64 {
         let mut scored = Vec::new();
         for (name, weight) in &self.profile.fit.resources {
             let (room, own) = (i128::from(node.allocatable.get(name)), pod.requests.scored.get(name));
             if room == 0 || (own == 0 && name.contains('/')) {
                 continue;
             }
-            let others = requested(seats, node, |other| match name.as_str() {
+            let others = requested(occupants, node, |other| match name.as_str() {
                 "cpu" => other.requests.assumed_cpu,
                 "memory" => other.requests.assumed_memory,
                 _ => other.requests.real.get(name),
@@ -76,7 +76,7 @@ impl Reference {
         if shaped { (sum as f64 / weights as f64).round() as i64 } else { sum / weights }
     }
 
-    fn balance_score(&self, pod: &Pod, node: &Node, seats: &[&Seat]) -> i64 {
+    fn balance_score(&self, pod: &Pod, node: &Node, occupants: &[&Occupant]) -> i64 {
         let (names, own) = (&self.profile.balanced_resources, |name: &str| pod.requests.real.get(name));
         if names.iter().all(|name| own(name) == 0) {
             return 0;
@@ -84,7 +84,7 @@ impl Reference {
         let counted =
             names.iter().filter(|name| node.allocatable.get(name) > 0 && (own(name) > 0 || !name.contains('/')));
         let fraction = |name: &Text| {
-            let used = requested(seats, node, |other| other.requests.real.get(name)) + i128::from(own(name));
+            let used = requested(occupants, node, |other| other.requests.real.get(name)) + i128::from(own(name));
             (used as f64 / node.allocatable.get(name) as f64).min(1.0)
         };
         let fractions: Vec<_> = counted.map(fraction).collect();
@@ -108,7 +108,7 @@ impl Reference {
         100 * (pod.node_rules.images.iter().map(worth).sum::<i64>().clamp(low, high) - low) / (high - low)
     }
 
-    fn spread_scores(&self, pod: &Pod, nodes: &[&Node], seats: &[&Seat]) -> Vec<i64> {
+    fn spread_scores(&self, pod: &Pod, nodes: &[&Node], occupants: &[&Occupant]) -> Vec<i64> {
         let constraints = self.constraints(pod, false);
         let lenient = pod.pod_rules.spread.is_empty() && self.profile.default_spread == DefaultSpread::System;
         let scorable = |node: &Node| !constraints.is_empty() && (lenient || has_every_key(node, &constraints));
@@ -121,7 +121,7 @@ impl Reference {
             let counted =
                 |other: &Node| constraint.topology_key == HOST || (scorable(other) && included(pod, other, constraint));
             let fellows = self.nodes.values().filter(|other| domain(other) == domain(node) && counted(other));
-            let count: i64 = fellows.map(|other| siblings_on(seats, other, pod, constraint)).sum();
+            let count: i64 = fellows.map(|other| siblings_on(occupants, other, pod, constraint)).sum();
             count as f64 * ((domains.len() + 2) as f64).ln() + f64::from(constraint.max_skew - 1)
         };
         let total = |node: &Node| {
@@ -137,18 +137,19 @@ impl Reference {
 
     fn affinity_scores(&self, pod: &Pod, nodes: &[&Node]) -> Vec<i64> {
         let skipped = self.profile.ignore_preferred_terms_of_existing_pods && pod.pod_rules.preferred.is_empty();
-        let pull = |node: &Node, seat: &Seat| -> i64 {
-            let (other, hard) = (&*seat.pod, self.profile.hard_pod_affinity_weight);
+        let pull = |node: &Node, occupant: &Occupant| -> i64 {
+            let (other, hard) = (&*occupant.pod, self.profile.hard_pod_affinity_weight);
             (pod.pod_rules.preferred.iter().map(|weighted| (&weighted.term, other, weighted.weight)))
                 .chain(other.pod_rules.preferred.iter().map(|weighted| (&weighted.term, pod, weighted.weight)))
                 .chain(other.pod_rules.affinity.iter().map(|term| (term, pod, hard)))
                 .filter(|(term, target, _)| {
-                    self.together(seat, node, &term.topology_key) && self.term_matches(term, target)
+                    self.together(occupant, node, &term.topology_key) && self.term_matches(term, target)
                 })
                 .map(|(.., weight)| i64::from(weight))
                 .sum()
         };
-        let raw: Vec<i64> = nodes.iter().map(|node| self.seats.iter().map(|seat| pull(node, seat)).sum()).collect();
+        let raw: Vec<i64> =
+            nodes.iter().map(|node| self.occupants.iter().map(|occupant| pull(node, occupant)).sum()).collect();
         let (least, most) = (*raw.iter().min().unwrap_or(&0), *raw.iter().max().unwrap_or(&0));
         let scale = |raw: &i64| (100.0 * ((raw - least) as f64 / (most - least) as f64)) as i64;
         raw.iter().map(|raw| if skipped || least == most { 0 } else { scale(raw) }).collect()

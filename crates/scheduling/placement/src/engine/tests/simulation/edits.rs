@@ -24,7 +24,7 @@ impl Simulation<'_> {
                 "status": {"disruptionsAllowed": self.random.u8(..3)},
             }));
             self.reference.budgets.push(budget.clone());
-            self.engine.budget_changed(Change { old: None, new: Some(budget) });
+            self.engine.budget_changed(ObjectChange { old: None, new: Some(budget) });
         }
     }
 
@@ -108,7 +108,7 @@ impl Simulation<'_> {
     fn write_node(&mut self, name: Text, new: Option<Arc<Node>>) {
         let old = self.nodes.remove(&name);
         self.nodes.extend(new.clone().map(|new| (name, new)));
-        self.node_events.push_back(Change { old, new });
+        self.node_events.push_back(ObjectChange { old, new });
     }
 
     fn toggle_service(&mut self) {
@@ -117,10 +117,10 @@ impl Simulation<'_> {
             record(&json!({"metadata": metadata(namespace, app), "spec": {"selector": {"app": app}}}));
         let key = (namespace.into(), app.into());
         if self.reference.services.remove(&key).is_some() {
-            self.engine.service_changed(Change { old: Some(service), new: None });
+            self.engine.service_changed(ObjectChange { old: Some(service), new: None });
         } else {
             self.reference.services.insert(key, (*service.selector).clone());
-            self.engine.service_changed(Change { old: None, new: Some(service) });
+            self.engine.service_changed(ObjectChange { old: None, new: Some(service) });
         }
     }
 
@@ -128,6 +128,6 @@ impl Simulation<'_> {
         let (name, team) = (one_of(&mut self.random, &NAMESPACES), one_of(&mut self.random, &["red", "blue"]));
         let namespace: Arc<Namespace> = record(&json!({"metadata": {"name": name, "labels": {"team": team}}}));
         self.reference.namespaces.insert(name.into(), namespace.labels.clone());
-        self.engine.namespace_changed(Change { old: None, new: Some(namespace) });
+        self.engine.namespace_changed(ObjectChange { old: None, new: Some(namespace) });
     }
 }

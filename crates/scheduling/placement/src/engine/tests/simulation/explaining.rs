@@ -9,8 +9,8 @@ impl Simulation<'_> {
     pub(super) fn check_explanation(&mut self) {
         self.copy_nominations();
         let clock = &|| Duration::ZERO;
-        if let Some(seat) = self.random.choice(&self.reference.seats) {
-            self.engine.rate(&seat.pod, &seat.node, clock);
+        if let Some(occupant) = self.random.choice(&self.reference.occupants) {
+            self.engine.rate(&occupant.pod, &occupant.node, clock);
         }
         let waiting = self.pending.values().filter(|pod| self.engine.assumed_node(&pod.meta.uid).is_none());
         let Some(pod) = self.random.choice(waiting.cloned().collect::<Vec<_>>()) else { return };

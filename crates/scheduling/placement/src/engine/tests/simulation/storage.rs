@@ -36,10 +36,10 @@ impl Simulation<'_> {
             "provisioner": "kubernetes.io/no-provisioner",
             "volumeBindingMode": "WaitForFirstConsumer",
         });
-        self.engine.storage_changed(volumes::Change::Class(Applied(record(&class))));
+        self.engine.storage_changed(volumes::StorageChange::Class(Applied(record(&class))));
         let driver = json!({"name": DRIVER, "nodeID": node, "allocatable": {"count": DISKS_PER_NODE}});
         let limits = json!({"metadata": metadata("", node), "spec": {"drivers": [driver]}});
-        self.engine.storage_changed(volumes::Change::CsiNode(Applied(record(&limits))));
+        self.engine.storage_changed(volumes::StorageChange::CsiNode(Applied(record(&limits))));
         for index in 0..self.random.u8(..3) {
             let name = Text::from(format!("{node}-disk{index}"));
             let disk = LocalDisk { node: node.into(), bytes: self.random.i64(1..4), owner: None };
@@ -51,10 +51,12 @@ impl Simulation<'_> {
         let devices: Vec<_> = (0..gpus).map(|index| json!({"name": format!("gpu{index}")})).collect();
         let pool = json!({"name": node, "generation": 1, "resourceSliceCount": 1});
         let spec = json!({"driver": DRIVER, "nodeName": node, "pool": pool, "devices": devices});
-        self.engine
-            .devices_changed(devices::Change::Slice(record(&json!({"metadata": metadata("", node), "spec": spec}))));
-        self.engine
-            .devices_changed(devices::Change::Class(record(&json!({"metadata": metadata("", "gpu"), "spec": {}}))));
+        self.engine.devices_changed(devices::DeviceChange::Slice(record(
+            &json!({"metadata": metadata("", node), "spec": spec}),
+        )));
+        self.engine.devices_changed(devices::DeviceChange::Class(record(
+            &json!({"metadata": metadata("", "gpu"), "spec": {}}),
+        )));
         self.reference.free_gpus.insert(node.into(), gpus);
     }
 
@@ -71,7 +73,7 @@ impl Simulation<'_> {
             },
             "status": {"phase": if claim.is_some() { "Bound" } else { "Available" }},
         });
-        self.engine.storage_changed(volumes::Change::Volume(Applied(record(&volume))));
+        self.engine.storage_changed(volumes::StorageChange::Volume(Applied(record(&volume))));
     }
 
     pub(super) fn with_claims(&mut self, mut pod: Pod) -> Arc<Pod> {
@@ -81,7 +83,7 @@ impl Simulation<'_> {
         let name = pod.meta.name.clone();
         self.reference.needs.insert(pod.meta.uid.clone(), need);
         if need == Need::Gpus(gpus) {
-            self.engine.devices_changed(devices::Change::Claim(record(&gpu_claim(&pod.meta, gpus))));
+            self.engine.devices_changed(devices::DeviceChange::Claim(record(&gpu_claim(&pod.meta, gpus))));
             pod.claims = vec![PodClaim { name: "gpu".into(), source: ClaimSource::Named(name) }].into();
             return Arc::new(pod);
         }
@@ -89,9 +91,10 @@ impl Simulation<'_> {
         if let Some(volume) = volume {
             let volume =
                 json!({"metadata": metadata("", volume), "spec": {"csi": {"driver": DRIVER, "volumeHandle": volume}}});
-            self.engine.storage_changed(volumes::Change::Volume(Applied(record(&volume))));
+            self.engine.storage_changed(volumes::StorageChange::Volume(Applied(record(&volume))));
         }
-        self.engine.storage_changed(volumes::Change::Claim(Applied(record(&disk_claim(&pod.meta, bytes, volume)))));
+        self.engine
+            .storage_changed(volumes::StorageChange::Claim(Applied(record(&disk_claim(&pod.meta, bytes, volume)))));
         pod.volumes = vec![PodVolume { name: "data".into(), source: PodSource::Claim(name.as_str().into()) }].into();
         Arc::new(pod)
     }
@@ -102,7 +105,7 @@ impl Simulation<'_> {
         assert_eq!(disk.owner.replace(pod.clone()), None, "{} was promised twice", volume.name);
         self.publish_disk(&volume.name, Some(&claim.meta));
         let bound = disk_claim(&claim.meta, claim.requested_bytes, Some(&volume.name));
-        self.engine.storage_changed(volumes::Change::Claim(Applied(record(&bound))));
+        self.engine.storage_changed(volumes::StorageChange::Claim(Applied(record(&bound))));
     }
 
     pub(super) fn hold_gpus(&mut self, writes: &devices::Writes, node: &Text) {
@@ -141,11 +144,11 @@ impl Simulation<'_> {
             let claim = Meta { namespace: namespace.into(), name: pod.to_string().into(), ..Meta::default() };
             match self.reference.needs.get(pod) {
                 Some(Need::Gpus(_)) => {
-                    self.engine.devices_changed(devices::Change::ClaimDeleted(record(&gpu_claim(&claim, 1))))
+                    self.engine.devices_changed(devices::DeviceChange::ClaimDeleted(record(&gpu_claim(&claim, 1))))
                 }
-                Some(_) => {
-                    self.engine.storage_changed(volumes::Change::Claim(Deleted(record(&disk_claim(&claim, 1, None)))))
-                }
+                Some(_) => self
+                    .engine
+                    .storage_changed(volumes::StorageChange::Claim(Deleted(record(&disk_claim(&claim, 1, None))))),
                 None => {}
             }
         }

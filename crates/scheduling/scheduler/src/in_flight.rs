@@ -1,4 +1,4 @@
-//! Carries out the engine's actions concurrently, and brings their results back as replies.
+//! Carries out the engine's actions concurrently, and brings their results back.
 
 mod writes;
 
@@ -11,7 +11,7 @@ use devices::Receipt;
 use futures::future::{BoxFuture, FutureExt};
 use informer::Context;
 use model::{Pod, ScheduledCondition, Text, Uid};
-use placement::{Action, Engine, EvictionFailure, Reply, Report, Ticket};
+use placement::{Action, ActionResult, Engine, EvictionFailure, Report, Ticket};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -29,10 +29,10 @@ use crate::status::{StatusQueue, Update};
 /// How many pods an extender is asked to bind at a time, unless those of one namespace hang.
 const MAX_DELEGATED_BINDINGS: usize = 16;
 
-pub(crate) struct Jobs {
+pub(crate) struct InFlight {
     tools: Arc<Tools>,
     running: JoinSet<Outcome>,
-    /// Jobs that are writing for a pod. One that has run into trouble no longer counts, so that pods whose
+    /// Tasks that are writing for a pod. One that has run into trouble no longer counts, so that pods whose
     /// writes keep failing cannot hold up the others.
     writes: Writes<Write>,
     delegated: FairQueue<(Placement, Arc<Extender>)>,
@@ -65,10 +65,10 @@ enum Write {
 }
 
 pub(crate) enum Outcome {
-    Reply(Ticket, Reply),
-    /// The reply to a job that counts as a write.
-    Written(Flow, Ticket, Reply),
-    /// A job of [`Jobs::spawn_write`] has ended without trouble.
+    Replied(Ticket, ActionResult),
+    /// The reply to a task that counts as a write.
+    Written(Flow, Ticket, ActionResult),
+    /// A task of [`InFlight::spawn_write`] has ended without trouble.
     WriteEnded(Flow, Box<Outcome>),
     /// The rest of one that ran into some.
     WriteTroubled(Flow, BoxFuture<'static, Outcome>),
@@ -97,11 +97,11 @@ impl Tools {
         if let (Err(_), Some(claims)) = (&result, &placement.claims) {
             self.claims.unreserve(claims).await;
         }
-        Outcome::Reply(placement.ticket, Reply::Written(result))
+        Outcome::Replied(placement.ticket, ActionResult::Written(result))
     }
 }
 
-impl Jobs {
+impl InFlight {
     pub(crate) fn new(context: &Context, extenders: Extenders) -> Self {
         let (client, recorder) = (context.client().clone(), context.recorder().clone());
         let (claims, searcher) = (ClaimWriter::new(client.clone()), Searcher::default());
@@ -135,16 +135,16 @@ impl Jobs {
     /// Cancel-safe.
     pub(crate) async fn next(&mut self) -> anyhow::Result<Outcome> {
         match self.running.join_next().await {
-            Some(joined) => joined.context("a scheduler job failed"),
+            Some(joined) => joined.context("a scheduler task failed"),
             None => std::future::pending().await,
         }
     }
 
     pub(crate) fn try_next(&mut self) -> Option<anyhow::Result<Outcome>> {
-        Some(self.running.try_join_next()?.context("a scheduler job failed"))
+        Some(self.running.try_join_next()?.context("a scheduler task failed"))
     }
 
-    /// A write waits for [`Jobs::start_writes`].
+    /// A write waits for [`InFlight::start_writes`].
     pub(crate) fn start(&mut self, action: Action) {
         match action {
             Action::Bind { ticket, pod, node, claims } => {
@@ -158,7 +158,10 @@ impl Jobs {
                 self.writes.queue.push(flow_of(&pod), Write::Volumes(ticket, writes));
             }
             Action::SearchDevices { ticket, search, timeout } => {
-                self.ask(ticket, |tools| async move { Reply::Devices(tools.searcher.run(*search, timeout).await) });
+                self.ask(
+                    ticket,
+                    |tools| async move { ActionResult::Devices(tools.searcher.run(*search, timeout).await) },
+                );
             }
             Action::Deallocate(deallocation) => self.spawn(|tools| async move {
                 tools.claims.deallocate(&deallocation).await;
@@ -174,11 +177,14 @@ impl Jobs {
                 self.writes.queue.push(Flow::of(namespaces), Write::Eviction { ticket, preemptor, node, victims });
             }
             Action::AskExtenders { ticket, pod, nodes } => {
-                self.ask(ticket, |tools| async move { Reply::Extenders(tools.extenders.judge(&pod, &nodes).await) });
+                self.ask(
+                    ticket,
+                    |tools| async move { ActionResult::Extenders(tools.extenders.judge(&pod, &nodes).await) },
+                );
             }
             Action::AskAboutVictims { ticket, pod, candidates } => {
                 self.ask(ticket, |tools| async move {
-                    Reply::Victims(tools.extenders.choose_victims(&pod, candidates).await)
+                    ActionResult::Victims(tools.extenders.choose_victims(&pod, candidates).await)
                 });
             }
         }
@@ -186,7 +192,7 @@ impl Jobs {
 
     pub(crate) fn conclude(&mut self, outcome: Outcome, engine: &mut Engine) {
         match outcome {
-            Outcome::Reply(ticket, reply) => {
+            Outcome::Replied(ticket, reply) => {
                 if self.questions.get(ticket.pod()).is_some_and(|(asked, _)| *asked == ticket) {
                     self.questions.remove(ticket.pod());
                 }
@@ -217,7 +223,7 @@ impl Jobs {
                 engine.claims_written(receipt);
                 match result {
                     Ok(()) => self.bind(placement),
-                    Err(_) => engine.reply(placement.ticket, Reply::Written(result)),
+                    Err(_) => engine.reply(placement.ticket, ActionResult::Written(result)),
                 }
             }
             Outcome::BindFailed(flow, placement, error) => {
@@ -269,7 +275,7 @@ impl Jobs {
                     self.writes.queue.done(flow);
                     let failed =
                         victims.iter().map(|victim| (victim.meta.uid.clone(), EvictionFailure::Unrelated)).collect();
-                    engine.reply(ticket, Reply::Evicted { failed });
+                    engine.reply(ticket, ActionResult::Evicted { failed });
                 }
                 write => self.start_write(flow, write),
             }
@@ -286,7 +292,7 @@ impl Jobs {
         match write {
             Write::Binding(placement) => self.spawn(|tools| async move {
                 match tools.bind(&placement).send().await {
-                    Ok(()) => Outcome::Written(flow, placement.ticket, Reply::Written(Ok(()))),
+                    Ok(()) => Outcome::Written(flow, placement.ticket, ActionResult::Written(Ok(()))),
                     Err(error) => Outcome::BindFailed(flow, placement, error),
                 }
             }),
@@ -297,12 +303,12 @@ impl Jobs {
             Write::Volumes(ticket, writes) => self.spawn_write(flow, |tools, trouble| async move {
                 let failed = |cause| format!("running PreBind plugin \"VolumeBinding\": {cause}");
                 let result = crate::volumes::write(&tools.client, &writes, &trouble).await.map_err(failed);
-                Outcome::Reply(ticket, Reply::Written(result))
+                Outcome::Replied(ticket, ActionResult::Written(result))
             }),
             Write::Eviction { ticket, preemptor, node, victims } => self.spawn(|tools| async move {
                 let Tools { client, recorder, .. } = &*tools;
                 let failed = Eviction { client, recorder, preemptor: &preemptor, node: &node }.run(&victims).await;
-                Outcome::Written(flow, ticket, Reply::Evicted { failed })
+                Outcome::Written(flow, ticket, ActionResult::Evicted { failed })
             }),
         }
     }
@@ -341,35 +347,35 @@ impl Jobs {
         });
     }
 
-    fn ask<Job: Future<Output = Reply> + Send + 'static>(
+    fn ask<Task: Future<Output = ActionResult> + Send + 'static>(
         &mut self,
         ticket: Ticket,
-        job: impl FnOnce(Arc<Tools>) -> Job,
+        task: impl FnOnce(Arc<Tools>) -> Task,
     ) {
-        let (unwanted, job) = (CancellationToken::new(), job(self.tools.clone()));
+        let (unwanted, task) = (CancellationToken::new(), task(self.tools.clone()));
         self.questions.insert(ticket.pod().clone(), (ticket.clone(), unwanted.clone().drop_guard()));
         self.running.spawn(async move {
-            unwanted.run_until_cancelled(job).await.map_or(Outcome::Nothing, |reply| Outcome::Reply(ticket, reply))
+            unwanted.run_until_cancelled(task).await.map_or(Outcome::Nothing, |reply| Outcome::Replied(ticket, reply))
         });
     }
 
-    /// The job counts as a write until it ends, or cancels the token to say that it has run into trouble.
-    fn spawn_write<Job: Future<Output = Outcome> + Send + 'static>(
+    /// The task counts as a write until it ends, or cancels the token to say that it has run into trouble.
+    fn spawn_write<Task: Future<Output = Outcome> + Send + 'static>(
         &mut self,
         flow: Flow,
-        job: impl FnOnce(Arc<Tools>, CancellationToken) -> Job,
+        task: impl FnOnce(Arc<Tools>, CancellationToken) -> Task,
     ) {
         let trouble = CancellationToken::new();
-        let mut job = job(self.tools.clone(), trouble.clone()).boxed();
+        let mut task = task(self.tools.clone(), trouble.clone()).boxed();
         self.running.spawn(async move {
-            match trouble.run_until_cancelled(&mut job).await {
+            match trouble.run_until_cancelled(&mut task).await {
                 Some(outcome) => Outcome::WriteEnded(flow, Box::new(outcome)),
-                None => Outcome::WriteTroubled(flow, job),
+                None => Outcome::WriteTroubled(flow, task),
             }
         });
     }
 
-    fn spawn<Job: Future<Output = Outcome> + Send + 'static>(&mut self, job: impl FnOnce(Arc<Tools>) -> Job) {
-        self.running.spawn(job(self.tools.clone()));
+    fn spawn<Task: Future<Output = Outcome> + Send + 'static>(&mut self, task: impl FnOnce(Arc<Tools>) -> Task) {
+        self.running.spawn(task(self.tools.clone()));
     }
 }

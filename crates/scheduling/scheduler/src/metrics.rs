@@ -7,11 +7,11 @@ use metrics::{Counter, Counters, Gauge, Histogram, Histograms, exponential_bucke
 use placement::{AttemptResult, Config, Engine, Note, Stage};
 
 /// Only a leader records, so that sums over replicas and shadows are right.
-pub(crate) static METERS: LazyLock<Meters> = LazyLock::new(Meters::register);
+pub(crate) static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::register);
 
 const ATTEMPT_COUNTS: [&str; 15] = ["1", "2", "3", "4", "5", "6", "7", "8", "9", "10", "11", "12", "13", "14", "15+"];
 
-pub(crate) struct Meters {
+pub(crate) struct Metrics {
     attempts: Counters<2>,
     attempt_seconds: Histograms<2>,
     algorithm_seconds: Histogram,
@@ -27,7 +27,7 @@ pub(crate) struct Meters {
     victims: Histogram,
 }
 
-impl Meters {
+impl Metrics {
     fn register() -> Self {
         let pending = metrics::gauges("scheduler_pending_pods", "Pods that wait for a node, by queue", ["queue"]);
         let cached = metrics::gauges("scheduler_cache_size", "Nodes, and the pods that occupy them", ["type"]);
