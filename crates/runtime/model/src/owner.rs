@@ -5,6 +5,8 @@ use crate::{Kind, Labels, Meta, OwnerRef, Selector, Shared};
 pub trait Owner: Kind {
     const API_VERSION: &'static str;
     const KIND: &'static str;
+    /// A dependent gains it when it is adopted, and loses it when it is released.
+    const FINALIZER: Option<&'static str> = None;
 
     /// Which dependents it may have.
     fn selector(&self) -> &Shared<Selector>;

@@ -92,15 +92,21 @@ pub async fn claim<C: Controller, O: Owner, D: Dependent>(
     if owner.meta().deleting || (strays.is_empty() && orphans.is_empty()) {
         return Ok(Some(kept));
     }
-    let set_owner = async |dependent: &D, reference, verb| {
-        let patch = json!({"metadata": {"ownerReferences": [reference]}});
+    let set_owner = async |dependent: &D, reference, finalizers: &str, verb| {
+        let mut patch = json!({"metadata": {"ownerReferences": [reference]}});
+        if let Some(finalizer) = O::FINALIZER {
+            patch["metadata"][finalizers] = json!([finalizer]);
+        }
         match cx.write(Write::patch(dependent, patch, format!("{verb} the {}", D::NOUN))).await {
             Err(error) if error.is_not_found() => Ok(false),
             outcome => outcome.map(|_| true),
         }
     };
     let release = json!({"$patch": "delete", "uid": owner.meta().uid.to_string()});
-    let released = join_all(strays.iter().map(|stray| set_owner(stray, &release, "release"))).await;
+    let released = join_all(
+        strays.iter().map(|stray| set_owner(stray, &release, "$deleteFromPrimitiveList/finalizers", "release")),
+    )
+    .await;
     released.into_iter().collect::<Result<Vec<_>>>()?;
     if orphans.is_empty() {
         return Ok(Some(kept));
@@ -111,7 +117,7 @@ pub async fn claim<C: Controller, O: Owner, D: Dependent>(
         return Ok(None);
     }
     let adoption = json!(NewOwnerRef::from(&owner.controller_reference()));
-    let adopted = join_all(orphans.iter().map(|orphan| set_owner(orphan, &adoption, "adopt"))).await;
+    let adopted = join_all(orphans.iter().map(|orphan| set_owner(orphan, &adoption, "finalizers", "adopt"))).await;
     for (orphan, adopted) in orphans.into_iter().zip(adopted) {
         kept.extend(adopted?.then_some(orphan));
     }

@@ -9,6 +9,10 @@ pub(crate) fn apply(target: &mut Value, patch: Value, is_strategic: bool) {
     let Value::Object(patch) = patch else { return *target = patch };
     let mut fields = if let Value::Object(fields) = target.take() { fields } else { Map::new() };
     for (name, value) in patch {
+        if is_strategic && matches!(&*name, "finalizers" | "$deleteFromPrimitiveList/finalizers") && value.is_array() {
+            change_finalizers(&mut fields, &value, name == "finalizers");
+            continue;
+        }
         let mut field = fields.remove(&name).unwrap_or_default();
         match (MERGE_KEYS.iter().find(|(list, _)| is_strategic && *list == name), value) {
             (Some((_, key)), Value::Array(items)) => field = merge_items(field, items, key),
@@ -19,6 +23,16 @@ pub(crate) fn apply(target: &mut Value, patch: Value, is_strategic: bool) {
         }
     }
     *target = fields.into();
+}
+
+/// A strategic patch treats them as a set.
+fn change_finalizers(metadata: &mut Map<String, Value>, named: &Value, is_addition: bool) {
+    let (held, named) = (metadata.remove("finalizers").unwrap_or_default(), named.as_array().into_iter().flatten());
+    let kept = held.as_array().into_iter().flatten().filter(|held| named.clone().all(|named| named != *held));
+    let finalizers: Vec<_> = named.clone().filter(|_| is_addition).chain(kept).cloned().collect();
+    if !finalizers.is_empty() {
+        metadata.insert("finalizers".into(), finalizers.into());
+    }
 }
 
 /// The server leaves out an empty list.
