@@ -26,6 +26,7 @@ pub static CONTROLLERS: &[Descriptor] = &[
     storage_migration::VERSION_COLLECTOR,
     replicas::REPLICA_SET,
     replicas::REPLICATION_CONTROLLER,
+    replicas::DEPLOYMENT,
 ];
 
 /// By its name or its alias.

@@ -1,6 +1,9 @@
 //! The controllers that keep a number of like pods.
 
-use apps::replica_set::{ReplicaSetOptions, ReplicationControllerOptions};
+use apps::{
+    deployment::DeploymentOptions,
+    replica_set::{ReplicaSetOptions, ReplicationControllerOptions},
+};
 use clap::Args;
 use futures::FutureExt;
 
@@ -54,5 +57,29 @@ pub(super) const REPLICATION_CONTROLLER: Descriptor = Descriptor {
     ],
     flags: ReplicationControllerOptions::augment_args,
     start: |context, settings| Ok(settings.options::<ReplicationControllerOptions>()?.start(context).boxed()),
+    ..Descriptor::DEFAULTS
+};
+
+pub(super) const DEPLOYMENT: Descriptor = Descriptor {
+    name: "deployment-controller",
+    alias: Some("deployment"),
+    probe: "deployment",
+    title: "Deployments",
+    component: ("deployment", "Deployments. Turn off the stock controller in every kube-controller-manager first."),
+    lease_group: Some("apps"),
+    service_account: Some("deployment-controller"),
+    permissions: &[
+        P::read("apps", "deployments replicasets", "get list watch"),
+        P::read("", "pods", "list watch"),
+        STOCK_EVENTS,
+        STOCK_LEASE,
+        P::write("apps", "deployments deployments/status", "update"),
+        P::write("apps", "deployments/finalizers", "update")
+            .because("A ReplicaSet blocks its owner's foreground deletion"),
+        P::write("apps", "replicasets", "create patch delete"),
+        EVENTS,
+    ],
+    flags: DeploymentOptions::augment_args,
+    start: |context, settings| Ok(settings.options::<DeploymentOptions>()?.start(context).boxed()),
     ..Descriptor::DEFAULTS
 };

@@ -1,0 +1,237 @@
+//! The controller on the simulated cluster, with the ReplicaSet controller and kubelets.
+
+use std::{collections::BTreeMap, num::NonZeroUsize, time::Duration};
+
+use controller::Context;
+use serde_json::{Value, json};
+use simulator::{Cluster, Faults};
+use tokio::{task::JoinSet, time::sleep};
+
+use super::{DeploymentOptions, annotations::*};
+use crate::replica_set::ReplicaSetOptions;
+
+const PODS: &str = "/api/v1/namespaces/default/pods";
+const SETS: &str = "/apis/apps/v1/namespaces/default/replicasets";
+const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/default/deployments";
+const WEB: &str = "/apis/apps/v1/namespaces/default/deployments/web";
+const WORKERS: NonZeroUsize = NonZeroUsize::new(5).unwrap();
+
+struct Rig {
+    cluster: Cluster,
+    leader: JoinSet<anyhow::Result<()>>,
+}
+
+impl Rig {
+    fn new(replicas: i32, strategy: Value, faults: Faults, seed: u64) -> Self {
+        let cluster = Cluster::new("2030-01-01T00:00:00Z".parse().unwrap());
+        let template = json!({"metadata": {"labels": {"app": "web"}, "name": "kept"}, "spec": {"image": "1"}});
+        let spec = json!({
+            "replicas": replicas, "selector": {"matchLabels": {"app": "web"}}, "template": template, "strategy": strategy,
+            "progressDeadlineSeconds": 600, "revisionHistoryLimit": 2,
+        });
+        cluster.create(DEPLOYMENTS, json!({"metadata": {"name": "web"}, "spec": spec})).unwrap();
+        let mut rig = Self { cluster, leader: JoinSet::new() };
+        rig.elect(faults, seed);
+        rig
+    }
+
+    async fn settled(replicas: i32, strategy: Value) -> Self {
+        let rig = Self::new(replicas, strategy, Faults::default(), 0);
+        rig.run(10).await;
+        rig
+    }
+
+    fn elect(&mut self, faults: Faults, seed: u64) {
+        let context = Context::new(self.cluster.faulty_client(faults, seed));
+        self.leader = JoinSet::new();
+        self.leader.spawn(DeploymentOptions { concurrent_deployment_syncs: WORKERS }.start(&context));
+        self.leader.spawn(ReplicaSetOptions { concurrent_replicaset_syncs: WORKERS }.start(&context));
+    }
+
+    /// Each second, pods become ready unless their image is `bad`, and terminating pods go.
+    async fn run(&self, seconds: u32) {
+        for _ in 0..seconds {
+            sleep(Duration::from_secs(1)).await;
+            for pod in self.cluster.list(PODS) {
+                let path = format!("{PODS}/{}", pod["metadata"]["name"].as_str().unwrap());
+                if !pod["metadata"]["deletionTimestamp"].is_null() {
+                    self.cluster.delete(&path, json!({"gracePeriodSeconds": 0})).unwrap();
+                } else if pod["status"].is_null() && pod["spec"]["image"] != "bad" {
+                    let ready = json!({"type": "Ready", "status": "True", "lastTransitionTime": self.cluster.now()});
+                    self.cluster.patch(&path, json!({"spec": {"nodeName": "node"}})).unwrap();
+                    let status = json!({"status": {"phase": "Running", "conditions": [ready]}});
+                    self.cluster.patch(&format!("{path}/status"), status).unwrap();
+                }
+            }
+        }
+    }
+
+    async fn change(&self, spec: Value) {
+        self.cluster.patch(WEB, json!({"spec": spec})).unwrap();
+        self.run(20).await;
+    }
+
+    fn sets(&self) -> BTreeMap<String, Value> {
+        let image = |set: &Value| set["spec"]["template"]["spec"]["image"].as_str().unwrap().to_owned();
+        self.cluster.list(SETS).into_iter().map(|set| (image(&set), set)).collect()
+    }
+
+    fn patch_set(&self, image: &str, patch: Value) {
+        self.cluster
+            .patch(&format!("{SETS}/{}", self.sets()[image]["metadata"]["name"].as_str().unwrap()), patch)
+            .unwrap();
+    }
+
+    fn sizes(&self) -> Value {
+        self.sets().into_iter().map(|(image, set)| (image, set["spec"]["replicas"].clone())).collect()
+    }
+
+    fn progress(&self) -> Value {
+        let conditions = self.cluster.get(WEB).unwrap()["status"]["conditions"].take();
+        conditions.as_array().unwrap().iter().find(|it| it["type"] == "Progressing").unwrap()["reason"].clone()
+    }
+
+    /// The pods after each write to one, from this place in the history on.
+    fn moments(&self, from: usize) -> Vec<Vec<Value>> {
+        let (mut pods, mut moments) = (BTreeMap::new(), Vec::new());
+        for (place, change) in self.cluster.history().into_iter().enumerate().filter(|(_, it)| it.resource == "pods") {
+            let name = change.new.as_ref().or(change.old.as_ref()).unwrap()["metadata"]["name"].to_string();
+            match change.new {
+                Some(new) => pods.insert(name, Value::clone(&new)),
+                None => pods.remove(&name),
+            };
+            moments.extend((place >= from).then(|| pods.values().cloned().collect()));
+        }
+        moments
+    }
+}
+
+fn rolling(surge: impl Into<Value>, unavailable: impl Into<Value>) -> Value {
+    json!({"type": "RollingUpdate", "rollingUpdate": {"maxSurge": surge.into(), "maxUnavailable": unavailable.into()}})
+}
+
+fn image(image: &str) -> Value {
+    json!({"template": {"spec": {"image": image}}})
+}
+
+#[tokio::test(start_paused = true)]
+async fn revisions_are_numbered_reused_and_pruned() {
+    let rig = Rig::settled(2, rolling("25%", "25%")).await;
+    for tag in ["2", "3", "4", "2"] {
+        rig.change(image(tag)).await;
+    }
+    assert_eq!((rig.sizes(), rig.progress()), (json!({"2": 2, "3": 0, "4": 0}), json!("NewReplicaSetAvailable")));
+    let expected = json!({REVISION: "5", REVISION_HISTORY: "2", DESIRED_REPLICAS: "2", MAX_REPLICAS: "3"});
+    assert_eq!(rig.sets()["2"]["metadata"]["annotations"], expected);
+    assert_eq!(rig.sets()["2"]["spec"]["template"]["metadata"]["name"], "kept");
+
+    rig.cluster.patch(WEB, json!({"metadata": {"annotations": {ROLLBACK_TO: "0"}}})).unwrap();
+    rig.run(20).await;
+    assert_eq!(rig.sizes(), json!({"2": 0, "3": 0, "4": 2}));
+    assert_eq!(rig.cluster.get(WEB).unwrap()["metadata"]["annotations"], json!({REVISION: "6"}));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stalled_rollout_times_out_and_scales_in_proportion() {
+    let rig = Rig::settled(10, rolling(3, 2)).await;
+    rig.change(image("bad")).await;
+    sleep(Duration::from_secs(570)).await;
+    assert_eq!((rig.sizes(), rig.progress()), (json!({"1": 8, "bad": 5}), json!("ReplicaSetUpdated")));
+    sleep(Duration::from_secs(15)).await;
+    assert_eq!(rig.progress(), "ProgressDeadlineExceeded");
+    for (replicas, sizes) in [(15, json!({"1": 11, "bad": 7})), (0, json!({"1": 0, "bad": 0}))] {
+        rig.change(json!({"paused": true, "replicas": replicas})).await;
+        assert_eq!(rig.sizes(), sizes);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stale_desired_replicas_annotation_does_not_stop_the_next_rollout() {
+    let rig = Rig::settled(2, rolling(1, 0)).await;
+    rig.patch_set("1", json!({"metadata": {"annotations": {DESIRED_REPLICAS: "7"}}}));
+    rig.change(image("2")).await;
+    assert_eq!(rig.sizes(), json!({"1": 0, "2": 2}));
+}
+
+#[tokio::test(start_paused = true)]
+async fn scaling_and_switching_to_recreate_in_mid_rollout_goes_on() {
+    let rig = Rig::settled(4, rolling(1, 1)).await;
+    rig.change(image("bad")).await;
+    rig.change(json!({"replicas": 6, "strategy": {"type": "Recreate", "rollingUpdate": null}})).await;
+    assert_eq!(rig.sizes(), json!({"1": 0, "bad": 6}));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_name_that_other_content_has_raises_the_collision_count() {
+    let rig = Rig::settled(1, rolling(1, 0)).await;
+    rig.patch_set("1", json!({"spec": image("other")}));
+    rig.run(20).await;
+    assert_eq!(rig.sizes(), json!({"1": 1, "other": 0}));
+    assert_eq!(rig.cluster.get(WEB).unwrap()["status"]["collisionCount"], 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_default_that_the_watches_show_at_different_times_replaces_no_pod() {
+    for seed in 0..5 {
+        let rig = Rig::new(2, rolling(1, 0), Faults { watch_lag: Duration::from_secs(5), ..Faults::default() }, seed);
+        rig.run(60).await;
+        let default = json!({"spec": {"template": {"spec": {"newDefault": true}}}});
+        rig.patch_set("1", default.clone());
+        rig.cluster.patch(WEB, default).unwrap();
+        rig.run(60).await;
+        assert_eq!(rig.cluster.list(SETS).len(), 1, "seed {seed}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_most_replicas_overflow_nothing() {
+    let mut rig = Rig::settled(2, rolling("100%", "25%")).await;
+    rig.change(image("bad")).await;
+    rig.leader = JoinSet::new();
+    rig.leader
+        .spawn(DeploymentOptions { concurrent_deployment_syncs: WORKERS }.start(&Context::new(rig.cluster.client())));
+    rig.change(json!({"replicas": i32::MAX})).await;
+    assert_eq!(rig.sizes(), json!({"1": i32::MAX / 2, "bad": i32::MAX / 2 + 1}));
+}
+
+#[tokio::test(start_paused = true)]
+async fn through_lag_lost_replies_and_new_leaders_a_rollout_keeps_its_bounds() {
+    let (watch_lag, latency) = (Duration::from_secs(4), Duration::from_millis(300));
+    let faults = Faults { watch_lag, latency, failed_writes: 0.1, lost_replies: 0.1 };
+    for seed in 0..12 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let (replicas, surge, is_recreate) = (rng.i32(2..6), rng.usize(..3), seed % 3 == 0);
+        let unavailable = rng.usize(usize::from(surge == 0)..2);
+        let strategy = if is_recreate { json!({"type": "Recreate"}) } else { rolling(surge, unavailable) };
+        let mut rig = Rig::settled(replicas, strategy).await;
+        let (start, replicas) = (rig.cluster.history().len(), usize::try_from(replicas).unwrap());
+        for step in 0..10 {
+            if step == 0 || rng.u8(..3) == 0 {
+                rig.elect(faults, seed + step);
+            }
+            let tag = if step == 9 { "last" } else { rng.choice(["1", "2", "bad"]).unwrap() };
+            rig.cluster.patch(WEB, json!({"spec": image(tag)})).unwrap();
+            rig.run(rng.u32(..12)).await;
+        }
+        rig.run(200).await;
+
+        for pods in rig.moments(start) {
+            let active: Vec<_> = pods.iter().filter(|pod| pod["metadata"]["deletionTimestamp"].is_null()).collect();
+            if is_recreate {
+                assert!(pods.iter().all(|pod| pod["spec"]["image"] == pods[0]["spec"]["image"]), "seed {seed}");
+            } else {
+                let ready = active.iter().filter(|pod| !pod["status"].is_null()).count();
+                assert!(active.len() <= replicas + surge, "seed {seed}: {} pods", active.len());
+                assert!(ready >= replicas - unavailable, "seed {seed}: {ready} ready");
+            }
+        }
+        let pods = rig.cluster.list(PODS);
+        assert!(pods.len() == replicas && pods.iter().all(|pod| pod["spec"]["image"] == "last"), "seed {seed}");
+        assert_eq!(rig.progress(), "NewReplicaSetAvailable", "seed {seed}");
+
+        let writes = rig.cluster.history().len();
+        rig.elect(Faults::default(), 0);
+        rig.run(20).await;
+        assert_eq!(rig.cluster.history().len(), writes, "seed {seed}");
+    }
+}
