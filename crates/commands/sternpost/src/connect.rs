@@ -6,13 +6,17 @@ use std::{
 };
 
 use anyhow::ensure;
+use backon::{BackoffBuilder, ExponentialBuilder};
 use client::{Client, Config, ConnectionFlags, ErrorKind, Rate, Release};
-use tokio::time::{Instant, sleep};
+use metrics::LogLimiter;
+use tokio::time::sleep;
 
 const OLDEST: Release = Release(1, 31);
 const REFERENCE: Release = Release(1, 34);
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+const PAUSES: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(100))
+    .with_max_delay(Duration::from_secs(5))
+    .without_max_times();
 const REMIND_EVERY: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
@@ -96,55 +100,40 @@ impl Options {
 /// Returns once the server answers and accepts the credentials. On a control plane node it often starts after us.
 pub(crate) async fn connect(config: &Config, rate: Option<Rate>) -> anyhow::Result<Client> {
     let client = Client::new(config, rate).await?;
-    let mut backoff = Backoff::default();
-    loop {
-        match client.version().await {
-            Ok(version) => {
-                tracing::info!(server = client.server(), version = version.git_version, "connected");
-                match version.release() {
-                    Some(release) if release < OLDEST => {
-                        tracing::warn!("the server is older than Kubernetes {OLDEST}, the oldest that is supported");
-                    }
-                    Some(release) if release > REFERENCE => {
-                        tracing::warn!("the API server is newer than {REFERENCE}, whose rules sternpost follows");
-                    }
-                    _ => {}
-                }
-                return Ok(client);
-            }
-            // The controllers do not need the version, and will report what they do need.
-            Err(error) if error.kind() == ErrorKind::Forbidden => return Ok(client),
-            Err(error) => backoff.wait("the API server", error.into()).await,
+    let version = keep_trying("the API server", async || match client.version().await {
+        // The controllers do not need the version, and will report what they do need.
+        Err(error) if error.kind() == ErrorKind::Forbidden => Ok(None),
+        version => Ok(Some(version?)),
+    });
+    let Some(version) = version.await else { return Ok(client) };
+    tracing::info!(server = client.server(), version = version.git_version, "connected");
+    match version.release() {
+        Some(release) if release < OLDEST => {
+            tracing::warn!("the server is older than Kubernetes {OLDEST}, the oldest that is supported");
         }
+        Some(release) if release > REFERENCE => {
+            tracing::warn!("the API server is newer than {REFERENCE}, whose rules sternpost follows");
+        }
+        _ => {}
     }
+    Ok(client)
 }
 
 /// Returns once `client` has obtained a token for the account.
 pub(crate) async fn connect_as(client: &Client, account: &'static str) -> Client {
-    let mut backoff = Backoff::default();
+    keep_trying(&format!("a token for kube-system/{account}"), || client.as_service_account(account)).await
+}
+
+async fn keep_trying<T, F: Future<Output = anyhow::Result<T>>>(awaited: &str, attempt: impl Fn() -> F) -> T {
+    let (mut pauses, log) = (PAUSES.build(), LogLimiter::every(REMIND_EVERY));
     loop {
-        match client.as_service_account(account).await {
-            Ok(client) => return client,
-            Err(error) => backoff.wait(&format!("a token for kube-system/{account}"), error).await,
+        match attempt().await {
+            Ok(value) => return value,
+            Err(error) if log.allows(error.downcast_ref().map(client::Error::kind)) => {
+                tracing::error!("waiting for {awaited}: {error:#}");
+            }
+            Err(_) => {}
         }
-    }
-}
-
-/// Pauses between attempts, and says why whenever the cause changes or a minute has passed.
-#[derive(Default)]
-struct Backoff {
-    pause: Duration,
-    logged: Option<(Option<ErrorKind>, Instant)>,
-}
-
-impl Backoff {
-    async fn wait(&mut self, awaited: &str, error: anyhow::Error) {
-        let kind = error.downcast_ref().map(client::Error::kind);
-        if self.logged.is_none_or(|(logged, at)| logged != kind || at.elapsed() >= REMIND_EVERY) {
-            tracing::error!("waiting for {awaited}: {error:#}");
-            self.logged = Some((kind, Instant::now()));
-        }
-        self.pause = (self.pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
-        sleep(self.pause).await;
+        sleep(pauses.next().unwrap_or_default()).await;
     }
 }

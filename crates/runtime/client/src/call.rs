@@ -2,6 +2,7 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use bytes::Bytes;
 use http::{HeaderValue, Method, StatusCode, Uri, header};
 use model::{Decoded, Encoded, Encoding, Format, Parts, Record};
@@ -20,7 +21,12 @@ use crate::{
 
 /// Just over the server's own limit of a minute, so that its verdict arrives first.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(65);
-const MAX_RETRIES: u32 = 10;
+const MAX_RETRIES: usize = 10;
+/// Between retries for which the server advises no wait.
+const PAUSES: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(50))
+    .with_max_delay(Duration::from_millis(1600))
+    .without_max_times();
 const LONGEST_RETRY_WAIT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -305,7 +311,7 @@ impl Call {
             tracing::trace!("{error}");
             let status = match error.kind() {
                 _ if self.retries && retries < MAX_RETRIES && self.should_repeat(&error) => {
-                    let unadvised = Duration::from_millis(50 << retries.min(5));
+                    let unadvised = PAUSES.build().nth(retries).unwrap_or_default();
                     sleep(error.retry_after().unwrap_or(unadvised).min(LONGEST_RETRY_WAIT)).await;
                     retries += 1;
                     error.code().and_then(|code| StatusCode::from_u16(code).ok()).unwrap_or_default()

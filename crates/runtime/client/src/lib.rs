@@ -39,7 +39,7 @@ mod wire;
 
 pub use call::{Call, DeleteOptions, Patch, Propagation, Reply};
 pub use client::Client;
-pub use config::{Config, ConnectionFlags};
+pub use config::{Config, ConnectionFlags, Files};
 pub use discovery::{ApiResource, Discovery};
 pub use error::{Error, ErrorKind, Result};
 pub use events::{Event, ObjectRef, Recorder};

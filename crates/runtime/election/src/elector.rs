@@ -5,6 +5,7 @@ use std::{collections::BTreeSet, sync::LazyLock, time::Duration};
 use anyhow::{Context as _, anyhow};
 use client::{Call, Change, Client, ErrorKind, ObjectRef, WriteGate, uptime};
 use jiff::Timestamp;
+use metrics::LogLimiter;
 use model::Format;
 use tokio::{
     sync::watch,
@@ -50,7 +51,7 @@ pub(crate) struct Elector {
     deadline: Duration,
     /// A claim was sent, so the Lease may name us whatever we have heard.
     has_claimed: bool,
-    complained: Option<(String, Instant)>,
+    log: LogLimiter<(&'static str, ErrorKind)>,
 }
 
 impl Elector {
@@ -71,7 +72,7 @@ impl Elector {
             name,
             deadline: Duration::ZERO,
             has_claimed: false,
-            complained: None,
+            log: LogLimiter::every(REMIND_EVERY),
         }
     }
 
@@ -114,7 +115,7 @@ impl Elector {
             if let Err(error) = outcome
                 && !was_outrun(&error)
             {
-                self.complain("cannot take part in the election", &error);
+                self.warn("cannot take part in the election", &error);
                 sleep(self.retry_pause()).await;
             }
         }
@@ -145,7 +146,7 @@ impl Elector {
                     (pause, failure) = (retry_period.saturating_sub(started.elapsed()), None);
                 }
                 Ok(Err(error)) => {
-                    self.complain("cannot renew the Lease", &error);
+                    self.warn("cannot renew the Lease", &error);
                     (pause, failure) = (retry_period / 4, Some(error.into()));
                 }
                 Err(_) => {}
@@ -206,7 +207,7 @@ impl Elector {
                 Ok(false) => {}
                 // A Lease that nobody renews is soon older than the server's history.
                 Err(error) if error.kind() == ErrorKind::Expired => {}
-                Err(error) => self.complain("cannot watch the Lease, so a release will be noticed late", &error),
+                Err(error) => self.warn("cannot watch the Lease, so a release will be noticed late", &error),
             }
         }
         sleep(poll_at.saturating_duration_since(Instant::now()).min(self.candidate.wait(uptime()))).await;
@@ -258,7 +259,8 @@ impl Elector {
         let sent_at = uptime();
         let longest_write = self.gates.iter().map(|(_, gate)| gate.expected_write()).max().unwrap_or_default();
         self.write(self.candidate.claim(Timestamp::now(), longest_write)).await?;
-        (self.deadline, self.complained) = (self.candidate.deadline(sent_at), None);
+        self.deadline = self.candidate.deadline(sent_at);
+        self.log.clear();
         Ok(())
     }
 
@@ -309,11 +311,9 @@ impl Elector {
         self.candidate.timings.retry_period.mul_f64(1.0 + JITTER * fastrand::f64())
     }
 
-    fn complain(&mut self, what: &str, error: &client::Error) {
-        let topic = format!("{what} {:?}", error.kind());
-        if self.complained.as_ref().is_none_or(|(last, at)| *last != topic || at.elapsed() >= REMIND_EVERY) {
+    fn warn(&self, what: &'static str, error: &client::Error) {
+        if self.log.allows((what, error.kind())) {
             tracing::warn!(lease = %self.name, "{what}: {error}");
-            self.complained = Some((topic, Instant::now()));
         }
     }
 }

@@ -3,13 +3,12 @@
 use std::time::Instant;
 
 use http::{StatusCode, Uri};
-use metrics::{Counter, Gauge, Probe, Verdict};
+use metrics::{Counter, Gauge, LogLimiter, Probe, Verdict};
 use prometheus_client::{encoding::prometheus_text, metrics::family::Family, registry::Registry};
 
 use crate::{
     Query,
     response::{self, Response},
-    throttle::Throttle,
 };
 
 type Labels = Vec<(&'static str, String)>;
@@ -19,7 +18,7 @@ pub(crate) struct Health {
     indicators: Registry,
     latest: Family<Labels, Gauge>,
     runs: Family<Labels, Counter>,
-    failures: Throttle,
+    failures: LogLimiter,
 }
 
 impl Health {
@@ -27,7 +26,7 @@ impl Health {
         let (mut indicators, latest, runs) = (Registry::default(), Family::default(), Family::default());
         indicators.register("kubernetes_healthcheck", "Whether a check passed when it last ran", latest.clone());
         indicators.register("kubernetes_healthchecks", "Runs of a check, by outcome", runs.clone());
-        Self { indicators, latest, runs, failures: Throttle::default() }
+        Self { indicators, latest, runs, failures: LogLimiter::every(crate::WARN_EVERY) }
     }
 
     /// `None` if the path is not one of these.
@@ -61,7 +60,9 @@ impl Health {
         self.runs.get_or_create(&labels).inc();
         // Not being ready is routine at the start and the end.
         if let (Probe::Live, Err(why)) = (probe, outcome) {
-            self.failures.warn(format_args!("/{endpoint} fails: {name}: {why}"));
+            if self.failures.allows(()) {
+                tracing::warn!("/{endpoint} fails: {name}: {why}");
+            }
         }
     }
 

@@ -15,7 +15,6 @@ mod listener;
 mod options;
 mod response;
 mod routes;
-mod throttle;
 mod tls;
 
 use std::sync::Arc;
@@ -26,6 +25,9 @@ pub use routes::{Page, Query, Routes};
 use tokio::{net::TcpListener, sync::oneshot};
 
 use crate::{access::Access, connection::Site};
+
+/// Any caller can provoke a warning, and must not be able to fill the log.
+const WARN_EVERY: std::time::Duration = std::time::Duration::from_secs(10);
 
 /// Serves for as long as it is held.
 #[must_use = "the server stops when this is dropped"]

@@ -9,10 +9,11 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use metrics::LogLimiter;
 use socket2::{Domain, Socket, Type};
 use tokio::{net::TcpListener, task::JoinHandle};
 
-use crate::{connection::Site, options::Listening, throttle::Throttle};
+use crate::{connection::Site, options::Listening};
 
 /// One more closes the oldest. To refuse the newest would let idle callers shut out the kubelet's probes.
 const MAX_CONNECTIONS: usize = 256;
@@ -49,7 +50,7 @@ fn listen(address: SocketAddr, share_port: bool) -> io::Result<TcpListener> {
 
 pub(crate) async fn accept(listener: TcpListener, site: Arc<Site>) {
     let mut connections = VecDeque::<JoinHandle<()>>::new();
-    let failures = Throttle::default();
+    let failures = LogLimiter::every(crate::WARN_EVERY);
     loop {
         match listener.accept().await {
             Ok((stream, _)) => {
@@ -63,7 +64,9 @@ pub(crate) async fn accept(listener: TcpListener, site: Arc<Site>) {
                 connections.push_back(tokio::spawn(site.clone().serve(stream)));
             }
             Err(error) => {
-                failures.warn(format_args!("cannot accept a connection: {error}"));
+                if failures.allows(()) {
+                    tracing::warn!("cannot accept a connection: {error}");
+                }
                 tokio::time::sleep(PAUSE_AFTER_ERROR).await;
             }
         }

@@ -2,7 +2,6 @@
 
 use std::{
     fs, io,
-    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
@@ -11,23 +10,22 @@ use http::HeaderValue;
 
 use super::settings::bearer;
 
-/// A file's inode, size and time of change. `None` while it is missing.
-type Stamp = Option<(u64, u64, i64, i64)>;
-
+/// Contents are compared, not times, so it does not matter how a file is replaced.
 #[derive(Clone, Default)]
-pub(super) struct Files(Vec<File>);
+pub struct Files(Vec<File>);
 
 #[derive(Clone, Default)]
 struct File {
     path: PathBuf,
-    stamp: Stamp,
+    /// `None` while it cannot be read.
+    contents: Option<Vec<u8>>,
     /// A pipe can be read only once.
-    piped: Option<Vec<u8>>,
+    is_pipe: bool,
     last_token: Option<HeaderValue>,
 }
 
 impl Files {
-    pub(super) fn read(&mut self, path: &Path) -> io::Result<Vec<u8>> {
+    pub fn read(&mut self, path: &Path) -> io::Result<Vec<u8>> {
         self.entry(path).read()
     }
 
@@ -47,11 +45,10 @@ impl Files {
     }
 
     /// Whether any has changed since it was read, or since the last call.
-    pub(super) fn changed(&mut self) -> bool {
+    pub fn changed(&mut self) -> bool {
         let mut changed = false;
-        for file in self.0.iter_mut().filter(|file| file.piped.is_none()) {
-            let before = std::mem::replace(&mut file.stamp, stamp(&file.path));
-            changed |= before != file.stamp;
+        for file in &mut self.0 {
+            changed |= file.contents.clone() != file.read().ok();
         }
         changed
     }
@@ -68,18 +65,11 @@ impl Files {
 
 impl File {
     fn read(&mut self) -> io::Result<Vec<u8>> {
-        if let Some(contents) = &self.piped {
+        if let Some(contents) = self.contents.as_ref().filter(|_| self.is_pipe) {
             return Ok(contents.clone());
         }
-        // Taken first, so that no change during the read is missed.
-        self.stamp = stamp(&self.path);
-        let is_regular = fs::metadata(&self.path)?.is_file();
-        let contents = fs::read(&self.path)?;
-        self.piped = (!is_regular).then(|| contents.clone());
-        Ok(contents)
+        self.contents = None;
+        self.is_pipe = !fs::metadata(&self.path)?.is_file();
+        Ok(self.contents.insert(fs::read(&self.path)?).clone())
     }
-}
-
-fn stamp(path: &Path) -> Stamp {
-    fs::metadata(path).ok().map(|file| (file.ino(), file.size(), file.ctime(), file.ctime_nsec()))
 }

@@ -23,11 +23,11 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 
+pub use self::files::Files;
 pub use self::flags::ConnectionFlags;
 use self::{
     entries::Entries,
     environment::Environment,
-    files::Files,
     flags::given,
     kubeconfig::{Choice, Kubeconfig},
 };

@@ -2,7 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use futures::{StreamExt, stream::FuturesUnordered};
+use metrics::LogLimiter;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{Entry, QUEUE_LIMIT, Shared, State, unix_nanos};
@@ -16,17 +18,20 @@ const BUSY_RECHECK: Duration = Duration::from_millis(100);
 const SWEEP_EVERY: Duration = Duration::from_secs(60);
 /// How often the server may fail an event. While the server is away, events wait without limit.
 const MAX_FAILURES: u8 = 12;
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+const PAUSES: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(250))
+    .with_max_delay(Duration::from_secs(10))
+    .without_max_times();
 
 pub(super) async fn run(shared: Arc<Shared>, client: Client) {
     let host = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned();
-    let (mut pause, mut sweep_at, mut logged) = (FIRST_PAUSE, Instant::now() + SWEEP_EVERY, None);
+    let (mut pauses, mut sweep_at, log) =
+        (PAUSES.build(), Instant::now() + SWEEP_EVERY, LogLimiter::every(SWEEP_EVERY));
     // The task ends once no recorder is left and the queue is empty.
     while Arc::strong_count(&shared) > 1 || !lock(&shared.state).is_drained() {
         if Instant::now() >= sweep_at {
             lock(&shared.state).sweep();
-            (sweep_at, logged) = (Instant::now() + SWEEP_EVERY, None);
+            sweep_at = Instant::now() + SWEEP_EVERY;
         }
         if lock(&shared.state).is_drained() {
             shared.drained.notify_waiters();
@@ -41,15 +46,14 @@ pub(super) async fn run(shared: Arc<Shared>, client: Client) {
         let batch = lock(&shared.state).take_batch();
         let failed = write_all(batch, &client, &host).await;
         if let Some((entry, error)) = failed.iter().find(|(_, error)| is_worth_logging(error))
-            && logged.replace(error.kind()) != Some(error.kind())
+            && log.allows(error.kind())
         {
             tracing::warn!(reason = entry.event.reason, "cannot record an event: {error}");
         }
         if lock(&shared.state).put_back(failed) {
-            sleep(pause).await;
-            pause = LONGEST_PAUSE.min(pause * 2);
+            sleep(pauses.next().unwrap_or_default()).await;
         } else {
-            pause = FIRST_PAUSE;
+            pauses = PAUSES.build();
         }
     }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use http::{HeaderMap, header::AUTHORIZATION};
+use metrics::LogLimiter;
 use rustls::pki_types::CertificateDer;
 use serde::Deserialize;
 use serde_json::json;
@@ -14,7 +15,7 @@ use super::{
     cache::Cache,
     trust::{Trust, Trusted},
 };
-use crate::{options::Authentication, throttle::Throttle};
+use crate::options::Authentication;
 
 const ANONYMOUS: &str = "system:anonymous";
 const AUTHENTICATED: &str = "system:authenticated";
@@ -29,7 +30,7 @@ pub(super) struct Authenticator {
     reviewer: Option<Reviewer>,
     tokens: Cache<Option<User>>,
     lifetime: Duration,
-    failures: Throttle,
+    failures: LogLimiter,
 }
 
 impl Authenticator {
@@ -39,7 +40,7 @@ impl Authenticator {
             reviewer,
             tokens: Cache::new(),
             lifetime: options.authentication_token_webhook_cache_ttl,
-            failures: Throttle::default(),
+            failures: LogLimiter::every(crate::WARN_EVERY),
         })
     }
 
@@ -84,7 +85,9 @@ impl Authenticator {
                 let spec = json!({"token": token});
                 let status: Status =
                     reviewer.review("authentication.k8s.io", "TokenReview", &spec).await.map_err(|error| {
-                        self.failures.warn(format_args!("refusing a token that could not be reviewed: {error:#}"));
+                        if self.failures.allows(()) {
+                            tracing::warn!("refusing a token that could not be reviewed: {error:#}");
+                        }
                         Refusal::Unauthenticated
                     })?;
                 let user = status.authenticated.then_some(status.user);

@@ -3,14 +3,12 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use metrics::LogLimiter;
 use serde::Deserialize;
 use serde_json::json;
 
 use super::{Refusal, Reviewer, User, cache::Cache};
-use crate::{
-    options::{Authorization, items},
-    throttle::Throttle,
-};
+use crate::options::{Authorization, items};
 
 const MASTERS: &str = "system:masters";
 
@@ -21,7 +19,7 @@ pub(super) struct Authorizer {
     decisions: Cache<Decision>,
     allowed_for: Duration,
     denied_for: Duration,
-    failures: Throttle,
+    failures: LogLimiter,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -44,7 +42,7 @@ impl Authorizer {
             decisions: Cache::new(),
             allowed_for: options.authorization_webhook_cache_authorized_ttl,
             denied_for: options.authorization_webhook_cache_unauthorized_ttl,
-            failures: Throttle::default(),
+            failures: LogLimiter::every(crate::WARN_EVERY),
         })
     }
 
@@ -85,7 +83,9 @@ impl Authorizer {
                 decision
             }
             Err(error) => {
-                self.failures.warn(format_args!("denying a request that could not be reviewed: {error:#}"));
+                if self.failures.allows(()) {
+                    tracing::warn!("denying a request that could not be reviewed: {error:#}");
+                }
                 denied("the request could not be reviewed; the server's log says why")
             }
         }

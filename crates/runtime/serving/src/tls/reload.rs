@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use client::lock;
+use client::{Files, lock};
 use tokio::time::Instant;
 
 const FRESH_FOR: Duration = Duration::from_secs(1);
@@ -15,8 +15,7 @@ const FRESH_FOR: Duration = Duration::from_secs(1);
 /// Given the first file's name and every file's contents.
 type Parse<T> = fn(&str, &[Vec<u8>]) -> Result<T>;
 
-/// Contents are compared, not times, so it does not matter how a file is replaced. While the files are missing or
-/// invalid, as they are halfway through a renewal, the last good value stays.
+/// While the files are missing or invalid, as they are halfway through a renewal, the last good value stays.
 pub(crate) struct Reloading<T> {
     paths: Vec<PathBuf>,
     parse: Parse<T>,
@@ -25,17 +24,17 @@ pub(crate) struct Reloading<T> {
 
 struct State<T> {
     value: Arc<T>,
-    /// `None` if the files could not be read.
-    contents: Option<Vec<Vec<u8>>>,
+    files: Files,
     read_at: Instant,
 }
 
 impl<T> Reloading<T> {
     pub(crate) fn new(paths: &[&Path], parse: Parse<T>) -> Result<Self> {
         let paths: Vec<_> = paths.iter().map(PathBuf::from).collect();
-        let contents = read(&paths)?;
+        let mut files = Files::default();
+        let contents = read(&mut files, &paths)?;
         let value = Arc::new(parse(&name(&paths[..1]), &contents).with_context(|| name(&paths))?);
-        Ok(Self { paths, parse, state: Mutex::new(State { value, contents: Some(contents), read_at: Instant::now() }) })
+        Ok(Self { paths, parse, state: Mutex::new(State { value, files, read_at: Instant::now() }) })
     }
 
     pub(crate) fn current(&self) -> Arc<T> {
@@ -44,10 +43,10 @@ impl<T> Reloading<T> {
             return state.value.clone();
         }
         state.read_at = Instant::now();
-        let contents = read(&self.paths);
-        if contents.as_ref().ok() != state.contents.as_ref() {
-            state.contents = contents.as_ref().ok().cloned();
-            match contents.and_then(|contents| (self.parse)(&name(&self.paths[..1]), &contents)) {
+        if state.files.changed() {
+            match read(&mut state.files, &self.paths)
+                .and_then(|contents| (self.parse)(&name(&self.paths[..1]), &contents))
+            {
                 Ok(value) => {
                     state.value = Arc::new(value);
                     tracing::info!("reloaded {}", name(&self.paths));
@@ -59,9 +58,9 @@ impl<T> Reloading<T> {
     }
 }
 
-fn read(paths: &[PathBuf]) -> Result<Vec<Vec<u8>>> {
+fn read(files: &mut Files, paths: &[PathBuf]) -> Result<Vec<Vec<u8>>> {
     let read = |path: &PathBuf| {
-        let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+        let bytes = files.read(path).with_context(|| format!("cannot read {}", path.display()))?;
         // A byte order mark would hide the first certificate of a bundle.
         Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())
     };
