@@ -8,6 +8,7 @@ mod deployment;
 mod duration;
 mod encoded;
 mod int_or_percent;
+mod job;
 mod labels;
 mod meta;
 mod metadata;
@@ -34,6 +35,7 @@ pub use deployment::{Deployment, DeploymentCondition, DeploymentStatus, RollingU
 pub use duration::{DurationError, parse_go_duration};
 pub use encoded::{Encoded, merged, verbatim, without_field};
 pub use int_or_percent::IntOrPercent;
+pub use job::{Job, JobCondition, JobFinish, JobRun, JobSpec, JobStatus, PodFailureRule};
 pub use labels::Labels;
 pub use meta::{Header, Meta, OwnerRef};
 pub use metadata::{Metadata, NewMetadata, NewOwnerRef, StringMap};
@@ -45,6 +47,7 @@ pub use pod::{
     AffinityTerm, ClaimSource, HostPort, Lifecycle, NodeRules, Pending, Phase, Pod, PodClaim, PodRules, Requests,
     ScheduledCondition, SpreadConstraint, Toleration, WeightedTerm,
 };
+pub use pod::{JobPod, PodFailure, Workload};
 pub use quantity::{Quantity, QuantityError};
 pub use record::{DecodeError, Decoded, Encoding, Format, Kind, Record, Resource, decode_json};
 pub use replication::{Replication, ReplicationCondition, ReplicationStatus};

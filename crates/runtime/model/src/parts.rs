@@ -14,6 +14,8 @@ impl Parts {
     pub const VOLUMES: Self = Self(2);
     /// A pod's readiness and age, and a workload's replicas, template and status.
     pub const WORKLOAD: Self = Self(4);
+    /// The index of a Job's pod and how it ended, with its readiness and age. Other pods have nothing of it.
+    pub const JOB: Self = Self(8);
     /// What [`Record::decode`](crate::Record::decode) gives, and a reader gets unless it says otherwise.
     pub const DEFAULT: Self = Self(Self::SCHEDULING.0 | Self::VOLUMES.0);
 

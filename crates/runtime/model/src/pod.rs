@@ -1,11 +1,13 @@
 //! The pod record.
 
+mod job;
 mod lifecycle;
 mod requests;
 mod rules;
 #[cfg(test)]
 mod tests;
 
+pub use self::job::{JobPod, PodFailure, Workload};
 pub use self::lifecycle::{Lifecycle, Phase};
 pub use self::requests::Requests;
 pub use self::rules::{AffinityTerm, HostPort, NodeRules, PodRules, SpreadConstraint, Toleration, WeightedTerm};
@@ -38,8 +40,8 @@ pub struct Pod {
     pub claims: Shared<Vec<PodClaim>>,
     /// Present until the pod has a node.
     pub pending: Option<Box<Pending>>,
-    /// Part of [`Parts::WORKLOAD`].
-    pub lifecycle: Option<Box<Lifecycle>>,
+    /// [`Parts::WORKLOAD`] and [`Parts::JOB`].
+    pub workload: Option<Box<Workload>>,
 }
 
 /// What matters only while a pod waits for a node.
@@ -96,7 +98,7 @@ impl Pod {
 
     /// That of a pod which has just been created, if it is not known.
     pub fn lifecycle(&self) -> Lifecycle {
-        self.lifecycle.as_deref().copied().unwrap_or_default()
+        self.workload.as_deref().map(Workload::lifecycle).copied().unwrap_or_default()
     }
 
     pub fn scheduler_name(&self) -> &Text {
@@ -172,22 +174,21 @@ impl Record for Pod {
             true => with_spec(wire::decode(encoding, bytes)?, parts)?,
             false => bare(&wire::decode(encoding, bytes)?),
         };
-        if parts.contains(Parts::WORKLOAD) {
-            decoded.record.lifecycle = Some(Box::new(Lifecycle::decode(encoding, bytes)?));
-        }
+        decoded.record.workload = Workload::decode(encoding, bytes, &decoded.record.meta, parts)?;
         Ok(decoded)
     }
 
     fn differs_in(&self, other: &Self, parts: Parts) -> bool {
         fn view(pod: &Pod, parts: Parts) -> impl PartialEq {
-            let Pod { meta, labels, node_name, finished, unreadable, volumes, stopped, lifecycle, .. } = pod;
+            let Pod { meta, labels, node_name, finished, unreadable, volumes, stopped, workload, .. } = pod;
             let Pod { priority, start_time, preempted, requests, node_rules, pod_rules, claims, pending, .. } = pod;
             let scheduling = (priority, start_time, preempted, requests, node_rules, pod_rules, claims, pending);
             (
                 (meta, labels, node_name, finished, unreadable),
                 parts.contains(Parts::SCHEDULING).then_some(scheduling),
                 parts.intersects(Parts::SCHEDULING | Parts::VOLUMES).then_some((volumes, stopped)),
-                parts.contains(Parts::WORKLOAD).then_some(lifecycle),
+                parts.contains(Parts::WORKLOAD).then(|| workload.as_deref().map(Workload::lifecycle)),
+                parts.contains(Parts::JOB).then(|| workload.as_deref().and_then(Workload::of_job)),
             )
         }
         view(self, parts) != view(other, parts)
@@ -197,12 +198,13 @@ impl Record for Pod {
         let pod: wire::BarePod = wire::decode(encoding, bytes).ok()?;
         let pending = || Box::new(Pending { generation: pod.metadata.generation, ..Pending::default() });
         let scheduler_name = rules::scheduler_name(&pod.spec.scheduler_name);
+        let bare = bare(&pod).record;
         Some(Self {
             unreadable: true,
             node_rules: NodeRules { scheduler_name, ..Default::default() }.into(),
             pending: pod.spec.node_name.is_empty().then(pending),
-            lifecycle: Lifecycle::decode(encoding, bytes).ok().map(Box::new),
-            ..bare(&pod).record
+            workload: Workload::decode(encoding, bytes, &bare.meta, Parts::WORKLOAD | Parts::JOB).ok().flatten(),
+            ..bare
         })
     }
 }
@@ -241,7 +243,7 @@ fn with_spec(mut pod: wire::Pod, parts: Parts) -> Result<Decoded<Pod>, DecodeErr
         pod_rules: PodRules::from_wire(spec, &meta.namespace, &labels)?.into(),
         claims: spec.resource_claims.iter().map(|entry| claim(entry, &status.resource_claim_statuses)).collect(),
         pending: spec.node_name.is_empty().then(|| Box::new(pending(&pod))),
-        lifecycle: None,
+        workload: None,
         meta,
         labels,
         node_name,

@@ -1,5 +1,6 @@
 //! The table of controllers. After a change here, run `cargo xtask generate`.
 
+mod batch;
 mod garbage_collection;
 mod replicas;
 mod scheduler;
@@ -27,6 +28,8 @@ pub static CONTROLLERS: &[Descriptor] = &[
     replicas::REPLICA_SET,
     replicas::REPLICATION_CONTROLLER,
     replicas::DEPLOYMENT,
+    batch::JOB,
+    batch::CRON_JOB,
 ];
 
 /// By its name or its alias.

@@ -2,7 +2,7 @@
 //!
 //! The rules are those of `pkg/controller/ttlafterfinished/ttlafterfinished_controller.go`.
 
-mod job;
+mod expiry;
 
 use std::{num::NonZeroUsize, sync::LazyLock};
 
@@ -10,9 +10,9 @@ use controller::{
     Context, Controller, ObjectKey, Propagation, Queue, Requeue, Result, Store, SyncContext, Watch, Write,
 };
 use metrics::Histogram;
-use model::Parts;
+use model::{Job, Parts};
 
-use self::job::{Expiry, Job};
+use self::expiry::{Expiry, expiry, remaining};
 
 static LATENESS: LazyLock<Histogram> = LazyLock::new(|| {
     let name = "ttl_after_finished_controller_job_deletion_duration_seconds";
@@ -51,7 +51,7 @@ impl Controller for TtlAfterFinished {
         let Some(job) = cx.state(|state| state.jobs.get(&key.namespace, &key.name)) else {
             return Ok(Requeue::OnChange);
         };
-        match job.expiry(cx.now()) {
+        match expiry(&job, cx.now()) {
             Expiry::Reached => {}
             Expiry::In(wait) => return Ok(Requeue::After(wait)),
             Expiry::None => return Ok(Requeue::OnChange),
@@ -63,12 +63,12 @@ impl Controller for TtlAfterFinished {
 
         // The TTL may have changed since the watch showed it, so only a live read decides.
         let Some(live) = cx.get_live(&job).await? else { return Ok(Requeue::OnChange) };
-        if live.record.expiry(cx.now()) != Expiry::Reached {
+        if expiry(&live.record, cx.now()) != Expiry::Reached {
             return Ok(Requeue::SOON);
         }
         let delete = Write::delete(&*job, "delete the expired Job").at_version(&live.resource_version);
         cx.write(delete.propagation(Propagation::Foreground)).await?;
-        LATENESS.observe(live.record.remaining(cx.now()).map_or(0.0, |left| -left.as_secs_f64()));
+        LATENESS.observe(remaining(&live.record, cx.now()).map_or(0.0, |left| -left.as_secs_f64()));
         Ok(Requeue::OnChange)
     }
 }
