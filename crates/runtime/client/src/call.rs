@@ -90,7 +90,7 @@ pub struct Reply {
 
 impl Reply {
     pub fn record<R: Record>(&self, parts: Parts) -> Result<Decoded<R>> {
-        R::decode_parts(self.encoding, &self.object, parts)
+        R::decode_for(self.encoding, &self.object, parts)
             .map_err(|error| Error::new(ErrorKind::Undecodable, &"the reply", error))
     }
 }

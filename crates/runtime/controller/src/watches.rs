@@ -130,7 +130,7 @@ impl<C: Controller, R: Record> Source<C> for Typed<C, R> {
                 on_add(controller, queue, &new);
                 (Verb::Create, None, Some(new))
             }
-            Some(Event::Updated { old, new }) if old.differs_in(&new, parts) => {
+            Some(Event::Updated { old, new }) if old.differs_for(&new, parts) => {
                 on_update(controller, queue, &old, &new);
                 (Verb::Update, Some(old), Some(new))
             }

@@ -24,6 +24,7 @@ pub struct Node {
     pub volumes_in_use: Vec<Text>,
     /// The seconds in [`Node::TTL_ANNOTATION`], if it is there and a number.
     pub ttl: Option<i64>,
+    pub extensions: crate::Extensions,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -86,6 +87,8 @@ fn images(listed: &[wire::ContainerImage]) -> Shared<Vec<Image>> {
 impl Record for Node {
     const FORMAT: Format = Format::Protobuf;
 
+    crate::extensible!(no_other_parts);
+
     fn meta(&self) -> &Meta {
         &self.meta
     }
@@ -116,6 +119,7 @@ impl Record for Node {
             volumes_attached: status.volumes_attached.iter().map(attached).collect(),
             volumes_in_use: status.volumes_in_use.iter().map(Text::from).collect(),
             ttl: annotations.get(Self::TTL_ANNOTATION).and_then(|seconds| seconds.parse().ok()),
+            extensions: Default::default(),
         }))
     }
 }

@@ -4,7 +4,7 @@ use std::ops::BitOr;
 
 /// A set of parts. Every record has its metadata and a few cheap fields in any case, and many have no more.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Parts(u8);
+pub struct Parts(u64);
 
 impl Parts {
     pub const NONE: Self = Self(0);
@@ -18,6 +18,13 @@ impl Parts {
     pub const JOB: Self = Self(8);
     /// What [`Record::decode`](crate::Record::decode) gives, and a reader gets unless it says otherwise.
     pub const DEFAULT: Self = Self(Self::SCHEDULING.0 | Self::VOLUMES.0);
+    pub(crate) const EXTENSIONS: Self = Self(u64::MAX << 8);
+
+    /// The program has a fixed number of extensions, so starting every controller shows whether they fit.
+    pub(crate) fn extension(place: usize) -> Self {
+        assert!(place < 56, "a set of parts holds 56 extensions");
+        Self(1 << (8 + place))
+    }
 
     pub fn contains(self, other: Self) -> bool {
         self | other == self

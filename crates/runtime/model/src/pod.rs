@@ -42,6 +42,7 @@ pub struct Pod {
     pub pending: Option<Box<Pending>>,
     /// [`Parts::WORKLOAD`] and [`Parts::JOB`].
     pub workload: Option<Box<Workload>>,
+    pub extensions: crate::Extensions,
 }
 
 /// What matters only while a pod waits for a node.
@@ -161,6 +162,8 @@ fn no_container_runs(status: &wire::PodStatus) -> bool {
 impl Record for Pod {
     const FORMAT: Format = Format::Protobuf;
 
+    crate::extensible!();
+
     fn meta(&self) -> &Meta {
         &self.meta
     }
@@ -244,6 +247,7 @@ fn with_spec(mut pod: wire::Pod, parts: Parts) -> Result<Decoded<Pod>, DecodeErr
         claims: spec.resource_claims.iter().map(|entry| claim(entry, &status.resource_claim_statuses)).collect(),
         pending: spec.node_name.is_empty().then(|| Box::new(pending(&pod))),
         workload: None,
+        extensions: Default::default(),
         meta,
         labels,
         node_name,

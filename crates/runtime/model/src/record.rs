@@ -5,7 +5,7 @@ use std::fmt;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::de::DeserializeOwned;
 
-use crate::{Meta, Name, Parts, QuantityError};
+use crate::{Extensions, Meta, Name, Parts, QuantityError};
 
 /// The form to ask the API server for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,7 +56,7 @@ pub trait Record: PartialEq + fmt::Debug + Send + Sync + Sized + 'static {
         Self::decode(encoding, bytes)
     }
 
-    /// Whether a reader of these parts can tell two unequal records apart.
+    /// Whether a reader of these parts can tell two unequal records apart, their extensions aside.
     fn differs_in(&self, _other: &Self, _parts: Parts) -> bool {
         true
     }
@@ -64,6 +64,35 @@ pub trait Record: PartialEq + fmt::Debug + Send + Sync + Sized + 'static {
     /// A cautious stand-in for an object that [`Record::decode`] refused.
     fn salvage(_encoding: Encoding, _bytes: &[u8]) -> Option<Self> {
         None
+    }
+
+    /// [`extensible!`](crate::extensible) writes this and the next.
+    fn extensions(&self) -> &Extensions {
+        Extensions::NONE
+    }
+
+    fn extensions_mut(&mut self) -> Option<&mut Extensions> {
+        None
+    }
+
+    /// [`Record::decode_parts`] and [`Record::extend`].
+    fn decode_for(encoding: Encoding, bytes: &[u8], parts: Parts) -> Result<Decoded<Self>, DecodeError> {
+        let mut decoded = Self::decode_parts(encoding, bytes, parts)?;
+        decoded.record.extend(encoding, bytes, parts);
+        Ok(decoded)
+    }
+
+    /// Decodes the extensions among these parts.
+    fn extend(&mut self, encoding: Encoding, bytes: &[u8], parts: Parts) {
+        if parts.intersects(Parts::EXTENSIONS) {
+            let extensions = Extensions::decode(self, encoding, bytes, parts);
+            self.extensions_mut().into_iter().for_each(|place| *place = extensions.clone());
+        }
+    }
+
+    /// [`Record::differs_in`], with the extensions.
+    fn differs_for(&self, other: &Self, parts: Parts) -> bool {
+        self.extensions().differ_in(other.extensions(), parts) || self.differs_in(other, parts)
     }
 }
 

@@ -28,9 +28,11 @@ use crate::{DecodeError, Quantity, Text};
 
 /// Makes `$record` the record of a resource, by way of its k8s-openapi type and its own `shrink`.
 macro_rules! json_kind {
-    ($record:ty, $api:ty) => {
+    ($record:ty, $api:ty $(, $extensible:ident)?) => {
         impl crate::Record for $record {
             const FORMAT: crate::Format = crate::Format::Json;
+
+            $(crate::$extensible!(no_other_parts);)?
 
             fn meta(&self) -> &crate::Meta {
                 &self.meta

@@ -10,10 +10,13 @@ use crate::{
 pub struct Namespace {
     pub meta: Meta,
     pub labels: Labels,
+    pub extensions: crate::Extensions,
 }
 
 impl Record for Namespace {
     const FORMAT: Format = Format::Protobuf;
+
+    crate::extensible!(no_other_parts);
 
     fn meta(&self) -> &Meta {
         &self.meta
@@ -21,7 +24,11 @@ impl Record for Namespace {
 
     fn decode(encoding: Encoding, bytes: &[u8]) -> Result<Decoded<Self>, DecodeError> {
         let wire::MetadataOnly { metadata } = wire::decode(encoding, bytes)?;
-        Ok(metadata.decoded(Self { meta: Meta::from(&metadata), labels: Labels::from(&metadata.labels) }))
+        Ok(metadata.decoded(Self {
+            meta: Meta::from(&metadata),
+            labels: Labels::from(&metadata.labels),
+            extensions: Default::default(),
+        }))
     }
 }
 
@@ -117,7 +124,6 @@ macro_rules! selects_pods {
     };
 }
 
-selects_pods!(Service, ByLabels, "", "services");
 selects_pods!(ReplicationController, ByLabels, "", "replicationcontrollers", "v1" => replication);
 selects_pods!(ReplicaSet, BySelector, "apps", "replicasets", "apps/v1" => replication);
 selects_pods!(StatefulSet, BySelector, "apps", "statefulsets");
@@ -129,4 +135,31 @@ impl Dependent for ReplicaSet {
         static NONE: std::sync::LazyLock<Labels> = std::sync::LazyLock::new(Labels::default);
         self.replication.as_ref().map_or(&NONE, |replication| &replication.labels)
     }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Service {
+    pub meta: Meta,
+    pub selector: Shared<Selector>,
+    pub extensions: crate::Extensions,
+}
+
+impl Record for Service {
+    const FORMAT: Format = Format::Protobuf;
+
+    crate::extensible!(no_other_parts);
+
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
+
+    fn decode(encoding: Encoding, bytes: &[u8]) -> Result<Decoded<Self>, DecodeError> {
+        let ByLabels { metadata, spec } = wire::decode(encoding, bytes)?;
+        let (meta, selector) = (Meta::from(&metadata), spec.parse()?.into());
+        Ok(metadata.decoded(Self { meta, selector, extensions: Default::default() }))
+    }
+}
+
+impl Kind for Service {
+    const RESOURCE: Resource = Resource { group: "", version: "v1", plural: "services" };
 }

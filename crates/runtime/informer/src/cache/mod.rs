@@ -132,9 +132,9 @@ impl<T: Record> Cache<T> {
     }
 
     pub(crate) fn list_item(&mut self, encoding: Encoding, bytes: &[u8]) {
-        let decoded = T::decode_parts(encoding, bytes, self.parts);
+        let decoded = T::decode_for(encoding, bytes, self.parts);
         decoded.iter().for_each(|decoded| self.saw(decoded));
-        self.objects.upsert(decoded, encoding, bytes, &self.subscribers);
+        self.objects.upsert(decoded, encoding, bytes, self.parts, &self.subscribers);
     }
 
     pub(crate) fn finish_list(&mut self, version: Name) {
@@ -152,7 +152,7 @@ impl<T: Record> Cache<T> {
     pub(crate) fn watched(&mut self, change: Change, encoding: Encoding, bytes: &[u8]) {
         let version = match change {
             Change::Added | Change::Modified => {
-                let decoded = T::decode_parts(encoding, bytes, self.parts);
+                let decoded = T::decode_for(encoding, bytes, self.parts);
                 let version = match &decoded {
                     Ok(Decoded { resource_version, .. }) => Some(resource_version.clone()),
                     Err(_) => Header::decode(encoding, bytes).ok().map(|header| header.resource_version),
@@ -161,7 +161,7 @@ impl<T: Record> Cache<T> {
                     return;
                 }
                 decoded.iter().for_each(|decoded| self.saw(decoded));
-                self.objects.upsert(decoded, encoding, bytes, &self.subscribers);
+                self.objects.upsert(decoded, encoding, bytes, self.parts, &self.subscribers);
                 version
             }
             Change::Deleted | Change::Bookmark => {

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Weak};
 
-use model::{DecodeError, Decoded, Encoding, Meta, Record};
+use model::{DecodeError, Decoded, Encoding, Meta, Parts, Record};
 
 use super::subscribers::{Outlet, Subscribers};
 use crate::{
@@ -69,6 +69,7 @@ impl<T: Record> Objects<T> {
         decoded: Result<Decoded<T>, DecodeError>,
         encoding: Encoding,
         bytes: &[u8],
+        parts: Parts,
         subscribers: &Subscribers<T>,
     ) {
         let error = match decoded {
@@ -76,7 +77,8 @@ impl<T: Record> Objects<T> {
             Err(error) => error,
         };
         let resource = &self.scope;
-        if let Some(stand_in) = T::salvage(encoding, bytes) {
+        if let Some(mut stand_in) = T::salvage(encoding, bytes) {
+            stand_in.extend(encoding, bytes, parts);
             if self.table.get(stand_in.meta().into()).is_none_or(|old| **old != stand_in) {
                 tracing::error!(%resource, object = %stand_in.meta(), "cannot decode an object: {error}");
             }

@@ -38,7 +38,7 @@ impl Marker {
 impl<T: Record> Outlet<T> {
     pub(super) fn record_changed(&self, old: Option<&Arc<T>>, new: Option<&Arc<T>>) {
         if let Self::Records(mailbox, parts) = self {
-            let is_news = old.zip(new).is_none_or(|(old, new)| old.differs_in(new, *parts));
+            let is_news = old.zip(new).is_none_or(|(old, new)| old.differs_for(new, *parts));
             Event::between(old, new, |event| mailbox.push_waking_if(is_news, event));
         }
     }

@@ -23,8 +23,8 @@ fn sidecar(amount: &str) -> Value {
 
 #[test]
 fn a_pod_record_stays_small() {
-    // With an Arc's counts and malloc's header, this fills a chunk of 192 bytes.
-    assert!(size_of::<Pod>() <= 168, "{}", size_of::<Pod>());
+    // With an Arc's counts and malloc's header, this fills a chunk of 208 bytes.
+    assert!(size_of::<Pod>() <= 184, "{}", size_of::<Pod>());
     assert_eq!(size_of::<Workload>(), size_of::<Lifecycle>());
 }
 

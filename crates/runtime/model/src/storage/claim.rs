@@ -25,6 +25,7 @@ pub struct Claim {
     pub bind_completed: bool,
     /// The node that a scheduler has asked the provisioner to serve.
     pub selected_node: Option<Text>,
+    pub extensions: crate::Extensions,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -35,7 +36,7 @@ pub enum ClaimPhase {
     Lost,
 }
 
-json_kind!(Claim, api::PersistentVolumeClaim);
+json_kind!(Claim, api::PersistentVolumeClaim, extensible);
 
 impl Claim {
     pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
@@ -71,6 +72,7 @@ impl Claim {
             volume_name: spec.volume_name.filter(|name| !name.is_empty()).map(Text::from),
             bind_completed: annotation(&metadata, "pv.kubernetes.io/bind-completed").is_some(),
             selected_node: annotation(&metadata, Self::SELECTED_NODE).map(Text::from),
+            extensions: Default::default(),
         })
     }
 }

@@ -31,6 +31,7 @@ pub struct PersistentVolume {
     /// The nodes that can reach the volume; all of them if absent.
     pub node_affinity: Option<Shared<NodeSelector>>,
     pub source: VolumeSource,
+    pub extensions: crate::Extensions,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -74,7 +75,7 @@ impl From<&Meta> for ClaimRef {
     }
 }
 
-json_kind!(PersistentVolume, api::PersistentVolume);
+json_kind!(PersistentVolume, api::PersistentVolume, extensible);
 
 impl PersistentVolume {
     fn shrink(volume: api::PersistentVolume) -> Result<Self, DecodeError> {
@@ -83,6 +84,7 @@ impl PersistentVolume {
         Ok(Self {
             name: meta.name.as_str().into(),
             meta,
+            extensions: Default::default(),
             resource_version: metadata.resource_version.as_deref().unwrap_or_default().into(),
             labels: metadata.labels.as_ref().map(Labels::from).unwrap_or_default(),
             available: volume.status.is_some_and(|status| status.phase.as_deref() == Some("Available")),
