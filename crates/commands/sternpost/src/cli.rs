@@ -6,7 +6,9 @@ use clap::{Arg, ArgAction, ArgMatches, Args, CommandFactory, FromArgMatches, bui
 use client::ConnectionFlags;
 
 use crate::{
-    CONTROLLERS, connect, leases, logging,
+    CONTROLLERS,
+    component::Component,
+    connect, leases, logging,
     selection::{Choice, EXAMPLES, catalogue},
     upstream::{self, Gate},
 };
@@ -18,6 +20,9 @@ use crate::{
 pub(crate) struct Cli {
     #[command(subcommand)]
     pub(crate) command: Option<Command>,
+
+    #[arg(skip)]
+    pub(crate) component: Component,
 
     /// What to run: NAME turns a controller on, -NAME turns it off, and * turns on those that are harmless beside their stock twins
     #[arg(long, value_name = "LIST", value_delimiter = ',', allow_hyphen_values = true)]
@@ -61,15 +66,26 @@ pub(crate) enum Command {
 impl Cli {
     /// Exits on a usage error. The matches also hold the upstream flags that have no field here.
     pub(crate) fn parse_with_matches() -> (Self, ArgMatches) {
-        let matches = as_invoked(command()).get_matches_from(subcommand_first(std::env::args_os().collect()));
-        (Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()), matches)
+        let mut args: Vec<_> = std::env::args_os().collect();
+        let program = std::path::PathBuf::from(args.first().cloned().unwrap_or_default());
+        let (component, command) = match program.file_stem().is_some_and(|name| name == "kubectl-sternpost") {
+            true => (Component::Sternpost, as_kubectl_plugin(command())),
+            false => {
+                let component = Component::invoked_by(&mut args);
+                (component, component.adapt(command()))
+            }
+        };
+        let matches = command.get_matches_from(subcommand_first(args));
+        let mut cli = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+        (cli.component, cli.election.component) = (component, component);
+        (cli, matches)
     }
 }
 
 pub(crate) fn print_completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
     // The generator panics if it cannot write.
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut command(), "sternpost", &mut script);
+    clap_complete::generate(shell, &mut Component::Sternpost.adapt(command()), "sternpost", &mut script);
     Ok(std::io::stdout().write_all(&script)?)
 }
 
@@ -99,11 +115,7 @@ fn words_taken(flag: &Arg, word: &str) -> Option<usize> {
 }
 
 /// As a kubectl plugin it offers only its subcommands, so that a bare `kubectl sternpost` never starts controllers.
-fn as_invoked(command: clap::Command) -> clap::Command {
-    let program = std::path::PathBuf::from(std::env::args_os().next().unwrap_or_default());
-    if program.file_stem().is_none_or(|name| name != "kubectl-sternpost") {
-        return command;
-    }
+fn as_kubectl_plugin(command: clap::Command) -> clap::Command {
     let plugin = command.bin_name("kubectl sternpost").subcommand_required(true).arg_required_else_help(true);
     plugin.mut_args(|arg| arg.hide(true)).override_usage("kubectl sternpost <COMMAND>").after_help(None::<&str>)
 }

@@ -31,7 +31,7 @@ impl Contexts {
         let mut own = Vec::new();
         for &controller in selected {
             let Some(account) = controller.service_account else {
-                own.push((controller, scheduler.clone()));
+                own.push((controller, if controller.is_scheduler() { &scheduler } else { &shared }.clone()));
                 continue;
             };
             let mut context = shared.clone();

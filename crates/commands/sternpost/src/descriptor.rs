@@ -27,17 +27,23 @@ pub struct Descriptor {
     /// Its folder in `deploy/components`, and the comment that opens the manifest there.
     pub component: (&'static str, &'static str),
     pub selected_by: SelectedBy,
+    /// What `*` does in kube-controller-manager's place.
+    pub stock_default: StockDefault,
     /// Its Lease is `sternpost-GROUP`. The scheduler has none, since its Leases follow its profiles.
     pub lease_group: Option<&'static str>,
-    /// The account in kube-system that Kubernetes has a role for.
+    /// The account in kube-system that Kubernetes has a role for. Without one, it acts as the process does.
     pub service_account: Option<&'static str>,
     /// kube-controller-manager gives some controllers a multiple of `--kube-api-qps` and of `--kube-api-burst`.
     pub rate_factors: (u32, u32),
     /// Besides those on its Leases.
     pub permissions: &'static [Permission],
     pub flags: fn(Command) -> Command,
-    /// False if a flag leaves it nothing to do, so that it takes no Lease.
+    /// False if the flags leave it nothing to do. It is then not started, and takes no Lease.
     pub is_enabled: fn(&Settings) -> bool,
+    /// Refuses flags and files that are wrong, before the process connects.
+    pub check: fn(&Settings) -> Result<()>,
+    /// Registers its own metrics, which are then served from the start and listed in the manual.
+    pub metrics: fn(),
     pub pages: fn(&Settings, &mut Routes),
     /// Subscribes at once, and works when the future is polled.
     pub start: fn(&Context, &Settings) -> Result<Work>,
@@ -54,6 +60,16 @@ pub enum SelectedBy {
     NameOnly,
 }
 
+/// Whether kube-controller-manager's `*` has a controller.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum StockDefault {
+    On,
+    Off,
+    /// On if this feature gate is, which by default it is not.
+    Gated(&'static str),
+}
+
 impl Descriptor {
     /// What an entry need not say. A new controller runs only when it is named.
     pub(crate) const DEFAULTS: Self = Self {
@@ -63,12 +79,15 @@ impl Descriptor {
         title: "",
         component: ("", ""),
         selected_by: SelectedBy::NameOnly,
+        stock_default: StockDefault::On,
         lease_group: None,
         service_account: None,
         rate_factors: (1, 1),
         permissions: &[],
         flags: |command| command,
         is_enabled: |_| true,
+        check: |_| Ok(()),
+        metrics: || (),
         pages: |_, _| (),
         start: |_, _| anyhow::bail!("its descriptor does not say how"),
     };

@@ -9,13 +9,14 @@ use scheduler::LeaderElection;
 
 use crate::{
     CONTROLLERS,
+    component::Component,
     descriptor::{Controller, SelectedBy},
 };
 
 const DEFAULT_NAMESPACE: &str = "kube-system";
 const STOCK_PROFILE: &str = "default-scheduler";
-const STOCK_SCHEDULER: &str = "kube-scheduler";
-const STOCK_MANAGER: &str = "kube-controller-manager";
+const STOCK_SCHEDULER: &str = Component::Scheduler.name();
+const STOCK_MANAGER: &str = Component::ControllerManager.name();
 
 /// Each overrides the scheduler's file.
 #[derive(clap::Args, Debug, Default)]
@@ -47,6 +48,9 @@ pub(crate) struct Options {
 
     #[arg(long, hide = true)]
     leader_elect_resource_lock: Option<String>,
+
+    #[arg(skip)]
+    pub(crate) component: Component,
 }
 
 /// Controllers that lead together.
@@ -70,8 +74,12 @@ impl Options {
     }
 
     fn complete_for(&self, replaces_stock: bool, settings: &mut LeaderElection) {
+        let filed_name = settings.resource_name.clone();
         self.overlay(settings);
-        if replaces_stock && settings.resource_name.is_empty() {
+        if self.component == Component::ControllerManager {
+            settings.resource_name = filed_name;
+        }
+        if (replaces_stock || self.component == Component::Scheduler) && settings.resource_name.is_empty() {
             settings.resource_name = STOCK_SCHEDULER.into();
         }
         let LeaderElection { leader_elect, resource_namespace: namespace, resource_name: name, .. } = settings;
@@ -120,11 +128,19 @@ impl Options {
         if let Some(settings) = scheduler {
             let group = scheduler_group(settings, profiles, selected);
             groups.push(group.context("the scheduler's election (--leader-elect-* or leaderElection)")?);
-        } else {
+        } else if self.component == Component::Sternpost {
             ensure!(
                 !settings.leader_elect || settings.resource_name.is_empty(),
                 "--leader-elect-resource-name names only the scheduler's Lease, and the scheduler is off"
             );
+        }
+        if self.component == Component::ControllerManager {
+            let lease = if settings.resource_name.is_empty() { STOCK_MANAGER } else { &settings.resource_name };
+            let running: Vec<_> = selected.iter().copied().filter(|it| !it.is_scheduler()).collect();
+            if !running.is_empty() {
+                groups.push(group(&settings, &[lease.into()], running, &[]).context("--leader-elect-*")?);
+            }
+            return Ok(groups);
         }
         for lease in BTreeSet::from_iter(selected.iter().filter_map(|controller| controller.lease())) {
             let members = CONTROLLERS.iter().filter(|member| member.lease().as_ref() == Some(&lease));
@@ -195,6 +211,17 @@ mod tests {
             ["kube-system/sternpost-batch", "kube-system/sternpost-web", ttl]
         );
         assert!(leases(&["ttl"]).is_err() && leases(&["Batch Jobs"]).is_err());
+    }
+
+    #[test]
+    fn a_stock_components_place_comes_with_its_lease() {
+        let leases = |component, name: &str, profile| {
+            let flags = Options { component, leader_elect_resource_name: Some(name.into()), ..Options::default() };
+            leases(&flags, &[profile], LeaderElection::default()).unwrap().join(" ").replace("kube-system/", "")
+        };
+        assert_eq!(leases(Component::ControllerManager, "", STOCK_PROFILE), "kube-scheduler kube-controller-manager");
+        assert_eq!(leases(Component::ControllerManager, "other", STOCK_PROFILE), "kube-scheduler other");
+        assert!(leases(Component::Scheduler, "", "batch").starts_with("kube-scheduler "));
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! The `sternpost` binary: flags, wiring and lifecycle. It holds no rules.
 
 mod cli;
+mod component;
 mod connect;
 mod contexts;
 mod controllers;
@@ -20,7 +21,7 @@ use std::process::ExitCode;
 
 use cli::{Cli, Command};
 pub use controllers::CONTROLLERS;
-pub use descriptor::{Descriptor, Permission, SelectedBy, Settings, Work};
+pub use descriptor::{Descriptor, Permission, SelectedBy, Settings, StockDefault, Work};
 use manager::Ending;
 
 pub fn main() -> ExitCode {

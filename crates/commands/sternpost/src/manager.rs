@@ -12,7 +12,7 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context as _, Result};
 use clap::{ArgMatches, FromArgMatches};
 use election::Election;
 use metrics::Readiness;
@@ -54,7 +54,7 @@ pub(crate) async fn run(cli: Cli, flags: ArgMatches) -> Result<Ending> {
         return load_scheduling()?.write_to(path).map(|()| Ending::Stopped);
     }
 
-    let selected = selection::select(&cli.controllers, cli.shadow)?;
+    let mut selected = selection::select(cli.component, &cli.controllers, &cli.feature_gates, cli.shadow)?;
     let gates = Gates::resolve(&cli.feature_gates, &selected)?;
     let settings = Settings {
         flags,
@@ -63,11 +63,16 @@ pub(crate) async fn run(cli: Cli, flags: ArgMatches) -> Result<Ending> {
         scheduling: selected.iter().any(|it| it.is_scheduler()).then(load_scheduling).transpose()?,
         ..Settings::default()
     };
+    for controller in &selected {
+        (controller.check)(&settings).with_context(|| format!("cannot start {controller}"))?;
+    }
+    for controller in selected.extract_if(.., |it| !(it.is_enabled)(&settings)) {
+        tracing::info!(%controller, "not started: its flags leave it nothing to do");
+    }
+    selected.iter().for_each(|controller| (controller.metrics)());
     let scheduling = settings.scheduling.as_ref();
     let mut groups = cli.election.groups(&selected, scheduling)?;
-    for Members { controllers, election } in &mut groups {
-        election.take_if(|_| cli.shadow || !controllers.iter().any(|it| (it.is_enabled)(&settings)));
-    }
+    groups.iter_mut().for_each(|group| drop(group.election.take_if(|_| cli.shadow)));
     warn_of_idle_flags(&cli, scheduling.is_none() && scheduler.config.is_some());
 
     let mut signals = Signals::listen()?;

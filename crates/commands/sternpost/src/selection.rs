@@ -5,8 +5,10 @@ use std::str::FromStr;
 use anyhow::{bail, ensure};
 
 use crate::{
+    component::Component,
     controllers::{CONTROLLERS, named},
-    descriptor::{Controller, SelectedBy},
+    descriptor::{Controller, SelectedBy, StockDefault},
+    upstream::{self, Gate},
 };
 
 /// One line for each controller.
@@ -25,7 +27,7 @@ pub(crate) enum Choice {
     Wildcard,
     On(Controller),
     Off(Controller),
-    /// What a stray comma leaves.
+    /// Asks for nothing: a stray comma, or a controller of Kubernetes' that has no work or is turned off.
     Blank,
 }
 
@@ -40,6 +42,8 @@ impl FromStr for Choice {
             ("*", _) => Self::Wildcard,
             (_, Some(controller)) if item == name => Self::On(controller),
             (_, Some(controller)) => Self::Off(controller),
+            (_, None) if upstream::CLOUD_CONTROLLERS.contains(&name) => Self::Blank,
+            (_, None) if upstream::LACKING_CONTROLLERS.contains(&name) && item != name => Self::Blank,
             (_, None) => bail!("sternpost has no controller {name:?}. It has:\n{}", catalogue()),
         })
     }
@@ -48,10 +52,16 @@ impl FromStr for Choice {
 pub(crate) const EXAMPLES: &str = "  sternpost --shadow --secure-port=0
   sternpost --controllers=scheduler --config=scheduler.yaml
   sternpost --controllers=garbagecollector,ttl,ttl-after-finished --kubeconfig=admin.conf
-  sternpost '--controllers=*,attachdetach,-scheduler'";
+  sternpost '--controllers=*,attachdetach,-scheduler'
+  sternpost kube-controller-manager '--controllers=*,scheduler' --kubeconfig=admin.conf";
 
 /// The controllers to run. The first choice that names one decides it, and `*` decides the rest.
-pub(crate) fn select(choices: &[Choice], shadow: bool) -> anyhow::Result<Vec<Controller>> {
+pub(crate) fn select(
+    component: Component,
+    choices: &[Choice],
+    gates: &[Gate],
+    shadow: bool,
+) -> anyhow::Result<Vec<Controller>> {
     if shadow && choices.is_empty() {
         return Ok(CONTROLLERS.iter().filter(|controller| controller.selected_by != SelectedBy::NameOnly).collect());
     }
@@ -67,6 +77,10 @@ pub(crate) fn select(choices: &[Choice], shadow: bool) -> anyhow::Result<Vec<Con
     {
         Some(choice) => *choice == Choice::On(controller),
         None if !choices.contains(&Choice::Wildcard) => false,
+        None if component == Component::ControllerManager => match controller.stock_default {
+            StockDefault::Gated(gate) => upstream::is_on(gates, gate),
+            default => default == StockDefault::On,
+        },
         None => {
             if controller.selected_by == SelectedBy::Shadow {
                 tracing::info!("* leaves out {controller}; name it once kube-controller-manager's is off");
@@ -76,6 +90,10 @@ pub(crate) fn select(choices: &[Choice], shadow: bool) -> anyhow::Result<Vec<Con
     };
     let selected: Vec<_> = CONTROLLERS.iter().filter(is_on).collect();
     ensure!(!selected.is_empty(), "--controllers turns nothing on; to run all but some, start with *, as in *,-ttl");
+    ensure!(
+        component != Component::Scheduler || selected.iter().all(|it| it.is_scheduler()),
+        "kube-scheduler runs no controllers; for one process, use kube-controller-manager '--controllers=*,scheduler'"
+    );
     Ok(selected)
 }
 
@@ -83,8 +101,23 @@ pub(crate) fn select(choices: &[Choice], shadow: bool) -> anyhow::Result<Vec<Con
 mod tests {
     use super::*;
 
+    fn parse<T: FromStr>(flag: &str) -> Result<Vec<T>, T::Err> {
+        flag.split(',').map(str::parse).collect()
+    }
+
+    #[test]
+    fn in_the_managers_place_the_wildcard_is_kubernetes_default_set() {
+        let has = |flag, gates, name| {
+            let selected = select(Component::ControllerManager, &parse(flag).unwrap(), &parse(gates).unwrap(), false);
+            selected.unwrap().contains(&named(name).unwrap())
+        };
+        assert!(has("*,route,-selinux-warning-controller", "", "deployment") && has("*", "", "attachdetach"));
+        assert!(!has("*", "", "scheduler") && has("*,scheduler", "", "scheduler"));
+        assert!(!has("*", "", "svm") && has("*", "StorageVersionMigrator=true", "svm"));
+    }
+
     fn selected(flag: &str) -> anyhow::Result<String> {
-        let selected = select(&flag.split(',').map(str::parse).collect::<Result<Vec<_>, _>>()?, false)?;
+        let selected = select(Component::Sternpost, &parse(flag)?, &[], false)?;
         Ok(Vec::from_iter(selected.iter().map(|it| it.alias.unwrap_or(it.name))).join(" "))
     }
 
@@ -102,12 +135,12 @@ mod tests {
         ] {
             assert_eq!(selected(flag).unwrap(), expected);
         }
-        assert_eq!(select(&[], true).unwrap().len(), 7);
+        assert_eq!(select(Component::Sternpost, &[], &[], true).unwrap().len(), 7);
     }
 
     #[test]
     fn nothing_to_run_is_an_error() {
-        for flag in ["", "-ttl", "-*", "deployment"] {
+        for flag in ["", "-ttl", "-*", "route", "*,selinux-warning-controller"] {
             assert!(selected(flag).is_err(), "{flag}");
         }
     }

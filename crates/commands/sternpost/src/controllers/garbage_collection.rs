@@ -44,4 +44,5 @@ pub(super) const GARBAGE_COLLECTOR: Descriptor = Descriptor {
         let options = garbage_collector::Options { viewer: settings.graph_viewer.clone(), ..settings.options()? };
         Ok(garbage_collector::start(context, &options)?.boxed())
     },
+    ..Descriptor::DEFAULTS
 };

@@ -47,7 +47,8 @@ mod tests {
             let Descriptor { name, alias, probe, title, component: (folder, comment), .. } = *controller;
             assert!(![name, probe, title, folder, comment].contains(&""), "{name}");
             assert_eq!(controller.is_scheduler(), name == "scheduler", "{name} lacks a Lease group");
-            assert_eq!(controller.is_scheduler(), controller.service_account.is_none(), "{name}");
+            let acts_as_the_process = ["scheduler", "serviceaccount-token-controller"].contains(&name);
+            assert_eq!(acts_as_the_process, controller.service_account.is_none(), "{name}");
             assert!(alias.into_iter().chain([name]).all(|it| std::ptr::eq(named(it).unwrap(), controller)), "{name}");
             assert_eq!(CONTROLLERS.iter().filter(|it| it.probe == probe || it.component.0 == folder).count(), 1);
         }

@@ -4,7 +4,7 @@ use anyhow::Context as _;
 use clap::Args;
 use futures::FutureExt;
 
-use crate::descriptor::{Descriptor, Permission as P, SelectedBy};
+use crate::descriptor::{Descriptor, Permission as P, SelectedBy, StockDefault};
 
 pub(super) const SCHEDULER: Descriptor = Descriptor {
     name: "scheduler",
@@ -12,6 +12,7 @@ pub(super) const SCHEDULER: Descriptor = Descriptor {
     title: "Scheduler",
     component: ("scheduler", "The scheduler. Its Lease depends on its profiles, so the overlay grants that."),
     selected_by: SelectedBy::Wildcard,
+    stock_default: StockDefault::Off,
     permissions: &[
         P::read("", "pods nodes persistentvolumes persistentvolumeclaims", "get list watch"),
         P::read("", "namespaces services replicationcontrollers", "list watch"),

@@ -4,7 +4,7 @@ use clap::Args;
 use futures::FutureExt;
 use storage_migration::{migrator, version_gc};
 
-use crate::descriptor::{Descriptor, Permission as P, SelectedBy};
+use crate::descriptor::{Descriptor, Permission as P, SelectedBy, StockDefault};
 
 pub(super) const MIGRATOR: Descriptor = Descriptor {
     name: "storage-version-migrator-controller",
@@ -17,6 +17,7 @@ pub(super) const MIGRATOR: Descriptor = Descriptor {
     ),
     selected_by: SelectedBy::Wildcard,
     lease_group: Some("storage-migration"),
+    stock_default: StockDefault::Gated("StorageVersionMigrator"),
     service_account: Some("storage-version-migrator-controller"),
     rate_factors: (20, 100),
     permissions: &[
@@ -39,6 +40,7 @@ pub(super) const VERSION_COLLECTOR: Descriptor = Descriptor {
     component: ("storage-version-gc", "Removes departed API servers from StorageVersions."),
     selected_by: SelectedBy::Wildcard,
     lease_group: Some("storage-migration"),
+    stock_default: StockDefault::Gated("StorageVersionAPI"),
     service_account: Some("storage-version-garbage-collector"),
     permissions: &[
         P::read("internal.apiserver.k8s.io", "storageversions", "get list watch"),

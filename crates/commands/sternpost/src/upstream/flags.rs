@@ -54,8 +54,15 @@ const GROUPS: &[Group] = &[
     Group {
         refused: false,
         reason: "no controller here talks to a cloud provider",
-        switches: &[],
-        valued: &["cloud-config", "cloud-provider", "cluster-name", "external-cloud-volume-plugin"],
+        switches: &["configure-cloud-routes"],
+        valued: &[
+            "cloud-config",
+            "cloud-provider",
+            "cluster-name",
+            "concurrent-service-syncs",
+            "external-cloud-volume-plugin",
+            "route-reconciliation-period",
+        ],
     },
     Group {
         refused: true,

@@ -127,6 +127,11 @@ impl FromStr for Gate {
     }
 }
 
+/// Whether the flag turns on a gate that is off by default.
+pub(crate) fn is_on(gates: &[Gate], name: &str) -> bool {
+    gates.iter().filter_map(|gate| gate.0.as_ref()).rfind(|(gate, _)| gate == name).is_some_and(|(_, value)| *value)
+}
+
 /// The gates that can be set either way.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Gates {

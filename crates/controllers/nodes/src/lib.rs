@@ -1,0 +1,1 @@
+//! The controllers of nodes, and of the pods that they lose.

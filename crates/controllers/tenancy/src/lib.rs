@@ -1,0 +1,1 @@
+//! The controllers of namespaces, quotas, roles and policies.
