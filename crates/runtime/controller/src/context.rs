@@ -7,7 +7,7 @@ use informer::{Context, Store};
 use jiff::Timestamp;
 use model::{Decoded, Format, Header, Kind, Name, Parts, Record, Resource};
 
-use crate::{Controller, Key, Queue, Write, own_writes::Versions};
+use crate::{Controller, Key, Queue, Write, own_writes::Versions, write::Operation};
 
 /// What the driver and every sync of one controller share.
 pub(crate) struct Shared<C: Controller> {
@@ -136,7 +136,13 @@ impl<C: Controller> SyncContext<C> {
         let resource = write.target.resource;
         let flow = Flow::of((self.key.pool(), &write.target.object.namespace, write.kind()));
         lock(&self.writes).unanswered.push(resource);
-        let reply = write.request(self.shared.context.client()).flow(flow).raw(format).await;
+        let request = write.request(self.shared.context.client()).flow(flow);
+        let reply = if matches!(write.operation, Operation::DeleteCollection) {
+            // The reply lists what was deleted, and is left unread.
+            request.items(format).await.map(|items| Reply { encoding: items.encoding(), object: Default::default() })
+        } else {
+            request.raw(format).await
+        };
         // The reply to a delete may be a `Status`, which has no version.
         let written = reply.as_ref().ok().and_then(|reply| Header::decode(reply.encoding, &reply.object).ok());
         let written = written.filter(|header| !header.resource_version.is_empty());

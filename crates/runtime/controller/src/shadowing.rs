@@ -95,8 +95,8 @@ fn subject(verb: Verb, resource: Option<Resource>, uid: Uid) -> Subject {
 fn identify(Write { target, operation, .. }: &Write) -> (Subject, Verb) {
     let verb = match operation {
         Operation::Create(_) => Verb::Create,
-        Operation::Update(_) | Operation::Patch(..) => Verb::Update,
-        Operation::Delete(_) => Verb::Delete,
+        Operation::Update(_) | Operation::Patch(..) | Operation::Apply(..) => Verb::Update,
+        Operation::Delete(_) | Operation::DeleteCollection => Verb::Delete,
     };
     (subject(verb, target.resource, target.uid.clone()), verb)
 }

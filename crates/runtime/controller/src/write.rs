@@ -53,6 +53,9 @@ pub struct Write {
 pub(crate) enum Operation {
     Create(Encoded),
     Update(Encoded),
+    /// With its field manager.
+    Apply(&'static str, Value),
+    DeleteCollection,
     Patch(Patch, Value),
     Delete(DeleteOptions),
 }
@@ -70,6 +73,26 @@ impl Write {
 
     pub fn update_status(target: impl Into<Target>, object: Encoded, action: impl Into<Action>) -> Self {
         Self::update(target, object, action).subresource("status")
+    }
+
+    /// A forced server-side apply, which only the object with this UID takes. `fields` has the `apiVersion` and `kind`,
+    /// and everything that `manager` is to own.
+    pub fn apply(
+        target: impl Into<Target>,
+        manager: &'static str,
+        mut fields: Value,
+        action: impl Into<Action>,
+    ) -> Self {
+        let target = target.into();
+        require(&mut fields, "name", &target.object.name);
+        require(&mut fields, "uid", &target.uid.to_string());
+        Self::new(target, action, Operation::Apply(manager, fields))
+    }
+
+    /// Deletes all of a resource in a namespace, with dependents in the background. It can have no precondition.
+    pub fn delete_collection(collection: Path, namespace: &Meta, action: impl Into<Action>) -> Self {
+        let contents = Meta { namespace: (&*namespace.name).into(), uid: namespace.uid.clone(), ..Meta::default() };
+        Self::new(Target::any(collection, &contents), action, Operation::DeleteCollection)
     }
 
     /// A strategic merge patch, which only the object with this UID takes.
@@ -105,9 +128,9 @@ impl Write {
     /// Makes a patch or a delete conditional on the object being unchanged.
     pub fn at_version(mut self, version: &str) -> Self {
         match &mut self.operation {
-            Operation::Patch(_, patch) => require(patch, "resourceVersion", version),
+            Operation::Patch(_, patch) | Operation::Apply(_, patch) => require(patch, "resourceVersion", version),
             Operation::Delete(options) => *options = std::mem::take(options).resource_version(version),
-            Operation::Create(_) | Operation::Update(_) => {}
+            Operation::Create(_) | Operation::Update(_) | Operation::DeleteCollection => {}
         }
         self
     }
@@ -142,6 +165,13 @@ impl Write {
         match &self.operation {
             Operation::Create(object) => client.request(Method::POST, &collection).encoded_body(object),
             Operation::Update(object) => client.request(Method::PUT, &named(collection)).encoded_body(object),
+            Operation::Apply(manager, fields) => (client.request(Method::PATCH, &named(collection)))
+                .query("fieldManager", manager)
+                .query("force", true)
+                .body("application/apply-patch+yaml", fields.to_string()),
+            Operation::DeleteCollection => {
+                client.delete(&collection, &DeleteOptions::default().propagation(Propagation::Background))
+            }
             Operation::Patch(how, patch) => client.patch(&named(collection), *how, patch),
             Operation::Delete(options) => client.delete(&named(collection), options),
         }

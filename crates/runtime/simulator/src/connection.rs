@@ -13,6 +13,9 @@ use tokio::time::{sleep, sleep_until};
 
 use crate::{Change, Cluster, Refusal, request::Request};
 
+/// Field ownership is not tracked, so an apply merges as a strategic patch does, and removes no field.
+const STRATEGIC: [&str; 2] = ["application/strategic-merge-patch+json", "application/apply-patch+yaml"];
+
 /// The default is none.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Faults {
@@ -55,7 +58,7 @@ async fn serve(
 ) -> Result<Response<InMemoryBody>> {
     let (head, body) = request.into_parts();
     let is_write = head.method != Method::GET;
-    let is_strategic = head.headers.get(CONTENT_TYPE).is_some_and(|it| it == "application/strategic-merge-patch+json");
+    let is_strategic = head.headers.get(CONTENT_TYPE).is_some_and(|it| STRATEGIC.iter().any(|known| it == known));
     sleep(faults.latency.mul_f64(random.f64())).await;
     let request = match Request::parse(head.method, head.uri.path_and_query().map_or("", |target| target.as_str())) {
         Ok(request) => request,

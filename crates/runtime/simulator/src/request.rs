@@ -28,7 +28,7 @@ impl Request {
             _ => (None, &[][..]),
         };
         let (namespace, rest) = match rest {
-            ["namespaces", namespace, rest @ ..] if !matches!(rest, [] | ["status"]) => (*namespace, rest),
+            ["namespaces", namespace, rest @ ..] if !matches!(rest, [] | ["status" | "finalize"]) => (*namespace, rest),
             _ => ("", rest),
         };
         let plural = rest.first().ok_or_else(|| Refusal::new(404, "", "the simulator serves only resources"))?;

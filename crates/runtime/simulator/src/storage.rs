@@ -68,7 +68,11 @@ impl Storage {
 
     pub(crate) fn serve(&mut self, request: &Request, body: Value, is_strategic: bool) -> Result<Value, Refusal> {
         let Some(name) = &request.name else {
-            return if request.method == Method::POST { self.create(request, body) } else { Ok(self.list(request)) };
+            return match request.method {
+                Method::POST => self.create(request, body),
+                Method::DELETE => self.delete_collection(request, &body),
+                _ => Ok(self.list(request)),
+            };
         };
         let key = (request.resource.clone(), request.namespace.clone(), name.clone());
         let not_found = || Refusal::new(404, "NotFound", format!("{} {name:?} not found", request.resource));
@@ -128,7 +132,7 @@ impl Storage {
 
     fn update(&mut self, key: Key, request: &Request, old: &Value, mut new: Value) -> Result<Value, Refusal> {
         check_preconditions(old, &new["metadata"])?;
-        let kept = if request.subresource.is_some() { "spec" } else { "status" };
+        let kept = if request.subresource.as_ref().is_some_and(|it| it != "finalize") { "spec" } else { "status" };
         let generation = old["metadata"]["generation"].as_i64();
         let is_respecified = kept == "status" && new["spec"] != old["spec"];
         let mut metadata = json!({"generation": generation.map(|old| old + i64::from(is_respecified))});
@@ -174,8 +178,18 @@ impl Storage {
         Ok(self.store_or_remove(key, &old, new))
     }
 
+    fn delete_collection(&mut self, request: &Request, options: &Value) -> Result<Value, Refusal> {
+        let list = self.list(request);
+        for object in list["items"].as_array().into_iter().flatten() {
+            let [namespace, name] = identity(object).map(|part| part.unwrap_or_default().to_owned());
+            self.delete((request.resource.clone(), namespace, name), object.clone(), options)?;
+        }
+        Ok(list)
+    }
+
     fn store_or_remove(&mut self, key: Key, old: &Value, new: Value) -> Value {
-        let is_held = new["metadata"]["finalizers"].as_array().is_some_and(|finalizers| !finalizers.is_empty());
+        // A namespace has finalizers in its spec too.
+        let is_held = ["metadata", "spec"].iter().any(|part| new[part]["finalizers"].get(0).is_some());
         if new["metadata"]["deletionGracePeriodSeconds"] == 0 && !is_held {
             self.store(key, None)
         } else if new == *old {
