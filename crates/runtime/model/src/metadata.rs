@@ -91,6 +91,16 @@ impl Metadata {
         Encoded::new(api_version_and_kind, self.encoding, &object)
     }
 
+    /// Like [`Self::with_status`], for a kind that is only read as JSON.
+    pub fn with_json_status(&self, api_version_and_kind: [&'static str; 2], status: &impl Serialize) -> Encoded {
+        let status = serde_json::to_vec(status).unwrap_or_default();
+        Encoded::new(
+            api_version_and_kind,
+            Encoding::Json,
+            &Object { metadata: self.bytes.to_vec(), spec: Vec::new(), status },
+        )
+    }
+
     fn details(&self) -> Details {
         wire::decode(self.encoding, &self.bytes).unwrap_or_default()
     }

@@ -178,6 +178,12 @@ impl Record for Pod {
             false => bare(&wire::decode(encoding, bytes)?),
         };
         decoded.record.workload = Workload::decode(encoding, bytes, &decoded.record.meta, parts)?;
+        if parts.contains(Parts::WORKLOAD)
+            && !parts.contains(Parts::SCHEDULING)
+            && may_be_unbound_daemon(&decoded.record)
+        {
+            decoded.record.node_rules = NodeRules::from_wire(&wire::decode::<wire::Pod>(encoding, bytes)?.spec)?.into();
+        }
         Ok(decoded)
     }
 
@@ -210,6 +216,11 @@ impl Record for Pod {
             ..bare
         })
     }
+}
+
+/// Such a pod counts for the node that its affinity names.
+fn may_be_unbound_daemon(pod: &Pod) -> bool {
+    pod.node_name.is_none() && pod.meta.controller().is_none_or(|owner| owner.kind == "DaemonSet")
 }
 
 fn has_ended(phase: &str) -> bool {

@@ -126,7 +126,6 @@ macro_rules! selects_pods {
 
 selects_pods!(ReplicationController, ByLabels, "", "replicationcontrollers", "v1" => replication);
 selects_pods!(ReplicaSet, BySelector, "apps", "replicasets", "apps/v1" => replication);
-selects_pods!(StatefulSet, BySelector, "apps", "statefulsets");
 
 impl Dependent for ReplicaSet {
     const NOUN: &'static str = "ReplicaSet";

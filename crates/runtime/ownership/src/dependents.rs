@@ -62,8 +62,12 @@ impl<O: Owner, D: Dependent> Dependents<O, D> {
     /// What [`claim`] takes: those that the owner has, and the orphans that it selects.
     pub fn candidates(&self, owner: &O) -> Vec<Arc<D>> {
         let mut candidates = self.of(owner);
-        candidates.extend(self.orphans.selected_by(&owner.meta().namespace, owner.selector()));
+        candidates.extend(self.orphans_for(owner));
         candidates
+    }
+
+    pub fn orphans_for(&self, owner: &O) -> Vec<Arc<D>> {
+        self.orphans.selected_by(&owner.meta().namespace, owner.selector())
     }
 }
 

@@ -214,7 +214,9 @@ impl Manifest {
             "its selector does not match its template's labels"
         );
         match self.kind {
-            Kind::StatefulSet => snapshot.stateful_sets.push(StatefulSet { meta, selector: selector.into() }.into()),
+            Kind::StatefulSet => {
+                snapshot.stateful_sets.push(StatefulSet { meta, selector: selector.into(), workload: None }.into())
+            }
             Kind::Deployment | Kind::ReplicaSet => {
                 let hash = sample.labels.iter().filter(|(key, _)| *key == TEMPLATE_HASH);
                 let selector = selector.and(hash.map(|(key, value)| Requirement::equals(key, value))).into();

@@ -4,6 +4,7 @@ mod batch;
 mod garbage_collection;
 mod replicas;
 mod scheduler;
+mod sets;
 mod storage;
 mod storage_migration;
 mod ttl;
@@ -28,6 +29,8 @@ pub static CONTROLLERS: &[Descriptor] = &[
     replicas::REPLICA_SET,
     replicas::REPLICATION_CONTROLLER,
     replicas::DEPLOYMENT,
+    sets::STATEFUL_SET,
+    sets::DAEMON_SET,
     batch::JOB,
     batch::CRON_JOB,
 ];

@@ -17,8 +17,9 @@ pub(super) fn calculate(
 ) -> (ReplicationStatus, Requeue) {
     let count = |number: usize| i32::try_from(number).unwrap_or(i32::MAX);
     let is_fully_labeled = |pod: &&Arc<Pod>| set.template.labels.iter().all(|(k, v)| pod.labels.get(k) == Some(v));
-    let ready = pods.iter().filter_map(|pod| pod.lifecycle().ready_since);
-    let waits: Vec<_> = ready.map(|since| time_until_available(since, set.min_ready_seconds, now)).collect();
+    let ready = pods.iter().map(|pod| pod.lifecycle()).filter(|pod| pod.ready_since.is_some());
+    let time_until = |at: Timestamp| Duration::try_from(at.duration_since(now)).unwrap_or_default();
+    let waits: Vec<_> = ready.map(|pod| pod.available_from(set.min_ready_seconds).map(time_until)).collect();
 
     let mut conditions = set.status.conditions.clone();
     match failure {
@@ -48,13 +49,4 @@ pub(super) fn calculate(
     };
     let next = waits.into_iter().flatten().filter(|wait| !wait.is_zero()).min();
     (status, next.map_or(Requeue::OnChange, Requeue::After))
-}
-
-/// `None` if it never will be, because its Ready condition has no time.
-fn time_until_available(ready_since: i64, min_ready_seconds: i32, now: Timestamp) -> Option<Duration> {
-    if min_ready_seconds == 0 {
-        return Some(Duration::ZERO);
-    }
-    let available_at = Timestamp::from_second(ready_since.saturating_add(min_ready_seconds.into())).ok()?;
-    (ready_since != 0).then(|| available_at.duration_since(now).try_into().unwrap_or_default())
 }

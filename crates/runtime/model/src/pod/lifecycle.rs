@@ -1,5 +1,7 @@
 //! The workload part of a pod: what its owner counts, and chooses by when it scales down.
 
+use jiff::Timestamp;
+
 use crate::{
     DecodeError, Encoding,
     wire::{self, Str, StringMap, Time, messages},
@@ -12,6 +14,8 @@ const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 pub struct Lifecycle {
     pub created: i64,
     pub phase: Phase,
+    /// The pod has ended, and not in success.
+    pub failed: bool,
     /// `None` unless the pod is ready.
     pub ready_since: Option<i64>,
     pub deletion_cost: i32,
@@ -69,6 +73,19 @@ messages! {
 }
 
 impl Lifecycle {
+    /// When the pod has been ready for long enough. `None` if it is not ready, or has to wait and does not say since when.
+    pub fn available_from(&self, min_ready_seconds: i32) -> Option<Timestamp> {
+        match (self.ready_since?, min_ready_seconds) {
+            (_, 0) => Some(Timestamp::MIN),
+            (0, _) => None,
+            (since, wait) => Timestamp::from_second(since.saturating_add(wait.into())).ok(),
+        }
+    }
+
+    pub fn is_available(&self, min_ready_seconds: i32, now: Timestamp) -> bool {
+        self.available_from(min_ready_seconds).is_some_and(|from| from <= now)
+    }
+
     pub(super) fn decode(encoding: Encoding, bytes: &[u8]) -> Result<Self, DecodeError> {
         let Pod { metadata, spec, status } = wire::decode(encoding, bytes)?;
         let seconds = |time: &Option<Time>| time.as_ref().map_or(0, |time| time.seconds);
@@ -83,6 +100,7 @@ impl Lifecycle {
                 "Unknown" => Phase::Unknown,
                 _ => Phase::Pending,
             },
+            failed: status.phase == "Failed",
             ready_since: ready.filter(|ready| ready.status == "True").map(|ready| seconds(&ready.last_transition_time)),
             deletion_cost: metadata.annotations.get(DELETION_COST).and_then(|cost| cost.parse().ok()).unwrap_or(0),
             restarts: [most_restarts(status.container_statuses.iter()), most_restarts(of_sidecars)],
