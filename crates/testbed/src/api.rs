@@ -15,6 +15,7 @@ use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
+use kube::client::Body;
 use rustls::ClientConfig;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout};
@@ -192,6 +193,16 @@ impl Api {
     pub async fn send(&self, mut request: Request<Full<Bytes>>) -> Result<Response<Incoming>> {
         *request.uri_mut() = format!("{}{}", self.url, request.uri()).parse()?;
         Ok(self.client.request(request).await?)
+    }
+
+    /// A client for kube-runtime's `watcher` and `wait`, which only read.
+    pub(crate) fn kube(&self) -> kube::Client {
+        let api = self.clone();
+        let read = move |request: Request<Body>| {
+            let api = api.clone();
+            async move { api.send(request.map(|_| Full::default())).await }
+        };
+        kube::Client::new(tower::service_fn(read), "default")
     }
 
     async fn expect(&self, method: Method, path: &str, content_type: &str, body: Option<&Value>) -> Value {

@@ -15,8 +15,20 @@
 //! # }
 //! ```
 //!
+//! | Part | Gives |
+//! |---|---|
+//! | [`ControlPlane`] | The servers, their users and RBAC, and the real scheduler and controller manager |
+//! | [`Api`], [`paths`], [`objects`] | Requests, waits and builders on `serde_json::Value` |
+//! | [`until`], [`holds`] | A wait that names what it waited for, and a check that something does not happen |
+//! | [`Process`] | A child with signals, exit status and restarts. A failing test prints the end of its log |
+//! | [`Proxy`] | Faults between a program and the API server, and a record of its requests |
+//! | [`Nodes`], [`Attacher`] | Simulated kubelets and a CSI driver, which watch through kube-runtime |
+//! | [`Port`], [`Authority`], [`Sandbox`] | A reserved port, certificates and a directory, for a test's own servers |
+//! | [`Tool`] | The binaries of Kubernetes and etcd |
+//!
 //! Functions here panic with a message when something goes wrong, as a test wants. Everything is stopped and removed
-//! on drop, or when the process dies without dropping anything.
+//! on drop, or when the process dies without dropping anything. The proxy and the simulations run on the test's
+//! runtime, so do not block it. The waiting futures are not `Send`: overlap them with `tokio::join!`.
 
 mod api;
 mod etcd;

@@ -52,6 +52,7 @@ namespaced_kinds! {
     events, event: "v1", "events";
     deployments, deployment: "apps/v1", "deployments";
     replica_sets, replica_set: "apps/v1", "replicasets";
+    stateful_sets, stateful_set: "apps/v1", "statefulsets";
     jobs, job: "batch/v1", "jobs";
     leases, lease: "coordination.k8s.io/v1", "leases";
 }

@@ -65,6 +65,9 @@ impl Builder {
 }
 
 /// An etcd and a kube-apiserver with RBAC, and no controllers.
+///
+/// The admission plugins that depend on a controller are off: `ServiceAccount`, `TaintNodesByCondition` and
+/// `StorageObjectInUseProtection`.
 pub struct ControlPlane {
     pub(crate) server: ApiServer,
     pub(crate) etcd: Etcd,

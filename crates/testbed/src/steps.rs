@@ -1,8 +1,10 @@
 //! Steps of several requests that many tests share, mostly what an absent controller would write.
 
+use kube_runtime::conditions::is_crd_established;
 use serde_json::{Value, json};
 
 use crate::objects::{self, Edit, condition, items, name, text, uid};
+use crate::wait::until_met;
 use crate::{Api, paths, until};
 
 impl Api {
@@ -21,13 +23,11 @@ impl Api {
     pub async fn create_crd(&self, crd: Value) -> Value {
         let crd = self.create(paths::CRDS, crd).await;
         let (group, plural) = (text(&crd["spec"]["group"]), text(&crd["spec"]["names"]["plural"]));
-        let path = format!("{}/{}", paths::CRDS, name(&crd));
-        let established =
-            self.until(&path, "is established", |crd| condition(crd, "Established")["status"] == "True").await;
+        until_met(kube::Api::all(self.kube()), name(&crd), "is established", is_crd_established()).await;
         for version in items(&crd["spec"]["versions"]).iter().filter(|version| version["served"] == true) {
             self.until_exists(&format!("/apis/{group}/{}/{plural}", text(&version["name"]))).await;
         }
-        established
+        crd
     }
 
     /// Creates `volume` and a claim of the same name, bound to each other. Returns the claim.

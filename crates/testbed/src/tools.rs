@@ -12,6 +12,18 @@ const ASSETS: &str = "KUBEBUILDER_ASSETS";
 const VERSION: &str = "TEST_KUBERNETES_VERSION";
 const DEFAULT_VERSION: &str = "1.34.3";
 
+/// A binary of Kubernetes or etcd. It comes from the first of these that has it. `PATH` is not searched, so a stray
+/// version cannot change a result.
+///
+/// | Source | Notes |
+/// |---|---|
+/// | `TEST_ASSET_ETCD`, `TEST_ASSET_KUBE_APISERVER`, ... | One file each, as in envtest. A path that is not a file is an error |
+/// | `KUBEBUILDER_ASSETS` | A directory. It may lack some of the five |
+/// | `~/.cache/sternpost/kubernetes-VERSION` | Follows `XDG_CACHE_HOME`. `TEST_KUBERNETES_VERSION` picks the release |
+///
+/// The cache is filled on first use: from conda-forge if `micromamba` is installed, and otherwise with `curl` and `tar`
+/// from the official releases, each checked against its published SHA-256. Parallel tests share one installation
+/// through a file lock, and an interrupted one starts over.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tool {
     Etcd,
@@ -39,8 +51,7 @@ impl Tool {
         self.locate().unwrap_or_else(|error| panic!("{error:#}"))
     }
 
-    /// The binary named by `TEST_ASSET_<NAME>`, else the one in `KUBEBUILDER_ASSETS`, else the one in the user's
-    /// cache, which is filled on first use.
+    /// Finds the binary, and installs it if need be.
     pub fn locate(self) -> Result<PathBuf> {
         let environment = |name: &str| env::var_os(name).filter(|value| !value.is_empty());
         let path = match self.configured(environment)? {

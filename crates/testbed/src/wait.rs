@@ -1,9 +1,11 @@
 //! Waiting on conditions, so that no test sleeps and hopes.
 
-use std::fmt::Display;
+use std::fmt::{Debug, Display};
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep};
+use k8s_openapi::serde::de::DeserializeOwned;
+use kube_runtime::wait::{Condition, await_condition};
+use tokio::time::{Instant, sleep, timeout};
 
 /// How long [`until`] waits. It is generous because only a failing test spends it.
 pub const PATIENCE: Duration = Duration::from_secs(60);
@@ -59,6 +61,16 @@ pub async fn until_within<O: Outcome>(limit: Duration, what: &str, mut check: im
         sleep(pause).await;
         pause = (pause * 2).min(LONGEST_PAUSE);
     }
+}
+
+/// Watches an object until it meets one of kube-runtime's conditions, and returns it. A watch that fails is repeated.
+pub(crate) async fn until_met<K>(api: kube::Api<K>, name: &str, what: &str, condition: impl Condition<K>) -> K
+where
+    K: kube::Resource + Clone + Debug + DeserializeOwned + Send + 'static,
+{
+    let (what, is_met) = (format!("{name} {what}"), |object: Option<&K>| condition.matches_object(object));
+    let met = timeout(PATIENCE, until(&what, async || await_condition(api.clone(), name, is_met).await)).await;
+    met.ok().flatten().unwrap_or_else(|| panic!("waited {PATIENCE:?} in vain until {what}"))
 }
 
 /// Repeats `check` for a second, and panics as soon as it fails, naming `what`.

@@ -1,6 +1,9 @@
 //! Two replicas under a mixed workload and faults, judged by what etcd stored and the API server audited.
 //!
-//! A [`trial`] gathers [`evidence`], and [`check`] judges it without I/O.
+//! A [`trial`] gathers [`evidence`], and [`check`] judges it without I/O. [`plan`] lists the faults.
+//!
+//! The cluster has five nodes and one API server. The workload has no affinity, topology spread or extender, and never
+//! reaches the six-minute forced detach; the property tests and the end-to-end tests cover those.
 
 mod audit;
 mod check;

@@ -6,20 +6,29 @@ use fastrand::Rng;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Blow {
+    /// SIGKILL to a leader.
     Kill,
+    /// SIGTERM to a leader, while a watch of the standby is held back.
     Terminate,
+    /// A leader is paused until it has a successor.
     Pause,
     /// The leader can no longer write its Leases, and can still write everything else.
     RefuseRenewals,
+    /// A write is held, its sender is paused past the Lease, and it lands under the successor.
     StaleBinding,
     StaleAttachment,
     RestartServer,
+    /// etcd is compacted, and a leader's lagging watches get 410.
     Compact,
+    /// A node dies with disks mounted, is marked out of service, and returns.
     NodeOutage,
+    /// A webhook that fails open outlasts the Lease's margin, and a pod must be bound through it.
     SlowWebhook,
     DeadWebhook,
     Throttle,
+    /// etcd is restored from a backup, while a standby keeps running.
     RestoreEtcd,
+    /// Discovery omits the CRDs, as a starting server's does, while an owner is deleted with the orphan policy.
     EmptyDiscovery,
     /// The thread of the leader's controllers gets no CPU for longer than a Lease lasts.
     StallCpu,

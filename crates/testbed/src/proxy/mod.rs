@@ -51,6 +51,18 @@ pub enum Ending {
 
 /// A TLS endpoint for HTTP/2 and HTTP/1.1 that relays to the API server as one user. It runs on the test's runtime, so
 /// a test must not block that while it expects answers.
+///
+/// [`When`] selects requests by method, path pattern, query and body, and its `skip` and `times` limit a rule.
+///
+/// | To | Use |
+/// |---|---|
+/// | Answer 429, 500 or anything else without asking the server | [`Fault::Status`], [`Fault::Answer`] |
+/// | Stop a request on its way; it arrives later even if its client gave up | [`Fault::Hold`] |
+/// | Lose a request, or the reply to a write that went through | [`Fault::LoseRequest`], [`Fault::LoseReply`], [`Fault::ReplaceReply`] |
+/// | Make replies or an open watch lag | [`Fault::HoldReply`], [`Fault::DelayReply`] |
+/// | Deliver an object that cannot be decoded | [`Fault::rewrite`]; keep the length for protobuf |
+/// | End, cut or expire a watch | [`Proxy::end_watches`], [`Fault::WatchError`] |
+/// | Break connections | [`Proxy::cut_connections`] |
 pub struct Proxy {
     url: String,
     kubeconfig: PathBuf,

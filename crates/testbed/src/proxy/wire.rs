@@ -67,16 +67,12 @@ struct Status {
 }
 
 /// `WatchEvent`, `RawExtension`, `Unknown` and `TypeMeta` all have this shape.
-#[derive(Message)]
-struct Pair {
-    #[prost(bytes = "vec", tag = "1")]
-    first: Vec<u8>,
-    #[prost(bytes = "vec", tag = "2")]
-    second: Vec<u8>,
-}
-
 fn pair(first: &[u8], second: &[u8]) -> Vec<u8> {
-    Pair { first: first.to_vec(), second: second.to_vec() }.encode_to_vec()
+    let mut message = Vec::new();
+    for (tag, field) in [(1, first), (2, second)] {
+        prost::encoding::bytes::encode(tag, &field.to_vec(), &mut message);
+    }
+    message
 }
 
 pub(super) fn find(bytes: &[u8], part: &[u8]) -> Option<usize> {

@@ -3,6 +3,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
+use k8s_openapi::api::storage::v1::VolumeAttachment;
 use serde_json::{Value, json};
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
@@ -104,7 +105,7 @@ impl Shared {
     }
 
     async fn run(self: Arc<Self>) {
-        let attachments = Mirror::start(&self.api, paths::ATTACHMENTS, &self.changed);
+        let attachments = Mirror::start::<VolumeAttachment>(&self.api, &self.changed);
         let mut progress = HashMap::new();
         loop {
             let mut wake = Duration::MAX;

@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use http::Method;
+use k8s_openapi::api::core::v1::{Node, PersistentVolume, PersistentVolumeClaim, Pod};
+use k8s_openapi::api::storage::v1::CSIDriver;
 use serde_json::{Value, json};
 use tokio::sync::Notify;
 
@@ -81,14 +83,13 @@ impl Kubelet {
 
 impl Cluster {
     pub(super) fn start(api: &Api, changed: &Arc<Notify>) -> Self {
-        let mirror = |collection| Mirror::start(api, collection, changed);
         Self {
             api: api.clone(),
-            pods: mirror(paths::ALL_PODS),
-            nodes: mirror(paths::NODES),
-            claims: mirror("/api/v1/persistentvolumeclaims"),
-            volumes: mirror(paths::VOLUMES),
-            drivers: mirror(paths::CSI_DRIVERS),
+            pods: Mirror::start::<Pod>(api, changed),
+            nodes: Mirror::start::<Node>(api, changed),
+            claims: Mirror::start::<PersistentVolumeClaim>(api, changed),
+            volumes: Mirror::start::<PersistentVolume>(api, changed),
+            drivers: Mirror::start::<CSIDriver>(api, changed),
         }
     }
 

@@ -1,14 +1,15 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-use anyhow::{Result, bail};
-use http::Method;
-use serde_json::Value;
+use anyhow::Result;
+use futures::TryStreamExt;
+use kube::api::{ApiResource, DynamicObject, ResourceExt};
+use kube_runtime::watcher::{Config, Event, watcher};
+use serde_json::{Value, json};
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{RETRY, attempt};
-use crate::objects::{items, name, namespace, text};
+use super::RETRY;
 use crate::{Api, lock};
 
 type Objects = Mutex<BTreeMap<(String, String), Arc<Value>>>;
@@ -20,13 +21,15 @@ pub(super) struct Mirror {
 }
 
 impl Mirror {
-    /// Starts following `collection`, and signals `changed` after each change.
-    pub(super) fn start(api: &Api, collection: &'static str, changed: &Arc<Notify>) -> Self {
+    /// Starts following every object of a kind, and signals `changed` after each change.
+    pub(super) fn start<K: kube::Resource<DynamicType = ()>>(api: &Api, changed: &Arc<Notify>) -> Self {
         let objects = Arc::<Objects>::default();
-        let (api, copy, changed) = (api.clone(), objects.clone(), changed.clone());
+        let api = kube::Api::all_with(api.kube(), &ApiResource::erase::<K>(&()));
+        let (copy, changed) = (objects.clone(), changed.clone());
         let task = tokio::spawn(async move {
+            // After an error a watcher would resume, from a version that an etcd restore may have taken back.
             loop {
-                let _ = follow(&api, collection, &copy, &changed).await;
+                let _ = follow(api.clone(), &copy, &changed).await;
                 tokio::time::sleep(RETRY).await;
             }
         });
@@ -42,21 +45,17 @@ impl Mirror {
     }
 }
 
-async fn follow(api: &Api, collection: &str, objects: &Objects, changed: &Notify) -> Result<()> {
-    let key = |object: &Value| (namespace(object).to_owned(), name(object).to_owned());
-    let list = attempt(api, Method::GET, collection, None).await?;
-    *lock(objects) = items(&list["items"]).iter().map(|object| (key(object), Arc::new(object.clone()))).collect();
-    changed.notify_one();
-
-    let version = text(&list["metadata"]["resourceVersion"]);
-    let mut watch = api.watch(collection, version).await?;
-    while let Some(mut event) = watch.next().await? {
-        let object = event["object"].take();
-        match text(&event["type"]) {
-            "ADDED" | "MODIFIED" => lock(objects).insert(key(&object), Arc::new(object)),
-            "DELETED" => lock(objects).remove(&key(&object)),
-            _ => bail!("the watch failed: {object}"),
-        };
+async fn follow(api: kube::Api<DynamicObject>, objects: &Objects, changed: &Notify) -> Result<()> {
+    let key = |it: &DynamicObject| (it.namespace().unwrap_or_default(), it.name_any());
+    let (mut events, mut listed) = (Box::pin(watcher(api, Config::default())), BTreeMap::new());
+    while let Some(event) = events.try_next().await? {
+        match event {
+            Event::Init => listed.clear(),
+            Event::InitApply(object) => drop(listed.insert(key(&object), Arc::new(json!(object)))),
+            Event::InitDone => *lock(objects) = std::mem::take(&mut listed),
+            Event::Apply(object) => drop(lock(objects).insert(key(&object), Arc::new(json!(object)))),
+            Event::Delete(object) => drop(lock(objects).remove(&key(&object))),
+        }
         changed.notify_one();
     }
     Ok(())

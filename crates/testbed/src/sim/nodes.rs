@@ -2,6 +2,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
+use kube_runtime::conditions::is_pod_running;
 use serde_json::{Value, json};
 use tokio::sync::Notify;
 use tokio::time::timeout;
@@ -11,10 +12,14 @@ use super::kubelet::{Cluster, Kubelet};
 use super::{RETRY, pod_status};
 use crate::api::STRATEGIC_MERGE_PATCH;
 use crate::objects::{name, now, text};
+use crate::wait::until_met;
 use crate::{Api, paths};
 
 /// Simulated nodes. Each has a kubelet that runs the pods bound to it, completes their graceful deletion, mounts and
 /// unmounts their CSI volumes, and finishes pending file-system resizes. Other nodes are left alone.
+///
+/// A kubelet lists a CSI volume in `volumesInUse`, and starts the pod once `volumesAttached` has it too. It does not
+/// check that a pod fits, send heartbeats, or track volumes other than CSI ones reached through a claim.
 pub struct Nodes {
     api: Api,
     changed: Arc<Notify>,
@@ -58,8 +63,8 @@ impl Nodes {
 
     /// Waits until a pod runs, and returns its node.
     pub async fn until_running(&self, namespace: &str, pod: &str) -> String {
-        let pod = self.api.until(&paths::pod(namespace, pod), "runs", |pod| pod["status"]["phase"] == "Running").await;
-        text(&pod["spec"]["nodeName"]).to_owned()
+        let pod = until_met(kube::Api::namespaced(self.api.kube(), namespace), pod, "runs", is_pod_running()).await;
+        pod.spec.and_then(|spec| spec.node_name).unwrap_or_default()
     }
 
     /// Waits until a pod runs, then ends its containers. The pod succeeds if `exit_code` is 0, and fails otherwise.

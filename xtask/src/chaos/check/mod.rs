@@ -2,6 +2,9 @@
 //!
 //! Each area has a `step`, which judges one write against the state before it, and an `unsettled`, which lists how a
 //! state differs from the wanted one.
+//!
+//! A write that started under the Lease and ended after it is exempt from the rules that span several objects, since
+//! nothing can fence it. So is a clash with the object that it wrote. The final state has no exemptions.
 
 mod attaching;
 mod collecting;
