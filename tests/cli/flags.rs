@@ -44,7 +44,7 @@ async fn what_cannot_work_is_refused_by_name() {
     let home = Sandbox::new().unwrap();
     fails_with(&home, &[], "sternpost --controllers=scheduler").await;
     for (flag, expected) in [
-        ("--controllers=deployment", "garbage-collector-controller (garbagecollector)"),
+        ("--controllers=nonesuch", "garbage-collector-controller (garbagecollector)"),
         ("--secure-port=65536", "--secure-port"),
         ("--emulated-version=1.33", "--emulated-version is not supported"),
         ("--feature-gates=DRADeviceTaints=true", "DRADeviceTaints=true is not supported"),
