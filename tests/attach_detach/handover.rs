@@ -81,7 +81,7 @@ async fn sternpost_waits_while_the_stock_controller_seems_to_run(rig: &Rig) -> P
     let sternpost = rig.run_sternpost();
     sternpost.until_logged("pod kube-system/kube-controller-manager-old").await;
     api.delete(&format!("{pods}/kube-controller-manager-old")).await;
-    sternpost.until_logged("first created a VolumeAttachment").await;
+    sternpost.until_logged("first ran it at").await;
     assert!(!sternpost.log().contains("has taken over"));
     let successor = json!({"spec": {"holderIdentity": "second", "acquireTime": FUTURE}});
     api.patch(&format!("{LEASES}/kube-controller-manager"), successor).await;
@@ -131,13 +131,18 @@ async fn the_guard_stops_sternpost_until_the_operator_says(rig: &Rig) {
     api.delete(&paths::pod("kube-system", "kube-controller-manager-new")).await;
     holds("it is not stopped", async || !is_marked(&api.get(&lease).await)).await;
 
-    // This time the stock controller finds the attachment made, and leaves no trace but an event.
+    // This time the stock controller finds the attachment made, and leaves no trace but an event. It holds no Lease.
+    api.delete(&format!("{LEASES}/kube-controller-manager")).await;
     rig.attacher.set_for(second.name, Operation::Attach, Behaviour::Fail("busy".into()));
     second.add_pod(&second.a).await;
     second.until_told(&second.a, "busy").await;
     stock.restart();
+    sternpost.until_logged("gets a head start").await;
+    let third = rig.disk("third").await;
+    third.add_pod(&third.a).await;
     let marked = api.until(&lease, "is marked again", is_marked).await;
-    assert!(mark(&marked).contains("recorded the event default/second-a"), "{marked}");
+    assert!(mark(&marked).contains("created VolumeAttachment"), "{marked}");
+    assert_eq!(rig.proxy.count(&When::post(paths::ATTACHMENTS).body("third")), 0);
     assert_eq!(marked["spec"], spec);
 }
 

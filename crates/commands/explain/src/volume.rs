@@ -1,9 +1,7 @@
 //! `explain volume`.
 
-use std::time::Instant;
-
 use anyhow::{Result, bail};
-use attach_detach::{Handling, Inspection, Object, Outlook, Presence};
+use attach_detach::{Handling, Inspection, NextStep, NodeReport, Object};
 use model::storage::{Claim, PersistentVolume};
 use model::{Pod, Text};
 use serde_json::{Value, json};
@@ -57,7 +55,7 @@ pub(crate) async fn explain(args: &Args, source: &Source, format: Format, warnin
         disable_force_detach_on_timeout: args.disable_force_detach_on_timeout,
         ..Default::default()
     };
-    let inspection = attach_detach::inspect(objects, volume, &options, Instant::now());
+    let inspection = attach_detach::inspect(objects, volume, &options);
     Ok(answer(volume, inspection, &snapshot, format))
 }
 
@@ -100,7 +98,7 @@ fn answer(
     snapshot: &Snapshot,
     format: Format,
 ) -> Answer {
-    let is_settled = |presence: &Presence| matches!(presence.outlook, Outlook::Attached | Outlook::LeftAlone);
+    let is_settled = |report: &NodeReport| matches!(report.next_step, NextStep::Attached | NextStep::LeftAlone);
     let settled = nodes.iter().all(is_settled) && !matches!(handling, Handling::Unsupported(_));
     let mut page = Page::default();
     page.verdict(settled, format_args!("Volume {} is {}.", volume.name, if settled { "settled" } else { "waiting" }));
@@ -123,17 +121,17 @@ fn answer(
             Some(claim) => format!("Its claim, {claim}, is used by {pods}."),
         },
     );
-    let (calm, busy): (Vec<_>, Vec<_>) = nodes.iter().partition(|presence| is_settled(presence));
-    for presence in busy.iter().chain(&calm).take(NODES) {
-        let node = snapshot.nodes.iter().find(|node| node.name == presence.node);
+    let (calm, busy): (Vec<_>, Vec<_>) = nodes.iter().partition(|report| is_settled(report));
+    for report in busy.iter().chain(&calm).take(NODES) {
+        let node = snapshot.nodes.iter().find(|node| node.name == report.node);
         let health = node.map_or(" (deleted)", |node| if node.ready { "" } else { " (not ready)" });
         let not = |is_so| if is_so { "" } else { "not " };
-        let pods = some_of(&presence.wanted_by);
+        let pods = some_of(&report.wanted_by);
         let wanted = if pods.is_empty() { "not wanted".into() } else { format!("wanted by {pods}") };
-        let (attached, in_use) = (not(is_attached(presence)), not(presence.in_use));
-        page.heading(format_args!("{}{health}: {wanted}, {attached}attached, {in_use}in use", presence.node));
-        page.line(1, outlook(&presence.outlook).1);
-        if presence.outlook == Outlook::Attached && !health.is_empty() {
+        let (attached, in_use) = (not(is_attached(report)), not(report.in_use));
+        page.heading(format_args!("{}{health}: {wanted}, {attached}attached, {in_use}in use", report.node));
+        page.line(1, next_step(&report.next_step).1);
+        if report.next_step == NextStep::Attached && !health.is_empty() {
             page.line(1, "no force detach can start while a pod here wants the volume");
         }
     }
@@ -143,23 +141,23 @@ fn answer(
     Answer::new(format, settled, page, || json)
 }
 
-fn is_attached(presence: &Presence) -> bool {
-    presence.attachment.as_ref().map_or(presence.listed, |(_, attached)| *attached)
+fn is_attached(report: &NodeReport) -> bool {
+    report.attachment.as_ref().map_or(report.listed, |(_, attached)| *attached)
 }
 
 /// A stable name, and words.
-fn outlook(outlook: &Outlook) -> (&'static str, String) {
+fn next_step(next_step: &NextStep) -> (&'static str, String) {
     const TAINT: &str = "the node is tainted node.kubernetes.io/out-of-service";
     let driver = |verb, error: &Option<Text>| match error {
         Some(error) => format!("waits for the driver to {verb}, which says: {error}"),
         None => format!("waits for the driver to {verb}"),
     };
-    match outlook {
-        Outlook::Attached => ("Attached", "stays attached".into()),
-        Outlook::WillAttach => ("WillAttach", "waits for the controller to start attaching".into()),
-        Outlook::AwaitsNodes(nodes) => ("AwaitsNodes", format!("waits for the volume to leave {}", some_of(nodes))),
-        Outlook::AwaitsAttach(error) => ("AwaitsAttach", driver("attach", error)),
-        Outlook::AwaitsUnmount(patience) => {
+    match next_step {
+        NextStep::Attached => ("Attached", "stays attached".into()),
+        NextStep::WillAttach => ("WillAttach", "waits for the controller to start attaching".into()),
+        NextStep::AwaitsNodes(nodes) => ("AwaitsNodes", format!("waits for the volume to leave {}", some_of(nodes))),
+        NextStep::AwaitsAttach(error) => ("AwaitsAttach", driver("attach", error)),
+        NextStep::AwaitsUnmount(patience) => {
             let never = format!("no force detach is timed, but one comes as soon as {TAINT}");
             let force = patience.map_or(never, |patience| {
                 let minutes = patience.as_secs() / 60;
@@ -167,26 +165,28 @@ fn outlook(outlook: &Outlook) -> (&'static str, String) {
             });
             ("AwaitsUnmount", format!("waits for the kubelet to unmount; {force}"))
         }
-        Outlook::WillForceDetach => ("WillForceDetach", "a force detach is due now: the node is out of service".into()),
-        Outlook::WillDetach => ("WillDetach", "waits for the controller to start detaching".into()),
-        Outlook::AwaitsDetach(error) => ("AwaitsDetach", driver("detach", error)),
-        Outlook::LeftAlone => ("LeftAlone", "not the controller's to attach or detach".into()),
+        NextStep::WillForceDetach => {
+            ("WillForceDetach", "a force detach is due now: the node is out of service".into())
+        }
+        NextStep::WillDetach => ("WillDetach", "waits for the controller to start detaching".into()),
+        NextStep::AwaitsDetach(error) => ("AwaitsDetach", driver("detach", error)),
+        NextStep::LeftAlone => ("LeftAlone", "not the controller's to attach or detach".into()),
     }
 }
 
-fn to_json(presence: &Presence) -> Value {
-    let (state, message) = outlook(&presence.outlook);
-    let force_after = match presence.outlook {
-        Outlook::AwaitsUnmount(patience) => patience.map(|patience| patience.as_secs()),
-        Outlook::WillForceDetach => Some(0),
+fn to_json(report: &NodeReport) -> Value {
+    let (state, message) = next_step(&report.next_step);
+    let force_after = match report.next_step {
+        NextStep::AwaitsUnmount(patience) => patience.map(|patience| patience.as_secs()),
+        NextStep::WillForceDetach => Some(0),
         _ => None,
     };
     json!({
-        "name": presence.node,
-        "wantedBy": presence.wanted_by,
-        "attachment": presence.attachment.as_ref().map(|(name, _)| name),
-        "attached": is_attached(presence),
-        "inUse": presence.in_use,
+        "name": report.node,
+        "wantedBy": report.wanted_by,
+        "attachment": report.attachment.as_ref().map(|(name, _)| name),
+        "attached": is_attached(report),
+        "inUse": report.in_use,
         "state": state,
         "message": message,
         "forceDetachWithinSeconds": force_after,

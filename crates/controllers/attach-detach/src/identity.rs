@@ -27,15 +27,15 @@ pub(crate) enum Backing {
 /// One volume on one node.
 ///
 /// The volume is identified by the hash that names its VolumeAttachment. Pods, node status and attachments all lead
-/// to that hash, so they meet in one slot even when the PersistentVolume is gone.
+/// to that hash, so they meet in one state even when the PersistentVolume is gone.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(crate) struct SlotId {
+pub(crate) struct VolumeOnNode {
     pub(crate) node: Text,
     pub(crate) backing: Backing,
     digest: [u8; 32],
 }
 
-impl SlotId {
+impl VolumeOnNode {
     pub(crate) fn of_volume(volume: &str, node: &Text) -> Self {
         let (backing, hash) = match csi_parts(volume) {
             Some((driver, handle)) => {
@@ -54,13 +54,13 @@ impl SlotId {
         Self { node: node.clone(), backing, digest }
     }
 
-    /// The range that holds every slot of `node` in an ordered collection.
+    /// The range that holds every volume on `node` in an ordered collection.
     pub(crate) fn all_on(node: &Text) -> std::ops::RangeInclusive<Self> {
         let bound = |backing, byte| Self { node: node.clone(), backing, digest: [byte; 32] };
         bound(Backing::Csi, 0)..=bound(Backing::Foreign, u8::MAX)
     }
 
-    /// The name of the slot's VolumeAttachment, if its backing is [`Backing::Csi`].
+    /// The name of its VolumeAttachment, if its backing is [`Backing::Csi`].
     pub(crate) fn attachment_name(&self) -> impl fmt::Display {
         let digest = self.digest;
         fmt::from_fn(move |f| {
@@ -88,9 +88,9 @@ mod tests {
     #[test]
     fn names_an_attachment_as_kubernetes_does() {
         let name = "csi-7ba6b8ed285c3c863d675c3b4567d68ede4307ae1a37202e02bf2c4b9f42f28b";
-        let slot = SlotId::of_volume("kubernetes.io/csi/ebs.csi.aws.com^vol-1", &"node-a".into());
-        assert_eq!(slot.attachment_name().to_string(), name);
-        assert_eq!(SlotId::of_attachment(name, &"node-a".into()), slot);
+        let id = VolumeOnNode::of_volume("kubernetes.io/csi/ebs.csi.aws.com^vol-1", &"node-a".into());
+        assert_eq!(id.attachment_name().to_string(), name);
+        assert_eq!(VolumeOnNode::of_attachment(name, &"node-a".into()), id);
     }
 
     #[test]
@@ -101,7 +101,7 @@ mod tests {
     #[test]
     fn other_names_are_foreign() {
         for name in ["backup".to_owned(), "csi-abc".into(), format!("csi-{}", "é".repeat(32))] {
-            assert_eq!(SlotId::of_attachment(&name, &"a".into()).backing, Backing::Foreign, "{name}");
+            assert_eq!(VolumeOnNode::of_attachment(&name, &"a".into()).backing, Backing::Foreign, "{name}");
         }
     }
 }

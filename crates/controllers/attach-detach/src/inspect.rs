@@ -1,17 +1,21 @@
 //! What the controller would make of one volume if it took over now. Nothing is written.
 
 use crate::Options;
+use crate::key::Key;
+use crate::planner::{Clock, Effect, REPORT_TIMEOUT, Role};
 use crate::resolve::Resolution;
 use crate::state::{Object, State};
 use model::Text;
 use model::storage::PersistentVolume;
-use std::time::{Duration, Instant};
+use std::collections::VecDeque;
+use std::time::Duration;
+use tokio::time::Instant;
 
 #[derive(Debug, PartialEq)]
 pub struct Inspection {
     pub handling: Handling,
     /// The nodes that want the volume or may hold it, by name.
-    pub nodes: Vec<Presence>,
+    pub nodes: Vec<NodeReport>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -25,7 +29,7 @@ pub enum Handling {
 }
 
 #[derive(Debug, PartialEq)]
-pub struct Presence {
+pub struct NodeReport {
     pub node: Text,
     /// Pods, as `namespace/name`.
     pub wanted_by: Vec<String>,
@@ -34,11 +38,11 @@ pub struct Presence {
     /// In the node's `status.volumesAttached`.
     pub listed: bool,
     pub in_use: bool,
-    pub outlook: Outlook,
+    pub next_step: NextStep,
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Outlook {
+pub enum NextStep {
     Attached,
     /// Nothing stands in the way of creating an attachment.
     WillAttach,
@@ -57,17 +61,21 @@ pub enum Outlook {
     LeftAlone,
 }
 
-pub fn inspect(
-    cluster: impl IntoIterator<Item = Object>,
-    volume: &PersistentVolume,
-    options: &Options,
-    now: Instant,
-) -> Inspection {
+pub fn inspect(cluster: impl IntoIterator<Item = Object>, volume: &PersistentVolume, options: &Options) -> Inspection {
     let mut state = State::new(options.policy(Duration::ZERO), options.portworx_unregistered);
-    cluster.into_iter().for_each(|object| state.changed(object));
-    state.lead(now);
-    state.plan(now);
-    let catalog = &state.demand.catalog;
+    let seen = Instant::now();
+    cluster.into_iter().for_each(|object| state.changed(object, seen));
+    // A controller that has been running believes what a ready node reports.
+    let now = seen + REPORT_TIMEOUT;
+    state.take_over(Role::Leader, now);
+    let mut effects = VecDeque::from(state.take_effects());
+    while let Some(effect) = effects.pop_front() {
+        if let Effect::Enqueue(Key::Volume(key)) = effect {
+            state.planner.plan_volume(&key, &mut Clock::new(now));
+            effects.extend(state.take_effects());
+        }
+    }
+    let catalog = &state.desired.catalog;
     let any_node = catalog.portworx_nodes.iter().next().cloned().unwrap_or_default();
     let handling = match catalog.resolver().persistent(volume, &any_node) {
         Resolution::Attach(disk) => Handling::Attached { name: disk.name.clone(), exclusive: disk.exclusive },
@@ -77,6 +85,6 @@ pub fn inspect(
         Resolution::Flex(_) => Handling::Unsupported("it is a FlexVolume".into()),
     };
     let name = if let Handling::Attached { name, .. } = &handling { Some(name) } else { None };
-    let nodes = state.planner.presences(&volume.name, name, now);
+    let nodes = state.planner.node_reports(&volume.name, name, now);
     Inspection { handling, nodes }
 }

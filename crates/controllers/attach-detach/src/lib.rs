@@ -1,38 +1,32 @@
 //! Attaches volumes to the nodes whose pods need them, and detaches them when that is safe.
+//! Upstream's is `pkg/controller/volume/attachdetach`.
 //!
 //! ```text
-//! watches ──▶ demand (pods, claims, volumes, drivers) ──wants──▶ planner ──requests──▶ executor
-//!    └────────────────── nodes, attachments ───────────────────▶    ▲────── replies ──────┘
+//! pods, claims, volumes, drivers ──▶ desired state ──▶ planner ──keys──▶ sync of a volume on a node: its VolumeAttachment
+//! nodes, attachments ────────────────────────────────▶    ▲             sync of a node: its `volumesAttached`
+//!                                                         └─────────────────┘ decisions, and what came of them
 //! ```
 //!
-//! `demand` and `planner` make up `state`, which does no I/O and never reads a clock. `controller` is the one task
-//! that owns it, and `guard` stops that task if kube-controller-manager turns out to be attaching too.
+//! Keys interact, since a volume waits for other nodes and a node lists many volumes. So every decision is the
+//! planner's, which does no I/O and is told the time.
 
 mod controller;
-mod demand;
-mod dispatch;
-mod executor;
-mod guard;
+mod desired_state;
+mod events;
 mod identity;
 mod inspect;
-mod meters;
+mod key;
+mod metrics;
 mod options;
 mod planner;
-mod protocol;
 mod resolve;
-mod shadowing;
-#[cfg(test)]
-mod simulation;
 mod state;
-mod stop_mark;
+mod sync;
 #[cfg(test)]
 mod tests;
-mod view;
-mod watches;
+mod volume;
 
-pub use controller::start;
-pub use inspect::{Handling, Inspection, Outlook, Presence, inspect};
+pub use self::controller::start;
+pub use inspect::{Handling, Inspection, NextStep, NodeReport, inspect};
 pub use options::Options;
 pub use state::Object;
-
-const CONTROLLER: &str = "attach-detach";

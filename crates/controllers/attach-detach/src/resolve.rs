@@ -1,7 +1,7 @@
 //! From a pod's volume to the disk that has to be attached for it.
 
 use crate::identity::csi_name;
-use crate::view::Volume;
+use crate::volume::Volume;
 use k8s_openapi::api::core::v1::PersistentVolumeSpec;
 use model::storage::{
     AttachmentSource, Claim, ClaimPhase, CsiVolume, Disk, InTreePlugin, PersistentVolume, PodVolume, TranslateError,

@@ -1,12 +1,11 @@
 //! The controller's whole state, behind one synchronous interface.
 
-use crate::demand::Demand;
-use crate::planner::{Planner, Policy, Tally};
-use crate::protocol::{Action, Remark, Reply};
+use crate::desired_state::DesiredState;
+use crate::planner::{Effect, Planner, Policy, Role};
 use model::storage::{Claim, CsiDriver, CsiNode, PersistentVolume, VolumeAttachment};
 use model::{Node, Pod};
 use std::sync::Arc;
-use std::time::Instant;
+use tokio::time::Instant;
 
 /// An object that a watch has shown.
 pub enum Object {
@@ -20,87 +19,56 @@ pub enum Object {
 }
 
 pub(crate) struct State {
-    pub(crate) demand: Demand,
+    pub(crate) desired: DesiredState,
     pub(crate) planner: Planner,
 }
 
 impl State {
     pub(crate) fn new(policy: Policy, portworx_everywhere: bool) -> Self {
-        Self { demand: Demand::new(portworx_everywhere), planner: Planner::new(policy) }
+        Self { desired: DesiredState::new(portworx_everywhere), planner: Planner::new(policy) }
     }
 
-    pub(crate) fn changed(&mut self, object: Object) {
+    pub(crate) fn changed(&mut self, object: Object, now: Instant) {
         match object {
-            Object::Node(node) => self.planner.node_changed(&node.name, (&*node).into()),
-            Object::Pod(pod) => self.demand.pod_changed(&pod, &mut self.planner),
-            Object::Claim(claim) => self.demand.claim_changed(&claim.meta, Some(claim.clone())),
-            Object::Volume(volume) => self.demand.volume_changed(&volume.name, Some(volume.clone())),
-            Object::Driver(driver) => self.demand.driver_changed(&driver.meta.name, Some(&driver)),
-            Object::CsiNode(node) => self.demand.csi_node_changed(&node.meta.name, Some(&node)),
-            Object::Attachment(attachment) => self.planner.attachment_changed(attachment),
+            Object::Node(node) => self.planner.node_changed(node, now),
+            Object::Pod(pod) => self.desired.pod_changed(&pod, &mut self.planner),
+            Object::Claim(claim) => self.desired.claim_changed(&claim.meta, Some(claim.clone())),
+            Object::Volume(volume) => self.desired.volume_changed(&volume.name, Some(volume.clone())),
+            Object::Driver(driver) => self.desired.driver_changed(&driver.meta.name, Some(&driver)),
+            Object::CsiNode(node) => self.desired.csi_node_changed(&node.meta.name, Some(&node)),
+            Object::Attachment(attachment) => self.planner.attachment_changed(&attachment, true, now),
         }
     }
 
-    pub(crate) fn removed(&mut self, object: Object) {
+    pub(crate) fn removed(&mut self, object: Object, now: Instant) {
         match object {
-            Object::Node(node) => self.planner.node_removed(&node.name),
-            Object::Pod(pod) => self.demand.pod_removed(&pod.meta.uid, &mut self.planner),
-            Object::Claim(claim) => self.demand.claim_changed(&claim.meta, None),
-            Object::Volume(volume) => self.demand.volume_changed(&volume.name, None),
-            Object::Driver(driver) => self.demand.driver_changed(&driver.meta.name, None),
-            Object::CsiNode(node) => self.demand.csi_node_changed(&node.meta.name, None),
-            Object::Attachment(attachment) => self.planner.attachment_removed(&attachment),
+            Object::Node(node) => self.planner.node_removed(&node, now),
+            Object::Pod(pod) => self.desired.pod_removed(&pod.meta.uid, &mut self.planner),
+            Object::Claim(claim) => self.desired.claim_changed(&claim.meta, None),
+            Object::Volume(volume) => self.desired.volume_changed(&volume.name, None),
+            Object::Driver(driver) => self.desired.driver_changed(&driver.meta.name, None),
+            Object::CsiNode(node) => self.desired.csi_node_changed(&node.meta.name, None),
+            Object::Attachment(attachment) => self.planner.attachment_changed(&attachment, false, now),
         }
     }
 
-    pub(crate) fn replied(&mut self, reply: Reply, now: Instant) {
-        self.planner.replied(reply, now);
+    /// See [`Planner::take_over`].
+    pub(crate) fn take_over(&mut self, role: Role, now: Instant) {
+        self.desired.update(&mut self.planner);
+        self.planner.take_over(role, |attachment| self.desired.catalog.volume_of(attachment), now);
     }
 
-    /// See [`Planner::lead`].
-    pub(crate) fn lead(&mut self, now: Instant) {
-        self.prepare_to_lead();
-        self.planner.lead(now);
-    }
-
-    /// See [`Planner::shadow`].
-    pub(crate) fn shadow(&mut self, now: Instant) {
-        self.prepare_to_lead();
-        self.planner.shadow(now);
-    }
-
-    fn prepare_to_lead(&mut self) {
-        self.demand.update(&mut self.planner);
-        self.planner.name_attachments(|attachment| self.demand.catalog.volume_of(attachment));
-    }
-
-    pub(crate) fn take_remarks(&mut self) -> Vec<Remark> {
-        self.planner.take_remarks()
-    }
-
-    pub(crate) fn census(&self) -> impl Iterator<Item = Tally<'_>> {
-        self.planner.census()
-    }
-
-    pub(crate) fn plan(&mut self, now: Instant) -> Vec<Action> {
-        self.plan_at_most(usize::MAX, now)
-    }
-
-    /// See [`Planner::plan`].
-    pub(crate) fn plan_at_most(&mut self, decisions: usize, now: Instant) -> Vec<Action> {
+    /// What the changes and decisions since the last call amount to.
+    pub(crate) fn take_effects(&mut self) -> Vec<Effect> {
         // Until the watches have caught up, a pod could be resolved against claims and drivers yet to come.
-        if !self.planner.is_standing_by() {
-            self.demand.update(&mut self.planner);
+        if self.planner.role() != Role::Standby {
+            self.desired.update(&mut self.planner);
         }
-        self.planner.plan(decisions, now)
-    }
-
-    pub(crate) fn next_deadline(&self) -> Option<Instant> {
-        self.planner.next_deadline()
+        std::mem::take(&mut self.planner.effects)
     }
 
     #[cfg(test)]
     pub(crate) fn is_empty(&self) -> bool {
-        self.planner.is_empty() && !self.demand.remembers_pods()
+        self.planner.is_empty() && !self.desired.remembers_pods()
     }
 }

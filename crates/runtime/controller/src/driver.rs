@@ -11,7 +11,7 @@ use std::{
 use client::lock;
 use futures::{
     StreamExt,
-    future::{AbortHandle, AbortRegistration, Abortable, OptionFuture},
+    future::{AbortHandle, AbortRegistration, Abortable},
     stream::FuturesUnordered,
 };
 use informer::{Context, WorkQueue};
@@ -39,21 +39,22 @@ pub fn start<C: Controller, B: FnOnce(&mut Watches<'_, C>) -> C>(
     workers: usize,
     build: B,
 ) -> impl Future<Output = anyhow::Result<()>> + Send + use<C, B> {
-    let mut watches = Watches { context, sources: Vec::new() };
+    let mut watches = Watches { context, sources: Vec::new(), twin_writes: None };
     let keys = WorkQueue::named(C::QUEUE).with_workers(workers, |key: &C::Key| [key.pool(), key.flow()]);
     let queue = Queue::new(keys.with_backoff(C::BACKOFF), context.is_shadow().then(|| Shadow::new(C::NAME)));
     let state = Mutex::new((build(&mut watches), queue));
     let (sources, context) = (watches.sources, context.clone());
-    let twin = C::STOCK_TWIN.filter(|_| !context.is_shadow()).map(|twin| StockTwin::new(&context, twin));
+    let twin = C::STOCK_TWIN.filter(|_| !context.is_shadow());
+    let twin = twin.map(|twin| Arc::new(StockTwin::new(&context, twin, watches.twin_writes)));
     let driver = Driver {
-        is_alone: twin.is_none(),
-        has_acted: false,
+        is_alone: twin.is_none().then_some(true),
+        twin,
         lifecycle: Lifecycle::new(&context, C::NAME, sources.len()),
         shared: Arc::new(Shared { context, state, resources: sources.iter().map(|it| it.resource()).collect() }),
         sources,
         next_source: 0,
     };
-    driver.run(twin)
+    driver.run()
 }
 
 struct Driver<C: Controller> {
@@ -61,32 +62,34 @@ struct Driver<C: Controller> {
     sources: Vec<Box<dyn Source<C>>>,
     next_source: usize,
     lifecycle: Lifecycle,
-    /// Whether no stock twin is at work.
-    is_alone: bool,
-    has_acted: bool,
+    twin: Option<Arc<StockTwin>>,
+    /// Whether no stock twin is at work, once that is known.
+    is_alone: Option<bool>,
 }
 
 impl<C: Controller> Driver<C> {
-    async fn run(mut self, twin: Option<StockTwin>) -> anyhow::Result<()> {
+    async fn run(mut self) -> anyhow::Result<()> {
         let (shared, is_shadow) = (self.shared.clone(), self.shared.context.is_shadow());
         let mut syncs = FuturesUnordered::new();
         let (tell_alone, mut is_alone) = watch::channel(self.is_alone);
-        let mut guard = pin!(OptionFuture::from(twin.as_ref().map(|twin| Box::pin(twin.watch(&tell_alone)))));
+        let twin = self.twin.clone();
+        // In a set, the guard is polled only when it has been woken, and not for every event.
+        let mut guard: FuturesUnordered<_> = twin.iter().map(|twin| twin.watch(&tell_alone)).collect();
         loop {
             self.update_activity();
             let (sources, next_source) = (&mut self.sources, &mut self.next_source);
-            let is_guarded = twin.is_some() && (self.has_acted || self.lifecycle.may_act());
+            let is_guarded = twin.is_some() && (self.is_alone.is_some() || self.lifecycle.may_act());
             let lapses_at = is_shadow.then(|| lock(&shared.state).1.comparison()?.next_due()).flatten();
             // A shadow judges each event before the next, which may be the cluster's answer to it. A leader folds a burst
             // of events into one sync, and gets to it when the sources have spent the task's budget.
             tokio::select! {
                 biased;
                 () = self.lifecycle.elected() => self.catch_up(),
-                _ = &mut guard, if is_guarded => {}
+                _ = guard.next(), if is_guarded => {}
                 Ok(()) = is_alone.changed(), if twin.is_some() => {
-                    self.is_alone = *is_alone.borrow_and_update();
+                    let before = std::mem::replace(&mut self.is_alone, *is_alone.borrow_and_update());
                     // The twin has stopped, but the watches may yet have to show its last writes.
-                    if self.is_alone && self.has_acted {
+                    if self.is_alone == Some(true) && before.is_some() {
                         self.lifecycle.expect_catch_up();
                         self.catch_up();
                     }
@@ -126,12 +129,9 @@ impl<C: Controller> Driver<C> {
 
     fn update_activity(&mut self) {
         let (controller, queue) = &mut *lock(&self.shared.state);
-        let is_active = self.lifecycle.may_act() && self.is_alone;
+        let is_active = self.lifecycle.may_act() && self.is_alone == Some(true);
         match (std::mem::replace(&mut queue.is_active, is_active), is_active) {
-            (false, true) => {
-                self.has_acted = true;
-                controller.enqueue_all(queue);
-            }
+            (false, true) => controller.enqueue_all(queue),
             (true, false) => {
                 queue.syncing.values().for_each(AbortHandle::abort);
                 controller.stand_aside();
@@ -145,6 +145,10 @@ impl<C: Controller> Driver<C> {
         let (controller, queue) = &mut *lock(&self.shared.state);
         if !queue.is_active {
             queue.keys.succeeded(&key);
+            return None;
+        }
+        if let Some(wait) = self.twin.as_ref().and_then(|twin| twin.stands_aside_for(&key)) {
+            queue.keys.release_until(&key, wait);
             return None;
         }
         let ask = |source: usize, version, token| self.sources[source].catch_up(controller, version, token);

@@ -6,7 +6,8 @@ use client::Flow;
 use model::{Meta, Name, Text};
 
 pub trait Key: Clone + Eq + Hash + fmt::Display + Send + Sync + 'static {
-    /// The keys that are likely to be slow together. Workers are shared fairly among flows.
+    /// The keys that are likely to be slow together. Workers are shared fairly among flows. A key about a namespace
+    /// has the flow of [`ObjectKey`], so that a stock twin's event there holds it back.
     fn flow(&self) -> Flow;
 
     /// Each pool has the controller's number of workers to itself, so one that hangs in every flow delays no other.

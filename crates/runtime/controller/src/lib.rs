@@ -33,7 +33,8 @@ pub use queue::Queue;
 pub use shadow::{ForeignWrites, IntendedWrite, Observation, Outcome};
 pub use shadowing::{Comparison, Subject, Verb};
 pub use source::{Signal, Source};
-pub use stock_manager::StockController;
+pub use stock_manager::{StockController, manages_field};
+pub use stock_twin::TwinWrites;
 pub use watches::{Watch, Watches};
 pub use write::{Target, Write};
 

@@ -9,7 +9,7 @@ use futures::StreamExt;
 use informer::{Context, Event, Query, Store, Subscription};
 use model::{Kind, Meta, Parts, Record, Resource};
 
-use crate::{Controller, ForeignWrites, Queue, Signal, Source, shadowing::Verb};
+use crate::{Controller, ForeignWrites, Queue, Signal, Source, TwinWrites, shadowing::Verb};
 
 type Handler<C, R> = fn(&mut C, &mut Queue<<C as Controller>::Key>, &Arc<R>);
 type UpdateHandler<C, R> = fn(&mut C, &mut Queue<<C as Controller>::Key>, &Arc<R>, &Arc<R>);
@@ -96,6 +96,7 @@ impl<C: Controller<Key: for<'a> From<&'a Meta>>, R: Kind> Watch<C, R> {
 pub struct Watches<'a, C: Controller> {
     pub(crate) context: &'a Context,
     pub(crate) sources: Vec<Box<dyn Source<C>>>,
+    pub(crate) twin_writes: Option<TwinWrites>,
 }
 
 impl<C: Controller> Watches<'_, C> {
@@ -109,6 +110,12 @@ impl<C: Controller> Watches<'_, C> {
 
     pub fn add_source(&mut self, source: impl Source<C> + 'static) {
         self.sources.push(Box::new(source));
+    }
+
+    /// For a controller that can tell its stock twin by writes that no namespace's editor could make. Such a write is
+    /// recorded on the Lease with this namespace and name. `stopped` is 1 while the controller stands aside.
+    pub fn twin_writes(&mut self, namespace: &str, lease: &'static str, stopped: metrics::Gauge) -> TwinWrites {
+        self.twin_writes.insert(TwinWrites::new(self.context, namespace, lease, stopped)).clone()
     }
 
     /// For the controller to report these kinds of write by others.

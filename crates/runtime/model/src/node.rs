@@ -9,6 +9,8 @@ pub struct Node {
     pub meta: Meta,
     /// The name again, in the form that pods refer to it by.
     pub name: Text,
+    /// In seconds since the Unix epoch.
+    pub created: i64,
     pub labels: Labels,
     pub unschedulable: bool,
     pub taints: Shared<Vec<Taint>>,
@@ -95,7 +97,8 @@ impl Record for Node {
 
     fn decode(encoding: Encoding, bytes: &[u8]) -> Result<Decoded<Self>, DecodeError> {
         let wire::Node { metadata, spec, status } = wire::decode(encoding, bytes)?;
-        let annotations = wire::decode::<wire::Annotated>(encoding, bytes)?.metadata.annotations;
+        let wire::AnnotatedMeta { annotations, creation_timestamp, .. } =
+            wire::decode::<wire::Annotated>(encoding, bytes)?.metadata;
         let taint = |t: &wire::Taint| Taint {
             key: (&t.key).into(),
             value: (&t.value).into(),
@@ -109,6 +112,7 @@ impl Record for Node {
         Ok(metadata.decoded(Self {
             meta: Meta::from(&metadata),
             name: (&metadata.name).into(),
+            created: creation_timestamp.unwrap_or_default().seconds,
             labels: (&metadata.labels).into(),
             unschedulable: spec.unschedulable,
             taints: spec.taints.iter().map(taint).collect(),

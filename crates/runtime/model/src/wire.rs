@@ -88,6 +88,7 @@ messages! {
         #[prost(string, tag = "3")] namespace: Str,
         #[prost(string, tag = "5")] uid: Str,
         #[prost(string, tag = "6")] resource_version: Str,
+        #[prost(message, optional, tag = "8")] creation_timestamp: Option<Time>,
         #[prost(btree_map = "string, string", tag = "12")] #[serde(deserialize_with = "nullable")] annotations: StringMap,
     }
 

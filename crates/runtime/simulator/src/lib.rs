@@ -70,6 +70,16 @@ impl Cluster {
         self.request(Method::DELETE, path, options)
     }
 
+    /// A connection without faults, for a test that puts a network of its own in front.
+    pub fn server(&self) -> impl client::InMemoryServer + use<> {
+        Connection::new(self.clone(), Faults::default(), 0)
+    }
+
+    /// The writes that followed the first `count`, in order.
+    pub fn history_after(&self, count: usize) -> Vec<Change> {
+        lock(&self.0).history().iter().skip(count).cloned().collect()
+    }
+
     /// Every write so far, in order.
     pub fn history(&self) -> Vec<Change> {
         lock(&self.0).history().to_vec()

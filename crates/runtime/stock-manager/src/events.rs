@@ -1,15 +1,13 @@
 //! The events that a stock controller records from a given moment on. Those of a former one prove nothing, so none is
 //! listed or kept.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use client::{Call, Change, Client, ErrorKind, Path};
-use jiff::Timestamp;
+use client::{Call, Change, Client, ErrorKind, Path, Watch};
 use model::{Format, Meta, Record};
 
-use crate::corroboration::{OwnActions, is_corroborated};
+use crate::StockController;
 use crate::field_managers::StockFields;
-use crate::{ManagerPods, StockController, lease};
 
 const LIST_TIMEOUT: Duration = Duration::from_secs(10);
 const WATCH_TIME: Duration = Duration::from_secs(300);
@@ -21,8 +19,7 @@ pub struct StockEvents {
     source: &'static str,
     /// The version up to which events have been seen, or do not count.
     version: Option<String>,
-    /// Since when the watch has not failed, so that no event was missed or late.
-    unbroken_since: Timestamp,
+    watch: Option<Watch>,
     has_warned: bool,
 }
 
@@ -30,51 +27,16 @@ impl StockEvents {
     /// Counts the events that are recorded after this returns. If they cannot be read, it counts from when they can.
     pub async fn from_now(client: &Client, controller: &StockController) -> Self {
         let source = controller.event_source;
-        let mut events =
-            Self { client: client.clone(), source, version: None, unbroken_since: Timestamp::now(), has_warned: false };
+        let mut events = Self { client: client.clone(), source, version: None, watch: None, has_warned: false };
         events.version = events.current_version().await.ok();
         events
     }
 
-    /// Waits for an event in the controller's name, at a time when the manager's pods and Lease show that it may run
-    /// the controller. Whoever may create events in any namespace can forge one.
-    pub async fn until_corroborated(mut self, pods: &ManagerPods, own: &OwnActions) -> Meta {
-        let mut ignored_at = None::<Instant>;
+    /// Waits for an event in the controller's name. Whoever may create events in its namespace could have forged it.
+    /// Cancel-safe.
+    pub async fn next(&mut self) -> Meta {
         loop {
-            let event = self.next().await;
-            // The answer does not depend on the event, so a flood of them shares one.
-            if ignored_at.is_some_and(|at| at.elapsed() < RETRY) {
-                continue;
-            }
-            loop {
-                match self.corroborate(pods, own).await {
-                    Ok(true) => return event,
-                    Ok(false) => break,
-                    Err(error) => {
-                        tracing::warn!(%event, %error, "Cannot check whether the event is a stock controller's")
-                    }
-                }
-                tokio::time::sleep(RETRY).await;
-            }
-            if ignored_at.replace(Instant::now()).is_none() {
-                tracing::warn!(%event, "Ignoring events in the name of a stock controller that nothing else shows to run");
-            }
-        }
-    }
-
-    async fn corroborate(&self, pods: &ManagerPods, own: &OwnActions) -> client::Result<bool> {
-        let (pods, lease, now) = (pods.say().await?, lease::read(&self.client).await?, Timestamp::now());
-        let leads_since = lease.and_then(|spec| lease::holder(spec, now)).map(|(_, since)| since);
-        Ok(is_corroborated(pods, leads_since, own.unanswered(self.unbroken_since, now)))
-    }
-
-    async fn next(&mut self) -> Meta {
-        loop {
-            let outcome = self.watch().await;
-            if outcome.is_err() {
-                self.unbroken_since = Timestamp::now();
-            }
-            let pause = match outcome {
+            let pause = match self.read().await {
                 Ok(Some(event)) => return event,
                 Ok(None) => RETRY,
                 Err(error) if error.kind() == ErrorKind::Expired => {
@@ -99,13 +61,13 @@ impl StockEvents {
     }
 
     /// Has no selector, which would make the server read every event.
-    async fn current_version(&self) -> client::Result<String> {
+    async fn current_version(&mut self) -> client::Result<String> {
         let mut page = self.request().query("limit", 1).timeout(LIST_TIMEOUT).items(Format::Metadata).await?;
         while page.next().await?.is_some() {}
         Ok(page.list_meta().resource_version.clone())
     }
 
-    async fn watch(&mut self) -> client::Result<Option<Meta>> {
+    async fn open(&mut self) -> client::Result<Watch> {
         let version = match self.version.clone() {
             Some(version) => version,
             None => self.current_version().await?,
@@ -113,12 +75,21 @@ impl StockEvents {
         let request = self.request().query("fieldSelector", format_args!("source={}", self.source));
         let request = request.query("resourceVersion", self.version.insert(version)).query("allowWatchBookmarks", true);
         let request = request.query("timeoutSeconds", WATCH_TIME.as_secs()).timeout(WATCH_TIME + LIST_TIMEOUT);
-        let mut watch = request.watch(Format::Metadata).await?;
+        request.watch(Format::Metadata).await
+    }
+
+    /// `None` when the server ends the watch.
+    async fn read(&mut self) -> client::Result<Option<Meta>> {
+        let mut watch = match self.watch.take() {
+            Some(watch) => watch,
+            None => self.open().await?,
+        };
         while let Some((change, object)) = watch.next().await? {
             let Ok(event) = StockFields::decode(watch.encoding(), &object) else { continue };
             self.version = Some(event.resource_version.to_string());
             // An old event keeps its field manager when a storage migration rewrites it.
             if change == Change::Added && !event.record.sets.is_empty() {
+                self.watch = Some(watch);
                 return Ok(Some(event.record.meta));
             }
         }

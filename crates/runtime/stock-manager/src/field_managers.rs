@@ -1,15 +1,15 @@
 //! An object's `managedFields`, reduced to what the manager owns.
 
-use client::{Client, Path};
+use client::Call;
 use model::{DecodeError, Decoded, Encoding, Format, Meta, Record};
 use prost::Message;
 
 use crate::MANAGER;
 
 /// Whether the manager was the last to change the field with this name, such as `volumesAttached`, in an object.
-pub async fn manages_field(client: &Client, object: &Path, field: &str) -> client::Result<bool> {
+pub async fn manages_field(get: Call, field: &str) -> client::Result<bool> {
     let key = format!("\"f:{field}\"");
-    Ok(client.get(object).record::<StockFields>().await?.record.sets.iter().any(|set| set.contains(&key)))
+    Ok(get.record::<StockFields>().await?.record.sets.iter().any(|set| set.contains(&key)))
 }
 
 #[derive(Debug, PartialEq)]

@@ -13,11 +13,16 @@ const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(5);
 ///
 /// A Lease that may not be read names no one.
 pub async fn leader_since(client: &Client, written: Timestamp) -> client::Result<Option<String>> {
-    Ok(read(client).await?.and_then(|spec| holder_since(spec, written, Timestamp::now())))
+    Ok(read(client).await?.and_then(|spec| holder_since(spec, written, client.now())))
+}
+
+/// Whether a manager leads. A Lease that may not be read names no one.
+pub async fn has_leader(client: &Client) -> client::Result<bool> {
+    Ok(read(client).await?.and_then(|spec| holder(spec, client.now())).is_some())
 }
 
 /// `None` if there is no Lease, or it may not be read.
-pub(crate) async fn read(client: &Client) -> client::Result<Option<LeaseSpec>> {
+async fn read(client: &Client) -> client::Result<Option<LeaseSpec>> {
     let path = Path::new("coordination.k8s.io", "v1", "leases").namespace(NAMESPACE).name(MANAGER);
     match client.get(&path).json::<Lease>().await {
         Ok(lease) => Ok(lease.spec),
@@ -31,7 +36,7 @@ pub(crate) async fn read(client: &Client) -> client::Result<Option<LeaseSpec>> {
 }
 
 /// The living holder, and when it began to lead.
-pub(crate) fn holder(spec: LeaseSpec, now: Timestamp) -> Option<(String, Timestamp)> {
+fn holder(spec: LeaseSpec, now: Timestamp) -> Option<(String, Timestamp)> {
     let duration = SignedDuration::from_secs(spec.lease_duration_seconds?.into());
     let is_held = now.duration_since(spec.renew_time?.0) < duration;
     Some((spec.holder_identity.filter(|holder| is_held && !holder.is_empty())?, spec.acquire_time?.0))

@@ -4,21 +4,19 @@
 //! |---|---|
 //! | [`ManagerPods`]: the command line of its pod | Before any write, where the pod is visible |
 //! | [`leader_since`]: the process that made an earlier write still holds the stock Lease | Before any write |
-//! | [`StockEvents`]: its field manager on a new event, if its pods and Lease bear that out | Once it acts, even if its write changed nothing |
+//! | [`StockEvents`]: its field manager on a new event, which the namespace's editors can forge | Once it acts, even if its write changed nothing |
 //! | [`manages_field`]: its field manager on an object | Once it changes that field |
 
 mod command_line;
-mod corroboration;
 mod events;
 mod field_managers;
 mod lease;
 mod pods;
 
-pub use corroboration::OwnActions;
 pub use events::StockEvents;
 pub use field_managers::manages_field;
-pub use lease::leader_since;
-pub use pods::ManagerPods;
+pub use lease::{has_leader, leader_since};
+pub use pods::{ManagerPods, PodsSay};
 
 /// The name of the program, and so of its field manager, its container and its Lease.
 const MANAGER: &str = "kube-controller-manager";

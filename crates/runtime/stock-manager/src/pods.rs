@@ -1,21 +1,23 @@
 //! The manager's own pods, which a cluster shows if its control plane runs on its nodes.
 
-use std::sync::Arc;
-use std::time::Duration;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
 
-use client::Path;
-use informer::{Context, Event, Query, Store, Subscription};
-use model::{DecodeError, Decoded, Encoding, Format, Meta, Parts, Pod, Record};
+use client::{Client, Path, lock};
+use informer::{Context, Index, Query};
+use model::{DecodeError, Decoded, Encoding, Format, Meta, Parts, Pod, Record, Uid};
+use tokio::sync::Notify;
 
 use crate::{MANAGER, NAMESPACE, StockController, command_line};
 
-const RETRY: Duration = Duration::from_secs(2);
-
 /// Finds the manager's pods in the process's pod watch, and reads their command lines, which no record holds.
 pub struct ManagerPods {
-    context: Context,
-    pods: Store<Pod>,
+    client: Client,
     controller: StockController,
+    pods: Index<(), Pod>,
+    changed: Arc<Notify>,
+    /// Whether each pod runs the controller, if its command line says. That never changes, so it is read once.
+    runs: Mutex<HashMap<Uid, Option<bool>>>,
 }
 
 fn may_run_the_manager(pod: &Pod) -> bool {
@@ -25,74 +27,56 @@ fn may_run_the_manager(pod: &Pod) -> bool {
         && (pod.meta.name.starts_with(MANAGER) || has_label("component") || has_label("k8s-app"))
 }
 
-/// `stopped` is among the volumes' part.
-fn subscribe(context: &Context) -> Subscription<Pod> {
-    context.subscribe_to(Query::of::<Pod>().parts(Parts::VOLUMES))
-}
-
 /// What the manager's pods say about a controller.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum PodsSay {
+#[derive(Clone, Debug, PartialEq)]
+pub enum PodsSay {
     NoneVisible,
     AllOff,
-    MayRun,
+    /// A command line hides its flags.
+    Unclear,
+    /// This pod runs the controller, or would on winning its election.
+    Runs(Meta),
 }
 
 impl ManagerPods {
     pub fn new(context: &Context, controller: StockController) -> Self {
-        Self { context: context.clone(), pods: subscribe(context).store().clone(), controller }
+        let changed = Arc::new(Notify::new());
+        let notify = changed.clone();
+        // `stopped` is among the volumes' part. An index costs less than a subscription, which would queue every pod.
+        let subscription = context.subscribe_to::<Pod>(Query::of::<Pod>().parts(Parts::VOLUMES));
+        let pods = subscription.store().index(move |pod| may_run_the_manager(pod).then(|| notify.notify_one()));
+        Self { client: context.client().clone(), controller, pods, changed, runs: Mutex::default() }
     }
 
-    /// A pod that runs the controller, or would on winning its election. The pod watch must have caught up.
-    pub async fn find(&self) -> client::Result<Option<Arc<Pod>>> {
-        for pod in self.candidates() {
-            if self.runs_the_controller(&pod).await? == Some(true) {
-                return Ok(Some(pod));
+    /// Resolves once a manager's pod has come, changed or gone since it last did.
+    pub async fn changed(&self) {
+        self.changed.notified().await;
+    }
+
+    /// The pod watch must have caught up.
+    pub async fn say(&self) -> client::Result<PodsSay> {
+        let pods = self.pods.get(&());
+        lock(&self.runs).retain(|uid, _| pods.iter().any(|pod| pod.meta.uid == *uid));
+        let mut verdict = if pods.is_empty() { PodsSay::NoneVisible } else { PodsSay::AllOff };
+        for pod in pods {
+            match self.runs_the_controller(&pod.meta).await? {
+                Some(true) => return Ok(PodsSay::Runs(pod.meta.clone())),
+                Some(false) => {}
+                None => verdict = PodsSay::Unclear,
             }
         }
-        Ok(None)
+        Ok(verdict)
     }
 
-    /// Waits for a pod that [`Self::find`] would give. A pod's command line never changes, so each is read once.
-    pub async fn until_found(&self) -> Arc<Pod> {
-        let mut pods = subscribe(&self.context);
-        loop {
-            let pod = match pods.recv().await {
-                Event::Added(pod) => pod,
-                Event::Updated { old, new } if !may_run_the_manager(&old) => new,
-                _ => continue,
-            };
-            while may_run_the_manager(&pod) {
-                match self.runs_the_controller(&pod).await {
-                    Ok(Some(true)) => return pod,
-                    Ok(_) => break,
-                    Err(error) => tracing::warn!(pod = %pod.meta, %error, "Cannot read the pod's command line"),
-                }
-                tokio::time::sleep(RETRY).await;
-            }
+    async fn runs_the_controller(&self, pod: &Meta) -> client::Result<Option<bool>> {
+        if let Some(runs) = lock(&self.runs).get(&pod.uid) {
+            return Ok(*runs);
         }
-    }
-
-    pub(crate) async fn say(&self) -> client::Result<PodsSay> {
-        let candidates = self.candidates();
-        for pod in &candidates {
-            if self.runs_the_controller(pod).await? != Some(false) {
-                return Ok(PodsSay::MayRun);
-            }
-        }
-        Ok(if candidates.is_empty() { PodsSay::NoneVisible } else { PodsSay::AllOff })
-    }
-
-    fn candidates(&self) -> Vec<Arc<Pod>> {
-        self.pods.all().into_iter().filter(|pod| may_run_the_manager(pod)).collect()
-    }
-
-    /// `None` if its command line does not say.
-    async fn runs_the_controller(&self, pod: &Pod) -> client::Result<Option<bool>> {
-        let pods = self.context.client().get(&Path::of::<Pod>().namespace(NAMESPACE));
-        let found = pods.find::<ManagerCommand>(&pod.meta.name).await?;
+        let found = self.client.get(&Path::of::<Pod>().namespace(NAMESPACE)).find::<ManagerCommand>(&pod.name).await?;
         let Some(found) = found else { return Ok(Some(false)) };
-        Ok(command_line::runs(found.record.words.iter().map(String::as_str), &self.controller))
+        let runs = command_line::runs(found.record.words.iter().map(String::as_str), &self.controller);
+        lock(&self.runs).insert(found.record.meta.uid, runs);
+        Ok(runs)
     }
 }
 

@@ -34,7 +34,7 @@ pub(super) const ATTACH_DETACH: Descriptor = Descriptor {
     start: |context, settings| {
         let mut options: attach_detach::Options = settings.options()?;
         options.portworx_unregistered = settings.portworx_unregistered;
-        Ok(attach_detach::start(context, &options, &settings.lease_namespace)?.boxed())
+        Ok(attach_detach::start(context, &options, &settings.lease_namespace).boxed())
     },
     ..Descriptor::DEFAULTS
 };

@@ -1,65 +1,66 @@
-//! Reads off where a plan has left a volume's slots.
+//! Reads off where a plan has left a volume on each node.
 
 use super::Planner;
 use super::detach::{DetachPermission, permission};
 use super::multi_attach::AttachState;
-use super::slot::Slot;
 use super::time::Clock;
-use crate::identity::{Backing, SlotId};
-use crate::inspect::{Outlook, Presence};
+use super::volume_state::VolumeState;
+use crate::identity::{Backing, VolumeOnNode};
+use crate::inspect::{NextStep, NodeReport};
 use model::Text;
 use model::storage::AttachmentSource;
-use std::time::Instant;
+use tokio::time::Instant;
 
 impl Planner {
-    /// The slots of the PersistentVolume `label`, whose unique name is `volume` if it has one.
-    pub(crate) fn presences(&self, label: &Text, volume: Option<&Text>, now: Instant) -> Vec<Presence> {
+    /// The nodes of the PersistentVolume `label`, whose unique name is `volume` if it has one.
+    pub(crate) fn node_reports(&self, label: &Text, volume: Option<&Text>, now: Instant) -> Vec<NodeReport> {
         let source = AttachmentSource::Volume(label.clone());
-        let its = self.slots.iter().filter(|(id, slot)| {
-            slot.tracker.watched().is_some_and(|attachment| attachment.source == source)
-                || volume.is_some_and(|volume| SlotId::of_volume(volume, &id.node) == **id)
+        let its = self.volumes.iter().filter(|(id, state)| {
+            state.attachment.watched().is_some_and(|attachment| attachment.source == source)
+                || volume.is_some_and(|volume| VolumeOnNode::of_volume(volume, &id.node) == **id)
         });
-        let presence = |id: &SlotId, slot: &Slot| {
-            let node = self.hosts.get(&id.node).and_then(|host| host.last_seen());
-            let pods = slot.wants.iter().map(|want| format!("{}/{}", want.pod.namespace, want.pod.name));
+        let report = |id: &VolumeOnNode, state: &VolumeState| {
+            let node = self.last_seen(&id.node);
+            let pods = state.needs.iter().map(|need| format!("{}/{}", need.pod.namespace, need.pod.name));
             let mut wanted_by: Vec<_> = pods.collect();
             wanted_by.sort();
-            Presence {
+            NodeReport {
                 node: id.node.clone(),
                 wanted_by,
-                attachment: slot.tracker.watched().map(|found| (found.meta.name.as_str().into(), found.attached)),
-                listed: node.is_some_and(|node| node.attached.iter().any(|listing| Some(&listing.name) == volume)),
-                in_use: slot.is_in_use(id, node),
-                outlook: self.outlook(id, slot, now),
+                attachment: state.attachment.watched().map(|found| (found.meta.name.as_str().into(), found.attached)),
+                listed: node
+                    .is_some_and(|node| node.volumes_attached.iter().any(|listing| Some(&listing.name) == volume)),
+                in_use: state.is_in_use(id, node),
+                next_step: self.next_step(id, state, now),
             }
         };
-        its.map(|(id, slot)| presence(id, slot)).collect()
+        its.map(|(id, state)| report(id, state)).collect()
     }
 
-    fn outlook(&self, id: &SlotId, slot: &Slot, now: Instant) -> Outlook {
-        let (node, mut clock) = (self.hosts.get(&id.node).and_then(|host| host.last_seen()), Clock::new(now));
-        if id.backing == Backing::Foreign || node.is_some_and(|node| !node.managed) {
-            return Outlook::LeftAlone;
+    fn next_step(&self, id: &VolumeOnNode, state: &VolumeState, now: Instant) -> NextStep {
+        let (node, mut clock) = (self.last_seen(&id.node), Clock::new(now));
+        if id.backing == Backing::Foreign || node.is_some_and(|node| !node.attach_managed) {
+            return NextStep::LeftAlone;
         }
-        let attachment = slot.tracker.watched();
+        let attachment = state.attachment.watched();
         let detaching = attachment.filter(|attachment| attachment.meta.deleting);
-        let awaits_detach = detaching.map(|attachment| Outlook::AwaitsDetach(attachment.detach_error.clone()));
-        if let Some(volume) = slot.volume.as_ref().filter(|_| slot.waiting) {
-            let rivals = self.multi_attach.rivals(volume, &id.node, AttachState::Unpublished);
-            return Outlook::AwaitsNodes(rivals.into_iter().map(|rival| rival.node).collect());
+        let awaits_detach = detaching.map(|attachment| NextStep::AwaitsDetach(attachment.detach_error.clone()));
+        if let Some(volume) = state.name.as_ref().filter(|_| state.waiting) {
+            let holders = self.multi_attach.other_holders(volume, &id.node, AttachState::Unpublished);
+            return NextStep::AwaitsNodes(holders.into_iter().map(|holder| holder.node).collect());
         }
-        if slot.wanted {
-            return match (&slot.published, attachment) {
-                (Some(_), _) => Outlook::Attached,
-                (None, Some(found)) => awaits_detach.unwrap_or(Outlook::AwaitsAttach(found.attach_error.clone())),
-                (None, None) => Outlook::WillAttach,
+        if state.wanted {
+            return match (&state.published, attachment) {
+                (Some(_), _) => NextStep::Attached,
+                (None, Some(found)) => awaits_detach.unwrap_or(NextStep::AwaitsAttach(found.attach_error.clone())),
+                (None, None) => NextStep::WillAttach,
             };
         }
-        match permission(self.policy, id, slot, node, &mut clock) {
-            DetachPermission::Withheld => Outlook::AwaitsUnmount(clock.wake.map(|at| at - now)),
-            DetachPermission::Overruled => awaits_detach.unwrap_or(Outlook::WillForceDetach),
-            DetachPermission::Given if slot.may_hold() => awaits_detach.unwrap_or(Outlook::WillDetach),
-            DetachPermission::Given => Outlook::LeftAlone,
+        match permission(self.policy, id, state, node, &mut clock) {
+            DetachPermission::Withheld => NextStep::AwaitsUnmount(clock.wait()),
+            DetachPermission::Forced => awaits_detach.unwrap_or(NextStep::WillForceDetach),
+            DetachPermission::Given if state.may_hold() => awaits_detach.unwrap_or(NextStep::WillDetach),
+            DetachPermission::Given => NextStep::LeftAlone,
         }
     }
 }

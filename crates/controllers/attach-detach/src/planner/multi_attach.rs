@@ -1,9 +1,9 @@
 //! For each volume, the nodes that hold it and the nodes that wait for them to let go.
 
-use crate::identity::SlotId;
+use crate::identity::VolumeOnNode;
 use model::Text;
 use std::collections::BTreeMap;
-use std::time::Instant;
+use tokio::time::Instant;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum AttachState {
@@ -11,11 +11,11 @@ pub(super) enum AttachState {
     Published,
 }
 
-/// When a slot last gave the volume up to another node. The least goes first.
+/// When a node last gave the volume up to another node. The least goes first.
 pub(super) type Turn = Option<Instant>;
 
-/// `None` sorts before the volume's slots, and only starts a range.
-type Index<T> = BTreeMap<(Text, Option<SlotId>), T>;
+/// `None` sorts before the volume's nodes, and only starts a range.
+type Index<T> = BTreeMap<(Text, Option<VolumeOnNode>), T>;
 
 #[derive(Default, PartialEq)]
 pub(super) struct MultiAttachIndex {
@@ -23,13 +23,13 @@ pub(super) struct MultiAttachIndex {
     waiters: Index<Turn>,
 }
 
-fn slots_of<'a, T>(index: &'a Index<T>, volume: &'a Text) -> impl Iterator<Item = (&'a SlotId, &'a T)> {
+fn nodes_of<'a, T>(index: &'a Index<T>, volume: &'a Text) -> impl Iterator<Item = (&'a VolumeOnNode, &'a T)> {
     let entries = index.range((volume.clone(), None)..).take_while(move |((of, _), _)| of == volume);
     entries.filter_map(|((_, id), value)| Some((id.as_ref()?, value)))
 }
 
 /// Returns the value before.
-fn set<T>(index: &mut Index<T>, volume: &Text, id: &SlotId, value: Option<T>) -> Option<T> {
+fn set<T>(index: &mut Index<T>, volume: &Text, id: &VolumeOnNode, value: Option<T>) -> Option<T> {
     let key = (volume.clone(), Some(id.clone()));
     match value {
         Some(value) => index.insert(key, value),
@@ -38,47 +38,41 @@ fn set<T>(index: &mut Index<T>, volume: &Text, id: &SlotId, value: Option<T>) ->
 }
 
 impl MultiAttachIndex {
-    /// Counts a slot as a holder at once, since a rival may be decided on before it is.
-    pub(super) fn hold(&mut self, volume: &Text, id: &SlotId, attach_state: AttachState) {
-        let held = self.holders.entry((volume.clone(), Some(id.clone()))).or_insert(attach_state);
-        *held = attach_state.max(*held);
-    }
-
-    /// Records the outcome of a decision, and returns the slots whose own decisions it may change.
+    /// Records a hold and a wait, and returns the nodes whose own decisions it may change.
     pub(super) fn update(
         &mut self,
         volume: &Text,
-        id: &SlotId,
+        id: &VolumeOnNode,
         attach_state: Option<AttachState>,
         wait: Option<Turn>,
-    ) -> Vec<SlotId> {
+    ) -> Vec<VolumeOnNode> {
         let (held, waited) =
             (set(&mut self.holders, volume, id, attach_state), set(&mut self.waiters, volume, id, wait));
         let mut affected = Vec::new();
-        let passes_its_turn = waited.is_some() && wait.is_none() && slots_of(&self.holders, volume).next().is_none();
+        let passes_its_turn = waited.is_some() && wait.is_none() && nodes_of(&self.holders, volume).next().is_none();
         if attach_state < held || passes_its_turn {
-            affected.extend(slots_of(&self.waiters, volume).map(|(id, _)| id.clone()));
+            affected.extend(nodes_of(&self.waiters, volume).map(|(id, _)| id.clone()));
         }
         if waited.is_none() && wait.is_some() {
             let may_give_way =
-                slots_of(&self.holders, volume).filter(|(_, attach_state)| **attach_state == AttachState::Unpublished);
+                nodes_of(&self.holders, volume).filter(|(_, attach_state)| **attach_state == AttachState::Unpublished);
             affected.extend(may_give_way.map(|(id, _)| id.clone()));
         }
         affected
     }
 
-    /// The slots that hold `volume` on nodes other than `node`, at least as firmly as `least`.
-    pub(super) fn rivals(&self, volume: &Text, node: &Text, least: AttachState) -> Vec<SlotId> {
-        let rivals =
-            slots_of(&self.holders, volume).filter(|(id, attach_state)| **attach_state >= least && id.node != *node);
-        rivals.map(|(id, _)| id.clone()).collect()
+    /// The nodes other than `node` that hold `volume` at least as firmly as `least`.
+    pub(super) fn other_holders(&self, volume: &Text, node: &Text, least: AttachState) -> Vec<VolumeOnNode> {
+        let holders =
+            nodes_of(&self.holders, volume).filter(|(id, attach_state)| **attach_state >= least && id.node != *node);
+        holders.map(|(id, _)| id.clone()).collect()
     }
 
-    pub(super) fn is_awaited(&self, volume: &Text, holder: &SlotId) -> bool {
-        slots_of(&self.waiters, volume).any(|(id, _)| id != holder)
+    pub(super) fn is_awaited(&self, volume: &Text, holder: &VolumeOnNode) -> bool {
+        nodes_of(&self.waiters, volume).any(|(id, _)| id != holder)
     }
 
     pub(super) fn has_waiter_before(&self, volume: &Text, turn: Turn) -> bool {
-        turn.is_some() && slots_of(&self.waiters, volume).any(|(_, other)| *other < turn)
+        turn.is_some() && nodes_of(&self.waiters, volume).any(|(_, other)| *other < turn)
     }
 }

@@ -3,11 +3,12 @@
 //! The volume is not in `volumesAttached`, so no kubelet can mount it. Nothing takes the attachment's place until the
 //! driver has let it go, since a failed attach may have attached the disk all the same.
 
-use super::Planner;
-use super::slot::Slot;
+use super::attachment::Deletion;
 use super::time::{Clock, DRIVER_TIMEOUT};
-use crate::identity::SlotId;
-use crate::view::Volume;
+use super::volume_state::VolumeState;
+use super::{AttachmentWrite, Planner};
+use crate::identity::VolumeOnNode;
+use crate::volume::Volume;
 use model::storage::AttachmentSource;
 use std::time::Duration;
 
@@ -17,43 +18,48 @@ const ERROR_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_DOUBLINGS: u8 = 5;
 
 impl Planner {
-    pub(super) fn replace_if_stuck(&mut self, id: &SlotId, slot: &mut Slot, volume: &Volume, clock: &mut Clock) {
-        let is_settled = slot.tracker.is_idle() && slot.tracker.deleting_since().is_none();
-        if slot.may_be_mounted || !is_settled || !slot.backoff.allows(clock) {
-            return;
-        }
-        if slot.tracker.delete_may_land() {
+    pub(super) fn replace_if_stuck(
+        &mut self,
+        id: &VolumeOnNode,
+        state: &mut VolumeState,
+        volume: &Volume,
+        clock: &mut Clock,
+    ) -> Option<AttachmentWrite> {
+        let is_stuck = match state.attachment.deletion {
+            _ if state.may_be_mounted => false,
+            Deletion::No => self.is_stuck(id, state, volume, clock),
             // Finishing that delete is quicker than waiting until it can no longer land.
-            return self.delete(id, slot);
-        }
-        let Some(attachment) = slot.tracker.current().filter(|attachment| !attachment.attached) else { return };
-        let (since, fails) = (*slot.reported.pending.get_or_insert(clock.now), attachment.attach_error.is_some());
+            Deletion::LandsBy(_) => true,
+            Deletion::Sent(_) | Deletion::Since(_) => false,
+        };
+        is_stuck.then(|| state.attachment.begin_delete())?.map(AttachmentWrite::Delete)
+    }
+
+    fn is_stuck(&self, id: &VolumeOnNode, state: &mut VolumeState, volume: &Volume, clock: &mut Clock) -> bool {
+        let Some(attachment) = state.attachment.watched() else { return false };
+        let (since, fails) = (*state.reported.pending.get_or_insert(clock.now), attachment.attach_error.is_some());
         let timeout = if fails { ERROR_TIMEOUT } else { DRIVER_TIMEOUT };
         let (name, node) = (&*volume.name, &*id.node);
 
         // The source cannot be changed, and a driver cannot attach a PersistentVolume that is gone.
-        let is_used = |source: &str| slot.wants.iter().any(|want| !want.lapsed && want.volume.label == source);
+        let is_used = |source: &str| state.needs.iter().any(|need| !need.is_unresolved && need.volume.label == source);
         if let AttachmentSource::Volume(source) = &attachment.source
             && !is_used(source)
-            && slot.is_needed(false)
+            && state.is_needed(false)
             && (fails || clock.reached(since + timeout))
         {
-            tracing::warn!(
-                volume = name,
-                node,
-                source = &**source,
-                "Replacing an attachment of another PersistentVolume"
-            );
-            slot.backoff.fail(clock.now);
-            self.delete(id, slot);
-        } else if volume.exclusive
-            && self.multi_attach.is_awaited(&volume.name, id)
-            && clock.reached(since + timeout * (1 << slot.turns_lost))
-        {
-            tracing::warn!(volume = name, node, "Giving up an attach that fails, since another node waits");
-            slot.turns_lost = MAX_DOUBLINGS.min(slot.turns_lost + 1);
-            slot.turn = Some(clock.now);
-            self.delete(id, slot);
+            let source = &**source;
+            tracing::warn!(volume = name, node, source, "Replacing an attachment of another PersistentVolume");
+            return true;
         }
+        let gives_way = volume.exclusive
+            && self.multi_attach.is_awaited(&volume.name, id)
+            && clock.reached(since + timeout * (1 << state.turns_lost));
+        if gives_way {
+            tracing::warn!(volume = name, node, "Giving up an attach that fails, since another node waits");
+            state.turns_lost = MAX_DOUBLINGS.min(state.turns_lost + 1);
+            state.turn = Some(clock.now);
+        }
+        gives_way
     }
 }

@@ -1,34 +1,86 @@
-//! The rules, one history each, against a server that answers only when told to.
+//! The controller on the simulated cluster: its rules, one history each, and a seeded property test.
 
 mod attach;
 mod attempts;
+mod bench;
 mod detach;
+mod network;
 mod other_writers;
+mod property;
 mod recovery;
 mod registration;
 mod replace;
 mod resolve;
+mod stock_twin;
+mod world;
 
-use crate::identity::SlotId;
-use crate::planner::Policy;
-use crate::protocol::{Action, Failure, Found, LiveNode, Reply, Request};
-use crate::state::{Object, State};
-use model::storage::{AttachmentSource, Claim, PersistentVolume, VolumeAttachment};
-use model::{AttachedVolume, Effect, Encoding, Meta, Node, Parts, Pod, Record, Taint, Text};
+use crate::Options;
+use crate::identity::VolumeOnNode;
+use bench::Bench;
+use client::{Client, WriteGate};
+use controller::Context;
+use network::{Fate, Network};
 use serde_json::{Value, json};
-use std::collections::BTreeMap;
+use simulator::Cluster;
+use std::cell::{Cell, RefCell};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+use tokio::task::JoinHandle;
+use tokio::time::sleep;
+use tracing::Level;
+use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
-const DEFAULTS: Policy = Policy { force_detach: true, verify: true, write_timeout: Duration::from_secs(10) };
+const NODES: &str = "/api/v1/nodes";
+const ATTACHMENTS: &str = "/apis/storage.k8s.io/v1/volumeattachments";
+const VOLUMES: &str = "/api/v1/persistentvolumes";
+const ISCSI: &str = "kubernetes.io/iscsi/10.0.0.1:3260:iqn.2001-04.test:disk:2";
 const NOTHING: [&str; 0] = [];
+const DETACH_FROM_A: [&str; 3] = ["read a", "list 0 on a if unchanged", "delete on a"];
+const REFUSED: Fate = Fate::Refused(403, "Forbidden");
+const LOST: Fate = Fate::Lost(None);
 
-fn record<R: Record>(object: &Value) -> Arc<R> {
-    Arc::new(R::decode(Encoding::Json, object.to_string().as_bytes()).unwrap().record)
+thread_local! {
+    /// Whether the controller remembers no pod, volume or deleted node. Each test has a thread of its own.
+    pub(crate) static IS_EMPTY: Cell<bool> = const { Cell::new(true) };
+    static LOG: RefCell<String> = const { RefCell::new(String::new()) };
 }
 
-fn unique(handle: &str) -> Text {
-    format!("kubernetes.io/csi/d.test^{handle}").into()
+struct LogWriter;
+
+impl std::io::Write for LogWriter {
+    fn write(&mut self, line: &[u8]) -> std::io::Result<usize> {
+        LOG.with_borrow_mut(|log| log.push_str(&String::from_utf8_lossy(line)));
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
+
+/// What follows `marker` in each line that has been logged since the last call.
+fn logged(marker: &str) -> Vec<String> {
+    LOG.take().lines().filter_map(|line| Some(line.split_once(marker)?.1.to_owned())).collect()
+}
+
+fn new_cluster() -> Cluster {
+    let targets = ["attach_detach::metrics", "shadow", "controller::stock_twin"].map(|target| (target, Level::DEBUG));
+    let log = tracing_subscriber::fmt::layer().without_time().with_writer(|| LogWriter);
+    _ = tracing_subscriber::registry().with(Targets::from_iter(targets)).with(log).try_init();
+    Cluster::new("2030-01-01T00:00:00Z".parse().unwrap())
+}
+
+fn start(network: &Network, gate: &WriteGate, options: &Options) -> JoinHandle<anyhow::Result<()>> {
+    let client = Client::in_memory(Arc::new(network.clone())).with_gate(gate.clone());
+    tokio::spawn(crate::start(&Context::new(client).for_controller(gate), options, "kube-system"))
+}
+
+fn unique(handle: &str) -> String {
+    format!("kubernetes.io/csi/d.test^{handle}")
+}
+
+fn attachment_name(volume: &str, node: &str) -> String {
+    VolumeOnNode::of_volume(volume, &node.into()).attachment_name().to_string()
 }
 
 fn csi(handle: &str) -> Value {
@@ -39,272 +91,52 @@ fn iscsi() -> Value {
     json!({"iscsi": {"targetPortal": "10.0.0.1:3260", "iqn": "iqn.2001-04.test:disk", "lun": 2}})
 }
 
-fn pod(path: &str, node: &str, mut volume: Value) -> Value {
+fn ready(is_ready: bool) -> Value {
+    json!({"conditions": [{"type": "Ready", "status": if is_ready { "True" } else { "False" }}]})
+}
+
+fn out_of_service(is_so: bool) -> Value {
+    let taint = json!({"key": "node.kubernetes.io/out-of-service", "effect": "PreferNoSchedule"});
+    json!({"spec": {"taints": is_so.then_some([taint])}})
+}
+
+fn managed(is_so: bool) -> Value {
+    json!({"metadata": {"annotations": {model::Node::ATTACH_ANNOTATION: is_so.then_some("true")}}})
+}
+
+fn register(cluster: &Cluster, name: &str) {
+    let mut node = managed(true);
+    (node["metadata"]["name"], node["status"]) = (name.into(), ready(true));
+    cluster.create(NODES, node).unwrap();
+}
+
+/// `path` is a name, or `namespace/name`. Returns the collection and the name.
+fn locate<'a>(plural: &str, path: &'a str) -> (String, &'a str) {
     let (namespace, name) = path.split_once('/').unwrap_or(("default", path));
-    volume["name"] = "data".into();
-    let metadata = json!({"namespace": namespace, "name": name, "uid": path});
-    json!({"metadata": metadata, "spec": {"nodeName": node, "volumes": [volume]}})
+    (format!("/api/v1/namespaces/{namespace}/{plural}"), name)
 }
 
 fn claim_of(name: &str) -> Value {
     json!({"persistentVolumeClaim": {"claimName": name}})
 }
 
-/// A claim and a volume, bound to each other and both called `name`, or `namespace/name`.
-fn bound(path: &str, mode: &str, mut source: Value) -> (Value, Value) {
-    let (namespace, name) = path.split_once('/').unwrap_or(("default", path));
-    let reference = json!({"namespace": namespace, "name": name, "uid": path});
+fn add_pod(cluster: &Cluster, path: &str, node: &str, mut volume: Value) -> Value {
+    let (pods, name) = locate("pods", path);
+    volume["name"] = "data".into();
+    cluster.create(&pods, json!({"metadata": {"name": name}, "spec": {"nodeName": node, "volumes": [volume]}})).unwrap()
+}
+
+fn delete_pod(cluster: &Cluster, path: &str) {
+    let (pods, name) = locate("pods", path);
+    cluster.delete(&format!("{pods}/{name}"), json!({"gracePeriodSeconds": 0})).unwrap();
+}
+
+/// Makes a claim and a volume, bound to each other and both called as in `path`.
+fn bind(cluster: &Cluster, path: &str, mode: &str, mut source: Value) {
+    let (claims, name) = locate("persistentvolumeclaims", path);
+    let claim = json!({"metadata": {"name": name}, "spec": {"volumeName": name}, "status": {"phase": "Bound"}});
+    let claim = cluster.create(&claims, claim).unwrap()["metadata"].take();
     source["accessModes"] = json!([mode]);
-    source["claimRef"] = reference.clone();
-    let claim = json!({"metadata": reference, "spec": {"volumeName": name}, "status": {"phase": "Bound"}});
-    (claim, json!({"metadata": {"name": name}, "spec": source}))
+    source["claimRef"] = json!({"namespace": claim["namespace"], "name": name, "uid": claim["uid"]});
+    cluster.create(VOLUMES, json!({"metadata": {"name": name}, "spec": source})).unwrap();
 }
-
-/// A controller, the live nodes and attachments, and the requests between them.
-struct Bench {
-    state: State,
-    policy: Policy,
-    now: Instant,
-    nodes: BTreeMap<Text, Node>,
-    attachments: BTreeMap<SlotId, VolumeAttachment>,
-    pods: BTreeMap<String, Arc<Pod>>,
-    claims: Vec<(Arc<Claim>, Arc<PersistentVolume>)>,
-    requests: Vec<Request>,
-    events: Vec<String>,
-    yielded: bool,
-    /// kube-controller-manager was the last to write any node's status.
-    stock_wrote_status: bool,
-    uids: u32,
-}
-
-impl Bench {
-    /// A leading controller, managed nodes `a` and `b`, and the single-node CSI volume `v`.
-    fn new() -> Self {
-        Self::with(DEFAULTS)
-    }
-
-    fn with(policy: Policy) -> Self {
-        let mut bench = Self {
-            state: State::new(policy, false),
-            policy,
-            now: Instant::now(),
-            nodes: BTreeMap::new(),
-            attachments: BTreeMap::new(),
-            pods: BTreeMap::new(),
-            claims: Vec::new(),
-            requests: Vec::new(),
-            events: Vec::new(),
-            yielded: false,
-            stock_wrote_status: false,
-            uids: 0,
-        };
-        bench.add_node("a");
-        bench.add_node("b");
-        bench.bind(bound("v", "ReadWriteOnce", csi("v")));
-        bench.state.lead(bench.now);
-        bench
-    }
-
-    /// Pod `p` has `v` mounted on `a`.
-    fn mounted(policy: Policy) -> Self {
-        let mut bench = Self::with(policy);
-        bench.add_pod("p", "a", "v");
-        assert_eq!(bench.serve(), ["create on a"]);
-        bench.driver("v", "a", |it| it.attached = true);
-        assert_eq!(bench.serve(), ["list 1 on a"]);
-        bench.node("a", |node| node.volumes_in_use = vec![unique("v")]);
-        bench.events();
-        bench
-    }
-
-    fn restart(&mut self) {
-        self.state = State::new(self.policy, false);
-        self.requests.clear();
-        let attachments = self.attachments.values().map(|it| Object::Attachment(it.clone().into()));
-        let pods = self.pods.values().cloned().map(Object::Pod);
-        let claims = self.claims.iter().cloned().flat_map(|(claim, it)| [Object::Claim(claim), Object::Volume(it)]);
-        let nodes = self.nodes.values().map(|node| Object::Node(node.clone().into()));
-        for object in attachments.chain(pods).chain(claims).chain(nodes) {
-            self.state.changed(object);
-            assert_eq!(self.state.plan(self.now), [], "a standby acts");
-        }
-        self.state.lead(self.now);
-    }
-
-    fn meta(&mut self, name: &str) -> Meta {
-        self.uids += 1;
-        Meta { name: name.into(), uid: self.uids.to_string().as_str().into(), ..Meta::default() }
-    }
-
-    fn add_node(&mut self, name: &str) {
-        let node = Node { meta: self.meta(name), name: name.into(), ready: true, ..Node::default() };
-        self.nodes.insert(name.into(), node);
-        self.node(name, |node| node.attach_managed = true);
-    }
-
-    /// The live node. A change to it is not shown to the controller.
-    fn live(&mut self, name: &str) -> &mut Node {
-        self.nodes.get_mut(&name.into()).unwrap()
-    }
-
-    fn node(&mut self, name: &str, edit: impl FnOnce(&mut Node)) {
-        edit(self.live(name));
-        let node = self.live(name).clone();
-        self.state.changed(Object::Node(node.into()));
-    }
-
-    fn unmount(&mut self, node: &str) {
-        self.node(node, |node| node.volumes_in_use.clear());
-    }
-
-    fn take_out_of_service(&mut self, name: &str) {
-        let key = "node.kubernetes.io/out-of-service".into();
-        let taint = Taint { key, value: Text::default(), effect: Effect::PreferNoSchedule };
-        self.node(name, |node| node.taints = vec![taint].into());
-    }
-
-    fn delete_node(&mut self, name: &str) {
-        self.state.removed(Object::Node(self.nodes.remove(&name.into()).unwrap().into()));
-    }
-
-    fn listed(&mut self, node: &str) -> Vec<Text> {
-        self.live(node).volumes_attached.iter().map(|entry| entry.name.clone()).collect()
-    }
-
-    fn bind(&mut self, (claim, volume): (Value, Value)) {
-        let (claim, volume) = (record(&claim), record(&volume));
-        self.state.changed(Object::Claim(Arc::clone(&claim)));
-        self.state.changed(Object::Volume(Arc::clone(&volume)));
-        self.claims.push((claim, volume));
-    }
-
-    fn add_pod(&mut self, path: &str, node: &str, claim: &str) {
-        self.put_pod(&pod(path, node, claim_of(claim)));
-    }
-
-    fn put_pod(&mut self, pod: &Value) {
-        let pod =
-            Arc::new(Pod::decode_parts(Encoding::Json, pod.to_string().as_bytes(), Parts::VOLUMES).unwrap().record);
-        self.pods.insert(pod.meta.uid.to_string(), pod.clone());
-        self.state.changed(Object::Pod(pod));
-    }
-
-    fn delete_pod(&mut self, path: &str) {
-        self.state.removed(Object::Pod(self.pods.remove(path).unwrap()));
-    }
-
-    fn add_attachment(&mut self, name: &str, node: &str, edit: impl FnOnce(&mut VolumeAttachment)) {
-        let (meta, source) = (self.meta(name), AttachmentSource::Volume("v".into()));
-        let mut it =
-            VolumeAttachment { meta, attacher: "d.test".into(), node_name: node.into(), source, ..Default::default() };
-        edit(&mut it);
-        self.attachments.insert(SlotId::of_attachment(name, &node.into()), it.clone());
-        self.state.changed(Object::Attachment(it.into()));
-    }
-
-    fn driver(&mut self, handle: &str, node: &str, edit: impl FnOnce(&mut VolumeAttachment)) {
-        let attachment = self.attachments.get_mut(&SlotId::of_volume(&unique(handle), &node.into())).unwrap();
-        edit(attachment);
-        self.state.changed(Object::Attachment(attachment.clone().into()));
-    }
-
-    fn finish_detach(&mut self, handle: &str, node: &str) {
-        let attachment = self.attachments.remove(&SlotId::of_volume(&unique(handle), &node.into())).unwrap();
-        self.state.removed(Object::Attachment(attachment.into()));
-    }
-
-    fn plan(&mut self) {
-        for action in self.state.plan(self.now) {
-            match action {
-                Action::Send(request) => self.requests.push(request),
-                Action::Notify(pod, it) => self.events.push(format!("{} {}: {}", pod.name, it.reason(), it.message())),
-                Action::Yield(_) => self.yielded = true,
-            }
-        }
-    }
-
-    fn events(&mut self) -> Vec<String> {
-        self.plan();
-        std::mem::take(&mut self.events)
-    }
-
-    /// Lets time pass, and then serves what that brings.
-    fn wait(&mut self, seconds: u64) -> Vec<String> {
-        self.plan();
-        self.now += Duration::from_secs(seconds);
-        self.serve()
-    }
-
-    /// Answers requests until no more come, and describes them.
-    fn serve(&mut self) -> Vec<String> {
-        std::iter::from_fn(|| self.serve_one()).collect()
-    }
-
-    fn next_request(&mut self) -> Option<Request> {
-        self.plan();
-        (!self.requests.is_empty()).then(|| self.requests.remove(0))
-    }
-
-    fn serve_one(&mut self) -> Option<String> {
-        let request = self.next_request()?;
-        let reply = self.apply(request.clone());
-        self.state.replied(reply, self.now);
-        Some(describe(&request))
-    }
-
-    /// Fails the next request, and returns it.
-    fn fail(&mut self, expected: &str, failure: fn(String) -> Failure) -> Request {
-        let request = self.next_request().expect("a request");
-        assert_eq!(describe(&request), expected);
-        self.state.replied(request.clone().failed(failure("no".into())), self.now);
-        request
-    }
-
-    fn apply(&mut self, request: Request) -> Reply {
-        match request {
-            Request::ReadStatusWriter(name) => Reply::StatusWriterRead(name, Ok(self.stock_wrote_status)),
-            Request::CreateAttachment(id, volume) => {
-                let source = AttachmentSource::Volume(volume.label.as_str().into());
-                self.add_attachment(&id.attachment_name().to_string(), &id.node, |it| it.source = source);
-                Reply::Created(id.clone(), Ok(self.attachments[&id].meta.uid.clone()))
-            }
-            Request::ReadAttachment(id) => {
-                let found = self.attachments.get(&id).cloned();
-                Reply::Read(id, Ok(found.map(Found::from)))
-            }
-            Request::DeleteAttachment { id, uid, .. } => {
-                let attachment = self.attachments.get_mut(&id).unwrap();
-                assert_eq!(attachment.meta.uid, uid);
-                attachment.meta.deleting = true;
-                self.state.changed(Object::Attachment(attachment.clone().into()));
-                Reply::Deleted(id, Ok(()))
-            }
-            Request::ReadNode(name) => {
-                let live = self.nodes.get(&name).map(|it| LiveNode { view: it.into(), resource_version: "1".into() });
-                Reply::NodeRead(name, Ok(live))
-            }
-            Request::WriteStatus(write) => {
-                let listed = write.attached.into_iter();
-                let listed = listed.map(|it| AttachedVolume { name: it.name, device_path: it.device_path }).collect();
-                self.node(&write.node, |node| node.volumes_attached = listed);
-                Reply::StatusWritten(write.node, Ok(()))
-            }
-        }
-    }
-}
-
-fn describe(request: &Request) -> String {
-    match request {
-        Request::CreateAttachment(id, _) => format!("create on {}", id.node),
-        Request::ReadAttachment(id) => format!("get on {}", id.node),
-        Request::DeleteAttachment { id, .. } => format!("delete on {}", id.node),
-        Request::ReadStatusWriter(name) => format!("who wrote {name}"),
-        Request::ReadNode(name) => format!("read {name}"),
-        Request::WriteStatus(write) => {
-            let condition = if write.resource_version.is_some() { " if unchanged" } else { "" };
-            format!("list {} on {}{condition}", write.attached.len(), write.node)
-        }
-    }
-}
-
-const DETACH_FROM_A: [&str; 3] = ["read a", "list 0 on a if unchanged", "delete on a"];

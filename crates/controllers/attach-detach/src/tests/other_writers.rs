@@ -1,91 +1,106 @@
 //! Writes that are not ours: a former leader's, and in shadow the real controller's.
 
+use super::network::PROMPT;
 use super::*;
-use crate::protocol::{AttachmentRecords, Foreign, Remark};
+
+fn foreign_writes() -> Vec<String> {
+    logged("kind=").iter().map(|rest| rest.split(' ').next().unwrap().into()).collect()
+}
 
 impl Bench {
-    fn foreign_writes(&mut self) -> Vec<Foreign> {
-        let kind = |remark| if let Remark::Foreign(kind, _) = remark { Some(kind) } else { None };
-        self.state.take_remarks().into_iter().filter_map(kind).collect()
-    }
-
-    fn attach_behind_our_back(&mut self, node: &str) {
-        let name = SlotId::of_volume(&unique("v"), &node.into()).attachment_name().to_string();
-        self.add_attachment(&name, node, |_| {});
-    }
-
-    /// What a shadow would make of the attachment and the listing on `node`.
-    fn foreseen(&mut self, node: &str) -> (Option<bool>, Option<bool>) {
-        assert_eq!(self.serve(), NOTHING);
-        let would = |remark| match remark {
-            Remark::Forecast(forecast) if &*forecast.id.node == node => Some(forecast.would),
-            _ => None,
-        };
-        let AttachmentRecords { attachment, listing } =
-            self.state.take_remarks().into_iter().rev().find_map(would).unwrap();
-        (attachment, listing)
+    fn attach_behind_our_back(&self, node: &str) {
+        self.add_attachment(&attachment_name(&unique("v"), node), node, "sternpost");
     }
 }
 
-#[test]
-fn a_stale_attach_is_reported_and_undone() {
-    let mut bench = Bench::new();
+#[tokio::test(start_paused = true)]
+async fn a_stale_attach_is_reported_and_undone() {
+    let bench = Bench::new().await;
     bench.attach_behind_our_back("a");
-    assert_eq!(bench.serve(), ["get on a", "read a", "delete on a"]);
+    assert_eq!(bench.serve().await, ["read a", "delete on a"]);
     bench.finish_detach("v", "a");
-    assert_eq!(bench.foreign_writes(), [Foreign::Attachment]);
+    assert_eq!(foreign_writes(), ["attachment"]);
 }
 
-#[test]
-fn a_stale_attach_that_jumps_the_queue_is_reported_and_not_published() {
-    let mut bench = Bench::mounted(DEFAULTS);
+#[tokio::test(start_paused = true)]
+async fn a_stale_attach_that_jumps_the_queue_is_reported_and_not_published() {
+    let bench = Bench::new().await.mounted().await;
     bench.add_pod("q", "b", "v");
-    assert_eq!((bench.serve(), bench.foreign_writes()), (vec![], vec![]));
+    assert_eq!((bench.serve().await, foreign_writes()), (vec![], vec![]));
     bench.attach_behind_our_back("b");
-    bench.driver("v", "b", |it| it.attached = true);
-    assert_eq!(bench.serve(), ["get on b"]);
-    assert_eq!(bench.foreign_writes(), [Foreign::Attachment]);
+    bench.attached("v", "b");
+    assert_eq!(bench.serve().await, NOTHING);
+    assert_eq!(foreign_writes(), ["attachment"]);
 }
 
-#[test]
-fn a_stale_detach_is_reported_once_and_undone() {
-    let mut bench = Bench::mounted(DEFAULTS);
-    bench.driver("v", "a", |it| it.meta.deleting = true);
-    bench.serve();
+#[tokio::test(start_paused = true)]
+async fn a_stale_detach_is_reported_once_and_undone() {
+    let bench = Bench::new().await.mounted().await;
+    bench.delete(&Bench::attachment("v", "a"));
+    bench.serve().await;
     bench.finish_detach("v", "a");
-    assert!(bench.serve().contains(&"create on a".to_owned()));
-    assert_eq!(bench.foreign_writes(), [Foreign::Detachment]);
+    assert!(bench.serve().await.contains(&"create on a".to_owned()));
+    assert_eq!(foreign_writes(), ["detachment"]);
 }
 
-#[test]
-fn a_stale_node_status_is_reported_and_undone() {
-    let mut bench = Bench::mounted(DEFAULTS);
-    bench.node("a", |node| node.volumes_attached.clear());
-    assert_eq!(bench.serve(), ["who wrote a", "list 1 on a"]);
-    assert_eq!(bench.foreign_writes(), [Foreign::NodeStatus]);
+#[tokio::test(start_paused = true)]
+async fn a_stale_node_status_is_reported_and_undone() {
+    let bench = Bench::new().await.mounted().await;
+    bench.list("a", &[]);
+    assert_eq!(bench.serve().await, ["who wrote a", "list 1 on a"]);
+    assert_eq!(foreign_writes(), ["node_status"]);
 }
 
-#[test]
-fn a_kubelet_that_attaches_for_itself_is_not_reported() {
-    let mut bench = Bench::new();
-    bench.node("a", |node| node.attach_managed = false);
+#[tokio::test(start_paused = true)]
+async fn a_kubelet_that_attaches_for_itself_is_not_reported() {
+    let bench = Bench::new().await;
+    bench.node("a", managed(false));
+    bench.serve().await;
     bench.attach_behind_our_back("a");
-    assert_eq!(bench.serve(), ["get on a"]);
-    assert_eq!(bench.foreign_writes(), []);
+    assert_eq!(bench.serve().await, NOTHING);
+    assert_eq!(foreign_writes(), NOTHING);
 }
 
-#[test]
-fn a_shadow_follows_the_rules_and_sends_nothing() {
-    let mut bench = Bench::mounted(DEFAULTS);
-    bench.state.shadow(bench.now);
-    assert_eq!(bench.foreseen("a"), (Some(true), Some(true)));
+#[tokio::test(start_paused = true)]
+async fn a_shadow_follows_the_rules_and_sends_nothing() {
+    let mut bench = Bench::new().await.mounted().await;
+    bench.restart_behind(&WriteGate::shadow()).await;
+    let said = async || {
+        assert_eq!(bench.serve().await, NOTHING);
+        let lines = logged(" INFO shadow::comparison: would ");
+        Vec::from_iter(lines.iter().map(|it| it.replace(&unique("v"), "v").replace(" controller=attach-detach", "")))
+    };
     bench.add_pod("q", "b", "v");
-    assert_eq!(bench.foreseen("b"), (None, Some(false)), "a has the volume");
     bench.delete_pod("p");
-    assert_eq!(bench.foreseen("a"), (None, None), "it is still mounted");
+    assert_eq!(said().await, NOTHING, "it is still mounted");
     bench.unmount("a");
-    assert_eq!(bench.foreseen("a"), (Some(false), Some(false)));
-    bench.node("a", |node| node.volumes_attached.clear());
+    assert_eq!(said().await, ["detach v from node a object=a", "remove v from the status of node a object=a"]);
+    bench.list("a", &[]);
     bench.finish_detach("v", "a");
-    assert_eq!(bench.foreseen("b"), (Some(true), Some(false)));
+    bench.delete(&Bench::attachment("v", "a"));
+    assert_eq!(said().await, ["attach v to node b object=default/q"]);
+    bench.list("b", &[&unique("v")]);
+    bench.wait(31).await;
+    let warnings = logged("WARN shadow::comparison: ");
+    assert!(
+        matches!(&warnings[..], [a, b] if a.starts_with("overdue: would attach") && b.starts_with("disagreed: would not add")),
+        "{warnings:?}"
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_shadow_agrees_with_a_live_copy() {
+    let bench = Bench::new().await;
+    let _shadow = start(&Network::new(&bench.cluster, |_| PROMPT), &WriteGate::shadow(), &Options::default());
+    let bench = bench.mounted().await;
+    bench.add_pod("q", "b", "v");
+    bench.delete_pod("p");
+    bench.unmount("a");
+    assert_eq!(bench.serve().await, DETACH_FROM_A);
+    bench.finish_detach("v", "a");
+    bench.serve().await;
+    bench.attached("v", "b");
+    bench.wait(60).await;
+    let outcomes = logged("shadow::comparison: ").into_iter().filter(|line| !line.starts_with("would "));
+    assert_eq!(Vec::from_iter(outcomes.map(|line| line.split(':').next().unwrap().to_owned())), ["agreed"; 6]);
 }

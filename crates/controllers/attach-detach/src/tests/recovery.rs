@@ -1,180 +1,185 @@
 use super::*;
 
-#[test]
-fn a_restart_changes_nothing_that_is_right() {
-    let mut bench = Bench::mounted(DEFAULTS);
-    bench.node("a", |node| node.volumes_attached[0].device_path = "/dev/sdb".into());
-    bench.restart();
-    assert_eq!((bench.serve(), bench.events()), (vec![], vec![]));
+#[tokio::test(start_paused = true)]
+async fn a_restart_changes_nothing_that_is_right() {
+    let mut bench = Bench::new().await.mounted().await;
+    bench.stop();
+    bench.list("a", &[&unique("v")]);
+    bench.restart().await;
+    assert_eq!((bench.serve().await, bench.events().await), (vec![], vec![]));
 }
 
-#[test]
-fn finishes_an_attach() {
-    let mut bench = Bench::new();
+#[tokio::test(start_paused = true)]
+async fn finishes_an_attach() {
+    let mut bench = Bench::new().await;
     bench.add_pod("p", "a", "v");
-    bench.serve();
-    bench.driver("v", "a", |it| it.attached = true);
-    bench.restart();
-    assert_eq!(bench.serve(), ["list 1 on a"]);
+    bench.serve().await;
+    bench.stop();
+    bench.attached("v", "a");
+    bench.restart().await;
+    assert_eq!(bench.serve().await, ["list 1 on a"]);
 }
 
 /// kubernetes/kubernetes#94912
-#[test]
-fn undoes_an_unpublished_attach_whose_pod_has_moved() {
-    let mut bench = Bench::new();
+#[tokio::test(start_paused = true)]
+async fn undoes_an_unpublished_attach_whose_pod_has_moved() {
+    let mut bench = Bench::new().await;
     bench.add_pod("p", "a", "v");
-    bench.serve();
-    bench.driver("v", "a", |it| it.attached = true);
+    bench.serve().await;
+    bench.stop();
+    bench.attached("v", "a");
     bench.delete_pod("p");
     bench.add_pod("q", "b", "v");
-    bench.restart();
-    assert_eq!(bench.serve(), ["read a", "delete on a"]);
+    bench.restart().await;
+    assert_eq!(bench.serve().await, ["read a", "delete on a"]);
     bench.finish_detach("v", "a");
-    assert_eq!(bench.serve(), ["create on b"]);
+    assert_eq!(bench.serve().await, ["create on b"]);
 }
 
 /// kubernetes/kubernetes#120571
-#[test]
-fn attaches_anew_once_an_old_detach_completes() {
-    let mut bench = Bench::mounted(DEFAULTS);
+#[tokio::test(start_paused = true)]
+async fn attaches_anew_once_an_old_detach_completes() {
+    let mut bench = Bench::new().await.mounted().await;
     bench.unmount("a");
     bench.delete_pod("p");
-    bench.serve();
-    bench.driver("v", "a", |it| it.detach_error = Some("busy".into()));
-    bench.restart();
+    bench.serve().await;
+    bench.driver_fails("a", "detachError", "busy");
+    bench.restart().await;
     bench.add_pod("q", "a", "v");
-    assert_eq!(bench.serve(), NOTHING);
+    assert_eq!(bench.serve().await, NOTHING);
     let cause = "AttachVolume.Attach failed for volume \"v\" : volume attachment is being deleted";
-    assert_eq!(bench.events(), [format!("q FailedAttachVolume: {cause}")]);
+    assert_eq!(bench.events().await, [format!("q FailedAttachVolume {cause}")]);
     bench.finish_detach("v", "a");
-    assert_eq!(bench.serve(), ["create on a"]);
+    assert_eq!(bench.serve().await, ["create on a"]);
 }
 
-#[test]
-fn a_leftover_without_a_volume_or_a_listing_is_kept_while_in_use() {
-    let mut bench = Bench::mounted(DEFAULTS);
+#[tokio::test(start_paused = true)]
+async fn a_leftover_without_a_volume_or_a_listing_is_kept_while_in_use() {
+    let mut bench = Bench::new().await.mounted().await;
+    bench.stop();
     bench.delete_pod("p");
-    bench.claims.clear();
-    bench.node("a", |node| node.volumes_attached.clear());
-    bench.unmount("a");
-    bench.restart();
-    bench.live("a").volumes_in_use = vec![unique("v")];
-    assert_eq!(bench.serve(), ["read a"]);
-    bench.node("a", |_| {});
-    assert_eq!(bench.wait(3600), NOTHING);
-    bench.node("a", |node| node.volumes_in_use = vec![unique("another")]);
-    assert_eq!(bench.serve(), ["read a", "delete on a"]);
+    bench.delete(&format!("{VOLUMES}/v"));
+    bench.list("a", &[]);
+    bench.restart().await;
+    assert_eq!(bench.wait(3600).await, NOTHING);
+    bench.in_use("a", &[&unique("another")]);
+    assert_eq!(bench.serve().await, ["read a", "delete on a"]);
 }
 
-#[test]
-fn a_leftover_blocks_its_disk_under_a_new_volume_name() {
-    let mut bench = Bench::mounted(DEFAULTS);
+#[tokio::test(start_paused = true)]
+async fn a_leftover_blocks_its_disk_under_a_new_volume_name() {
+    let mut bench = Bench::new().await.mounted().await;
+    bench.stop();
     bench.delete_pod("p");
-    bench.claims.clear();
-    bench.bind(bound("restored", "ReadWriteOnce", csi("v")));
+    bench.delete(&format!("{VOLUMES}/v"));
+    bench.bind("restored", csi("v"));
     bench.add_pod("q", "b", "restored");
-    bench.node("a", |node| node.volumes_attached.clear());
+    bench.list("a", &[]);
     bench.unmount("a");
-    bench.restart();
-    assert_eq!(bench.serve(), ["read a", "delete on a"]);
+    bench.restart().await;
+    assert_eq!(bench.serve().await, ["read a", "delete on a"]);
     bench.finish_detach("v", "a");
-    assert_eq!(bench.serve(), ["create on b"]);
+    assert_eq!(bench.serve().await, ["create on b"]);
 }
 
-#[test]
-fn a_disk_on_a_missing_node_is_in_use_until_a_detach_is_forced() {
+#[tokio::test(start_paused = true)]
+async fn a_disk_on_a_missing_node_is_in_use_until_a_detach_is_forced() {
     for force_detach in [true, false] {
-        let mut bench = Bench::mounted(Policy { force_detach, ..DEFAULTS });
+        let mut bench = if force_detach { Bench::new().await } else { Bench::without_force().await }.mounted().await;
+        bench.stop();
         bench.delete_node("a");
         bench.delete_pod("p");
         bench.add_pod("q", "b", "v");
-        bench.restart();
-        assert_eq!(bench.wait(359), NOTHING);
+        bench.restart().await;
+        assert_eq!(bench.wait(359).await, NOTHING);
         if !force_detach {
-            assert_eq!(bench.wait(86_400), NOTHING);
-            bench.add_node("a");
-            assert_eq!(bench.wait(119), NOTHING);
+            assert_eq!(bench.wait(7200).await, NOTHING);
+            register(&bench.cluster, "a");
+            assert_eq!(bench.wait(119).await, NOTHING);
         }
-        assert_eq!(bench.wait(1), ["read a", "delete on a"]);
+        assert_eq!(bench.wait(1).await, ["read a", "delete on a"]);
     }
 }
 
-#[test]
-fn a_leftover_on_a_missing_node_that_was_never_attached_is_deleted() {
-    let mut bench = Bench::new();
+#[tokio::test(start_paused = true)]
+async fn a_leftover_on_a_missing_node_that_was_never_attached_is_deleted() {
+    let mut bench = Bench::new().await;
     bench.add_pod("p", "a", "v");
-    bench.serve();
+    bench.serve().await;
+    bench.stop();
     bench.delete_node("a");
-    bench.restart();
-    assert_eq!(bench.serve(), ["read a", "delete on a"]);
+    bench.restart().await;
+    assert_eq!(bench.serve().await, ["read a", "delete on a"]);
 }
 
-#[test]
-fn an_iscsi_volume_whose_pod_is_on_a_missing_node_keeps_other_nodes_waiting() {
-    let mut bench = Bench::new();
-    bench.bind(bound("san", "ReadWriteOnce", iscsi()));
+#[tokio::test(start_paused = true)]
+async fn an_iscsi_volume_whose_pod_is_on_a_missing_node_keeps_other_nodes_waiting() {
+    let mut bench = Bench::new().await;
+    bench.stop();
+    bench.bind("san", iscsi());
     bench.add_pod("p", "b", "san");
     bench.add_pod("q", "a", "san");
     bench.delete_node("b");
-    bench.restart();
-    assert_eq!(bench.wait(359), NOTHING);
-    assert_eq!(bench.wait(1), ["read b", "list 1 on a"]);
+    bench.restart().await;
+    assert_eq!(bench.wait(359).await, NOTHING);
+    assert_eq!(bench.wait(1).await, ["read b", "list 1 on a"]);
 }
 
-#[test]
-fn attachments_of_others_are_left_alone_and_respected() {
-    let hashed = SlotId::of_volume(&unique("v"), &"a".into()).attachment_name().to_string();
-    for (name, managed) in [(hashed.as_str(), false), ("by-hand", true)] {
-        let mut bench = Bench::new();
-        bench.node("a", |node| node.attach_managed = managed);
-        bench.add_attachment(name, "a", |it| it.attached = true);
+#[tokio::test(start_paused = true)]
+async fn attachments_of_others_are_left_alone_and_respected() {
+    for (name, is_managed) in [(attachment_name(&unique("v"), "a"), false), ("by-hand".into(), true)] {
+        let mut bench = Bench::new().await;
+        bench.stop();
+        bench.node("a", managed(is_managed));
+        bench.add_attachment(&name, "a", "someone");
         bench.add_pod("q", "b", "v");
-        bench.restart();
-        assert_eq!(bench.wait(3600), NOTHING);
-        let (_, attachment) = bench.attachments.pop_first().unwrap();
-        bench.state.removed(Object::Attachment(attachment.into()));
-        assert_eq!(bench.serve(), ["create on b"]);
+        bench.restart().await;
+        assert_eq!(bench.wait(3600).await, NOTHING);
+        bench.cluster.patch(&format!("{ATTACHMENTS}/{name}"), json!({"metadata": {"finalizers": null}})).unwrap();
+        bench.delete(&format!("{ATTACHMENTS}/{name}"));
+        assert_eq!(bench.serve().await, ["create on b"]);
     }
 }
 
-#[test]
-fn a_second_attachment_that_was_inherited_is_not_published() {
-    let mut bench = Bench::mounted(DEFAULTS);
-    let name = SlotId::of_volume(&unique("v"), &"b".into()).attachment_name().to_string();
-    bench.add_attachment(&name, "b", |it| it.attached = true);
+#[tokio::test(start_paused = true)]
+async fn a_second_attachment_that_was_inherited_is_not_published() {
+    let mut bench = Bench::new().await.mounted().await;
+    bench.stop();
+    bench.add_attachment(&attachment_name(&unique("v"), "b"), "b", "someone");
+    bench.attached("v", "b");
     bench.add_pod("q", "b", "v");
-    bench.restart();
-    assert_eq!(bench.serve(), NOTHING);
+    bench.restart().await;
+    assert_eq!(bench.serve().await, NOTHING);
     bench.delete_pod("p");
     bench.unmount("a");
-    assert_eq!(bench.serve(), ["read a", "list 0 on a if unchanged", "delete on a", "list 1 on b"]);
+    assert_eq!(bench.serve().await, ["read a", "list 0 on a if unchanged", "delete on a", "list 1 on b"]);
 }
 
-#[test]
-fn an_entry_of_an_unknown_plugin_stays_while_in_use() {
-    let mut bench = Bench::new();
-    let entry = AttachedVolume { name: "acme/flex/disk".into(), device_path: "/dev/sdc".into() };
-    bench.node("a", |node| {
-        (node.volumes_attached, node.volumes_in_use) = (vec![entry.clone()], vec![entry.name.clone()])
-    });
-    bench.bind(bound("san", "ReadWriteOnce", iscsi()));
-    bench.restart();
+#[tokio::test(start_paused = true)]
+async fn an_entry_of_an_unknown_plugin_stays_while_in_use() {
+    let mut bench = Bench::new().await;
+    bench.stop();
+    bench.list("a", &["acme/flex/disk"]);
+    bench.in_use("a", &["acme/flex/disk"]);
+    bench.bind("san", iscsi());
+    bench.restart().await;
     bench.add_pod("p", "a", "san");
-    assert_eq!(bench.serve(), ["list 2 on a"]);
-    assert_eq!(bench.live("a").volumes_attached[0], entry);
+    assert_eq!(bench.serve().await, ["list 2 on a"]);
+    let listed = &bench.cluster.get("/api/v1/nodes/a").unwrap()["status"]["volumesAttached"];
+    assert_eq!(listed[0], json!({"name": "acme/flex/disk", "devicePath": "/dev/sdb"}));
     bench.unmount("a");
-    assert_eq!(bench.serve(), ["read a", "list 1 on a if unchanged"]);
+    assert_eq!(bench.serve().await, ["read a", "list 1 on a if unchanged"]);
 }
 
-#[test]
-fn an_unlisted_iscsi_volume_that_is_still_in_use_keeps_other_nodes_waiting() {
-    let mut bench = Bench::new();
-    bench.bind(bound("san", "ReadWriteOnce", iscsi()));
-    let name = Text::from("kubernetes.io/iscsi/10.0.0.1:3260:iqn.2001-04.test:disk:2");
-    ["a", "b"].iter().for_each(|node| bench.node(node, |node| node.volumes_in_use = vec![name.clone()]));
+#[tokio::test(start_paused = true)]
+async fn an_unlisted_iscsi_volume_that_is_still_in_use_keeps_other_nodes_waiting() {
+    let mut bench = Bench::new().await;
+    bench.bind("san", iscsi());
+    bench.stop();
+    ["a", "b"].iter().for_each(|node| bench.in_use(node, &[ISCSI]));
     bench.add_pod("q", "a", "san");
-    bench.restart();
-    assert_eq!(bench.serve(), NOTHING);
+    bench.restart().await;
+    assert_eq!(bench.serve().await, NOTHING);
     bench.unmount("b");
-    assert_eq!(bench.serve(), ["read b", "list 1 on a"]);
+    assert_eq!(bench.serve().await, ["read b", "list 1 on a"]);
 }

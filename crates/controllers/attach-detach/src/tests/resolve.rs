@@ -1,31 +1,43 @@
 use super::*;
-use crate::view::Volume;
-use model::storage::{CsiDriver, CsiNode};
+use crate::state::{Object, State};
+use model::{Encoding, Parts, Record};
 
-fn requested(bench: &mut Bench) -> Option<Arc<Volume>> {
-    match bench.next_request()? {
-        Request::CreateAttachment(_, volume) => Some(volume),
-        other => panic!("{other:?}"),
+const CLAIMS: &str = "/api/v1/namespaces/default/persistentvolumeclaims";
+const DRIVERS: &str = "/apis/storage.k8s.io/v1/csidrivers";
+
+impl Bench {
+    /// The spec of each attachment.
+    async fn requested_specs(&self) -> Vec<Value> {
+        self.serve().await;
+        self.cluster.list(ATTACHMENTS).into_iter().map(|mut it| it["spec"].take()).collect()
+    }
+
+    fn patch(&self, path: &str, patch: Value) {
+        self.cluster.patch(path, patch).unwrap();
     }
 }
 
-fn driver(attach_required: bool) -> Object {
-    let driver = json!({"metadata": {"name": "d.test"}, "spec": {"attachRequired": attach_required}});
-    Object::Driver(record::<CsiDriver>(&driver))
+fn driver(attach_required: bool) -> Value {
+    json!({"metadata": {"name": "d.test"}, "spec": {"attachRequired": attach_required}})
 }
 
-#[test]
-fn pods_that_need_nothing_attached_are_not_remembered() {
-    let mut bench = Bench::new();
-    bench.put_pod(&pod("config", "a", json!({"configMap": {"name": "c"}})));
-    bench.put_pod(&pod("inline", "a", json!({"csi": {"driver": "d.test"}})));
-    bench.put_pod(&pod("unscheduled", "", claim_of("v")));
-    assert!(bench.state.is_empty());
-    assert_eq!(bench.serve(), NOTHING);
+fn portworx_csi_node() -> Value {
+    let annotations = json!({"storage.alpha.kubernetes.io/migrated-plugins": "kubernetes.io/portworx-volume"});
+    json!({"metadata": {"name": "a", "annotations": annotations}, "spec": {"drivers": []}})
 }
 
-#[test]
-fn a_pod_stops_counting_once_nothing_in_it_can_run() {
+#[tokio::test(start_paused = true)]
+async fn pods_that_need_nothing_attached_are_not_remembered() {
+    let bench = Bench::new().await;
+    add_pod(&bench.cluster, "config", "a", json!({"configMap": {"name": "c"}}));
+    add_pod(&bench.cluster, "inline", "a", json!({"csi": {"driver": "d.test"}}));
+    add_pod(&bench.cluster, "unscheduled", "", claim_of("v"));
+    assert_eq!(bench.serve().await, NOTHING);
+    assert!(IS_EMPTY.get());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pod_stops_counting_once_nothing_in_it_can_run() {
     let container = |state: &str| json!([{"name": "c", "state": {state: {}}}]);
     let cases = [
         (false, json!({"phase": "Succeeded"}), false),
@@ -37,96 +49,95 @@ fn a_pod_stops_counting_once_nothing_in_it_can_run() {
         (true, json!({"ephemeralContainerStatuses": container("running")}), true),
     ];
     for (terminating, status, counts) in cases {
-        let mut bench = Bench::mounted(DEFAULTS);
+        let bench = Bench::new().await.mounted().await;
         bench.unmount("a");
-        let mut pod = pod("p", "a", claim_of("v"));
-        pod["status"] = status;
-        pod["metadata"]["deletionTimestamp"] = json!(terminating.then_some("2026-01-01T00:00:00Z"));
-        bench.put_pod(&pod);
-        assert_eq!(bench.serve().is_empty(), counts, "{pod}");
+        bench.patch("/api/v1/namespaces/default/pods/p/status", json!({"status": status}));
+        if terminating {
+            bench.delete("/api/v1/namespaces/default/pods/p");
+        }
+        assert_eq!(bench.serve().await.is_empty(), counts, "{status}");
     }
 }
 
-#[test]
-fn a_claim_counts_only_while_it_is_bound_both_ways() {
-    let faults: [fn(&mut Value, &mut Value); 4] = [
-        |claim, _| claim["status"]["phase"] = "Pending".into(),
-        |claim, _| claim["spec"]["volumeName"] = "missing".into(),
-        |_, volume| volume["spec"]["claimRef"]["uid"] = "earlier".into(),
-        |_, volume| volume["spec"]["claimRef"] = Value::Null,
-    ];
-    for fault in faults {
-        let mut bench = Bench::new();
-        bench.add_pod("p", "a", "w");
-        assert_eq!(bench.serve(), NOTHING);
-        let (mut claim, mut volume) = bound("w", "ReadWriteOnce", csi("w"));
-        fault(&mut claim, &mut volume);
-        bench.bind((claim, volume));
-        assert_eq!((bench.serve(), bench.events()), (vec![], vec![]));
-        bench.bind(bound("w", "ReadWriteOnce", csi("w")));
-        assert_eq!(bench.serve(), ["create on a"]);
+#[tokio::test(start_paused = true)]
+async fn a_claim_counts_only_while_it_is_bound_both_ways() {
+    let (claim, volume) = (format!("{CLAIMS}/v"), format!("{VOLUMES}/v"));
+    for (path, fault) in [
+        (format!("{claim}/status"), json!({"status": {"phase": "Pending"}})),
+        (claim, json!({"spec": {"volumeName": "missing"}})),
+        (volume.clone(), json!({"spec": {"claimRef": {"uid": "earlier"}}})),
+        (volume, json!({"spec": {"claimRef": null}})),
+    ] {
+        let mut bench = Bench::new().await;
+        let right = bench.cluster.get(&path).unwrap();
+        bench.patch(&path, fault);
+        bench.serve().await;
+        bench.add_pod("p", "a", "v");
+        assert_eq!((bench.serve().await, bench.events().await), (vec![], vec![]));
+        bench.patch(&path, json!({"spec": right["spec"], "status": right["status"]}));
+        assert_eq!(bench.serve().await, ["create on a"]);
     }
 }
 
-#[test]
-fn a_volume_that_arrives_after_its_claim_is_noticed() {
-    let mut bench = Bench::new();
-    let (claim, volume) = bound("w", "ReadWriteOnce", csi("w"));
+#[tokio::test(start_paused = true)]
+async fn a_volume_that_arrives_after_its_claim_is_noticed() {
+    let bench = Bench::new().await;
+    bench.network.lag("persistentvolumes", None);
+    bench.bind("w", csi("w"));
     bench.add_pod("p", "a", "w");
-    bench.state.changed(Object::Claim(record(&claim)));
-    assert_eq!(bench.serve(), NOTHING);
-    bench.state.changed(Object::Volume(record(&volume)));
-    assert_eq!(bench.serve(), ["create on a"]);
+    assert_eq!(bench.serve().await, NOTHING);
+    bench.network.lag("persistentvolumes", Some(Duration::ZERO));
+    assert_eq!(bench.serve().await, ["create on a"]);
 }
 
-#[test]
-fn a_pod_whose_claim_vanishes_keeps_its_disk_while_it_uses_it() {
-    let mut bench = Bench::mounted(DEFAULTS);
-    bench.state.removed(Object::Claim(bench.claims[0].0.clone()));
-    bench.node("a", |node| node.ready = false);
-    assert_eq!(bench.wait(3600), NOTHING);
+#[tokio::test(start_paused = true)]
+async fn a_pod_whose_claim_vanishes_keeps_its_disk_while_it_uses_it() {
+    let bench = Bench::new().await.mounted().await;
+    bench.delete(&format!("{CLAIMS}/v"));
+    bench.status("a", ready(false));
+    assert_eq!(bench.wait(3600).await, NOTHING);
     bench.unmount("a");
-    assert_eq!(bench.serve(), DETACH_FROM_A);
+    assert_eq!(bench.serve().await, DETACH_FROM_A);
 }
 
-#[test]
-fn a_rebound_claim_brings_its_new_disk_and_the_old_one_leaves_once_unused() {
-    let mut bench = Bench::mounted(DEFAULTS);
-    bench.bind(bound("v", "ReadWriteOnce", csi("new")));
-    assert_eq!(bench.serve(), ["create on a"]);
+#[tokio::test(start_paused = true)]
+async fn a_rebound_claim_brings_its_new_disk_and_the_old_one_leaves_once_unused() {
+    let bench = Bench::new().await.mounted().await;
+    bench.patch(&format!("{VOLUMES}/v"), json!({"spec": csi("new")}));
+    assert_eq!(bench.serve().await, ["create on a"]);
     bench.unmount("a");
-    assert_eq!(bench.serve(), DETACH_FROM_A);
+    assert_eq!(bench.serve().await, DETACH_FROM_A);
 }
 
-#[test]
-fn an_ephemeral_claim_must_be_controlled_by_the_pod() {
-    for (owner, attaches) in [("p", true), ("an earlier p", false)] {
-        let mut bench = Bench::new();
-        let (mut claim, volume) = bound("p-data", "ReadWriteOnce", csi("e"));
-        claim["metadata"]["ownerReferences"] =
-            json!([{"apiVersion": "v1", "kind": "Pod", "name": "p", "uid": owner, "controller": true}]);
-        bench.bind((claim, volume));
-        bench.put_pod(&pod("p", "a", json!({"ephemeral": {}})));
-        assert_eq!(requested(&mut bench).is_some(), attaches);
+#[tokio::test(start_paused = true)]
+async fn an_ephemeral_claim_must_be_controlled_by_the_pod() {
+    for attaches in [true, false] {
+        let bench = Bench::new().await;
+        bench.bind("p-data", csi("e"));
+        let pod = add_pod(&bench.cluster, "p", "a", json!({"ephemeral": {}}));
+        let uid = if attaches { &pod["metadata"]["uid"] } else { &json!("an earlier p") };
+        let owner = json!({"apiVersion": "v1", "kind": "Pod", "name": "p", "uid": uid, "controller": true});
+        bench.patch(&format!("{CLAIMS}/p-data"), json!({"metadata": {"ownerReferences": [owner]}}));
+        assert_eq!(bench.serve().await.len(), usize::from(attaches));
     }
 }
 
-#[test]
-fn follows_whether_the_driver_needs_attaching() {
-    let mut bench = Bench::mounted(DEFAULTS);
-    bench.state.changed(driver(true));
+#[tokio::test(start_paused = true)]
+async fn follows_whether_the_driver_needs_attaching() {
+    let bench = Bench::new().await.mounted().await;
+    bench.cluster.create(DRIVERS, driver(true)).unwrap();
     bench.unmount("a");
-    assert_eq!(bench.serve(), NOTHING);
-    bench.state.changed(driver(false));
-    assert_eq!(bench.serve(), DETACH_FROM_A);
+    assert_eq!(bench.serve().await, NOTHING);
+    bench.patch(&format!("{DRIVERS}/d.test"), driver(false));
+    assert_eq!(bench.serve().await, DETACH_FROM_A);
     bench.finish_detach("v", "a");
-    assert_eq!(bench.serve(), NOTHING);
-    bench.state.removed(driver(false));
-    assert_eq!(bench.serve(), ["create on a"]);
+    assert_eq!(bench.serve().await, NOTHING);
+    bench.delete(&format!("{DRIVERS}/d.test"));
+    assert_eq!(bench.serve().await, ["create on a"]);
 }
 
-#[test]
-fn translates_in_tree_volumes() {
+#[tokio::test(start_paused = true)]
+async fn translates_in_tree_volumes() {
     let cases = [
         (json!({"awsElasticBlockStore": {"volumeID": "aws://z/vol-1"}}), "ebs.csi.aws.com^vol-1"),
         (
@@ -140,90 +151,87 @@ fn translates_in_tree_volumes() {
     ];
     for (source, name) in cases {
         for inline in [false, true] {
-            let mut bench = Bench::new();
-            bench.bind(bound("data", "ReadWriteOnce", source.clone()));
-            bench.put_pod(&pod("p", "a", if inline { source.clone() } else { claim_of("data") }));
-            let volume = requested(&mut bench).unwrap();
-            assert_eq!(volume.name.as_str(), format!("kubernetes.io/csi/{name}"));
-            assert_eq!((volume.inline_spec.is_some(), volume.label != "data"), (inline, inline));
-            assert_eq!(volume.exclusive, !(inline && name.starts_with("file.")));
+            let bench = Bench::new().await;
+            bench.bind("data", source.clone());
+            add_pod(&bench.cluster, "p", "a", if inline { source.clone() } else { claim_of("data") });
+            add_pod(&bench.cluster, "q", "b", if inline { source.clone() } else { claim_of("data") });
+            let is_shared = inline && name.starts_with("file.");
+            assert_eq!(bench.serve().await.len(), 1 + usize::from(is_shared), "{name}");
+            let path = format!("{ATTACHMENTS}/{}", attachment_name(&format!("kubernetes.io/csi/{name}"), "a"));
+            let made = &bench.cluster.get(&path).unwrap()["spec"]["source"];
+            assert_eq!(
+                (made["inlineVolumeSpec"].is_object(), made["persistentVolumeName"] != "data"),
+                (inline, inline)
+            );
         }
     }
 }
 
-#[test]
-fn translates_portworx_only_where_the_kubelet_does() {
-    let portworx = pod("p", "a", json!({"portworxVolume": {"volumeID": "x"}}));
-    let mut bench = Bench::new();
-    bench.put_pod(&portworx);
-    assert_eq!(requested(&mut bench), None);
-    let annotations = json!({"storage.alpha.kubernetes.io/migrated-plugins": "kubernetes.io/portworx-volume"});
-    let node = json!({"metadata": {"name": "a", "annotations": annotations}, "spec": {"drivers": []}});
-    bench.state.changed(Object::CsiNode(record::<CsiNode>(&node)));
-    assert_eq!(requested(&mut bench).unwrap().name, "kubernetes.io/csi/pxd.portworx.com^x");
-
-    bench.state = State::new(DEFAULTS, true);
-    bench.state.lead(bench.now);
-    bench.add_node("a");
-    bench.put_pod(&portworx);
-    assert!(requested(&mut bench).is_some());
+#[tokio::test(start_paused = true)]
+async fn translates_portworx_only_where_the_kubelet_does() {
+    for portworx_unregistered in [false, true] {
+        let bench = Bench::with(Options { portworx_unregistered, ..Options::default() }).await;
+        add_pod(&bench.cluster, "p", "a", json!({"portworxVolume": {"volumeID": "x"}}));
+        assert_eq!(bench.requested_specs().await.len(), usize::from(portworx_unregistered));
+        bench.cluster.create("/apis/storage.k8s.io/v1/csinodes", portworx_csi_node()).unwrap();
+        assert_eq!(bench.requested_specs().await[0]["attacher"], "pxd.portworx.com");
+    }
 }
 
-#[test]
-fn a_volume_that_cannot_be_translated_holds_up_no_other() {
-    let mut bench = Bench::new();
-    let mut pod = pod("p", "a", json!({"awsElasticBlockStore": {"volumeID": "aws://z/not/a/volume"}}));
-    pod["spec"]["volumes"]
-        .as_array_mut()
-        .unwrap()
-        .push(json!({"name": "good", "persistentVolumeClaim": {"claimName": "v"}}));
-    bench.put_pod(&pod);
-    assert_eq!(requested(&mut bench).unwrap().name, unique("v"));
-    assert_eq!(requested(&mut bench), None);
+#[tokio::test(start_paused = true)]
+async fn a_volume_that_cannot_be_translated_holds_up_no_other() {
+    let bench = Bench::new().await;
+    let bad = json!({"name": "bad", "awsElasticBlockStore": {"volumeID": "aws://z/not/a/volume"}});
+    let spec =
+        json!({"nodeName": "a", "volumes": [bad, {"name": "good", "persistentVolumeClaim": {"claimName": "v"}}]});
+    bench.cluster.create("/api/v1/namespaces/default/pods", json!({"metadata": {"name": "p"}, "spec": spec})).unwrap();
+    assert!(matches!(&bench.requested_specs().await[..], [only] if only["attacher"] == "d.test"));
 }
 
-#[test]
-fn names_iscsi_and_fibre_channel_volumes_as_the_kubelet_does() {
+#[tokio::test(start_paused = true)]
+async fn names_iscsi_and_fibre_channel_volumes_as_the_kubelet_does() {
     let cases = [
-        (iscsi(), "kubernetes.io/iscsi/10.0.0.1:3260:iqn.2001-04.test:disk:2"),
+        (iscsi(), ISCSI),
         (json!({"fc": {"targetWWNs": ["w1", "w2"], "lun": 0}}), "kubernetes.io/fc/[w1 w2]:0"),
         (json!({"fc": {"wwids": ["i1", "i2"]}}), "kubernetes.io/fc/[i1 i2]"),
     ];
     for (source, name) in cases {
-        let mut bench = Bench::new();
-        bench.put_pod(&pod("p", "a", source.clone()));
-        bench.put_pod(&pod("q", "b", source));
-        assert_eq!(bench.serve(), ["list 1 on a", "list 1 on b"], "inline, they may be on several nodes");
+        let bench = Bench::new().await;
+        add_pod(&bench.cluster, "p", "a", source.clone());
+        assert_eq!(bench.serve().await, ["list 1 on a"]);
+        add_pod(&bench.cluster, "q", "b", source);
+        assert_eq!(bench.serve().await, ["list 1 on b"], "inline, they may be on several nodes");
         assert_eq!(bench.listed("a"), [name]);
     }
 }
 
-#[test]
-fn warns_once_of_a_flex_volume() {
-    let mut bench = Bench::new();
-    let flex = || bound("f", "ReadWriteOnce", json!({"flexVolume": {"driver": "acme/disk"}}));
-    bench.bind(flex());
+#[tokio::test(start_paused = true)]
+async fn warns_once_of_a_flex_volume() {
+    let mut bench = Bench::new().await;
+    bench.bind("f", json!({"flexVolume": {"driver": "acme/disk"}}));
     bench.add_pod("p", "a", "f");
-    let events = bench.events();
+    let events = bench.events().await;
     assert!(matches!(&events[..], [event] if event.contains("FlexVolume \"f\" is unsupported")), "{events:?}");
-    bench.bind(flex());
-    assert_eq!((bench.serve(), bench.events()), (vec![], vec![]));
+    bench.patch(&format!("{VOLUMES}/f"), json!({"metadata": {"labels": {"any": "change"}}}));
+    assert_eq!((bench.serve().await, bench.events().await), (vec![], vec![]));
 }
 
-#[test]
-fn a_csi_node_or_a_driver_resolves_again_only_the_pods_that_depend_on_it() {
-    let mut bench = Bench::new();
-    bench.add_pod("csi", "a", "v");
-    for node in ["a", "b"] {
-        bench.put_pod(&pod(node, node, json!({"portworxVolume": {"volumeID": node}})));
+#[tokio::test(start_paused = true)]
+async fn a_csi_node_or_a_driver_resolves_again_only_the_pods_that_depend_on_it() {
+    fn record<R: Record>(object: &Value) -> Arc<R> {
+        Arc::new(R::decode_parts(Encoding::Json, object.to_string().as_bytes(), Parts::DEFAULT).unwrap().record)
     }
-    bench.plan();
-    let annotations = json!({"storage.alpha.kubernetes.io/migrated-plugins": "kubernetes.io/portworx-volume"});
-    let node = json!({"metadata": {"name": "a", "annotations": annotations}, "spec": {"drivers": []}});
-    let driver = json!({"metadata": {"name": "d.test"}, "spec": {"attachRequired": false}});
-    for object in [Object::CsiNode(record(&node)), Object::Driver(record(&driver))] {
-        bench.state.changed(object);
-        assert_eq!(bench.state.demand.pods_to_resolve(), 1);
-        bench.plan();
+    let (cluster, now) = (Bench::new().await.cluster, tokio::time::Instant::now());
+    let mut state = State::new(Options::default().policy(Duration::ZERO), false);
+    state.changed(Object::Claim(record(&cluster.list(CLAIMS)[0])), now);
+    state.changed(Object::Volume(record(&cluster.list(VOLUMES)[0])), now);
+    let portworx = || json!({"portworxVolume": {"volumeID": "x"}});
+    for (name, node, volume) in [("csi", "a", claim_of("v")), ("a", "a", portworx()), ("b", "b", portworx())] {
+        state.changed(Object::Pod(record(&add_pod(&cluster, name, node, volume))), now);
+    }
+    for object in [Object::CsiNode(record(&portworx_csi_node())), Object::Driver(record(&driver(false)))] {
+        state.desired.update(&mut state.planner);
+        state.changed(object, now);
+        assert_eq!(state.desired.pods_to_resolve(), 1);
     }
 }

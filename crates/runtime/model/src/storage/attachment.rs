@@ -1,6 +1,5 @@
 //! The VolumeAttachment record.
 
-use jiff::Timestamp;
 use k8s_openapi::api::storage::v1 as api;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 
@@ -12,6 +11,8 @@ pub struct VolumeAttachment {
     pub meta: Meta,
     /// Guards a deletion.
     pub resource_version: Name,
+    /// In seconds since the Unix epoch.
+    pub created: i64,
     /// The CSI driver.
     pub attacher: Text,
     pub node_name: Text,
@@ -21,8 +22,8 @@ pub struct VolumeAttachment {
     pub attach_error: Option<Text>,
     /// The message of `status.detachError`.
     pub detach_error: Option<Text>,
-    /// When kube-controller-manager created the attachment, if it did. The API keeps whole seconds.
-    pub created_by_stock_controller: Option<Timestamp>,
+    /// kube-controller-manager created it.
+    pub created_by_stock_controller: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -46,6 +47,7 @@ impl VolumeAttachment {
         Ok(Self {
             meta: Meta::from(&metadata),
             resource_version: metadata.resource_version.unwrap_or_default().into(),
+            created: metadata.creation_timestamp.map_or(0, |time| time.0.as_second()),
             attacher: spec.attacher.into(),
             node_name: spec.node_name.into(),
             source: match (spec.source.persistent_volume_name, inline) {
@@ -56,7 +58,7 @@ impl VolumeAttachment {
             attached: status.attached,
             attach_error: status.attach_error.map(message),
             detach_error: status.detach_error.map(message),
-            created_by_stock_controller: metadata.creation_timestamp.filter(|_| stock).map(|time| time.0),
+            created_by_stock_controller: stock,
         })
     }
 }

@@ -198,9 +198,9 @@ fn an_attachment_knows_whether_the_stock_controller_created_it() {
         }))
     };
     let stock = attachment("kube-controller-manager", "f:spec");
-    assert_eq!(stock.created_by_stock_controller.unwrap().as_second(), 60);
+    assert_eq!((stock.created_by_stock_controller, stock.created), (true, 60));
     assert_eq!(stock.source, AttachmentSource::Inline(CsiVolume { driver: "d".into(), handle: "h".into() }));
     assert_eq!((stock.attach_error, stock.detach_error), (Some("no slot".into()), None));
-    assert_eq!(attachment("kube-controller-manager", "f:metadata").created_by_stock_controller, None);
-    assert_eq!(attachment("sternpost", "f:spec").created_by_stock_controller, None);
+    assert!(!attachment("kube-controller-manager", "f:metadata").created_by_stock_controller);
+    assert!(!attachment("sternpost", "f:spec").created_by_stock_controller);
 }

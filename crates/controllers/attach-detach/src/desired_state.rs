@@ -1,9 +1,10 @@
 //! Which pods want which volumes. A change to any object resolves again only the pods that depend on it.
+//! Upstream's rules are in `util/util.go`.
 
-use crate::planner::Planner;
-use crate::protocol::Notice;
+use crate::events::AttachEvent;
+use crate::planner::{Effect, Planner};
 use crate::resolve::{Catalog, Dependency, Resolution};
-use crate::view::{PodRef, Volume, Want};
+use crate::volume::{PodNeed, PodRef, Volume};
 use model::storage::{Claim, CsiDriver, CsiNode, Disk, InTreePlugin, PersistentVolume, PodSource, PodVolume};
 use model::{Meta, Name, Pod, Text, Uid};
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -11,7 +12,7 @@ use std::hash::Hash;
 use std::sync::Arc;
 
 #[derive(Default)]
-pub(crate) struct Demand {
+pub(crate) struct DesiredState {
     pub(crate) catalog: Catalog,
     pods: HashMap<Uid, Tracked>,
     /// The pods that name each claim, whether or not it exists.
@@ -51,7 +52,7 @@ fn unindex<K: Hash + Eq>(index: &mut HashMap<K, HashSet<Uid>>, key: &K, pod: &Ui
     }
 }
 
-impl Demand {
+impl DesiredState {
     pub(crate) fn new(portworx_everywhere: bool) -> Self {
         Self { catalog: Catalog { portworx_everywhere, ..Catalog::default() }, ..Self::default() }
     }
@@ -156,7 +157,7 @@ impl Demand {
 impl Tracked {
     fn retract(&self, planner: &mut Planner) {
         for volume in self.volumes.iter().filter_map(|(_, told)| told.as_ref()) {
-            planner.unwant(&self.node, &volume.name, &self.pod.meta.uid);
+            planner.remove_need(&self.node, &volume.name, &self.pod.meta.uid);
         }
     }
 
@@ -177,7 +178,9 @@ impl Tracked {
             match &resolution {
                 _ if resolution == *before => {}
                 Resolution::Flex(volume) if planner.manages(&self.node) => {
-                    planner.notify(pod.clone(), Notice::FlexVolume { volume: volume.clone() });
+                    planner
+                        .effects
+                        .push(Effect::Event(pod.clone(), AttachEvent::FlexVolume { volume: volume.clone() }));
                 }
                 Resolution::Untranslatable(error) => {
                     let cause = error.to_string();
@@ -186,8 +189,8 @@ impl Tracked {
                 _ => {}
             }
             if let Some(volume) = told.clone() {
-                let lapsed = !matches!(resolution, Resolution::Attach(_));
-                planner.want(&self.node, Want { pod: pod.clone(), volume, lapsed });
+                let is_unresolved = !matches!(resolution, Resolution::Attach(_));
+                planner.add_need(&self.node, PodNeed { pod: pod.clone(), volume, is_unresolved });
             }
             *before = resolution;
         }
