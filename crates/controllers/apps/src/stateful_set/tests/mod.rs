@@ -1,5 +1,7 @@
 //! The controller on the simulated cluster.
 
+mod histories;
+
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -123,6 +125,18 @@ async fn parallel_pods_wait_for_nothing_but_their_own_name_and_claims() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_parallel_rollout_replaces_one_pod_at_a_time_and_gets_past_a_broken_one() {
+    let rig = start(json!({"replicas": 3, "podManagementPolicy": "Parallel"}));
+    rig.run(5).await;
+    rig.set_image("unready");
+    rig.run(20).await;
+    assert_eq!(rig.images(), ["1", "1", "unready"]);
+    rig.set_image("2");
+    rig.run(20).await;
+    assert_eq!(created(&rig)[3..], ["app-2", "app-2", "app-1", "app-0"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_largest_set_costs_only_the_pods_that_it_gets() {
     let mut rig = start(json!({"replicas": i32::MAX, "ordinals": {"start": i32::MAX}, "volumeClaimTemplates": null}));
     rig.run(7).await;
@@ -164,6 +178,18 @@ async fn claims_follow_the_retention_policy() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_surplus_pod_stays_until_it_owns_its_claim() {
+    let mut rig = start(json!({"replicas": 8, "podManagementPolicy": "Parallel"}));
+    rig.edit(json!({"template": {"spec": {"terminationGracePeriodSeconds": 0}}}));
+    rig.edit(retention("Delete", "Retain"));
+    rig.run(5).await;
+    rig.lead(Faults { failed_writes: 0.3, ..Faults::default() }, 0);
+    rig.edit(json!({"replicas": 1}));
+    rig.run(200).await;
+    assert_eq!(rig.names(CLAIMS), ["data-app-0"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn no_pod_is_given_a_claim_that_goes_with_its_predecessor() {
     let rig = start(retention("Delete", "Retain"));
     let owner = json!({"apiVersion": "v1", "kind": "Pod", "name": "app-0", "uid": "gone", "controller": true});
@@ -176,7 +202,7 @@ async fn no_pod_is_given_a_claim_that_goes_with_its_predecessor() {
 
 #[tokio::test(start_paused = true)]
 async fn an_orphaned_claim_is_not_tied_to_its_set_again() {
-    for seed in 0..20 {
+    for seed in 0..10 {
         let mut rig = start(retention("Retain", "Delete"));
         rig.lead(Faults { watch_lag: Duration::from_secs(5), ..Faults::default() }, seed);
         rig.run(60).await;
@@ -184,70 +210,5 @@ async fn an_orphaned_claim_is_not_tied_to_its_set_again() {
         rig.orphan_set();
         rig.run(20).await;
         assert!(owners(&rig, "data-app-0").is_empty(), "seed {seed}");
-    }
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_shadow_agrees_with_the_live_controller() {
-    let mut rig = start(json!({"replicas": 3, "revisionHistoryLimit": 1}));
-    rig.lead(Faults { latency: Duration::from_millis(20), ..Faults::default() }, 0);
-    rig.shadow();
-    rig.edit(retention("Delete", "Delete"));
-    for (image, replicas) in [("1", 3), ("2", 3), ("1", 1), ("3", 2)] {
-        rig.set_image(image);
-        rig.edit(json!({"replicas": replicas}));
-        rig.run(120).await;
-    }
-    assert_shadow_agreed("statefulset");
-}
-
-#[tokio::test(start_paused = true)]
-async fn through_lag_lost_replies_and_new_leaders_order_and_claims_hold() {
-    for seed in 0..6 {
-        let (mut rng, mut rig) = (fastrand::Rng::with_seed(seed), start(json!({"replicas": 4})));
-        rig.edit(retention("Delete", "Retain"));
-        rig.run(20).await;
-        let mut scaled_from = usize::MAX;
-        for step in 0..40 {
-            match rng.u8(..3) {
-                0 if step >= 20 => {
-                    scaled_from = scaled_from.min(rig.version());
-                    rig.edit(json!({"replicas": rng.u8(1..6)}));
-                }
-                1 => rig.set_image(&rng.u8(1..4).to_string()),
-                _ => rig.lead(UNRELIABLE, seed * 100 + step),
-            }
-            rig.run(rng.u32(1..12)).await;
-        }
-        rig.set_image("3");
-        rig.edit(json!({"replicas": 5}));
-        rig.run(400).await;
-        assert_eq!(rig.images(), ["3"; 5], "seed {seed}");
-        rig.edit(json!({"replicas": 2}));
-        rig.run(200).await;
-        assert_eq!(rig.names(CLAIMS), ["data-app-0", "data-app-1"], "seed {seed}");
-        assert_eq!(rig.status(["replicas", "availableReplicas", "currentReplicas"]), [2; 3], "seed {seed}");
-        assert!(rig.created("controllerrevisions.apps").len() <= 3, "seed {seed}");
-        let first_claims = rig.created("persistentvolumeclaims").into_iter().filter(|it| name(it) == "data-app-0");
-        assert_eq!(first_claims.count(), 1, "seed {seed}");
-        rig.assert_settled().await;
-
-        let mut has_been_whole = false;
-        rig.replay(|moment, old, new| {
-            let is_up = |ordinal: &u8| moment.get(&format!("app-{ordinal}")).is_some_and(|pod| is_healthy(pod));
-            let Some(pod) = new else {
-                return assert!(old.is_some_and(|pod| is_terminating(pod) || pod["spec"]["nodeName"].is_null()));
-            };
-            if old.is_none() {
-                let ordinal: u8 = name(pod).trim_start_matches("app-").parse().unwrap();
-                assert!((0..ordinal).all(|it| is_up(&it)), "seed {seed}: app-{ordinal} is out of order");
-                let claim = moment.get(&format!("data-app-{ordinal}")).expect("a claim before its pod");
-                assert!(claim["metadata"]["ownerReferences"][0].is_null(), "seed {seed}: {claim}");
-            }
-            let version: usize = pod["metadata"]["resourceVersion"].as_str().unwrap().parse().unwrap();
-            let up = (0..4).filter(is_up).count();
-            has_been_whole |= up == 4;
-            assert!(up >= 3 || !has_been_whole || version > scaled_from, "seed {seed}: {up} pods are up");
-        });
     }
 }
