@@ -5,6 +5,7 @@ use testbed::objects::{self, Edit, condition, text};
 use testbed::{Api, ControlPlane, Fault, PATIENCE, Process, Proxy, When, holds, paths, until, until_within};
 
 use super::kinds::{GROUP, Kind, contents};
+use super::two_servers::add_unreachable_server;
 use crate::harness::{Apis, Fixture};
 use crate::support::{MIGRATIONS, run};
 
@@ -21,6 +22,7 @@ scenarios! {
     unfit_resources_fail,
     deleting_a_migration_lets_the_next_one_run,
     a_restart_goes_on_from_an_expired_token,
+    an_unchecked_server_holds_back_success,
     starts_when_an_api_appears,
 }
 
@@ -254,6 +256,25 @@ async fn a_restart_goes_on_from_an_expired_token() {
     kind.assert_migrated("v2", 520).await;
     assert_eq!(proxy.seen(&When::get("*/longs"))[0].status, Some(410));
     assert_eq!(rewrites(&proxy, &kind), 20);
+}
+
+async fn an_unchecked_server_holds_back_success() {
+    let Migrator { proxy, plane, .. } = &Migrator::set_up(Apis::Migration.builder().start().await).await;
+    let (api, waiting) = (plane.api(), "waiting for API servers that could not be checked");
+    let held = proxy.inject(When::patch("*/priorityclasses/system-node-critical").times(1), Fault::Hold);
+    let begun = migrate(api, "scheduling.k8s.io", "priorityclasses").await;
+    held.until_hit().await;
+    add_unreachable_server(api, "far").await;
+    held.release();
+    until_running(api, &begun, waiting).await;
+    api.patch(&begun, json!({"metadata": {"annotations": {"sternpost/vouch-for": "all"}}})).await;
+    let message = until_ended(api, &begun, "Succeeded").await;
+    assert!(message.contains("NOT checked") && message.contains("far"), "{message}");
+
+    let kind = Kind::stale(plane, "Exempt", 3).await;
+    until_ended(api, &migrate(api, GROUP, &kind.plural).await, "Succeeded").await;
+    until_running(api, &migrate(api, "", "namespaces").await, waiting).await;
+    assert_eq!(proxy.count(&When::patch("/api/v1/namespaces/*")), 0);
 }
 
 /// Kubernetes 1.34 has only v1alpha1, so a CRD plays the later versions. Its schema demands their kind of condition.

@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use testbed::objects::{self, Edit};
-use testbed::{ApiServer, ControlPlane, Proxy, Sandbox, When, paths};
+use testbed::{Api, ApiServer, ControlPlane, Proxy, Sandbox, When, paths};
 
 use super::command::{expect, start};
 use super::kinds::{Kind, contents};
@@ -69,11 +69,7 @@ async fn a_key_is_rotated() {
     run(second, &["secrets", &format!("--check-server={}", first.url())], 1, "the 2 API servers differ").await;
     assert_eq!(under("old").await, 31);
 
-    let lease = objects::object("coordination.k8s.io/v1", "Lease", "apiserver-far")
-        .label("apiserver.kubernetes.io/identity", "kube-apiserver")
-        .label("kubernetes.io/hostname", "far")
-        .spec(json!({"renewTime": objects::now().replace('Z', ".000000Z"), "leaseDurationSeconds": 3600}));
-    api.create(&paths::leases("kube-system"), lease).await;
+    add_unreachable_server(api, "far").await;
     let output = run(second, &["secrets"], 1, "another API server, far, could not be checked").await;
     assert!(output.contains("--vouch-for=far") && under("old").await == 31);
     an_unverified_server_gets_no_request(plane, second).await;
@@ -96,6 +92,15 @@ async fn a_key_is_rotated() {
     run(second, &["namespaces"], 1, "far, could not be checked").await;
     run(second, &["namespaces", "--vouch-for=far"], 0, "; not encrypted; other API servers were NOT checked").await;
     run(second, &["secrets", "--expect-kms-key-id=2"], 1, "to ask their KMS plugins").await;
+}
+
+/// It is only an identity Lease.
+pub(crate) async fn add_unreachable_server(api: &Api, host: &str) {
+    let lease = objects::object("coordination.k8s.io/v1", "Lease", &format!("apiserver-{host}"))
+        .label("apiserver.kubernetes.io/identity", "kube-apiserver")
+        .label("kubernetes.io/hostname", host)
+        .spec(json!({"renewTime": objects::now().replace('Z', ".000000Z"), "leaseDurationSeconds": 3600}));
+    api.create(&paths::leases("kube-system"), lease).await;
 }
 
 async fn an_unverified_server_gets_no_request(plane: &ControlPlane, second: &ApiServer) {

@@ -28,7 +28,7 @@ pub(super) const MIGRATOR: Descriptor = Descriptor {
         P::write("*", "*", "patch"),
     ],
     flags: migrator::Options::augment_args,
-    start: |context, settings| Ok(migrator::start(context, &settings.options()?)?.boxed()),
+    start: |context, settings| Ok(migrator::start(context, &settings.options()?).boxed()),
     ..Descriptor::DEFAULTS
 };
 

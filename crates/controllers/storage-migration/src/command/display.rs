@@ -18,19 +18,19 @@ const LINE_EVERY: Duration = Duration::from_secs(5);
 const NEWS_EVERY: Duration = Duration::from_secs(1);
 
 /// One migration's progress: a bar on a terminal, and lines otherwise.
-pub(super) struct Meter {
+pub(super) struct ProgressDisplay {
     resource: String,
     bar: ProgressBar,
     printed: Option<(Instant, String)>,
 }
 
-impl Meter {
+impl ProgressDisplay {
     /// Shows a run of `target` whenever it is called.
     pub(super) fn of(target: &Target) -> impl FnMut(&Run) + Send + use<> {
         let resource = printable(target);
         let bar = ProgressBar::new(0).with_style(style(TEXT)).with_prefix(resource.clone());
-        let mut meter = Self { resource, bar: bar.with_finish(ProgressFinish::AndClear), printed: None };
-        move |run| if meter.bar.is_hidden() { meter.print(&run.migration) } else { meter.draw(&run.migration) }
+        let mut display = Self { resource, bar: bar.with_finish(ProgressFinish::AndClear), printed: None };
+        move |run| if display.bar.is_hidden() { display.print(&run.migration) } else { display.draw(&run.migration) }
     }
 
     fn draw(&self, migration: &Migration) {
@@ -65,7 +65,7 @@ pub(super) fn report(target: &Target, migration: &Migration, key: Result<Option<
     } else {
         tally.to_string()
     };
-    match migration.verdict() {
+    match migration.result() {
         Some(Err(Failure::Refused(_))) => say(format_args!("{target}: FAILED: {counts}")),
         Some(Err(failure)) if tally.total() == 0 => say(format_args!("{target}: FAILED: {failure}")),
         Some(Err(failure)) => say(format_args!("{target}: FAILED: {counts}; {failure}")),

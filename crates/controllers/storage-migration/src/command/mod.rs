@@ -9,17 +9,18 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
+use backon::Retryable;
 use clap::ArgAction;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use client::{Client, Config, ConnectionFlags};
 use tokio::signal::unix::{SignalKind, signal};
 
-use self::display::{Meter, complain, report, say};
+use self::display::{ProgressDisplay, complain, report, say};
 use self::encryption_config::EncryptionConfig;
 use self::rotation::Rotation;
 use crate::engine::{CONCURRENCY, Engine, Run, concurrency_range, crd};
 use crate::names::Target;
-use crate::plan::{Migration, Settings, retry_delay};
+use crate::plan::{BACKOFF, Migration, Settings, retry_delay};
 use crate::servers::Survey;
 
 const OBJECTS_LEFT: u8 = 1;
@@ -64,12 +65,8 @@ pub struct Args {
 
     /// Also migrate every CRD with more than one stored version
     #[arg(long, action = ArgAction::Set, num_args = 0..=1, require_equals = true, value_name = "BOOL")]
-    #[arg(
-        default_value_t = false,
-        default_missing_value = "true",
-        hide_default_value = true,
-        hide_possible_values = true
-    )]
+    #[arg(default_value_t = false, default_missing_value = "true", hide_default_value = true)]
+    #[arg(hide_possible_values = true)]
     stale_crds: bool,
 
     /// Have the server check every rewrite, and store nothing
@@ -141,7 +138,7 @@ async fn migrate_all(args: &Args) -> anyhow::Result<ExitCode> {
     let config = Config::for_command(&args.connection)?;
     let settings = Settings {
         concurrency: args.concurrency.into(),
-        patience: Some(args.give_up_after).filter(|patience| !patience.is_zero()),
+        give_up_after: Some(args.give_up_after).filter(|limit| !limit.is_zero()),
         dry_run: args.dry_run,
         request_timeout: args.server_request_timeout,
     };
@@ -162,7 +159,7 @@ async fn migrate_all(args: &Args) -> anyhow::Result<ExitCode> {
     // Seeing every CRD now lets their waits run side by side.
     for target in &targets {
         if let Ok(Some(definition)) = crd::read(&engine, target).await {
-            definition.note(&engine.sightings);
+            definition.note(&engine.crd_edits);
             rotation.stale_crds.extend(definition.is_stale().then(|| target.clone()));
             rotation.versioned_crds.extend(definition.has_several_versions().then(|| target.clone()));
         }
@@ -218,18 +215,13 @@ impl Command<'_> {
 
     /// Waits out an outage. Fails if the servers cannot be trusted with the migration.
     async fn survey(&self) -> Result<Survey, String> {
-        let (began, mut failures) = (Instant::now(), 0);
-        loop {
-            match Survey::take(&self.engine, &self.targets, &self.args.check_server).await {
-                Ok(survey) => return self.rotation.objection(&survey, &self.targets).map_or(Ok(survey), Err),
-                Err(fault) if self.engine.settings.patience.is_some_and(|patience| began.elapsed() >= patience) => {
-                    return Err(format!("gave up: {}", fault.message));
-                }
-                Err(fault) => complain(format_args!("checking the API servers; last error: {}", fault.message)),
-            }
-            failures += 1;
-            tokio::time::sleep(retry_delay(failures)).await;
-        }
+        let began = Instant::now();
+        let survey = (|| Survey::take(&self.engine, &self.targets, &self.args.check_server))
+            .retry(BACKOFF)
+            .when(|_| self.engine.settings.give_up_after.is_none_or(|limit| began.elapsed() < limit))
+            .notify(|fault, _| complain(format_args!("checking the API servers; last error: {}", fault.message)));
+        let survey = survey.await.map_err(|fault| format!("gave up: {}", fault.message))?;
+        self.rotation.objection(&survey, &self.targets).map_or(Ok(survey), Err)
     }
 
     /// Rewrites every resource before it waits for any, so that the waits overlap the work.
@@ -240,11 +232,11 @@ impl Command<'_> {
             if !self.args.ignore_encryption {
                 run.migration.outwait(survey.drained_at(&target.to_string(), self.args.server_request_timeout));
             }
-            run.work(Migration::is_draining, &mut Meter::of(target)).await;
+            run.work(Migration::is_draining, &mut ProgressDisplay::of(target)).await;
             runs.push(run);
         }
         for run in &mut runs {
-            run.work(|_| false, &mut Meter::of(run.target())).await;
+            run.work(|_| false, &mut ProgressDisplay::of(run.target())).await;
         }
         runs
     }
@@ -258,7 +250,7 @@ impl Command<'_> {
             }
             let (survey, mut holds) = (self.survey().await?, true);
             for run in &mut *runs {
-                if !run.recheck(&mut Meter::of(run.target())).await {
+                if !run.recheck(&mut ProgressDisplay::of(run.target())).await {
                     let error = run.migration.last_interruption().map(|error| format!("; last error: {error}"));
                     (holds, setback) = (false, format!("{}{}", run.target(), error.unwrap_or_default()));
                 }

@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 
 use client::{Client, Patch, Path, lock};
 use jiff::Timestamp;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinitionNames;
 use model::{Format, Uid};
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::managed_fields::{Entry, Versions};
 use super::{Engine, find};
@@ -38,19 +39,9 @@ struct Metadata {
 #[derive(Deserialize)]
 struct Spec {
     group: String,
-    names: Names,
+    names: CustomResourceDefinitionNames,
     versions: Vec<Version>,
-    conversion: Option<Conversion>,
-}
-
-#[derive(Deserialize)]
-struct Conversion {
-    strategy: String,
-}
-
-#[derive(Deserialize)]
-struct Names {
-    plural: String,
+    conversion: Option<Value>,
 }
 
 #[derive(Deserialize)]
@@ -64,19 +55,13 @@ struct Version {
 #[serde(rename_all = "camelCase")]
 struct Status {
     stored_versions: Option<Vec<String>>,
-    conditions: Option<Vec<Condition>>,
-}
-
-#[derive(Deserialize)]
-struct Condition {
-    r#type: String,
-    status: String,
+    conditions: Option<Vec<Value>>,
 }
 
 impl Definition {
     pub(super) fn is_established(&self) -> bool {
         let mut conditions = self.status.conditions.iter().flatten();
-        conditions.any(|condition| condition.r#type == "Established" && condition.status == "True")
+        conditions.any(|condition| condition["type"] == "Established" && condition["status"] == "True")
     }
 
     /// Through the storage version, an object is converted once rather than there and back.
@@ -88,7 +73,7 @@ impl Definition {
     /// For requests that go through `current`.
     pub(super) fn versions(&self, current: &str) -> Versions {
         let api_version = |name: &str| format!("{}/{name}", self.spec.group);
-        let by_webhook = self.spec.conversion.as_ref().is_some_and(|conversion| conversion.strategy != "None");
+        let by_webhook = self.spec.conversion.as_ref().is_some_and(|conversion| conversion["strategy"] != "None");
         // Moving an entry can fail behind a webhook, so there it is asked only of versions on their way out.
         let is_stored = |name| self.status.stored_versions.iter().flatten().any(|stored| stored == name);
         let kept =
@@ -115,20 +100,20 @@ impl Definition {
         self.status.stored_versions.as_ref().is_some_and(|versions| versions.len() > 1)
     }
 
-    pub(super) fn storage(&self, sightings: &Sightings) -> Storage {
+    pub(super) fn storage(&self, crd_edits: &CrdEdits) -> Storage {
         let Metadata { uid, generation, resource_version, .. } = &self.metadata;
         let version = self.spec.versions.iter().find(|version| version.storage).map(|version| version.name.clone());
         let version = version.unwrap_or_default();
         let is_stale = self.status.stored_versions.iter().flatten().any(|stored| *stored != version);
         Storage {
             trim: is_stale.then(|| Trim { version: version.clone(), resource_version: resource_version.clone() }),
-            age: if *generation == 1 { Duration::MAX } else { self.note(sightings).elapsed() },
+            age: if *generation == 1 { Duration::MAX } else { self.note(crd_edits).elapsed() },
             form: Form::Custom { uid: uid.clone(), generation: *generation, version, edited: self.edited() },
         }
     }
 
-    pub(crate) fn note(&self, sightings: &Sightings) -> Instant {
-        sightings.note(self.metadata.uid.as_str().into(), self.metadata.generation, self.edited())
+    pub(crate) fn note(&self, crd_edits: &CrdEdits) -> Instant {
+        crd_edits.note(self.metadata.uid.as_str().into(), self.metadata.generation, self.edited())
     }
 }
 
@@ -167,21 +152,21 @@ pub(super) async fn trim(client: &Client, target: &Target, trim: &Trim) -> Resul
 
 /// When each CRD was first seen as it is now. The waits for API servers count from there.
 #[derive(Clone, Default)]
-pub(crate) struct Sightings(Arc<Mutex<HashMap<Uid, Observation>>>);
+pub(crate) struct CrdEdits(Arc<Mutex<HashMap<Uid, Edit>>>);
 
 #[derive(Clone, Copy)]
-struct Observation {
+struct Edit {
     generation: i64,
     edited: Option<Timestamp>,
     at: Instant,
 }
 
-impl Sightings {
+impl CrdEdits {
     /// Returns when this generation was first seen. After an etcd restore, it may be lower or stand for another edit.
     pub(crate) fn note(&self, crd: Uid, generation: i64, edited: Option<Timestamp>) -> Instant {
-        let mut sightings = lock(&self.0);
-        let new = Observation { generation, edited, at: Instant::now() };
-        let latest = sightings.entry(crd).or_insert(new);
+        let mut crd_edits = lock(&self.0);
+        let new = Edit { generation, edited, at: Instant::now() };
+        let latest = crd_edits.entry(crd).or_insert(new);
         if latest.generation != generation || latest.edited.zip(edited).is_some_and(|(old, new)| old != new) {
             *latest = new;
         }

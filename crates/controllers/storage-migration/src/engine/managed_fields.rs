@@ -133,19 +133,14 @@ fn missing_field(fields: &Map<String, Value>, value: &Value) -> Option<String> {
     })
 }
 
+pub(super) fn of_json(object: &Value) -> Result<Vec<Entry>, DecodeError> {
+    Ok(Option::deserialize(&object["metadata"]["managedFields"])?.unwrap_or_default())
+}
+
 /// The entries of an object, or of its metadata alone.
 pub(super) fn decode(encoding: Encoding, bytes: &[u8]) -> Result<Vec<Entry>, DecodeError> {
-    #[derive(Deserialize)]
-    struct Object {
-        metadata: Metadata,
-    }
-    #[derive(Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Metadata {
-        managed_fields: Option<Vec<Entry>>,
-    }
     if encoding == Encoding::Json {
-        return Ok(serde_json::from_slice::<Object>(bytes)?.metadata.managed_fields.unwrap_or_default());
+        return of_json(&serde_json::from_slice(bytes)?);
     }
     let entry = |wire::Entry { manager, operation, api_version, time, fields_type, fields, subresource }| {
         let time = time.and_then(|time| jiff::Timestamp::from_second(time.seconds).ok());
@@ -179,19 +174,13 @@ mod wire {
         #[prost(string, tag = "3")]
         pub(super) api_version: String,
         #[prost(message, optional, tag = "4")]
-        pub(super) time: Option<Time>,
+        pub(super) time: Option<model::Time>,
         #[prost(string, tag = "6")]
         pub(super) fields_type: String,
         #[prost(message, optional, tag = "7")]
         pub(super) fields: Option<Fields>,
         #[prost(string, tag = "8")]
         pub(super) subresource: String,
-    }
-
-    #[derive(Message)]
-    pub(super) struct Time {
-        #[prost(int64, tag = "1")]
-        pub(super) seconds: i64,
     }
 
     #[derive(Message)]

@@ -13,12 +13,12 @@ use client::{Client, ErrorKind, Path};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use self::crd::Sightings;
+use self::crd::CrdEdits;
 use self::managed_fields::Versions;
 pub(crate) use self::observe::VERBS;
 pub(crate) use self::run::Run;
 use crate::names::Target;
-use crate::plan::{Action, Cause, Fault, Form, Migration, Observation, Progress, Reply, Settings, Storage};
+use crate::plan::{Action, ActionResult, Cause, Fault, Form, Migration, Observation, Progress, Settings, Storage};
 use crate::servers::{self, Sample};
 
 /// The default number of rewrites in flight. It keeps a small API server busy, and leaves a large one room.
@@ -34,7 +34,7 @@ pub(crate) fn concurrency_range() -> clap::builder::RangedI64ValueParser<u16> {
 #[derive(Clone)]
 pub(crate) struct Engine {
     pub(crate) client: Client,
-    pub(crate) sightings: Sightings,
+    pub(crate) crd_edits: CrdEdits,
     pub(crate) settings: Settings,
     pub(crate) survey: servers::Latest,
     /// Each migration that is rewriting holds a weak reference, so they can be counted.
@@ -43,7 +43,7 @@ pub(crate) struct Engine {
 
 impl Engine {
     pub(crate) fn new(client: Client, settings: Settings) -> Self {
-        Self { client, sightings: Sightings::default(), settings, survey: Default::default(), shares: Arc::default() }
+        Self { client, crd_edits: CrdEdits::default(), settings, survey: Default::default(), shares: Arc::default() }
     }
 
     /// `age` is how long ago the migration was asked for.
@@ -106,15 +106,15 @@ struct Resource {
 }
 
 impl Resource {
-    async fn perform(&self, action: Action) -> Reply {
+    async fn perform(&self, action: Action) -> ActionResult {
         let mut reply = match action {
-            Action::Observe => Reply::Observed(self.observe().await),
-            Action::List(token) => Reply::Listed(self.list(token).await),
+            Action::Observe => ActionResult::Observed(self.observe().await),
+            Action::List(token) => ActionResult::Listed(self.list(token).await),
             Action::Rewrite(task) => {
                 let outcome = self.rewrite(&task.object).await;
-                Reply::Rewrote(task, outcome)
+                ActionResult::Rewrote(task, outcome)
             }
-            Action::Trim(trim) => Reply::Trimmed(crd::trim(&self.engine.client, &self.target, &trim).await),
+            Action::Trim(trim) => ActionResult::Trimmed(crd::trim(&self.engine.client, &self.target, &trim).await),
         };
         if let Some(fault) = reply.fault() {
             self.engine.diagnose(fault).await;

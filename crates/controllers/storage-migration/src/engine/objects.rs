@@ -105,15 +105,15 @@ impl Resource {
         let collection = self.collection().namespace(&object.namespace);
         let live: Option<Value> = find(&self.engine.client, &collection, &object.name).await?;
         let Some((live, versions)) = live.zip(lock(&self.crd_versions).clone()) else { return Ok(plain) };
-        let metadata = &live["metadata"];
-        let entries: Option<Vec<_>> =
-            serde_json::from_value(metadata["managedFields"].clone()).map_err(model::DecodeError::from)?;
-        let Some(entries) = entries.filter(|entries| versions.has_old(entries)) else { return Ok(plain) };
+        let entries = managed_fields::of_json(&live)?;
+        if !versions.has_old(&entries) {
+            return Ok(plain);
+        }
         Ok(match versions.obstacle(&entries, &live) {
             // The stored form can still move, unless the write would erase the owners.
             obstacle @ Some(_) => Rewrite { patch: plain.patch.filter(|_| versions.can_convert(&entries)), obstacle },
             None => {
-                let resource_version = metadata["resourceVersion"].as_str().unwrap_or_default();
+                let resource_version = live["metadata"]["resourceVersion"].as_str().unwrap_or_default();
                 Rewrite { patch: Some(versions.patch(entries, resource_version)), obstacle: None }
             }
         })

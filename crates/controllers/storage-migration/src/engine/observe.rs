@@ -37,7 +37,7 @@ impl Resource {
             };
             *lock(&self.version) = Some(version.to_owned());
             *lock(&self.crd_versions) = Some(Arc::new(crd.versions(version)));
-            let mut storage = crd.storage(&self.engine.sightings);
+            let mut storage = crd.storage(&self.engine.crd_edits);
             // Past twice a request's life, no wait is left to shorten.
             if let Some(edited) = crd.edited().filter(|_| storage.age / 2 < self.engine.settings.request_timeout) {
                 storage.age = storage.age.max(self.elapsed(edited).await.saturating_sub(STAMP_TO_STORE));

@@ -1,4 +1,4 @@
-//! Drives migrations to a verdict.
+//! Drives migrations to a result.
 
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
@@ -9,7 +9,7 @@ use futures::stream::FuturesUnordered;
 
 use super::Resource;
 use crate::names::Target;
-use crate::plan::{Migration, Reply, Ticket};
+use crate::plan::{ActionResult, Migration, Ticket};
 
 /// How often a run is shown.
 const STEP: Duration = Duration::from_millis(200);
@@ -18,7 +18,7 @@ const STEP: Duration = Duration::from_millis(200);
 pub(crate) struct Run {
     pub(crate) migration: Migration,
     resource: Arc<Resource>,
-    in_flight: FuturesUnordered<BoxFuture<'static, (Ticket, Reply)>>,
+    in_flight: FuturesUnordered<BoxFuture<'static, (Ticket, ActionResult)>>,
     /// Held while it rewrites.
     share: Option<Weak<()>>,
 }
@@ -33,14 +33,14 @@ impl Run {
     }
 
     pub(crate) fn has_succeeded(&self) -> bool {
-        self.migration.verdict() == Some(&Ok(()))
+        self.migration.result() == Some(&Ok(()))
     }
 
-    /// Works until the migration has a verdict or `pause` says so, and calls `show` several times a second.
+    /// Works until the migration has a result or `pause` says so, and calls `show` several times a second.
     pub(crate) async fn work(&mut self, pause: fn(&Migration) -> bool, show: &mut (impl FnMut(&Self) + Send)) {
         loop {
             self.step().await;
-            if self.migration.verdict().is_some() || pause(&self.migration) {
+            if self.migration.result().is_some() || pause(&self.migration) {
                 // No reply may wait unread, to be taken for news later.
                 self.migration.pause(Instant::now());
                 (self.in_flight, self.share) = Default::default();
@@ -51,7 +51,7 @@ impl Run {
     }
 
     /// Has a successful migration prove itself again. Returns whether it did so at the first try, and without a
-    /// rewrite, so that what was learnt since its last verdict still holds.
+    /// rewrite, so that what was learnt since its last result still holds.
     pub(crate) async fn recheck(&mut self, show: &mut (impl FnMut(&Self) + Send)) -> bool {
         let setbacks = self.migration.setbacks();
         self.migration.reopen(Instant::now());
@@ -76,7 +76,7 @@ impl Run {
                 let resource = self.resource.clone();
                 self.in_flight.push(Box::pin(async move { (ticket, resource.perform(action).await) }));
             }
-            if self.migration.verdict().is_some() || now >= end {
+            if self.migration.result().is_some() || now >= end {
                 return;
             }
             let wake = self.migration.wake_at().map_or(end, |wake| wake.min(end));

@@ -1,33 +1,33 @@
-//! The controller for StorageVersionMigrations.
+//! The controller for StorageVersionMigrations. A key names a resource, so the migrations of one resource run in turn.
+//!
+//! The API's conditions are those of `pkg/controller/storageversionmigrator/storageversionmigrator.go`.
 
 mod conditions;
-mod meters;
+mod forecast;
+mod metrics;
 mod records;
 mod reporter;
-mod shadowing;
+mod server_check;
+mod source;
 mod task;
 
-use std::collections::{HashMap, HashSet};
-use std::pin::pin;
+use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
-use client::{Client, ErrorKind, Path};
-use informer::{Context, Event, Query, Subscription};
-use metrics::{Heartbeat, Readiness};
-use model::Uid;
-use tokio::task::{AbortHandle, JoinSet};
+use controller::{Context, Controller, ObjectKey, Queue, Requeue, Result, SyncContext, Watch};
+use model::{Parts, Uid};
 
-use self::conditions::ApiVersion;
-use self::records::{CrdGeneration, Request};
-use self::shadowing::Shadow;
-use crate::engine::crd::{CRDS, Sightings};
+use self::conditions::State;
+use self::records::{CrdGeneration, MigrationRecord};
+use self::reporter::Reporter;
+use self::source::{Api, MigrationSource};
+use self::task::Task;
 use crate::engine::{CONCURRENCY, Engine, concurrency_range};
 use crate::plan::{REQUEST_TIMEOUT, Settings};
 
-const CONTROLLER: &str = "storage-version-migrator";
-const GROUP: &str = "storagemigration.k8s.io";
-const PLURAL: &str = "storageversionmigrations";
-const DISCOVER_EVERY: Duration = Duration::from_secs(5);
+/// A sync lasts as long as its migration, so any limit would let slow ones hold up the rest. The engine limits writes.
+const WORKERS: usize = usize::MAX;
 
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "migrator")]
@@ -37,143 +37,127 @@ pub struct Options {
     pub concurrent_storage_migration_writes: u16,
 }
 
-pub fn start(
-    context: &Context,
-    options: &Options,
-) -> anyhow::Result<impl Future<Output = anyhow::Result<()>> + Send + use<>> {
+struct Migrator {
+    engine: Engine,
+    /// Set while a version of the API is served and has been listed.
+    api: Option<Api>,
+    turns: HashMap<ObjectKey, Turn>,
+}
+
+/// The migration that a resource is busy with, until the watch shows its end.
+struct Turn {
+    migration: Uid,
+    /// Its work so far, between two syncs.
+    paused: Option<Task>,
+}
+
+pub fn start(context: &Context, options: &Options) -> impl Future<Output = anyhow::Result<()>> + Send + use<> {
     let concurrency = options.concurrent_storage_migration_writes.into();
-    let settings = Settings { concurrency, patience: None, dry_run: false, request_timeout: REQUEST_TIMEOUT };
-    let engine = Engine::new(context.client().clone(), settings);
-    let crds = context.subscribe_to(Query::new(CRDS.group, CRDS.version, CRDS.plural));
-    let migrator = Migrator {
-        context: context.clone(),
-        shadow: context.is_shadow().then(|| Shadow::new(engine.clone())),
-        engine: engine.clone(),
-        heartbeat: Heartbeat::new(CONTROLLER),
-        readiness: Readiness::new(CONTROLLER),
-    };
-    meters::register();
-    Ok(async move {
-        tokio::select! {
-            never = note_generations(crds, &engine.sightings) => match never {},
-            failure = migrator.run() => failure,
-        }
+    let settings = Settings { concurrency, give_up_after: None, dry_run: false, request_timeout: REQUEST_TIMEOUT };
+    let (engine, source) = (Engine::new(context.client().clone(), settings), MigrationSource::new(context));
+    metrics::register();
+    controller::start(context, WORKERS, |watches| {
+        watches.add_source(source);
+        let crds =
+            Watch::new(Parts::NONE).on_add(Migrator::crd_seen).on_update(|it, queue, _, new| it.crd_seen(queue, new));
+        watches.add(crds.on_delete(|migrator, _, crd| migrator.engine.crd_edits.forget(&crd.meta.uid)));
+        Migrator { engine, api: None, turns: HashMap::new() }
     })
 }
 
-struct Migrator {
-    context: Context,
-    engine: Engine,
-    shadow: Option<Shadow>,
-    heartbeat: Heartbeat,
-    readiness: Readiness,
-}
+impl Controller for Migrator {
+    type Key = ObjectKey;
 
-/// Watching CRDs from the start means that a migration's wait for API servers is usually over before it begins.
-async fn note_generations(mut crds: Subscription<CrdGeneration>, sightings: &Sightings) -> std::convert::Infallible {
-    loop {
-        match crds.recv().await {
-            Event::Added(crd) | Event::Updated { new: crd, .. } => {
-                sightings.note(crd.meta.uid.clone(), crd.generation, None);
-            }
-            Event::Deleted(crd) => sightings.forget(&crd.meta.uid),
-            _ => {}
-        }
+    const NAME: &'static str = "storage-version-migrator";
+    const QUEUE: &'static str = "storage-version-migrator-controller";
+    /// Each try reads every API server's metrics, which are costly to make.
+    const BACKOFF: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(60)];
+
+    fn enqueue_all(&mut self, queue: &mut Queue<ObjectKey>) {
+        let all = self.api.iter().flat_map(|api| api.migrations.all());
+        all.filter(|migration| migration.is_pending()).for_each(|migration| queue.add(migration.resource()));
     }
-}
 
-/// Most clusters do not offer the API, so waiting for it counts as being ready.
-async fn until_served(client: &Client, readiness: &Readiness) -> ApiVersion {
-    let mut said = String::new();
-    loop {
-        let news = match newest_served(client).await {
-            Ok(Some(version)) => return version,
-            Ok(None) => "the server offers no StorageVersionMigration API; the migrator starts when it does".to_owned(),
-            Err(error) => format!("cannot tell whether the server offers StorageVersionMigrations: {error}"),
+    async fn sync(cx: &SyncContext<Self>, resource: &ObjectKey) -> Result<Requeue> {
+        if cx.is_shadow() {
+            return Ok(forecast::foresee(cx, resource).await);
+        }
+        let Some((version, cached)) = cx.state(|state| state.take_turn(resource)) else { return Ok(Requeue::OnChange) };
+        let Some((reporter, migration)) = Reporter::open(cx, version, &cached.meta).await? else {
+            return Ok(Requeue::OnChange);
         };
-        readiness.set(true);
-        if news != said {
-            tracing::warn!("{news}");
-            said = news;
-        }
-        tokio::time::sleep(DISCOVER_EVERY).await;
-    }
-}
+        let mut task = cx.state(|state| {
+            let paused = state.turns.get_mut(resource).and_then(|turn| turn.paused.take());
+            paused.unwrap_or_else(|| Task::new(&state.engine, &migration))
+        });
 
-async fn newest_served(client: &Client) -> client::Result<Option<ApiVersion>> {
-    for version in ApiVersion::NEWEST_FIRST {
-        if client.serves(GROUP, version.name(), PLURAL).await? {
-            return Ok(Some(version));
+        // Side by side, so that a slow report holds up no rewrite.
+        let reports = task.reports();
+        let work = async {
+            let report = task.work(&migration).await;
+            (reporter.write(&report).await, report.state)
+        };
+        let (written, state) = tokio::select! {
+            biased;
+            ended = work => ended,
+            () = reporter.follow(&reports) => return Ok(Requeue::OnChange),
+        };
+        if matches!(written, Ok(true)) && !matches!(state, State::Running(_)) {
+            return Ok(Requeue::OnChange);
         }
+        // Success is proven again before another try, since what failed its write may have been an etcd restore.
+        cx.state(|state| state.turns.get_mut(resource).map(|turn| turn.paused = Some(task)));
+        written.map(|_| Requeue::WithBackoff)
     }
-    Ok(None)
 }
 
 impl Migrator {
-    async fn run(mut self) -> anyhow::Result<()> {
-        loop {
-            let version = {
-                let mut served = pin!(until_served(self.context.client(), &self.readiness));
-                loop {
-                    tokio::select! {
-                        version = &mut served => break version,
-                        () = self.heartbeat.probed() => {}
-                    }
-                }
-            };
-            tracing::info!(version = version.name(), "watching StorageVersionMigrations");
-            self.serve(version).await?;
+    fn take_turn(&mut self, resource: &ObjectKey) -> Option<(&'static str, Arc<MigrationRecord>)> {
+        let (api, current) = (self.api.as_ref()?, self.turns.get(resource).map(|turn| &turn.migration));
+        let next = records::in_turn(api.pending.get(resource), current)?;
+        if current != Some(&next.meta.uid) {
+            self.turns.insert(resource.clone(), Turn { migration: next.meta.uid.clone(), paused: None });
+        }
+        Some((api.version, next))
+    }
+
+    fn migration_updated(&mut self, queue: &mut Queue<ObjectKey>, old: &MigrationRecord, new: &MigrationRecord) {
+        if !new.is_pending() && old.is_pending() {
+            self.migration_ended(queue, new);
+        } else if new.vouched_for != old.vouched_for {
+            queue.add(new.resource());
         }
     }
 
-    /// Runs migrations until `version` is no longer served, as after an upgrade. They resume under the next version.
-    async fn serve(&mut self, version: ApiVersion) -> anyhow::Result<()> {
-        let Self { context, engine, shadow, heartbeat, readiness } = self;
-        let mut requests = context.subscribe_to::<Request>(Query::new(GROUP, version.name(), PLURAL));
-        let mut tasks = JoinSet::new();
-        // A task keeps its place until the watch shows its end, so that a late watch cannot start it twice.
-        let mut running: HashMap<Uid, AbortHandle> = HashMap::new();
-        let (mut leading, mut leads, mut caught_up) = (pin!(context.leading()), shadow.is_some(), false);
-        loop {
-            let event = tokio::select! {
-                event = requests.recv() => event,
-                Some(ended) = tasks.join_next() => match ended {
-                    Err(error) if error.is_panic() => return Err(error.into()),
-                    _ => continue,
-                },
-                () = &mut leading, if !leads => {
-                    leads = true;
-                    requests.catch_up(0);
-                    continue;
-                }
-                () = Shadow::work(shadow.as_mut()) => continue,
-                () = heartbeat.probed() => continue,
-            };
-            match &event {
-                Event::Synced => readiness.set(true),
-                Event::CaughtUp(_) => caught_up = true,
-                Event::Failed(error) if error.kind() == ErrorKind::UnknownPath => {
-                    let served = context.client().serves(GROUP, version.name(), PLURAL);
-                    if let Ok(Ok(false)) = tokio::time::timeout(DISCOVER_EVERY, served).await {
-                        return Ok(());
-                    }
-                }
-                _ => {}
-            }
-            if let Some(shadow) = shadow {
-                shadow.follow(event);
-            } else if caught_up {
-                let all = requests.store().all();
-                let turns = records::in_turn(all.iter().map(|request| &**request), |uid| running.contains_key(uid));
-                let wanted: HashSet<_> = turns.iter().map(|request| &request.meta.uid).collect();
-                running.extract_if(|uid, _| !wanted.contains(uid)).for_each(|(_, task)| task.abort());
-                for request in turns {
-                    running.entry(request.meta.uid.clone()).or_insert_with(|| {
-                        let collection = Path::new(GROUP, version.name(), PLURAL);
-                        tasks.spawn(task::run(engine.clone(), collection, version, request.clone()))
-                    });
-                }
+    /// It has finished, or is being deleted.
+    fn migration_ended(&mut self, queue: &mut Queue<ObjectKey>, migration: &MigrationRecord) {
+        let (name, resource) = (&migration.meta.name, migration.resource());
+        if let Some(comparison) = queue.comparison() {
+            return forecast::compare(comparison, migration);
+        }
+        // Counted here, since the reply to the last write may be lost, or come after this event.
+        if let Some((succeeded, message)) = migration.result().filter(|_| queue.is_active()) {
+            metrics::count_finished(succeeded);
+            match succeeded {
+                true => tracing::info!(migration = %name, %resource, "migration succeeded: {message}"),
+                false => tracing::error!(migration = %name, %resource, "migration failed: {message}"),
             }
         }
+        if self.turns.get(&resource).is_some_and(|turn| turn.migration == migration.meta.uid) {
+            self.turns.remove(&resource);
+            queue.abort(&resource);
+        }
+        queue.forget(resource);
+    }
+
+    /// Running migrations resume from their saved progress under the next version, as after an upgrade.
+    fn api_removed(&mut self, queue: &mut Queue<ObjectKey>) {
+        self.api = None;
+        self.turns.drain().for_each(|(resource, _)| queue.abort(&resource));
+    }
+
+    /// Watching CRDs from the start means that a migration's wait for API servers is usually over before it begins.
+    fn crd_seen(&mut self, _: &mut Queue<ObjectKey>, crd: &Arc<CrdGeneration>) {
+        self.engine.crd_edits.note(crd.meta.uid.clone(), crd.generation, None);
     }
 }

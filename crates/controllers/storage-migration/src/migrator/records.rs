@@ -1,56 +1,57 @@
 //! What the controller keeps of migrations and CRDs, and whose turn it is.
 
-use std::collections::HashSet;
+use std::sync::Arc;
 
+use controller::ObjectKey;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use model::{DecodeError, Decoded, Encoding, Format, Meta, Record, Uid};
-use prost::Message;
+use model::{DecodeError, Decoded, Encoding, Format, Kind, Meta, Metadata, Name, Record, Resource, Text, Uid};
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::conditions;
+use crate::engine::crd::CRDS;
 use crate::names::Target;
 
+pub(super) const GROUP: &str = "storagemigration.k8s.io";
+/// Newest first.
+pub(super) const VERSIONS: [&str; 3] = ["v1", "v1beta1", "v1alpha1"];
+pub(super) const PLURAL: &str = "storageversionmigrations";
+/// Status has no room for progress in any API version, and `spec.continueToken` exists only in one.
+pub(super) const PROGRESS: &str = "sternpost/migration-progress";
+/// The API servers that an operator has checked by other means.
+pub(super) const VOUCH_FOR: &str = "sternpost/vouch-for";
+
 /// A StorageVersionMigration in any API version.
-#[derive(Deserialize)]
-pub(super) struct Document {
-    pub(super) metadata: ObjectMeta,
-    spec: Spec,
-    #[serde(default)]
-    pub(super) status: Status,
-}
-
-#[derive(Deserialize)]
-struct Spec {
-    resource: Subject,
-}
-
-#[derive(Deserialize)]
-struct Subject {
-    #[serde(default)]
-    group: String,
-    version: Option<String>,
-    resource: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(super) struct Status {
-    pub(super) conditions: Vec<Value>,
-    pub(super) resource_version: String,
-}
-
-/// What does not change while a migration runs, so that its progress wakes no one.
-#[derive(Clone, Debug, PartialEq)]
-pub(super) struct Request {
+#[derive(Debug, PartialEq)]
+pub(super) struct MigrationRecord {
     pub(super) meta: Meta,
+    pub(super) resource_version: Name,
     pub(super) target: Target,
     pub(super) created: jiff::Timestamp,
-    /// Whether it succeeded, once it has finished.
-    pub(super) result: Option<bool>,
+    pub(super) vouched_for: Vec<String>,
+    pub(super) progress: Option<String>,
+    pub(super) conditions: Vec<Value>,
+    /// `status.resourceVersion` is set, which can be done only once.
+    pub(super) has_listed: bool,
 }
 
-impl Record for Request {
+impl MigrationRecord {
+    /// Its key in the workqueue, such as `secrets` or `deployments.apps`.
+    pub(super) fn resource(&self) -> ObjectKey {
+        ObjectKey { namespace: Text::default(), name: self.target.to_string().into() }
+    }
+
+    /// Whether it succeeded, and the message, once it has finished.
+    pub(super) fn result(&self) -> Option<(bool, &str)> {
+        conditions::result(&self.conditions)
+    }
+
+    pub(super) fn is_pending(&self) -> bool {
+        self.result().is_none() && !self.meta.deleting
+    }
+}
+
+impl Record for MigrationRecord {
     const FORMAT: Format = Format::Json;
 
     fn meta(&self) -> &Meta {
@@ -58,28 +59,29 @@ impl Record for Request {
     }
 
     fn decode(_: Encoding, bytes: &[u8]) -> Result<Decoded<Self>, DecodeError> {
-        let Document { metadata, spec, status } = serde_json::from_slice(bytes)?;
-        let Subject { group, version, resource } = spec.resource;
+        let object: Value = serde_json::from_slice(bytes)?;
+        let (metadata, status) = (ObjectMeta::deserialize(&object["metadata"])?, &object["status"]);
+        let [group, plural, version] =
+            ["group", "resource", "version"].map(|field| object["spec"]["resource"][field].as_str().map(str::to_owned));
+        let (meta, mut annotations) = (Meta::from(&metadata), metadata.annotations.unwrap_or_default());
+        let vouched_for = annotations.get(VOUCH_FOR).into_iter().flat_map(|hosts| hosts.split(','));
         let record = Self {
-            meta: Meta::from(&metadata),
-            target: Target { group, plural: resource, version },
+            meta,
+            resource_version: metadata.resource_version.unwrap_or_default().into(),
+            target: Target { group: group.unwrap_or_default(), plural: plural.unwrap_or_default(), version },
             created: metadata.creation_timestamp.map(|time| time.0).unwrap_or_default(),
-            result: conditions::result(&status.conditions),
+            vouched_for: vouched_for.map(|host| host.trim().to_owned()).collect(),
+            progress: annotations.remove(PROGRESS),
+            conditions: status["conditions"].as_array().cloned().unwrap_or_default(),
+            has_listed: status["resourceVersion"].as_str().is_some_and(|version| !version.is_empty()),
         };
-        Ok(Decoded { record, resource_version: metadata.resource_version.unwrap_or_default().into() })
+        Ok(Decoded { resource_version: record.resource_version.clone(), record })
     }
 }
 
-/// One unfinished migration for each resource: the one that is running, or else the oldest.
-pub(super) fn in_turn<'a>(
-    requests: impl Iterator<Item = &'a Request>,
-    is_running: impl Fn(&Uid) -> bool,
-) -> Vec<&'a Request> {
-    let mut waiting: Vec<_> = requests.filter(|request| request.result.is_none() && !request.meta.deleting).collect();
-    waiting.sort_by_key(|request| (!is_running(&request.meta.uid), request.created, &request.meta.name));
-    let mut taken = HashSet::new();
-    waiting.retain(|request| taken.insert((&request.target.group, &request.target.plural)));
-    waiting
+/// Of one resource's migrations, the one that is running, or else the oldest.
+pub(super) fn in_turn(pending: Vec<Arc<MigrationRecord>>, running: Option<&Uid>) -> Option<Arc<MigrationRecord>> {
+    pending.into_iter().min_by_key(|it| (Some(&it.meta.uid) != running, it.created, it.meta.name.clone()))
 }
 
 /// A CRD's metadata alone. Its storage version cannot change without its generation.
@@ -87,6 +89,10 @@ pub(super) fn in_turn<'a>(
 pub(super) struct CrdGeneration {
     pub(super) meta: Meta,
     pub(super) generation: i64,
+}
+
+impl Kind for CrdGeneration {
+    const RESOURCE: Resource = CRDS;
 }
 
 impl Record for CrdGeneration {
@@ -97,20 +103,7 @@ impl Record for CrdGeneration {
     }
 
     fn decode(encoding: Encoding, bytes: &[u8]) -> Result<Decoded<Self>, DecodeError> {
-        #[derive(Message, Deserialize)]
-        struct Object {
-            #[prost(message, required, tag = "1")]
-            metadata: Metadata,
-        }
-        #[derive(Message, Deserialize)]
-        struct Metadata {
-            #[prost(int64, tag = "7")]
-            generation: i64,
-        }
-        let Object { metadata: Metadata { generation } } = match encoding {
-            Encoding::Protobuf => Object::decode(bytes)?,
-            Encoding::Json => serde_json::from_slice(bytes)?,
-        };
+        let generation = Metadata::of_object(encoding, bytes)?.generation;
         let Decoded { record: meta, resource_version } = Meta::decode(encoding, bytes)?;
         Ok(Decoded { record: Self { meta, generation }, resource_version })
     }
@@ -124,24 +117,12 @@ mod tests {
 
     #[test]
     fn migrations_of_one_resource_take_turns_oldest_first() {
-        let requests = [
-            ("done", "secrets", 2020, "Failed"),
-            ("young", "secrets", 2022, "Running"),
-            ("b", "secrets", 2021, "Running"),
-            ("a", "secrets", 2021, "Running"),
-            ("other", "pods", 2023, "Running"),
-        ]
-        .map(|(name, resource, year, condition)| {
+        let pending = [("young", 2022), ("b", 2021), ("a", 2021)].map(|(name, year)| {
             let metadata = json!({"name": name, "uid": name, "creationTimestamp": format!("{year}-01-01T00:00:00Z")});
-            let object = json!({"metadata": metadata, "spec": {"resource": {"resource": resource}},
-                "status": {"conditions": [{"type": condition, "status": "True"}]}});
-            Request::decode(Encoding::Json, object.to_string().as_bytes()).unwrap().record
+            let object = json!({"metadata": metadata, "spec": {"resource": {"resource": "secrets"}}});
+            Arc::new(MigrationRecord::decode(Encoding::Json, object.to_string().as_bytes()).unwrap().record)
         });
-        let turns = |running: &str| -> Vec<_> {
-            let turns = in_turn(requests.iter(), |uid| *uid == running.into());
-            turns.into_iter().map(|request| request.meta.name.as_str()).collect()
-        };
-        assert_eq!(turns("done"), ["a", "other"]);
-        assert_eq!(turns("young"), ["young", "other"]);
+        let turn = |running: &str| in_turn(pending.to_vec(), Some(&running.into())).unwrap().meta.name.clone();
+        assert_eq!([turn("done"), turn("young")], ["a", "young"]);
     }
 }

@@ -1,19 +1,20 @@
 //! Keeps one StorageVersionMigration's conditions and saved progress up to date.
 
-use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
-use client::{Client, Patch, Path};
-use serde_json::{Value, json};
-use tokio::sync::watch;
+use backon::Retryable;
+use controller::{Path, Result, SyncContext, Target, Write};
+use metrics::LogLimiter;
+use model::{Meta, Parts};
+use serde_json::json;
+use tokio::sync::{Mutex, watch};
 
-use super::conditions::{self, ApiVersion, State};
-use super::records::{Document, Request};
-use crate::engine::find;
-use crate::plan::retry_delay;
+use super::Migrator;
+use super::conditions::{self, State};
+use super::records::{GROUP, MigrationRecord, PLURAL, PROGRESS};
+use crate::plan::BACKOFF;
 
-/// Status has no room for progress in any API version, and `spec.continueToken` exists only in one.
-const PROGRESS: &str = "sternpost/migration-progress";
 const REPORT_EVERY: Duration = Duration::from_secs(1);
 
 /// What the migration object should say.
@@ -24,97 +25,80 @@ pub(super) struct Report {
     pub(super) listed: Option<u64>,
 }
 
-pub(super) struct Reporter {
-    client: Client,
-    collection: Path,
-    version: ApiVersion,
-    request: Request,
-    /// The object as our last write left it. After a failure it is read again.
-    document: Option<Document>,
-    failures: u32,
+pub(super) struct Reporter<'a> {
+    cx: &'a SyncContext<Migrator>,
+    version: &'static str,
+    migration: &'a Meta,
+    /// The object as our last request left it, or `None` after a failure. The lock makes writes take turns.
+    known: Mutex<Option<Arc<MigrationRecord>>>,
 }
 
-impl Reporter {
-    pub(super) fn new(client: Client, collection: Path, version: ApiVersion, request: Request) -> Self {
-        Self { client, collection, version, request, document: None, failures: 0 }
+impl<'a> Reporter<'a> {
+    /// Also gives the migration as it is now. `None` if it is gone or finished.
+    pub(super) async fn open(
+        cx: &'a SyncContext<Migrator>,
+        version: &'static str,
+        migration: &'a Meta,
+    ) -> Result<Option<(Self, Arc<MigrationRecord>)>> {
+        let reporter = Self { cx, version, migration, known: Mutex::default() };
+        let live = reporter.read().await?;
+        Ok(live.map(|live| (Self { known: Mutex::new(Some(live.clone())), ..reporter }, live)))
     }
 
-    /// The text of the saved progress, if any. `None` if the migration is gone or finished.
-    pub(super) async fn saved(&mut self) -> Option<Option<String>> {
-        loop {
-            match self.read().await {
-                Ok(document) => return Some(annotation(&document?).map(str::to_owned)),
-                Err(error) => self.pause_after(&error).await,
-            }
-        }
+    /// It lists, because Kubernetes' role for the migrator may not get.
+    async fn read(&self) -> Result<Option<Arc<MigrationRecord>>> {
+        let found = self.cx.get(&self.collection()).find::<MigrationRecord>(&self.migration.name).await?;
+        Ok(found.map(|it| Arc::new(it.record)).filter(|it| it.meta.uid == self.migration.uid && it.is_pending()))
     }
 
-    /// Writes the latest report every second.
-    pub(super) async fn follow(&mut self, latest: &watch::Receiver<Report>) -> Infallible {
-        loop {
+    /// Writes the latest report every second, until the migration is gone or finished.
+    pub(super) async fn follow(&self, latest: &watch::Receiver<Report>) {
+        let logged = LogLimiter::default();
+        let write = || {
             let report = latest.borrow().clone();
-            if self.try_write(&report).await {
-                tokio::time::sleep(REPORT_EVERY).await;
-            }
-        }
-    }
-
-    /// Whether the report was written. It pauses after a failure.
-    pub(super) async fn try_write(&mut self, report: &Report) -> bool {
-        let Err(error) = self.write(report).await else { return true };
-        self.pause_after(&error).await;
-        false
-    }
-
-    /// `None` once the migration is gone or finished, when the watch is about to stop this task.
-    async fn read(&self) -> client::Result<Option<Document>> {
-        let found = find(&self.client, &self.collection, &self.request.meta.name).await?;
-        Ok(found.filter(|Document { metadata, status, .. }| {
-            metadata.uid == Some(self.request.meta.uid.to_string()) && !conditions::is_finished(&status.conditions)
-        }))
-    }
-
-    /// Conditions go last, because a final one ends this task.
-    async fn write(&mut self, report: &Report) -> client::Result<()> {
-        let known = match self.document.take() {
-            None => self.read().await?,
-            known => known,
+            async move { self.write(&report).await }
         };
-        let Some(mut document) = known else { return Ok(()) };
-        let path = self.collection.clone().name(&self.request.meta.name);
-        if annotation(&document) != report.progress.as_deref() {
-            document =
-                self.patch(&path, &document, json!({"metadata": {"annotations": {PROGRESS: report.progress}}})).await?;
-        }
-        let now = format!("{:.0}", jiff::Timestamp::now());
-        let conditions = conditions::updated(&document.status.conditions, &report.state, self.version, &now);
-        let listed = report.listed.filter(|_| document.status.resource_version.is_empty());
-        if conditions != document.status.conditions || listed.is_some() {
-            let mut patch = json!({"status": {"conditions": conditions}});
-            if let Some(listed) = listed {
-                patch["status"]["resourceVersion"] = listed.to_string().into();
+        let log = |error: &client::Error, _| {
+            if !error.is_conflict() && !error.is_not_found() && logged.allows(error.kind()) {
+                tracing::warn!(migration = %self.migration.name, "cannot record the migration's state: {error}");
             }
-            document = self.patch(&path.subresource("status"), &document, patch).await?;
+        };
+        while let Ok(true) = write.retry(BACKOFF).notify(log).await {
+            tokio::time::sleep(REPORT_EVERY).await;
         }
-        (self.document, self.failures) = (Some(document), 0);
-        Ok(())
     }
 
-    async fn patch(&self, path: &Path, base: &Document, mut patch: Value) -> client::Result<Document> {
-        patch["metadata"]["resourceVersion"] = json!(base.metadata.resource_version);
-        self.client.patch(path, Patch::Merge, &patch).json().await
-    }
-
-    /// Logs ever more rarely while failures last.
-    async fn pause_after(&mut self, error: &client::Error) {
-        self.failures = self.failures.saturating_add(1);
-        if self.failures.is_power_of_two() && !error.is_conflict() && !error.is_not_found() {
-            tracing::warn!(migration = %self.request.meta.name, "cannot record the migration's state: {error}");
+    /// False if the migration is gone or finished, or the report has waited for a write that failed and may be outdated.
+    /// Conditions go last, because a final one ends the sync.
+    pub(super) async fn write(&self, report: &Report) -> Result<bool> {
+        let has_waited = self.known.try_lock().is_err();
+        let mut known = self.known.lock().await;
+        let live = if known.is_some() || has_waited { known.take() } else { self.read().await? };
+        let Some(mut live) = live else { return Ok(false) };
+        let target = || Target::any(self.collection(), self.migration);
+        if live.progress != report.progress {
+            let patch = json!({"metadata": {"annotations": {PROGRESS: report.progress}}});
+            live = self.send(Write::merge_patch(target(), patch, "save the migration's progress"), &live).await?;
         }
-        tokio::time::sleep(retry_delay(self.failures)).await;
+        let now = format!("{:.0}", self.cx.now());
+        let conditions = conditions::updated(&live.conditions, &report.state, self.version, &now);
+        let listed = report.listed.filter(|_| !live.has_listed);
+        if conditions != live.conditions || listed.is_some() {
+            let mut status = json!({"conditions": conditions});
+            if let Some(listed) = listed {
+                status["resourceVersion"] = listed.to_string().into();
+            }
+            live = self.send(Write::patch_status(target(), status, "report the migration's state"), &live).await?;
+        }
+        *known = Some(live);
+        Ok(true)
     }
-}
 
-fn annotation(document: &Document) -> Option<&str> {
-    document.metadata.annotations.as_ref()?.get(PROGRESS).map(String::as_str)
+    async fn send(&self, write: Write, base: &MigrationRecord) -> Result<Arc<MigrationRecord>> {
+        Ok(Arc::new(self.cx.write_and_read(write.at_version(&base.resource_version), Parts::NONE).await?.record))
+    }
+
+    fn collection(&self) -> Path {
+        Path::new(GROUP, self.version, PLURAL)
+    }
 }

@@ -1,7 +1,7 @@
 //! Whether the latest pass over a resource proves that it is migrated.
 //!
 //! An etcd restore takes rewrites back, and a pass that begins afterwards finds those objects again. So a pass is
-//! proof if it found nothing to rewrite and no restore fell between its first page and the verdict. A restore stops
+//! proof if it found nothing to rewrite and no restore fell between its first page and the result. A restore stops
 //! the API servers, which shows as a failed request or as a silence.
 
 use std::time::{Duration, Instant};
@@ -12,7 +12,7 @@ use super::{Cause, Fault, retry_delay};
 const SILENCE: Duration = Duration::from_secs(3);
 /// How many passes a healthy server may interrupt. The pauses between them add up to about six minutes.
 const MAX_INTERRUPTED: u32 = 30;
-/// How many passes are tried, however short the patience.
+/// How many passes are tried, however short `give_up_after` is.
 const MIN_INTERRUPTED: u32 = 5;
 
 #[derive(Debug)]
@@ -54,13 +54,14 @@ impl Check {
     }
 
     /// Ends a pass, and returns when the next may begin or why there is none.
-    pub(super) fn begin(&mut self, now: Instant, patience: Option<Duration>) -> Result<Instant, String> {
+    pub(super) fn begin(&mut self, now: Instant, give_up_after: Option<Duration>) -> Result<Instant, String> {
         self.begins = now;
         if let Some(cause) = self.cause.take() {
             self.failed_passes = self.failed_passes.saturating_add(1);
             self.failed_while_healthy += u32::from(cause == Cause::Request);
             let failing = now.saturating_duration_since(*self.failing_since.get_or_insert(now));
-            let is_overdue = self.failed_passes >= MIN_INTERRUPTED && patience.is_some_and(|limit| failing >= limit);
+            let is_overdue =
+                self.failed_passes >= MIN_INTERRUPTED && give_up_after.is_some_and(|limit| failing >= limit);
             if is_overdue || self.failed_while_healthy >= MAX_INTERRUPTED {
                 let (passes, error) = (self.failed_passes, self.last_error.as_deref().unwrap_or_default());
                 return Err(format!("failed requests interrupted {passes} checking passes; last error: {error}"));

@@ -38,14 +38,14 @@ pub(crate) struct Trim {
 }
 
 #[derive(Debug)]
-pub(crate) enum Reply {
+pub(crate) enum ActionResult {
     Observed(Result<Observation, Fault>),
     Listed(Result<Listing, Fault>),
     Rewrote(Task, Result<Outcome, Fault>),
     Trimmed(Result<(), Fault>),
 }
 
-impl Reply {
+impl ActionResult {
     pub(crate) fn fault(&mut self) -> Option<&mut Fault> {
         match self {
             Self::Observed(result) => result.as_mut().err(),

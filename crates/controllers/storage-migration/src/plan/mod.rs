@@ -19,9 +19,9 @@ mod tests;
 pub(crate) use form::Form;
 pub(crate) use machine::{Migration, REQUEST_TIMEOUT, Settings};
 pub(crate) use messages::{
-    Action, Cause, Failure, Fault, Listing, Object, Observation, OldManagers, Outcome, Page, Reply, Storage, Task,
-    Ticket, Trim,
+    Action, ActionResult, Cause, Failure, Fault, Listing, Object, Observation, OldManagers, Outcome, Page, Storage,
+    Task, Ticket, Trim,
 };
 pub(crate) use progress::Progress;
-pub(crate) use retry::retry_delay;
+pub(crate) use retry::{BACKOFF, retry_delay};
 pub(crate) use tally::Tally;

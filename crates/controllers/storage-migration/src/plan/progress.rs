@@ -1,5 +1,6 @@
 //! How far a migration has come, and the text that carries this across a restart.
 
+use anyhow::ensure;
 use serde::{Deserialize, Serialize};
 
 use super::revisions::Revisions;
@@ -40,18 +41,6 @@ struct Saved<P> {
     progress: P,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum Unusable {
-    #[error("it is malformed: {0}")]
-    Malformed(#[from] serde_json::Error),
-    #[error("it has format {0}, and this release reads format {FORMAT}")]
-    Format(u32),
-    #[error("it belongs to another migration")]
-    Foreign,
-    #[error("the API servers' encryption configuration may have changed since")]
-    Encryption,
-}
-
 impl Progress {
     pub(super) fn new(form: Form) -> Self {
         Self { form, pass: Pass::First, token: None, revisions: Revisions::default(), tally: Tally::default() }
@@ -74,22 +63,13 @@ impl Progress {
         serde_json::json!(Saved { format: FORMAT, migration, encryption, progress: self }).to_string()
     }
 
-    pub(crate) fn load(text: &str, migration: &str, encryption: Option<&str>) -> Result<Self, Unusable> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            format: u32,
-        }
-        let Versioned { format } = serde_json::from_str(text)?;
-        if format != FORMAT {
-            return Err(Unusable::Format(format));
-        }
-        let saved: Saved<Self> = serde_json::from_str(text)?;
-        if saved.migration != migration {
-            return Err(Unusable::Foreign);
-        }
-        if saved.encryption.as_deref() != encryption {
-            return Err(Unusable::Encryption);
-        }
+    pub(crate) fn load(text: &str, migration: &str, encryption: Option<&str>) -> anyhow::Result<Self> {
+        let saved: serde_json::Value = serde_json::from_str(text)?;
+        ensure!(saved["format"] == FORMAT, "it has format {}, and this release reads format {FORMAT}", saved["format"]);
+        let saved: Saved<Self> = serde_json::from_value(saved)?;
+        ensure!(saved.migration == migration, "it belongs to another migration");
+        let has_same_keys = saved.encryption.as_deref() == encryption;
+        ensure!(has_same_keys, "the API servers' encryption configuration may have changed since");
         Ok(saved.progress)
     }
 }
@@ -118,9 +98,10 @@ mod tests {
 
     #[test]
     fn other_text_is_not_trusted() {
-        assert!(matches!(Progress::load(FORMAT_1, "copy", None), Err(Unusable::Foreign)));
-        assert!(matches!(Progress::load(FORMAT_1, "m", Some("new key")), Err(Unusable::Encryption)));
-        assert!(matches!(Progress::load(r#"{"format":2,"new":true}"#, "m", None), Err(Unusable::Format(2))));
-        assert!(matches!(Progress::load(&FORMAT_1[..80], "m", None), Err(Unusable::Malformed(_))));
+        let cause = |text, migration, key| Progress::load(text, migration, key).unwrap_err().to_string();
+        assert!(cause(FORMAT_1, "copy", None).contains("another migration"));
+        assert!(cause(FORMAT_1, "m", Some("new key")).contains("encryption"));
+        assert!(cause(r#"{"format":2,"new":true}"#, "m", None).contains("format 2"));
+        assert!(cause(&FORMAT_1[..80], "m", None).contains("EOF"));
     }
 }

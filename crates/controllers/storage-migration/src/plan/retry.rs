@@ -2,15 +2,24 @@
 
 use std::time::{Duration, Instant};
 
+use backon::{BackoffBuilder, ExponentialBuilder};
+
 use super::{Cause, Fault};
 
 /// A request is abandoned once a healthy server has failed it this long, and this often.
 const MAX_FAILING: Duration = Duration::from_secs(60);
 const MIN_ATTEMPTS: u32 = 3;
 
+pub(crate) const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(200))
+    .with_max_delay(Duration::from_secs(15))
+    .without_max_times();
+/// [`BACKOFF`] has reached its longest pause by then.
+const BACKOFF_STEPS: u32 = 8;
+
 /// The pause before a request is repeated after `failures` failures in a row.
 pub(crate) fn retry_delay(failures: u32) -> Duration {
-    Duration::from_millis(100 << failures.min(8)).min(Duration::from_secs(15))
+    BACKOFF.build().take(failures.min(BACKOFF_STEPS) as usize).last().unwrap_or_default()
 }
 
 /// One request's failures in a row.
@@ -34,13 +43,13 @@ impl Failures {
 
 /// A request of which only one is in flight at a time.
 #[derive(Debug)]
-pub(super) struct Slot {
+pub(super) struct RequestTimer {
     /// `None` while in flight.
     pub(super) due: Option<Instant>,
     failures: Failures,
 }
 
-impl Slot {
+impl RequestTimer {
     pub(super) fn at(due: Instant) -> Self {
         Self { due: Some(due), failures: Failures::default() }
     }

@@ -9,7 +9,7 @@ use super::{Object, Outcome, Progress, Tally, Task};
 /// The next page is read once fewer objects than this are unsettled, which bounds memory.
 const READ_AHEAD: usize = 500;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Sweep {
     cursor: Cursor,
     /// Pages with unsettled objects, by number. A page that settles is folded into the one before it.
@@ -22,9 +22,10 @@ pub(super) struct Sweep {
     unsettled: usize,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 enum Cursor {
     At(Option<String>),
+    #[default]
     End,
 }
 
@@ -37,15 +38,7 @@ struct OpenPage {
 
 impl Sweep {
     pub(super) fn from(token: Option<String>) -> Self {
-        Self {
-            cursor: Cursor::At(token),
-            open: BTreeMap::new(),
-            pages_read: 0,
-            ready: VecDeque::new(),
-            delayed: BTreeMap::new(),
-            in_flight: 0,
-            unsettled: 0,
-        }
+        Self { cursor: Cursor::At(token), ..Self::default() }
     }
 
     /// The token of the page to read next, if there is one and room for it.

@@ -57,6 +57,10 @@ impl Survey {
         self.reports.is_empty()
     }
 
+    pub(crate) fn has_one_server(&self) -> bool {
+        self.identities.len() == 1
+    }
+
     pub(crate) fn obstacles(&self) -> &[String] {
         &self.obstacles
     }
@@ -125,7 +129,7 @@ impl Survey {
 
     /// The names of the servers that did not answer, or [`ALL`].
     pub(crate) fn unchecked(&self) -> BTreeSet<&str> {
-        if self.identities.is_empty() {
+        if self.is_blind() || self.identities.is_empty() {
             return [ALL].into();
         }
         let checked: Vec<_> = self.reports.iter().filter_map(|report| self.identity_of(report)).collect();

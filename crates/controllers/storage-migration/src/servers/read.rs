@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use backon::Retryable;
 use client::{Client, Path};
 use futures::future::join_all;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
@@ -14,13 +15,13 @@ use super::metrics::Report;
 use super::{Survey, leases};
 use crate::engine::{Engine, List};
 use crate::names::Target;
-use crate::plan::{Cause, Fault, retry_delay};
+use crate::plan::{BACKOFF, Cause, Fault};
 
 /// A server's own address is often firewalled.
 const DIRECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How many new connections are tried for each server, in case a load balancer leads to it.
 const CONNECTIONS_PER_SERVER: usize = 3;
-const ATTEMPTS: u32 = 3;
+const RETRIES: usize = 2;
 
 /// The last survey and when it began. Metrics are costly to make, so migrations that ask at once share a reading.
 #[derive(Clone, Default)]
@@ -63,15 +64,18 @@ impl Survey {
     async fn read_anew(engine: &Engine, addresses: &[String]) -> Result<Self, Fault> {
         let client = &engine.client;
         let mut survey = Self::new(Instant::now());
-        match insist(engine, || report(client)).await? {
+        match with_retries(engine, || report(client)).await? {
             Ok(report) => survey.add(report),
-            Err(cause) => return Ok(Self { obstacles: vec![cause], ..survey }),
+            Err(cause) => survey.obstacles.push(cause),
         }
-        match insist(engine, || leases::list(client)).await? {
+        match with_retries(engine, || leases::list(client)).await? {
             Ok(identities) => survey.identities = identities,
             Err(cause) => survey.obstacles.push(cause),
         }
         survey.taken = Instant::now();
+        if survey.is_blind() {
+            return Ok(survey);
+        }
 
         let mut addresses = addresses.to_vec();
         match published_addresses(client).await {
@@ -98,23 +102,20 @@ impl Survey {
 }
 
 /// The reply, or why a healthy server does not give it.
-async fn insist<T, F>(engine: &Engine, request: impl Fn() -> F) -> Result<Result<T, String>, Fault>
+async fn with_retries<T, F>(engine: &Engine, request: impl Fn() -> F) -> Result<Result<T, String>, Fault>
 where
     F: Future<Output = client::Result<T>>,
 {
-    let mut attempts = 0;
-    loop {
-        let mut fault = match request().await {
-            Ok(reply) => return Ok(Ok(reply)),
-            Err(error) => Fault::from(error),
-        };
-        engine.diagnose(&mut fault).await;
-        attempts += 1;
-        match fault.cause {
-            Cause::Outage => return Err(fault),
-            Cause::Request if attempts < ATTEMPTS => tokio::time::sleep(retry_delay(attempts)).await,
-            Cause::Request | Cause::Forbidden => return Ok(Err(fault.message)),
+    let attempt = || async {
+        let mut result = request().await.map_err(Fault::from);
+        if let Err(fault) = &mut result {
+            engine.diagnose(fault).await;
         }
+        result
+    };
+    match attempt.retry(BACKOFF.with_max_times(RETRIES)).when(|fault| fault.cause == Cause::Request).await {
+        Err(fault) if fault.cause == Cause::Outage => Err(fault),
+        result => Ok(result.map_err(|fault| fault.message)),
     }
 }
 

@@ -6,9 +6,11 @@ use std::time::{Duration, Instant};
 
 use super::check::Check;
 use super::progress::Pass;
-use super::retry::Slot;
+use super::retry::RequestTimer;
 use super::sweep::Sweep;
-use super::{Action, Cause, Failure, Fault, Form, Listing, Observation, Progress, Reply, Storage, Tally, Ticket, Trim};
+use super::{
+    Action, ActionResult, Cause, Failure, Fault, Form, Listing, Observation, Progress, Storage, Tally, Ticket, Trim,
+};
 
 /// How long API servers get to follow a CRD's new storage version.
 pub(super) const SETTLING: Duration = Duration::from_secs(5);
@@ -26,7 +28,7 @@ pub(crate) struct Settings {
     /// Rewrites in flight.
     pub(crate) concurrency: usize,
     /// How long to go on without getting anywhere; for ever if `None`.
-    pub(crate) patience: Option<Duration>,
+    pub(crate) give_up_after: Option<Duration>,
     /// Rewrites are not stored, so there is nothing to wait for, catch up on or trim.
     pub(crate) dry_run: bool,
     pub(crate) request_timeout: Duration,
@@ -63,9 +65,9 @@ pub(crate) struct Migration {
     /// Whether the present pass began after both.
     pass_is_drained: bool,
     check: Check,
-    observe: Slot,
-    list: Slot,
-    trim: Slot,
+    observe: RequestTimer,
+    list: RequestTimer,
+    trim: RequestTimer,
     /// Continue tokens that were rejected since the last page.
     rejections: u32,
     /// Passes that began again because the server offered no token to go on with.
@@ -93,9 +95,9 @@ impl Migration {
             keys_drained_at: now,
             pass_is_drained: false,
             check: Check::new(now),
-            observe: Slot::at(now),
-            list: Slot::at(now),
-            trim: Slot::at(now),
+            observe: RequestTimer::at(now),
+            list: RequestTimer::at(now),
+            trim: RequestTimer::at(now),
             rejections: 0,
             restarts: 0,
             abandoned: 0,
@@ -116,15 +118,15 @@ impl Migration {
         self.settings.concurrency = concurrency;
     }
 
-    /// Disowns the requests in flight, for a caller that is about to drop them. Only for a wait or a verdict.
+    /// Disowns the requests in flight, for a caller that is about to drop them. Only for a wait or a result.
     pub(crate) fn pause(&mut self, now: Instant) {
         self.ticket.0 += 1;
         self.observe.due.get_or_insert(now);
     }
 
-    /// Has a successful migration prove itself again, since etcd may have been restored after its verdict.
+    /// Has a successful migration prove itself again, since etcd may have been restored after its result.
     pub(crate) fn reopen(&mut self, now: Instant) {
-        if self.verdict() == Some(&Ok(())) && !self.settings.dry_run {
+        if self.result() == Some(&Ok(())) && !self.settings.dry_run {
             self.advance(now);
             self.resume(now);
         }
@@ -183,7 +185,7 @@ impl Migration {
         }
     }
 
-    pub(crate) fn handle(&mut self, ticket: Ticket, mut reply: Reply, now: Instant) {
+    pub(crate) fn handle(&mut self, ticket: Ticket, mut reply: ActionResult, now: Instant) {
         if ticket != self.ticket {
             return;
         }
@@ -191,24 +193,24 @@ impl Migration {
             self.check.replied(reply.fault().as_deref(), now);
         }
         match reply {
-            Reply::Observed(Ok(observation)) => self.observed(observation, now),
-            Reply::Observed(Err(fault)) => {
+            ActionResult::Observed(Ok(observation)) => self.observed(observation, now),
+            ActionResult::Observed(Err(fault)) => {
                 let retried = self.observe.back_off(&fault, now);
                 self.record_failure(fault, retried, now);
             }
-            Reply::Listed(Ok(Listing::Page(page))) => self.listed(page, now),
-            Reply::Listed(Ok(Listing::Expired(token))) => self.expired(token, now),
-            Reply::Listed(Err(fault)) => {
+            ActionResult::Listed(Ok(Listing::Page(page))) => self.listed(page, now),
+            ActionResult::Listed(Ok(Listing::Expired(token))) => self.expired(token, now),
+            ActionResult::Listed(Err(fault)) => {
                 let retried = self.list.back_off(&fault, now);
                 self.record_failure(fault, retried, now);
             }
-            Reply::Rewrote(task, result) => self.rewrote(task, result, now),
-            Reply::Trimmed(Ok(())) => {
-                self.trim = Slot::at(now);
+            ActionResult::Rewrote(task, result) => self.rewrote(task, result, now),
+            ActionResult::Trimmed(Ok(())) => {
+                self.trim = RequestTimer::at(now);
                 self.conclude(None, now);
             }
             // Usually the CRD has changed. Whatever the cause, look at it again before another try.
-            Reply::Trimmed(Err(fault)) => {
+            ActionResult::Trimmed(Err(fault)) => {
                 let retried = self.trim.back_off(&fault, now);
                 self.enter(Stage::Confirming, now);
                 self.observe.due = self.trim.due;
@@ -218,7 +220,7 @@ impl Migration {
     }
 
     fn observed(&mut self, observation: Observation, now: Instant) {
-        self.observe = Slot::at(now + OBSERVE_EVERY);
+        self.observe = RequestTimer::at(now + OBSERVE_EVERY);
         if matches!(self.stage, Stage::Observing(_)) {
             self.trouble = None;
         }
@@ -300,7 +302,7 @@ impl Migration {
                 return self.enter(Stage::Draining, now);
             }
             self.setbacks += u32::from(!self.check.is_proof());
-            begins = match self.check.begin(now, self.settings.patience) {
+            begins = match self.check.begin(now, self.settings.give_up_after) {
                 Ok(begins) => begins,
                 Err(cause) => return self.finish(Err(Failure::Stalled(cause)), now),
             };
@@ -308,7 +310,7 @@ impl Migration {
         let sweep = Sweep::from(progress.token.clone());
         self.enter(Stage::Sweeping(sweep), now);
         if begins > now {
-            self.list = Slot::at(begins);
+            self.list = RequestTimer::at(begins);
             self.trouble.clone_from(&self.check.last_error);
         }
     }
@@ -325,7 +327,7 @@ impl Migration {
 
     /// A controller waits for a missing permission, since its migration cannot simply be run again.
     fn record_failure(&mut self, fault: Fault, retried: bool, now: Instant) {
-        if !retried || (fault.cause == Cause::Forbidden && self.settings.patience.is_some()) {
+        if !retried || (fault.cause == Cause::Forbidden && self.settings.give_up_after.is_some()) {
             self.finish(Err(Failure::Stalled(fault.message)), now);
         } else {
             self.trouble = Some(fault.message);
@@ -333,8 +335,8 @@ impl Migration {
     }
 
     fn give_up_at(&self) -> Option<Instant> {
-        let patience = self.settings.patience.filter(|_| self.verdict().is_none())?;
-        self.waits_until().unwrap_or(self.advanced).checked_add(patience)
+        let give_up_after = self.settings.give_up_after.filter(|_| self.result().is_none())?;
+        self.waits_until().unwrap_or(self.advanced).checked_add(give_up_after)
     }
 
     /// Disowns every request in flight.
@@ -342,20 +344,20 @@ impl Migration {
         self.stage = stage;
         self.ticket.0 += 1;
         self.observe.due.get_or_insert(now);
-        self.list = Slot::at(now);
+        self.list = RequestTimer::at(now);
     }
 
-    fn finish(&mut self, verdict: Result<(), Failure>, now: Instant) {
+    fn finish(&mut self, result: Result<(), Failure>, now: Instant) {
         let tally = self.tally();
         if let Some(progress) = &mut self.progress {
             progress.tally = tally;
         }
-        self.enter(Stage::Done(verdict), now);
+        self.enter(Stage::Done(result), now);
     }
 
-    pub(crate) fn verdict(&self) -> Option<&Result<(), Failure>> {
+    pub(crate) fn result(&self) -> Option<&Result<(), Failure>> {
         match &self.stage {
-            Stage::Done(verdict) => Some(verdict),
+            Stage::Done(result) => Some(result),
             _ => None,
         }
     }

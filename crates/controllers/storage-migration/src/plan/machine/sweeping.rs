@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use super::{Migration, Stage};
 use crate::plan::progress::Pass;
-use crate::plan::retry::Slot;
+use crate::plan::retry::RequestTimer;
 use crate::plan::{Failure, Fault, Outcome, Page, Tally, Task, retry_delay};
 
 /// How many continue tokens the server may reject in a row, and how often it may send a migration back to the start.
@@ -33,7 +33,7 @@ impl Migration {
             page.objects.retain(|object| object.old_managers.is_some() || !progress.revisions.covers(object.revision));
         }
         sweep.add_page(page.objects, page.next, progress);
-        (self.list, self.rejections) = (Slot::at(now), 0);
+        (self.list, self.rejections) = (RequestTimer::at(now), 0);
         self.swept_some(now);
     }
 
@@ -49,7 +49,7 @@ impl Migration {
             // The rest comes from a later revision. What differs there was written after the wait.
             Some(token) => {
                 sweep.replace_token(token);
-                self.list = Slot::at(now + retry_delay(self.rejections));
+                self.list = RequestTimer::at(now + retry_delay(self.rejections));
             }
             None => {
                 progress.token = None;
@@ -92,7 +92,7 @@ impl Migration {
             self.resume(now);
         } else if sweep.is_finished() {
             self.enter(Stage::Confirming, now);
-            self.observe = Slot::at(now);
+            self.observe = RequestTimer::at(now);
         }
     }
 }

@@ -5,7 +5,9 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::{Duration, Instant};
 
 use crate::plan::machine::{REQUEST_TIMEOUT, SETTLING};
-use crate::plan::{Action, Cause, Fault, Form, Listing, Object, Observation, Outcome, Page, Reply, Storage, Trim};
+use crate::plan::{
+    Action, ActionResult, Cause, Fault, Form, Listing, Object, Observation, Outcome, Page, Storage, Trim,
+};
 
 static EDITS: AtomicI64 = AtomicI64::new(0);
 
@@ -117,21 +119,21 @@ impl Cluster {
         self.objects.values().all(|stored| stored.version == self.version)
     }
 
-    pub(super) fn serve(&mut self, action: Action) -> Reply {
+    pub(super) fn serve(&mut self, action: Action) -> ActionResult {
         match action {
-            Action::Observe => Reply::Observed(Ok(self.observe())),
-            Action::List(token) => Reply::Listed(Ok(self.list(token.as_deref()))),
+            Action::Observe => ActionResult::Observed(Ok(self.observe())),
+            Action::List(token) => ActionResult::Listed(Ok(self.list(token.as_deref()))),
             Action::Rewrite(task) => {
                 let outcome = self.rewrite(task.object.name.parse().unwrap());
-                Reply::Rewrote(task, Ok(outcome))
+                ActionResult::Rewrote(task, Ok(outcome))
             }
             Action::Trim(trim) if trim.resource_version == self.generation.to_string() => {
                 self.stored_versions = [trim.version.parse().unwrap()].into();
                 assert!(self.is_migrated(), "trimmed while an object is stored in another version");
                 assert!(self.now >= self.lagging.1 + REQUEST_TIMEOUT, "trimmed while a write could still land");
-                Reply::Trimmed(Ok(()))
+                ActionResult::Trimmed(Ok(()))
             }
-            Action::Trim(_) => Reply::Trimmed(Err(fault())),
+            Action::Trim(_) => ActionResult::Trimmed(Err(fault())),
         }
     }
 
@@ -197,11 +199,11 @@ pub(super) fn fault() -> Fault {
 }
 
 /// The reply to an action that failed, or whose answer was lost.
-pub(super) fn failed(action: Action) -> Reply {
+pub(super) fn failed(action: Action) -> ActionResult {
     match action {
-        Action::Observe => Reply::Observed(Err(fault())),
-        Action::List(_) => Reply::Listed(Err(fault())),
-        Action::Rewrite(task) => Reply::Rewrote(task, Err(fault())),
-        Action::Trim(_) => Reply::Trimmed(Err(fault())),
+        Action::Observe => ActionResult::Observed(Err(fault())),
+        Action::List(_) => ActionResult::Listed(Err(fault())),
+        Action::Rewrite(task) => ActionResult::Rewrote(task, Err(fault())),
+        Action::Trim(_) => ActionResult::Trimmed(Err(fault())),
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::cluster::{Cluster, failed};
-use crate::plan::{Action, Failure, Migration, Observation, Progress, REQUEST_TIMEOUT, Reply, Settings, Ticket};
+use crate::plan::{Action, ActionResult, Failure, Migration, Observation, Progress, REQUEST_TIMEOUT, Settings, Ticket};
 
 const KEYS: u32 = 40;
 
@@ -16,7 +16,7 @@ struct Run {
     saved: Option<String>,
     requests: Vec<(Ticket, Action)>,
     /// With whether everything was migrated when the server answered.
-    replies: Vec<(Ticket, Reply, bool)>,
+    replies: Vec<(Ticket, ActionResult, bool)>,
     backup: Option<(Cluster, Option<String>)>,
 }
 
@@ -28,8 +28,12 @@ impl Run {
         if rng.u8(..8) == 0 {
             cluster.refusing.insert(rng.u32(..KEYS));
         }
-        let settings =
-            Settings { concurrency: rng.usize(1..8), patience: None, dry_run: false, request_timeout: REQUEST_TIMEOUT };
+        let settings = Settings {
+            concurrency: rng.usize(1..8),
+            give_up_after: None,
+            dry_run: false,
+            request_timeout: REQUEST_TIMEOUT,
+        };
         let migration = Migration::new(settings.clone(), None, Duration::ZERO, cluster.now);
         Self { seed, rng, cluster, settings, migration, saved: None, requests: vec![], replies: vec![], backup: None }
     }
@@ -101,7 +105,7 @@ impl Run {
         } else {
             let (ticket, reply, migrated) = self.replies.swap_remove(pick - self.requests.len());
             self.migration.handle(ticket, reply, self.cluster.now);
-            assert!(migrated || self.migration.verdict() != Some(&Ok(())), "seed {}: a false success", self.seed);
+            assert!(migrated || self.migration.result() != Some(&Ok(())), "seed {}: a false success", self.seed);
         }
     }
 }
@@ -118,7 +122,7 @@ fn success_means_that_nothing_is_stored_in_the_old_form() {
                 run.disturb();
             }
             run.step(step < turbulent);
-            match run.migration.verdict() {
+            match run.migration.result() {
                 None => continue,
                 Some(Ok(())) => successes += 1,
                 Some(Err(Failure::Refused(tally))) => {

@@ -2,12 +2,12 @@ use std::time::Duration;
 
 use super::cluster::{Cluster, failed};
 use crate::plan::{
-    Action, Cause, Failure, Fault, Listing, Migration, Observation, Progress, REQUEST_TIMEOUT, Reply, Settings,
+    Action, ActionResult, Cause, Failure, Fault, Listing, Migration, Observation, Progress, REQUEST_TIMEOUT, Settings,
 };
 
 const CONTROLLER: Settings =
-    Settings { concurrency: 8, patience: None, dry_run: false, request_timeout: REQUEST_TIMEOUT };
-const COMMAND: Settings = Settings { patience: Some(Duration::from_secs(90)), ..CONTROLLER };
+    Settings { concurrency: 8, give_up_after: None, dry_run: false, request_timeout: REQUEST_TIMEOUT };
+const COMMAND: Settings = Settings { give_up_after: Some(Duration::from_secs(90)), ..CONTROLLER };
 
 fn start(settings: Settings, cluster: &Cluster) -> Migration {
     Migration::new(settings, None, Duration::ZERO, cluster.now)
@@ -25,10 +25,10 @@ fn drive(
     migration: &mut Migration,
     cluster: &mut Cluster,
     seconds: u64,
-    mut serve: impl FnMut(&mut Cluster, Action) -> Reply,
+    mut serve: impl FnMut(&mut Cluster, Action) -> ActionResult,
 ) {
     let end = cluster.now + Duration::from_secs(seconds);
-    while migration.verdict().is_none() && cluster.now < end {
+    while migration.result().is_none() && cluster.now < end {
         match migration.next(cluster.now) {
             Some((ticket, action)) => migration.handle(ticket, serve(cluster, action), cluster.now),
             None => cluster.now = migration.wake_at().unwrap_or(cluster.now),
@@ -36,7 +36,7 @@ fn drive(
     }
 }
 
-fn failing_for(stuck: impl Fn(u32) -> bool) -> impl FnMut(&mut Cluster, Action) -> Reply {
+fn failing_for(stuck: impl Fn(u32) -> bool) -> impl FnMut(&mut Cluster, Action) -> ActionResult {
     move |cluster, action| match &action {
         Action::Rewrite(task) if stuck(task.object.name.parse().unwrap()) => failed(action),
         _ => cluster.serve(action),
@@ -53,7 +53,7 @@ fn the_second_pass_rewrites_only_what_others_wrote() {
         }
         cluster.serve(action)
     });
-    assert_eq!(migration.verdict(), Some(&Ok(())));
+    assert_eq!(migration.result(), Some(&Ok(())));
     assert_eq!(cluster.requests.iter().filter(|(_, count)| **count != 1).collect::<Vec<_>>(), [(&3, &2)]);
     assert_eq!(cluster.stored_versions, [2].into());
     assert_eq!(migration.expected(), Some(1200));
@@ -69,7 +69,7 @@ fn the_wait_counts_from_the_change_and_overlaps_the_work() {
     assert!(migration.is_draining() && cluster.is_migrated());
     cluster.write_late(7);
     drive(&mut migration, &mut cluster, 60, Cluster::serve);
-    assert_eq!((migration.verdict(), cluster.now - changed), (Some(&Ok(())), Duration::from_secs(65)));
+    assert_eq!((migration.result(), cluster.now - changed), (Some(&Ok(())), Duration::from_secs(65)));
     assert_eq!((migration.tally().rewritten, cluster.is_migrated()), (4, true));
 }
 
@@ -91,12 +91,12 @@ fn a_restore_is_caught_whenever_it_comes() {
                 cluster.restore(&backup, later_writes);
                 reply
             });
-            assert!(migration.verdict() == Some(&Ok(())) && cluster.is_migrated(), "restored at request {moment}");
+            assert!(migration.result() == Some(&Ok(())) && cluster.is_migrated(), "restored at request {moment}");
             if served <= moment {
                 cluster.restore(&backup, later_writes);
                 migration.reopen(cluster.now);
                 drive(&mut migration, &mut cluster, 60, Cluster::serve);
-                assert!(migration.verdict() == Some(&Ok(())) && cluster.is_migrated(), "restored after the verdict");
+                assert!(migration.result() == Some(&Ok(())) && cluster.is_migrated(), "restored after the result");
                 break;
             }
             restores += 1;
@@ -128,7 +128,7 @@ fn what_a_healthy_server_keeps_failing_ends_the_migration() {
             *reply.fault().unwrap() = broken();
             reply
         });
-        let failure = migration.verdict().unwrap().as_ref().unwrap_err().to_string();
+        let failure = migration.result().unwrap().as_ref().unwrap_err().to_string();
         assert!(failure.starts_with(message), "{failure}");
         assert_eq!((migration.tally().rewritten, cluster.stored_versions.len()), (rewritten, 2));
     }
@@ -145,7 +145,7 @@ fn a_failing_object_holds_up_neither_the_rest_nor_a_restart() {
     let mut migration = restart(&migration, &mut cluster);
     cluster.compact();
     drive(&mut migration, &mut cluster, 60, Cluster::serve);
-    assert_eq!((migration.verdict(), migration.tally().total()), (Some(&Ok(())), 3000));
+    assert_eq!((migration.result(), migration.tally().total()), (Some(&Ok(())), 3000));
     assert_eq!(cluster.requests.keys().next(), Some(&1500));
     assert!(cluster.is_migrated());
 }
@@ -157,7 +157,7 @@ fn a_restart_does_not_make_the_second_pass_repeat_the_first() {
     drive(&mut migration, &mut cluster, 70, failing_for(|key| key == 1100));
     let mut migration = restart(&migration, &mut cluster);
     drive(&mut migration, &mut cluster, 1, Cluster::serve);
-    assert_eq!(migration.verdict(), Some(&Ok(())));
+    assert_eq!(migration.result(), Some(&Ok(())));
     assert!(cluster.requests.into_iter().eq((1000..1200).map(|key| (key, 1))));
 }
 
@@ -178,7 +178,7 @@ fn refusals_are_counted_and_the_first_twenty_named() {
     cluster.refusing = (0..1200).step_by(40).collect();
     let mut migration = start(CONTROLLER, &cluster);
     drive(&mut migration, &mut cluster, 60, Cluster::serve);
-    let message = migration.verdict().unwrap().as_ref().unwrap_err().to_string();
+    let message = migration.result().unwrap().as_ref().unwrap_err().to_string();
     assert!(
         message.starts_with("migration encountered unhandled error: 30 refused: ns/0 (denied), ns/40"),
         "{message}"
@@ -210,9 +210,9 @@ fn an_observation_from_before_the_last_rewrite_confirms_nothing() {
     cluster.switch_to(3);
     migration.handle(rewriting, cluster.serve(rewrite), cluster.now);
     migration.handle(observing, early, cluster.now);
-    assert_eq!(migration.verdict(), None);
+    assert_eq!(migration.result(), None);
     drive(&mut migration, &mut cluster, 90, Cluster::serve);
-    assert!(migration.verdict() == Some(&Ok(())) && cluster.is_migrated());
+    assert!(migration.result() == Some(&Ok(())) && cluster.is_migrated());
 }
 
 #[test]
@@ -221,9 +221,9 @@ fn a_missing_resource_fails_once_the_migration_is_a_minute_old() {
     let began = cluster.now;
     let mut migration = Migration::new(CONTROLLER, None, Duration::from_secs(50), began);
     drive(&mut migration, &mut cluster, 600, |_, _| {
-        Reply::Observed(Ok(Observation::Missing { nearest: vec!["secrets".into()] }))
+        ActionResult::Observed(Ok(Observation::Missing { nearest: vec!["secrets".into()] }))
     });
-    let message = migration.verdict().unwrap().as_ref().unwrap_err().to_string();
+    let message = migration.result().unwrap().as_ref().unwrap_err().to_string();
     assert_eq!(message, "resource does not exist in discovery; did you mean secrets?");
     assert_eq!(cluster.now - began, Duration::from_secs(10));
 }
@@ -238,11 +238,11 @@ fn a_server_that_rejects_every_continue_token_fails_the_migration() {
             Action::List(Some(token)) => {
                 rejected += 1;
                 assert!(rejected <= 10);
-                Reply::Listed(Ok(Listing::Expired(offers_another.then_some(token))))
+                ActionResult::Listed(Ok(Listing::Expired(offers_another.then_some(token))))
             }
             action => cluster.serve(action),
         });
-        let message = migration.verdict().unwrap().as_ref().unwrap_err().to_string();
+        let message = migration.result().unwrap().as_ref().unwrap_err().to_string();
         assert_eq!(message, "gave up: the server rejected its own continue tokens 10 times");
     }
 }
@@ -252,15 +252,15 @@ fn only_a_command_gives_up() {
     let mut cluster = Cluster::new(false, 9);
     let mut migration = start(COMMAND, &cluster);
     drive(&mut migration, &mut cluster, 600, failing_for(|key| key == 4));
-    assert_eq!(migration.verdict(), Some(&Err(Failure::Stalled("rewriting objects; last error: ns/4: 503".into()))));
+    assert_eq!(migration.result(), Some(&Err(Failure::Stalled("rewriting objects; last error: ns/4: 503".into()))));
     assert_eq!(migration.tally().rewritten, 8);
 
-    for (settings, verdict) in [(COMMAND, Some(Err(Failure::Stalled("forbidden".into())))), (CONTROLLER, None)] {
+    for (settings, result) in [(COMMAND, Some(Err(Failure::Stalled("forbidden".into())))), (CONTROLLER, None)] {
         let mut migration = start(settings, &cluster);
         drive(&mut migration, &mut cluster, 30, |_, _| {
-            Reply::Observed(Err(Fault { message: "forbidden".into(), cause: Cause::Forbidden }))
+            ActionResult::Observed(Err(Fault { message: "forbidden".into(), cause: Cause::Forbidden }))
         });
-        assert_eq!(migration.verdict(), verdict.as_ref());
+        assert_eq!(migration.result(), result.as_ref());
     }
 }
 
@@ -273,7 +273,9 @@ fn with_flaky_lists(settings: Settings, cause: Cause, seconds: u64) -> (Migratio
     drive(&mut migration, &mut cluster, seconds + 20, |cluster, action| {
         lists += u32::from(matches!(action, Action::List(_)));
         match action {
-            Action::List(_) if lists % 2 == 1 && cluster.now < end => Reply::Listed(Err(Fault { cause, ..broken() })),
+            Action::List(_) if lists % 2 == 1 && cluster.now < end => {
+                ActionResult::Listed(Err(Fault { cause, ..broken() }))
+            }
             action => cluster.serve(action),
         }
     });
@@ -286,14 +288,14 @@ fn interrupted_passes_back_off_and_then_fail_with_the_last_error() {
         Err(Failure::Stalled(format!("failed requests interrupted {passes} checking passes; last error: 500")))
     };
     let (migration, lists) = with_flaky_lists(CONTROLLER, Cause::Request, 3600);
-    assert_eq!((migration.verdict(), lists), (Some(&failure(30)), 62));
-    assert_eq!(with_flaky_lists(COMMAND, Cause::Outage, 3600).0.verdict(), Some(&failure(13)));
+    assert_eq!((migration.result(), lists), (Some(&failure(30)), 62));
+    assert_eq!(with_flaky_lists(COMMAND, Cause::Outage, 3600).0.result(), Some(&failure(13)));
 }
 
 #[test]
 fn a_controller_outlasts_minutes_of_failures_and_any_outage() {
-    for (cause, seconds, most_lists) in [(Cause::Request, 300, 60), (Cause::Outage, 3600, 500)] {
+    for (cause, seconds, max_lists) in [(Cause::Request, 300, 60), (Cause::Outage, 3600, 500)] {
         let (migration, lists) = with_flaky_lists(CONTROLLER, cause, seconds);
-        assert!(migration.verdict() == Some(&Ok(())) && lists <= most_lists, "{cause:?}: {lists} lists");
+        assert!(migration.result() == Some(&Ok(())) && lists <= max_lists, "{cause:?}: {lists} lists");
     }
 }

@@ -26,11 +26,11 @@ pub(super) fn count_finished(succeeded: bool) {
 }
 
 /// One migration, which counts as running until this is dropped.
-pub(super) struct Meter {
+pub(super) struct MigrationMetrics {
     counted: Tally,
 }
 
-impl Meter {
+impl MigrationMetrics {
     pub(super) fn start() -> Self {
         RUNNING.inc();
         Self { counted: Tally::default() }
@@ -51,7 +51,7 @@ impl Meter {
     }
 }
 
-impl Drop for Meter {
+impl Drop for MigrationMetrics {
     fn drop(&mut self) {
         RUNNING.dec();
     }
