@@ -55,7 +55,7 @@ impl Replicas {
             plane.grant(USERS[index], everything).await;
             let proxy = Proxy::start_as(plane, USERS[index]).await;
             let flags = [
-                "--controllers=*,attachdetach,replicaset,replicationcontroller",
+                "--controllers=*,attachdetach,replicaset,replicationcontroller,deployment,statefulset,job",
                 "--secure-port=0",
                 "--logging-format=json",
                 "-v=2",

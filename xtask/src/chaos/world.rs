@@ -12,6 +12,8 @@ pub(super) const NODES: &str = "nodes";
 pub(super) const CONFIG_MAPS: &str = "configmaps";
 pub(super) const JOBS: &str = "jobs";
 pub(super) const REPLICA_SETS: &str = "replicasets";
+pub(super) const DEPLOYMENTS: &str = "deployments";
+pub(super) const STATEFUL_SETS: &str = "statefulsets";
 pub(super) const VOLUMES: &str = "persistentvolumes";
 pub(super) const CLAIMS: &str = "persistentvolumeclaims";
 pub(super) const ATTACHMENTS: &str = "volumeattachments";
@@ -28,15 +30,19 @@ pub(super) const STORAGE_VERSIONS: &str = "storageversions";
 pub(super) const ZONE: &str = "example.test/zone";
 /// Each node has one, and a pod of low priority in it.
 pub(super) const SEAT: &str = "example.test/seat";
+/// The annotation of a pod template that a rollout changes.
+pub(super) const VERSION: &str = "example.test/version";
 /// An aggregated API that never answers.
 pub(super) const DEAD_API: &str = "dead.example.test/v1";
 
-pub(super) const RECORDED: [&str; 17] = [
+pub(super) const RECORDED: [&str; 19] = [
     PODS,
     NODES,
     CONFIG_MAPS,
     JOBS,
     REPLICA_SETS,
+    DEPLOYMENTS,
+    STATEFUL_SETS,
     VOLUMES,
     CLAIMS,
     ATTACHMENTS,
@@ -81,6 +87,14 @@ impl World {
         self.0.get(resource).into_iter().flat_map(BTreeMap::values).map(Rc::as_ref)
     }
 
+    pub(super) fn dependents<'a>(
+        &'a self,
+        resource: &str,
+        owner: &'a Value,
+    ) -> impl Iterator<Item = &'a Value> + use<'a> {
+        self.all(resource).filter(|object| is_owned(object, owner))
+    }
+
     pub(super) fn everything(&self) -> impl Iterator<Item = (&'static str, &Value)> {
         self.0.keys().flat_map(|&resource| self.all(resource).map(move |object| (resource, object)))
     }
@@ -120,6 +134,14 @@ pub(super) fn device_claim_of(pod: &Value) -> Option<&str> {
 
 pub(super) fn has_ended(pod: &Value) -> bool {
     matches!(text(&pod["status"]["phase"]), "Succeeded" | "Failed")
+}
+
+pub(super) fn is_owned(object: &Value, owner: &Value) -> bool {
+    owners(object).iter().any(|reference| reference["uid"] == uid(owner))
+}
+
+pub(super) fn is_owned_by_a(object: &Value, kind: &str) -> bool {
+    owners(object).iter().any(|reference| reference["kind"] == kind)
 }
 
 pub(super) fn owners(object: &Value) -> &[Value] {

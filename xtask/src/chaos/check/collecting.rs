@@ -34,7 +34,9 @@ impl Deaths {
         }
         // Other controllers delete these, under rules of their own.
         let is_ours = |object: &&Value| {
-            ![ATTACHMENTS, JOBS].contains(&step.resource) && !was_preempted(object) && !is_replica(object)
+            ![ATTACHMENTS, JOBS].contains(&step.resource)
+                && !was_preempted(object)
+                && !is_replica(step.resource, object)
         };
         let Some(object) = step.deleted_by_sternpost().filter(is_ours) else { return Ok(()) };
         ensure!(!owners(object).is_empty(), "it was deleted, and had no owner");

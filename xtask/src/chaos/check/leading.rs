@@ -17,7 +17,8 @@ pub(in crate::chaos) mod leases {
     pub(in crate::chaos) const TTL: &str = "sternpost-ttl";
     pub(in crate::chaos) const MIGRATION: &str = "sternpost-storage-migration";
     pub(in crate::chaos) const APPS: &str = "sternpost-apps";
-    pub(in crate::chaos) const ALL: [&str; 6] = [SCHEDULER, COLLECTOR, ATTACH_DETACH, TTL, MIGRATION, APPS];
+    pub(in crate::chaos) const BATCH: &str = "sternpost-batch";
+    pub(in crate::chaos) const ALL: [&str; 7] = [SCHEDULER, COLLECTOR, ATTACH_DETACH, TTL, MIGRATION, APPS, BATCH];
 }
 
 /// Flow control may queue a write for 15 s, and its admission and storage then get 34.
@@ -154,8 +155,9 @@ fn overlaps(tenures: &[Tenure]) -> Vec<String> {
 fn leases_for(write: &Write) -> &'static [&'static str] {
     use leases::*;
     match (&*write.resource, &*write.subresource) {
-        (PODS, "") => &[SCHEDULER, COLLECTOR, APPS],
-        (REPLICA_SETS, _) => &[APPS],
+        (PODS, "") => &[SCHEDULER, COLLECTOR, APPS, BATCH],
+        (REPLICA_SETS | DEPLOYMENTS | STATEFUL_SETS | "controllerrevisions", _) => &[APPS],
+        (JOBS, "status") => &[BATCH],
         (DEVICE_CLAIMS | CLAIMS, "") => &[SCHEDULER, COLLECTOR],
         (PODS | DEVICE_CLAIMS | VOLUMES, _) => &[SCHEDULER],
         (ATTACHMENTS, _) | (NODES, "status") => &[ATTACH_DETACH],

@@ -8,11 +8,14 @@
 
 mod attaching;
 mod collecting;
+mod counting;
 mod expiring;
 mod leading;
 mod migrating;
+mod ordinals;
 mod placing;
 mod replicating;
+mod rolling;
 mod tally;
 #[cfg(test)]
 mod tests;
@@ -65,6 +68,7 @@ pub(super) fn violations(evidence: &Evidence) -> Vec<String> {
     let (late, mut found) = leading::judge(evidence);
     let (mut world, mut budget, mut deaths) =
         (World::default(), placing::Spending::default(), collecting::Deaths::default());
+    let (mut running, mut listed) = (ordinals::Running::default(), counting::Listed::default());
     let mut written_late = BTreeSet::new();
     for change in &evidence.changes {
         let (resource, name) = (change.resource, &*change.name);
@@ -81,6 +85,9 @@ pub(super) fn violations(evidence: &Evidence) -> Vec<String> {
             expiring::step(&step),
             migrating::step(&step),
             replicating::step(&step),
+            rolling::step(&step),
+            running.step(&step),
+            listed.step(&step),
         ];
         let at = |fault| format!("revision {}, {resource}/{name}: {fault}", change.revision);
         found.extend(verdicts.into_iter().filter_map(Result::err).map(at));
@@ -98,6 +105,9 @@ pub(super) fn unsettled(world: &World) -> Vec<String> {
         expiring::unsettled,
         migrating::unsettled,
         replicating::unsettled,
+        rolling::unsettled,
+        ordinals::unsettled,
+        counting::unsettled,
     ];
     areas.iter().flat_map(|area| area(world)).map(|fault| format!("at the end, {fault}")).collect()
 }

@@ -32,6 +32,9 @@ impl Tally {
             ("detaches", writes("delete", &[ATTACHMENTS], ""), false),
             ("deletes", writes("delete", &[PODS, CONFIG_MAPS, CLAIMS, DEVICE_CLAIMS], ""), true),
             ("replicas", writes("create", &[PODS], ""), true),
+            ("rollout steps", writes("", &[REPLICA_SETS], ""), true),
+            ("StatefulSet updates", writes("", &[STATEFUL_SETS], "status"), true),
+            ("Job updates", writes("", &[JOBS], "status"), true),
             ("expired Jobs", writes("delete", &[JOBS], ""), false),
             ("rewrites", writes("patch", &[WIDGETS], ""), true),
         ];

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use testbed::objects::{self, Edit, name, object};
 use testbed::{Api, Nodes, paths};
 
-use super::{NAMESPACE, collection, namespaced, path};
+use super::{NAMESPACE, apps, collection, namespaced, path};
 use crate::chaos::world::{DEAD_API, SEAT, ZONE};
 
 pub(super) const NODE_NAMES: [&str; 5] = [STEADY_NODE, "node-1", "node-2", "node-3", "node-4"];
@@ -41,6 +41,7 @@ pub(super) async fn create(api: &Api, nodes: &Nodes) {
     };
     join_all(NODE_NAMES.iter().enumerate().map(add_node)).await;
     tokio::join!(replica_set(api), seats(api), storage(api), devices(api), widgets(api), servers(api), dead_api(api));
+    tokio::join!(add(api, apps::deployment()), add(api, apps::stateful_set()));
 }
 
 /// The two guarded pods are the cheapest victims, but their budget covers only one.

@@ -3,6 +3,7 @@
 //! Requests are chosen on the recorded state, which may lag, and are not repeated when they fail. Names come from
 //! small pools, so an object is often replaced by another of the same name.
 
+mod apps;
 mod fixtures;
 mod stand_in;
 mod users;

@@ -21,6 +21,7 @@ impl Workload<'_> {
             self.bind_and_recycle_volumes(&world).await;
             self.create_and_release_device_claims(&world).await;
             self.finish_removing_pods(&world).await;
+            self.advance_pods(&world).await;
         }
     }
 

@@ -37,11 +37,12 @@ impl Workload<'_> {
                 self.preempt(world).await;
             }
             self.migrate(world, rng.u8(..100) == 0).await;
-            match rng.u8(..22) {
+            match rng.u8(..28) {
                 0..12 => self.replace_pod(world, rng).await,
                 12..16 => self.change_family(world, rng).await,
                 16..18 => self.advance_job(world, rng).await,
                 18..20 => self.disturb_replicas(world, rng).await,
+                20..26 => self.disturb_apps(world, rng).await,
                 _ => self.meddle(world, rng).await,
             };
         }
@@ -85,7 +86,7 @@ impl Workload<'_> {
                 self.create(weightless_pod(&self.fresh_name("stray")).label("app", "web")).await
             }
             0..3 => {
-                self.edit(world.all(REPLICA_SETS).next()?, json!({"spec": {"replicas": rng.usize(1..=MAX_REPLICAS)}}))
+                self.edit(world.get(REPLICA_SETS, "web")?, json!({"spec": {"replicas": rng.usize(1..=MAX_REPLICAS)}}))
                     .await
             }
             _ => {
@@ -130,11 +131,13 @@ impl Workload<'_> {
         (!self.deleted.borrow().contains(uid(owner))).then_some(reference)
     }
 
+    /// These Jobs have no pods. The workload completes them itself, and then changes its mind about their TTL.
     async fn advance_job(&self, world: &World, rng: &mut Rng) -> Option<Value> {
         let name = format!("job-{}", rng.usize(..JOB_NAMES));
         let ttl = |seconds: u64| json!({"ttlSecondsAfterFinished": seconds});
         let Some(job) = world.get(JOBS, &name) else {
-            let job = self.create(namespaced(objects::job(&name)).spec(ttl(rng.u64(..3)))).await?;
+            let spec = ttl(rng.u64(..3)).with(json!({"managedBy": "example.test/workload"}));
+            let job = self.create(namespaced(objects::job(&name)).spec(spec)).await?;
             let output = namespaced(objects::config_map(&self.fresh_name("output")));
             return self.create(output.owners([objects::controller(&job)])).await;
         };

@@ -1,7 +1,7 @@
 use super::*;
 
 fn running(ttl: i64) -> Value {
-    objects::job("report").spec(json!({"ttlSecondsAfterFinished": ttl}))
+    objects::job("report").spec(json!({"ttlSecondsAfterFinished": ttl, "managedBy": "example.test/workload"}))
 }
 
 /// It finished at second 10.

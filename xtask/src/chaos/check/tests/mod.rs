@@ -2,11 +2,14 @@
 
 mod attaching;
 mod collecting;
+mod counting;
 mod expiring;
 mod leading;
 mod migrating;
+mod ordinals;
 mod placing;
 mod replicating;
+mod rolling;
 
 use std::rc::Rc;
 
@@ -127,6 +130,12 @@ fn lease_at(lease: &str, holder: &str, second: i64) -> Value {
 
 fn node(name: &str) -> Value {
     objects::node(name).annotation(super::NODE_TTL, "0")
+}
+
+/// A pod on the node `a`.
+fn ready_pod(name: &str, owner: &Value) -> Value {
+    let status = json!({"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}});
+    objects::pod(name).on_node("a").owners([objects::controller(owner)]).with(status)
 }
 
 /// A binding by replica 0 that is sent and ends at these seconds.
