@@ -1,6 +1,9 @@
 //! One client's way to the cluster, with the delays and losses of a network.
 
-use std::{sync::Mutex, time::Duration};
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use anyhow::{Result, ensure};
 use bytes::Bytes;
@@ -28,21 +31,34 @@ pub struct Faults {
     pub lost_replies: f64,
 }
 
+/// What becomes of one request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Interception {
+    Pass,
+    /// It is answered with this status code and reason, and does nothing.
+    Refuse(u16, &'static str),
+    /// It is never answered, and does nothing.
+    Hang,
+}
+
+type Interceptor = Arc<dyn Fn(&mut http::Request<Bytes>) -> Interception + Send + Sync>;
+
 pub(crate) struct Connection {
     cluster: Cluster,
     faults: Faults,
+    intercept: Interceptor,
     random: Mutex<fastrand::Rng>,
 }
 
 impl Connection {
-    pub(crate) fn new(cluster: Cluster, faults: Faults, seed: u64) -> Self {
-        Self { cluster, faults, random: Mutex::new(fastrand::Rng::with_seed(seed)) }
+    pub(crate) fn new(cluster: Cluster, faults: Faults, seed: u64, intercept: Interceptor) -> Self {
+        Self { cluster, faults, intercept, random: Mutex::new(fastrand::Rng::with_seed(seed)) }
     }
 }
 
 impl InMemoryServer for Connection {
     fn serve(&self, request: http::Request<Bytes>) -> BoxFuture<'static, Result<Response<InMemoryBody>>> {
-        serve(self.cluster.clone(), self.faults, lock(&self.random).fork(), request).boxed()
+        serve(self.cluster.clone(), self.faults, self.intercept.clone(), lock(&self.random).fork(), request).boxed()
     }
 
     fn now(&self) -> Timestamp {
@@ -53,21 +69,37 @@ impl InMemoryServer for Connection {
 async fn serve(
     cluster: Cluster,
     faults: Faults,
+    intercept: Interceptor,
     mut random: fastrand::Rng,
-    request: http::Request<Bytes>,
+    mut request: http::Request<Bytes>,
 ) -> Result<Response<InMemoryBody>> {
+    let interception = intercept(&mut request);
     let (head, body) = request.into_parts();
     let is_write = head.method != Method::GET;
     let is_strategic = head.headers.get(CONTENT_TYPE).is_some_and(|it| STRATEGIC.iter().any(|known| it == known));
     sleep(faults.latency.mul_f64(random.f64())).await;
-    let request = match Request::parse(head.method, head.uri.path_and_query().map_or("", |target| target.as_str())) {
+    let request = Request::parse(head.method.clone(), head.uri.path_and_query().map_or("", |target| target.as_str()));
+    match (interception, head.uri.path()) {
+        (Interception::Hang, _) => std::future::pending().await,
+        (Interception::Refuse(code, reason), _) => {
+            let name = request.ok().and_then(|request| request.name);
+            return refuse(&Refusal::new(code, reason, "a simulated refusal"), name.as_deref());
+        }
+        (Interception::Pass, root @ ("/api" | "/apis")) => {
+            return respond(200, stream::iter([line(&lock(&cluster.0).discovery.document(root == "/api"))]).boxed());
+        }
+        (Interception::Pass, _) => {}
+    }
+    let request = match request {
         Ok(request) => request,
         Err(refusal) => return refuse(&refusal, None),
     };
     let reply = if request.parameter("sendInitialEvents").is_some() {
         Err(Refusal::new(422, "Invalid", "the simulator has no streaming lists"))
     } else if request.parameter("watch").is_some() {
-        return respond(200, watch(cluster, request, faults.watch_lag.mul_f64(random.f64())));
+        let mut original = http::Request::from_parts(head, body);
+        let passes = move || intercept(&mut original) == Interception::Pass;
+        return respond(200, watch(cluster, request, faults.watch_lag.mul_f64(random.f64()), passes));
     } else if is_write && random.f64() < faults.failed_writes {
         Err(Refusal::new(500, "InternalError", "a simulated failure"))
     } else {
@@ -84,7 +116,12 @@ async fn serve(
     }
 }
 
-fn watch(cluster: Cluster, request: Request, lag: Duration) -> InMemoryBody {
+fn watch(
+    cluster: Cluster,
+    request: Request,
+    lag: Duration,
+    mut passes: impl FnMut() -> bool + Send + 'static,
+) -> InMemoryBody {
     let version = request.parameter("resourceVersion").and_then(|version| version.parse().ok());
     let lasts = request.parameter("timeoutSeconds").and_then(|seconds| seconds.parse().ok()).unwrap_or(3600);
     let (changed, version) = {
@@ -101,6 +138,7 @@ fn watch(cluster: Cluster, request: Request, lag: Duration) -> InMemoryBody {
             changed.changed().await.ok()?;
         }
     });
+    let changes = changes.take_while(move |_| std::future::ready(passes()));
     let events = changes.filter_map(move |(change, version)| std::future::ready(event(&request, &change, version)));
     events.take_until(sleep(Duration::from_secs(lasts))).boxed()
 }

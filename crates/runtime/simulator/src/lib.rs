@@ -4,17 +4,20 @@
 //! clock paused, hours pass in a moment. It speaks JSON, and has any resource that a path names.
 //!
 //! It keeps versions, preconditions, generations, finalizers, graceful deletion of pods and the status subresource. It
-//! has no defaults, validation, admission or discovery. An end-to-end test holds it against the real server.
+//! has no defaults, validation or admission. An end-to-end test holds it against the real server.
 
 mod connection;
+mod discovery;
+mod json_patch;
 mod patch;
 mod request;
 mod storage;
 
 use std::sync::{Arc, Mutex};
 
+use bytes::Bytes;
 use client::{Client, lock};
-pub use connection::Faults;
+pub use connection::{Faults, Interception};
 use http::Method;
 use jiff::Timestamp;
 use serde_json::Value;
@@ -38,7 +41,18 @@ impl Cluster {
 
     /// The seed decides which requests the faults strike.
     pub fn faulty_client(&self, faults: Faults, seed: u64) -> Client {
-        Client::in_memory(Arc::new(Connection::new(self.clone(), faults, seed)))
+        self.intercepted_client(faults, seed, |_| Interception::Pass)
+    }
+
+    /// `intercept` sees each request first, and may alter it. It sees a watch again at each later write to the cluster,
+    /// and the watch ends unless it passes.
+    pub fn intercepted_client(
+        &self,
+        faults: Faults,
+        seed: u64,
+        intercept: impl Fn(&mut http::Request<Bytes>) -> Interception + Send + Sync + 'static,
+    ) -> Client {
+        Client::in_memory(Arc::new(Connection::new(self.clone(), faults, seed, Arc::new(intercept))))
     }
 
     pub fn now(&self) -> Timestamp {
@@ -62,6 +76,12 @@ impl Cluster {
         self.request(Method::POST, collection, object)
     }
 
+    /// Stores an object just as it is, as an aggregated API that makes up its own UIDs would.
+    pub fn insert(&self, path: &str, object: Value) -> Result<Value, Refusal> {
+        let Request { resource, namespace, name, .. } = Request::parse(Method::PUT, path)?;
+        Ok(lock(&self.0).store((resource, namespace, name.unwrap_or_default()), Some(object)))
+    }
+
     pub fn patch(&self, path: &str, patch: Value) -> Result<Value, Refusal> {
         self.request(Method::PATCH, path, patch)
     }
@@ -72,7 +92,7 @@ impl Cluster {
 
     /// A connection without faults, for a test that puts a network of its own in front.
     pub fn server(&self) -> impl client::InMemoryServer + use<> {
-        Connection::new(self.clone(), Faults::default(), 0)
+        Connection::new(self.clone(), Faults::default(), 0, Arc::new(|_| Interception::Pass))
     }
 
     /// The writes that followed the first `count`, in order.

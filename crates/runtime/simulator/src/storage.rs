@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::{sync::watch, time::Instant};
 
-use crate::{patch, request::Request};
+use crate::{discovery::Discovery, json_patch, patch, request::Request};
 
 /// One write. Its resource version is its place in the history, counted from 2.
 #[derive(Clone, Debug)]
@@ -39,13 +39,14 @@ pub(crate) struct Storage {
     objects: BTreeMap<Key, Arc<Value>>,
     history: Vec<Change>,
     pub(crate) changed: watch::Sender<()>,
+    pub(crate) discovery: Discovery,
     started: (Timestamp, Instant),
 }
 
 impl Storage {
     pub(crate) fn new(now: Timestamp) -> Self {
-        let (objects, history, changed) = Default::default();
-        Self { objects, history, changed, started: (now, Instant::now()) }
+        let (objects, history, changed, discovery) = Default::default();
+        Self { objects, history, changed, discovery, started: (now, Instant::now()) }
     }
 
     pub(crate) fn now(&self) -> Timestamp {
@@ -81,7 +82,10 @@ impl Storage {
             Method::PUT => self.update(key, request, &object, body),
             Method::PATCH => {
                 let old = object.clone();
-                patch::apply(&mut object, body, is_strategic);
+                match body {
+                    Value::Array(operations) => json_patch::apply(&mut object, &operations)?,
+                    body => patch::apply(&mut object, body, is_strategic),
+                }
                 if object["metadata"]["uid"] != old["metadata"]["uid"] {
                     return Err(Refusal::new(422, "Invalid", "metadata.uid: field is immutable"));
                 }
@@ -200,7 +204,7 @@ impl Storage {
     }
 
     /// Returns the object as it is, or last was, at its new version.
-    fn store(&mut self, key: Key, new: Option<Value>) -> Value {
+    pub(crate) fn store(&mut self, key: Key, new: Option<Value>) -> Value {
         let old = self.objects.remove(&key);
         let is_kept = new.is_some();
         let mut object = new.or_else(|| old.as_deref().cloned()).unwrap_or_default();

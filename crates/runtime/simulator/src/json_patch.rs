@@ -1,0 +1,23 @@
+//! The part of JSON patches (RFC 6902) that controllers use: setting a field, and removing a field or an item.
+
+use serde_json::Value;
+
+use crate::Refusal;
+
+pub(crate) fn apply(object: &mut Value, operations: &[Value]) -> Result<(), Refusal> {
+    operations.iter().try_for_each(|operation| {
+        apply_one(object, operation).ok_or_else(|| Refusal::new(422, "Invalid", format!("cannot apply {operation}")))
+    })
+}
+
+fn apply_one(object: &mut Value, operation: &Value) -> Option<()> {
+    let (parent, name) = operation["path"].as_str()?.rsplit_once('/')?;
+    let name = name.replace("~1", "/").replace("~0", "~");
+    match (operation["op"].as_str()?, object.pointer_mut(parent)?) {
+        ("add", Value::Object(fields)) => drop(fields.insert(name, operation["value"].clone())),
+        ("remove", Value::Object(fields)) => drop(fields.remove(&name)?),
+        ("remove", Value::Array(items)) => drop(items.remove(name.parse().ok().filter(|at| *at < items.len())?)),
+        _ => return None,
+    }
+    Some(())
+}
