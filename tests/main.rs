@@ -15,6 +15,7 @@ mod scheduler;
 mod serving;
 mod shadow;
 mod storage_migration;
+mod tenancy;
 mod ttl;
 
 scenarios! { in
@@ -29,6 +30,7 @@ scenarios! { in
     serving,
     shadow,
     storage_migration,
+    tenancy,
     ttl,
 }
 

@@ -7,6 +7,7 @@ mod scheduler;
 mod sets;
 mod storage;
 mod storage_migration;
+mod tenancy;
 mod ttl;
 
 use crate::descriptor::{Descriptor, Permission as P};
@@ -33,6 +34,9 @@ pub static CONTROLLERS: &[Descriptor] = &[
     sets::DAEMON_SET,
     batch::JOB,
     batch::CRON_JOB,
+    tenancy::NAMESPACE,
+    tenancy::RESOURCE_QUOTA,
+    tenancy::ROLE_AGGREGATION,
 ];
 
 /// By its name or its alias.
