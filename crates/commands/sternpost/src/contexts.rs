@@ -2,12 +2,14 @@
 
 use anyhow::{Context as _, Result, ensure};
 use client::{Client, Config, WriteGate};
+use futures::future::join_all;
 use informer::Context;
 
 use crate::{
     cli::Cli,
     connect::{connect, connect_as},
     descriptor::Controller,
+    other_replicas,
 };
 
 /// All have the same watches.
@@ -28,26 +30,37 @@ impl Contexts {
         let is_alone = matches!(selected, [only] if only.is_scheduler());
         let (shared, scheduler) = shared_and_scheduler(cli, scheduling, is_alone).await?;
         let (leases, schedulers_lease) = (shared.client().dedicated(), scheduler.client().dedicated());
-        let mut own = Vec::new();
-        for &controller in selected {
-            let Some(account) = controller.service_account else {
-                own.push((controller, if controller.is_scheduler() { &scheduler } else { &shared }.clone()));
-                continue;
-            };
-            let mut context = shared.clone();
-            // Asking for a token is a write.
-            if cli.connection.uses_service_accounts() && !cli.shadow {
-                let server = shared.client().server();
-                ensure!(
-                    server.starts_with("https://"),
-                    "--use-service-account-credentials would send tokens to {server} in clear"
-                );
-                context = shared.with_client(connect_as(shared.client(), account).await);
+        // Asking for a token is a write.
+        let uses_accounts = cli.connection.uses_service_accounts() && !cli.shadow;
+        let server = shared.client().server();
+        ensure!(
+            !uses_accounts || is_alone || server.starts_with("https://"),
+            "--use-service-account-credentials would send tokens to {server} in clear"
+        );
+        let context_of = async |controller: Controller| {
+            if controller.is_scheduler() {
+                return (controller, scheduler.clone());
             }
+            let context = match controller.service_account.filter(|_| uses_accounts) {
+                Some(account) => shared.with_client(connect_as(shared.client(), account).await),
+                None => shared.clone(),
+            };
             let (qps_by, burst_by) = controller.rate_factors;
-            own.push((controller, context.with_rate(cli.connection.rate().map(|rate| rate.scaled(qps_by, burst_by)))));
-        }
+            (controller, context.with_rate(cli.connection.rate().map(|rate| rate.scaled(qps_by, burst_by))))
+        };
+        let own = join_all(selected.iter().copied().map(context_of)).await;
         Ok(Self { shared, own, leases, schedulers_lease })
+    }
+
+    /// For kube-controller-manager's place. The Leases of other replicas are in this namespace.
+    pub(crate) fn give_way_to_other_replicas(&mut self, namespace: &str) {
+        let own = self.own.iter_mut().filter(|(controller, _)| !controller.is_scheduler());
+        let (controllers, contexts): (Vec<_>, Vec<_>) = own.map(|(controller, context)| (*controller, context)).unzip();
+        for (context, (_, is_alone)) in
+            contexts.into_iter().zip(other_replicas::watch(&self.shared, namespace, &controllers))
+        {
+            *context = context.in_stock_place(is_alone);
+        }
     }
 
     pub(crate) fn of(&self, controller: Controller) -> &Context {
@@ -59,7 +72,7 @@ impl Contexts {
     }
 
     pub(crate) async fn flush_events(&self) {
-        futures::future::join_all(self.own.iter().map(|(_, context)| context.recorder().flush())).await;
+        join_all(self.own.iter().map(|(_, context)| context.recorder().flush())).await;
     }
 }
 

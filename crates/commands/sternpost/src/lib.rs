@@ -12,6 +12,7 @@ mod lease_group;
 mod leases;
 mod logging;
 mod manager;
+mod other_replicas;
 mod runtime;
 mod selection;
 mod stderr;

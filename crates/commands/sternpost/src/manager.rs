@@ -23,6 +23,7 @@ use tokio::{
 
 use crate::{
     cli::Cli,
+    component::Component,
     contexts::Contexts,
     descriptor::Settings,
     endpoints,
@@ -81,14 +82,19 @@ pub(crate) async fn run(cli: Cli, flags: ArgMatches) -> Result<Ending> {
         let server = serving::start(&cli.serving, endpoints::routes(&selected, &settings, cli.shadow)).await?;
         anyhow::Ok((server, Contexts::connect(&cli, &selected, scheduling).await?))
     };
-    let (_server, contexts) = tokio::select! {
+    let (_server, mut contexts) = tokio::select! {
         opened = opening => opened?,
         () = signals.next() => return Ok(Ending::Stopped),
     };
     if !gates.streaming_lists {
         contexts.shared.disable_streaming_lists();
     }
-    let mut tasks = start(groups, &settings, &contexts, cli.shadow)?;
+    let mut identity = election::identity();
+    if cli.component == Component::ControllerManager && !cli.shadow {
+        contexts.give_way_to_other_replicas(&settings.lease_namespace);
+        identity += stock_manager::STERNPOST_SUFFIX;
+    }
+    let mut tasks = start(groups, &identity, &settings, &contexts, cli.shadow)?;
     running.set(true);
     let ending = tokio::select! {
         Some(failure) = tasks.join_next() => return failure?.map(|()| Ending::Stopped),
@@ -125,16 +131,22 @@ fn warn_of_idle_flags(cli: &Cli, has_idle_config: bool) {
 }
 
 /// Returns the groups' tasks. Until the process is told to stop, each ends only with an error.
-fn start(groups: Vec<Members>, settings: &Settings, contexts: &Contexts, shadow: bool) -> Result<JoinSet<Result<()>>> {
-    let (identity, mut tasks) = (election::identity(), JoinSet::new());
+fn start(
+    groups: Vec<Members>,
+    identity: &str,
+    settings: &Settings,
+    contexts: &Contexts,
+    shadow: bool,
+) -> Result<JoinSet<Result<()>>> {
+    let mut tasks = JoinSet::new();
     let elections = groups.iter().any(|group| group.election.is_some()).then(runtime::for_elections).transpose()?;
     for Members { controllers, election } in groups {
-        let elect = |membership| Election::new(&contexts.lease_client(controllers[0]), &identity, membership);
+        let elect = |membership| Election::new(&contexts.lease_client(controllers[0]), identity, membership);
         let mut group = LeaseGroup::new(election.map(elect).transpose()?.zip(elections.clone()), shadow);
         for &controller in &controllers {
             group.start(controller, contexts.of(controller), settings)?;
         }
-        tasks.spawn(group.run(identity.clone()));
+        tasks.spawn(group.run(identity.into()));
     }
     Ok(tasks)
 }

@@ -44,10 +44,10 @@ pub fn start<C: Controller, B: FnOnce(&mut Watches<'_, C>) -> C>(
     let queue = Queue::new(keys.with_backoff(C::BACKOFF), context.is_shadow().then(|| Shadow::new(C::NAME)));
     let state = Mutex::new((build(&mut watches), queue));
     let (sources, context) = (watches.sources, context.clone());
-    let twin = C::STOCK_TWIN.filter(|_| !context.is_shadow());
+    let twin = C::STOCK_TWIN.filter(|_| !context.is_shadow() && context.is_alone().is_none());
     let twin = twin.map(|twin| Arc::new(StockTwin::new(&context, twin, watches.twin_writes)));
     let driver = Driver {
-        is_alone: twin.is_none().then_some(true),
+        is_alone: (twin.is_none() && context.is_alone().is_none()).then_some(true),
         twin,
         lifecycle: Lifecycle::new(&context, C::NAME, sources.len()),
         shared: Arc::new(Shared { context, state, resources: sources.iter().map(|it| it.resource()).collect() }),
@@ -63,7 +63,7 @@ struct Driver<C: Controller> {
     next_source: usize,
     lifecycle: Lifecycle,
     twin: Option<Arc<StockTwin>>,
-    /// Whether no stock twin is at work, once that is known.
+    /// Whether no stock twin or other replica is at work, once that is known.
     is_alone: Option<bool>,
 }
 
@@ -71,7 +71,10 @@ impl<C: Controller> Driver<C> {
     async fn run(mut self) -> anyhow::Result<()> {
         let (shared, is_shadow) = (self.shared.clone(), self.shared.context.is_shadow());
         let mut syncs = FuturesUnordered::new();
-        let (tell_alone, mut is_alone) = watch::channel(self.is_alone);
+        let tell_alone = watch::Sender::new(self.is_alone);
+        let mut is_alone = shared.context.is_alone().unwrap_or_else(|| tell_alone.subscribe());
+        is_alone.mark_changed();
+        let may_stand_aside = self.is_alone.is_none();
         let twin = self.twin.clone();
         // In a set, the guard is polled only when it has been woken, and not for every event.
         let mut guard: FuturesUnordered<_> = twin.iter().map(|twin| twin.watch(&tell_alone)).collect();
@@ -86,10 +89,10 @@ impl<C: Controller> Driver<C> {
                 biased;
                 () = self.lifecycle.elected() => self.catch_up(),
                 _ = guard.next(), if is_guarded => {}
-                Ok(()) = is_alone.changed(), if twin.is_some() => {
+                Ok(()) = is_alone.changed(), if may_stand_aside => {
                     let before = std::mem::replace(&mut self.is_alone, *is_alone.borrow_and_update());
                     // The twin has stopped, but the watches may yet have to show its last writes.
-                    if self.is_alone == Some(true) && before.is_some() {
+                    if self.is_alone == Some(true) && before == Some(false) {
                         self.lifecycle.expect_catch_up();
                         self.catch_up();
                     }

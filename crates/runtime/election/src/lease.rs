@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 /// Lists the controllers of a group that are each elected through a Lease of their own, with commas between.
-const SEPARATE_CONTROLLERS: &str = "sternpost/separate-controllers";
+pub const SEPARATE_CONTROLLERS: &str = "sternpost/separate-controllers";
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct LeaseName {

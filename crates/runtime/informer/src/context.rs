@@ -29,6 +29,7 @@ pub struct Context {
     watches: Arc<Watches>,
     syncing: Arc<Mutex<Vec<SyncHandle>>>,
     stopping: watch::Sender<bool>,
+    is_alone: Option<watch::Receiver<Option<bool>>>,
 }
 
 impl Context {
@@ -43,6 +44,7 @@ impl Context {
             watches: Arc::new(watches),
             syncing: Arc::default(),
             stopping: watch::Sender::new(false),
+            is_alone: None,
         }
     }
 
@@ -70,6 +72,17 @@ impl Context {
             syncing: Arc::default(),
             ..self.clone()
         }
+    }
+
+    /// For a controller in kube-controller-manager's place, whose Lease already keeps the stock twin away. `is_alone`
+    /// tells, once that is known, whether no other replica runs the controller under another Lease.
+    pub fn in_stock_place(&self, is_alone: watch::Receiver<Option<bool>>) -> Self {
+        Self { is_alone: Some(is_alone), ..self.clone() }
+    }
+
+    /// Set [in kube-controller-manager's place](Self::in_stock_place).
+    pub fn is_alone(&self) -> Option<watch::Receiver<Option<bool>>> {
+        self.is_alone.clone()
     }
 
     pub fn client(&self) -> &Client {

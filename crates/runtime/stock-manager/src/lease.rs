@@ -1,10 +1,13 @@
 //! The manager's Lease. A process cannot change its controllers, so one that has run a controller still does.
 
+use std::sync::LazyLock;
+
 use client::{Client, ErrorKind, Path};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
+use metrics::LogLimiter;
 
-use crate::{MANAGER, NAMESPACE};
+use crate::{MANAGER, NAMESPACE, STERNPOST_SUFFIX};
 
 /// How far the holder's clock may be behind the API server's, so that its predecessor's writes are not taken for its.
 const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(5);
@@ -21,6 +24,12 @@ pub async fn has_leader(client: &Client) -> client::Result<bool> {
     Ok(read(client).await?.and_then(|spec| holder(spec, client.now())).is_some())
 }
 
+/// Whether the manager that leads is a sternpost.
+pub(crate) async fn sternpost_leads(client: &Client) -> client::Result<bool> {
+    let holder = read(client).await?.and_then(|spec| holder(spec, client.now()));
+    Ok(holder.is_some_and(|(holder, _)| holder.ends_with(STERNPOST_SUFFIX)))
+}
+
 /// `None` if there is no Lease, or it may not be read.
 async fn read(client: &Client) -> client::Result<Option<LeaseSpec>> {
     let path = Path::new("coordination.k8s.io", "v1", "leases").namespace(NAMESPACE).name(MANAGER);
@@ -28,7 +37,10 @@ async fn read(client: &Client) -> client::Result<Option<LeaseSpec>> {
         Ok(lease) => Ok(lease.spec),
         Err(error) if error.is_not_found() => Ok(None),
         Err(error) if error.kind() == ErrorKind::Forbidden => {
-            tracing::warn!(%error, "Cannot tell whether a kube-controller-manager leads");
+            static LOG: LazyLock<LogLimiter> = LazyLock::new(LogLimiter::default);
+            if LOG.allows(()) {
+                tracing::warn!(%error, "cannot tell whether a kube-controller-manager leads");
+            }
             Ok(None)
         }
         Err(error) => Err(error),

@@ -21,6 +21,8 @@ pub use pods::{ManagerPods, PodsSay};
 /// The name of the program, and so of its field manager, its container and its Lease.
 const MANAGER: &str = "kube-controller-manager";
 const NAMESPACE: &str = "kube-system";
+/// Ends the identity of a sternpost that holds the manager's Lease. It gives way to `sternpost-*` Leases, so it is no twin.
+pub const STERNPOST_SUFFIX: &str = "_sternpost";
 
 /// One of kube-controller-manager's controllers.
 #[derive(Clone, Copy, Debug)]

@@ -7,12 +7,19 @@ use client::{Client, Path, lock};
 use informer::{Context, Index, Query};
 use model::{DecodeError, Decoded, Encoding, Format, Meta, Parts, Pod, Record, Uid};
 use tokio::sync::Notify;
+use tokio::time::{Duration, Instant, sleep};
 
-use crate::{MANAGER, NAMESPACE, StockController, command_line};
+use crate::{MANAGER, NAMESPACE, StockController, command_line, lease};
+
+const RECHECK: Duration = Duration::from_secs(2);
 
 /// Finds the manager's pods in the process's pod watch, and reads their command lines, which no record holds.
 pub struct ManagerPods {
     client: Client,
+    /// The stock roles of controllers may not read Leases.
+    process_client: Client,
+    /// Whether a sternpost led in the manager's place, and when that was read.
+    sternpost_led: Mutex<Option<(bool, Instant)>>,
     controller: StockController,
     pods: Index<(), Pod>,
     changed: Arc<Notify>,
@@ -45,16 +52,36 @@ impl ManagerPods {
         // `stopped` is among the volumes' part. An index costs less than a subscription, which would queue every pod.
         let subscription = context.subscribe_to::<Pod>(Query::of::<Pod>().parts(Parts::VOLUMES));
         let pods = subscription.store().index(move |pod| may_run_the_manager(pod).then(|| notify.notify_one()));
-        Self { client: context.client().clone(), controller, pods, changed, runs: Mutex::default() }
+        let (client, process_client) = (context.client().clone(), context.process_client().clone());
+        Self {
+            client,
+            process_client,
+            sternpost_led: Mutex::default(),
+            controller,
+            pods,
+            changed,
+            runs: Mutex::default(),
+        }
     }
 
-    /// Resolves once a manager's pod has come, changed or gone since it last did.
+    /// Resolves once a manager's pod has come, changed or gone since it last did, or may have taken the lead.
     pub async fn changed(&self) {
+        if matches!(*lock(&self.sternpost_led), Some((true, _))) {
+            return sleep(RECHECK).await;
+        }
         self.changed.notified().await;
     }
 
-    /// The pod watch must have caught up.
+    /// The pod watch must have caught up. While a sternpost leads in the manager's place, the pods count for nothing.
     pub async fn say(&self) -> client::Result<PodsSay> {
+        let known = lock(&self.sternpost_led).filter(|(_, at)| at.elapsed() < RECHECK);
+        let known = match known {
+            Some(known) => known,
+            None => (lease::sternpost_leads(&self.process_client).await?, Instant::now()),
+        };
+        if lock(&self.sternpost_led).insert(known).0 {
+            return Ok(PodsSay::AllOff);
+        }
         let pods = self.pods.get(&());
         lock(&self.runs).retain(|uid, _| pods.iter().any(|pod| pod.meta.uid == *uid));
         let mut verdict = if pods.is_empty() { PodsSay::NoneVisible } else { PodsSay::AllOff };
