@@ -11,6 +11,7 @@ mod deploy;
 mod election;
 mod explain;
 mod garbage_collector;
+mod scaling;
 mod scheduler;
 mod serving;
 mod shadow;
@@ -26,6 +27,7 @@ scenarios! { in
     election,
     explain,
     garbage_collector,
+    scaling,
     scheduler,
     serving,
     shadow,

@@ -33,7 +33,7 @@ mod uid;
 mod wire;
 mod workload;
 
-pub use budget::DisruptionBudget;
+pub use budget::{BudgetCondition, BudgetStatus, BudgetTerms, DisruptionBudget};
 pub use deployment::{Deployment, DeploymentCondition, DeploymentStatus, RollingUpdate, Rollout};
 pub use duration::{DurationError, parse_go_duration};
 pub use encoded::{Encoded, merged, verbatim, without_field};
@@ -48,8 +48,8 @@ pub use node_selector::{NodeSelector, NodeTerm, PreferredNodeTerm};
 pub use owner::{Dependent, Owner};
 pub use parts::Parts;
 pub use pod::{
-    AffinityTerm, ClaimSource, HostPort, Lifecycle, NodeRules, Pending, Phase, Pod, PodClaim, PodRules, Requests,
-    ScheduledCondition, SpreadConstraint, Toleration, WeightedTerm,
+    AffinityTerm, Autoscaled, ClaimSource, ContainerRequests, HostPort, Lifecycle, NodeRules, Pending, Phase, Pod,
+    PodClaim, PodRules, Readiness, Requests, ScheduledCondition, SpreadConstraint, Toleration, WeightedTerm,
 };
 pub use pod::{JobPod, PodFailure, Workload};
 pub use quantity::{Quantity, QuantityError};

@@ -12,10 +12,12 @@ impl Parts {
     pub const SCHEDULING: Self = Self(1);
     /// A pod's volumes, and whether its containers have stopped.
     pub const VOLUMES: Self = Self(2);
-    /// A pod's readiness and age, and a workload's replicas, template and status.
+    /// A pod's readiness and age, a workload's replicas, template and status, and a budget's terms.
     pub const WORKLOAD: Self = Self(4);
     /// The index of a Job's pod and how it ended, with its readiness and age. Other pods have nothing of it.
     pub const JOB: Self = Self(8);
+    /// With `WORKLOAD`, the requests of a pod's containers, its start time, and since when it is not ready.
+    pub const AUTOSCALING: Self = Self(16);
     /// What [`Record::decode`](crate::Record::decode) gives, and a reader gets unless it says otherwise.
     pub const DEFAULT: Self = Self(Self::SCHEDULING.0 | Self::VOLUMES.0);
     pub(crate) const EXTENSIONS: Self = Self(u64::MAX << 8);

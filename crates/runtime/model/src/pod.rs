@@ -1,5 +1,6 @@
 //! The pod record.
 
+mod autoscaled;
 mod job;
 mod lifecycle;
 mod requests;
@@ -7,6 +8,7 @@ mod rules;
 #[cfg(test)]
 mod tests;
 
+pub use self::autoscaled::{Autoscaled, ContainerRequests, Readiness};
 pub use self::job::{JobPod, PodFailure, Workload};
 pub use self::lifecycle::{Lifecycle, Phase};
 pub use self::requests::Requests;
@@ -178,6 +180,9 @@ impl Record for Pod {
             false => bare(&wire::decode(encoding, bytes)?),
         };
         decoded.record.workload = Workload::decode(encoding, bytes, &decoded.record.meta, parts)?;
+        if parts.contains(Parts::AUTOSCALING) {
+            decoded.record.add_autoscaled(encoding, bytes)?;
+        }
         if parts.contains(Parts::WORKLOAD)
             && !parts.contains(Parts::SCHEDULING)
             && may_be_unbound_daemon(&decoded.record)
@@ -198,6 +203,7 @@ impl Record for Pod {
                 parts.intersects(Parts::SCHEDULING | Parts::VOLUMES).then_some((volumes, stopped)),
                 parts.contains(Parts::WORKLOAD).then(|| workload.as_deref().map(Workload::lifecycle)),
                 parts.contains(Parts::JOB).then(|| workload.as_deref().and_then(Workload::of_job)),
+                parts.contains(Parts::AUTOSCALING).then(|| (start_time, pod.autoscaled())),
             )
         }
         view(self, parts) != view(other, parts)

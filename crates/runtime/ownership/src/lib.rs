@@ -2,11 +2,13 @@
 
 mod dependents;
 pub mod pods;
+mod scale;
 mod selector_index;
 
 use controller::ObjectRef;
 pub use dependents::{Dependents, claim};
 use model::Owner;
+pub use scale::{CachedDiscovery, Scale, ScaleError, group_of};
 pub use selector_index::{ByLabels, BySelector};
 
 /// The owner, as the subject of an event.

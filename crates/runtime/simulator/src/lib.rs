@@ -11,6 +11,7 @@ mod discovery;
 mod json_patch;
 mod patch;
 mod request;
+mod scale;
 mod storage;
 
 use std::sync::{Arc, Mutex};

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use crate::Refusal;
 
+#[derive(Clone)]
 pub(crate) struct Request {
     pub(crate) method: Method,
     /// `pods`, or `replicasets.apps`.
@@ -40,6 +41,11 @@ impl Request {
             subresource: rest.get(2).map(ToString::to_string),
             query: form_urlencoded::parse(query.as_bytes()).into_owned().collect(),
         })
+    }
+
+    /// A request for the object whose subresource this one asks for.
+    pub(crate) fn for_object(&self, method: Method) -> Self {
+        Self { method, subresource: None, ..self.clone() }
     }
 
     pub(crate) fn parameter(&self, name: &str) -> Option<&str> {

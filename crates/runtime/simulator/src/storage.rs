@@ -68,6 +68,9 @@ impl Storage {
     }
 
     pub(crate) fn serve(&mut self, request: &Request, body: Value, is_strategic: bool) -> Result<Value, Refusal> {
+        if request.subresource.as_deref() == Some("scale") {
+            return self.serve_scale(request, &body);
+        }
         let Some(name) = &request.name else {
             return match request.method {
                 Method::POST => self.create(request, body),

@@ -1,6 +1,8 @@
 //! The table of controllers. After a change here, run `cargo xtask generate`.
 
+mod autoscaling;
 mod batch;
+mod disruption;
 mod garbage_collection;
 mod replicas;
 mod scheduler;
@@ -37,6 +39,8 @@ pub static CONTROLLERS: &[Descriptor] = &[
     tenancy::NAMESPACE,
     tenancy::RESOURCE_QUOTA,
     tenancy::ROLE_AGGREGATION,
+    disruption::DISRUPTION,
+    autoscaling::HORIZONTAL,
 ];
 
 /// By its name or its alias.

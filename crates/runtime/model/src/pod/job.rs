@@ -11,6 +11,8 @@ use crate::{
 pub enum Workload {
     Plain(Lifecycle),
     OfJob(Box<(Lifecycle, JobPod)>),
+    /// One of the others, and the part that the autoscaler reads.
+    Autoscaled(Box<(Workload, Shared<super::Autoscaled>)>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -95,6 +97,7 @@ impl Workload {
         match self {
             Self::Plain(lifecycle) => lifecycle,
             Self::OfJob(parts) => &parts.0,
+            Self::Autoscaled(parts) => parts.0.lifecycle(),
         }
     }
 
@@ -102,6 +105,7 @@ impl Workload {
         match self {
             Self::Plain(_) => None,
             Self::OfJob(parts) => Some(parts),
+            Self::Autoscaled(parts) => parts.0.of_job(),
         }
     }
 }
