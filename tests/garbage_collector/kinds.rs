@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use garbage_collector::{Graph, GraphBuilder};
 use serde_json::json;
 use testbed::objects::{self, Edit, crd_version, owner, uid};
-use testbed::{Fault, PATIENCE, When, holds_for, paths, until};
+use testbed::{Fault, When, holds_for, paths, until};
 
 use super::broken::{Broken, RECORD};
 use super::rig::{Rig, owners, path};
@@ -15,7 +14,6 @@ scenarios! {
     watches_follow_a_crd,
     orphans_of_a_kind_that_discovery_omits_survive,
     a_reference_of_the_wrong_kind_dangles,
-    the_graph_can_be_built_without_the_collector,
 }
 
 /// Ends with kubernetes/kubernetes#79610.
@@ -115,22 +113,4 @@ async fn a_reference_of_the_wrong_kind_dangles(rig: &Rig) {
     ns.until_gone(&stray).await;
     ns.assert_untouched(&child).await;
     ns.assert_untouched(&pod).await;
-}
-
-async fn the_graph_can_be_built_without_the_collector(rig: &Rig) {
-    let ns = rig.namespace("graph").await;
-    let pod = ns.create(objects::pod("pod")).await;
-    let child = ns.map("child", [owner(&pod)]).await;
-
-    let config = client::Config::load(Some(rig.plane.kubeconfig()), None).unwrap();
-    let context = informer::Context::new(client::Client::new(&config, None).await.unwrap());
-    let (mut builder, mut graph) = (GraphBuilder::new(&context), Graph::default());
-    while !builder.is_settled() {
-        for change in tokio::time::timeout(PATIENCE, builder.next()).await.unwrap().changes {
-            graph.apply(change);
-        }
-    }
-    let dot = graph.dot(&[uid(&pod).into()]).to_string();
-    assert!(dot.contains(&format!("{:?} -> {:?};", uid(&child), uid(&pod))), "{dot}");
-    assert!(dot.contains(r#"kind="Pod", namespace="graph", name="pod""#) && !dot.contains("virtual=\"true\""), "{dot}");
 }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fmt;
 
+use controller::Path;
 use model::{Meta, Name, OwnerRef, Shared, Text};
 
 /// A served resource, at the one version that the collector uses.
@@ -21,6 +22,10 @@ impl ResourceType {
         self.plural == "events" && matches!(self.group.as_str(), "" | "events.k8s.io")
     }
 
+    pub(crate) fn path(&self) -> Path {
+        Path::new(&self.group, &self.version, &self.plural)
+    }
+
     pub fn api_version(&self) -> String {
         if self.group.is_empty() { self.version.to_string() } else { format!("{}/{}", self.group, self.version) }
     }
@@ -34,16 +39,16 @@ impl fmt::Display for ResourceType {
 
 /// Where a dependent says that its owner is. Dependents of one UID need not agree.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Coordinates {
-    pub api_version: Text,
-    pub kind: Text,
+pub(crate) struct Coordinates {
+    pub(crate) api_version: Text,
+    pub(crate) kind: Text,
     /// The dependent's namespace, whatever the owner's scope.
-    pub namespace: Text,
-    pub name: Name,
+    pub(crate) namespace: Text,
+    pub(crate) name: Name,
 }
 
 impl Coordinates {
-    pub fn claimed(dependent: &Meta, reference: &OwnerRef) -> Self {
+    pub(crate) fn claimed(dependent: &Meta, reference: &OwnerRef) -> Self {
         Self {
             api_version: reference.api_version.clone(),
             kind: reference.kind.clone(),
@@ -55,13 +60,23 @@ impl Coordinates {
 
 /// The address of one object on the API server.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Target {
+pub struct Address {
     pub resource: Shared<ResourceType>,
     pub namespace: Text,
     pub name: Name,
 }
 
-impl fmt::Display for Target {
+impl Address {
+    pub(crate) fn collection(&self) -> Path {
+        self.resource.path().namespace(&self.namespace)
+    }
+
+    pub(crate) fn path(&self) -> Path {
+        self.collection().name(&self.name)
+    }
+}
+
+impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let separator = if self.namespace.is_empty() { "" } else { "/" };
         write!(f, "{} {}{separator}{}", self.resource.kind, self.namespace, self.name)
@@ -70,7 +85,7 @@ impl fmt::Display for Target {
 
 /// Why an owner cannot be looked up. None of these shows that it is gone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
-pub enum Unresolvable {
+pub(crate) enum Unresolvable {
     #[error("the reference is malformed")]
     Malformed,
     #[error("the API server does not serve its kind")]
@@ -83,7 +98,7 @@ pub enum Unresolvable {
 
 /// The readable resources, by group and kind.
 #[derive(Debug, Default, PartialEq)]
-pub struct Catalog {
+pub(crate) struct Catalog {
     kinds: HashMap<(Text, Text), Vec<Shared<ResourceType>>>,
 }
 
@@ -104,7 +119,7 @@ impl FromIterator<Shared<ResourceType>> for Catalog {
 
 impl Catalog {
     /// Ignores the claimed version, which may no longer be served.
-    pub fn resolve(&self, owner: &Coordinates) -> Result<Target, Unresolvable> {
+    pub(crate) fn resolve(&self, owner: &Coordinates) -> Result<Address, Unresolvable> {
         let group = group_of(&owner.api_version).ok_or(Unresolvable::Malformed)?;
         if matches!(owner.name.as_str(), "" | "." | "..") || owner.name.contains(['/', '%']) {
             return Err(Unresolvable::Malformed);
@@ -118,13 +133,13 @@ impl Catalog {
             return Err(Unresolvable::OutOfScope);
         }
         let namespace = if resource.namespaced { owner.namespace.clone() } else { Text::default() };
-        Ok(Target { resource, namespace, name: owner.name.clone() })
+        Ok(Address { resource, namespace, name: owner.name.clone() })
     }
 
     /// The address of an object seen through `resource`, at the version served now.
-    pub fn locate(&self, resource: &Shared<ResourceType>, object: &Meta) -> Target {
+    pub(crate) fn locate(&self, resource: &Shared<ResourceType>, object: &Meta) -> Address {
         let current = self.with_kind(&resource.group, &resource.kind).iter().find(|r| r.plural == resource.plural);
-        Target {
+        Address {
             resource: current.unwrap_or(resource).clone(),
             namespace: object.namespace.clone(),
             name: object.name.clone(),
@@ -155,8 +170,8 @@ mod tests {
             resource("twins.test", "right", "Twin", true),
         ]);
         let (api_version, kind, namespace) = (api_version.into(), kind.into(), namespace.into());
-        let target = catalog.resolve(&Coordinates { api_version, kind, namespace, name: name.into() })?;
-        Ok(format!("{} {target}", target.resource.api_version()))
+        let address = catalog.resolve(&Coordinates { api_version, kind, namespace, name: name.into() })?;
+        Ok(format!("{} {address}", address.resource.api_version()))
     }
 
     #[test]

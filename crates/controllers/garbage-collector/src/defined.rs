@@ -8,7 +8,7 @@ use std::collections::HashSet;
 use k8s_openapi::kube_aggregator::pkg::apis::apiregistration::v1::APIService;
 use model::{DecodeError, Decoded, Encoding, Format, Meta, Name, Record, Resource, Text};
 
-use crate::Scope;
+use crate::ledger::Scope;
 
 pub const CRDS: Resource =
     Resource { group: "apiextensions.k8s.io", version: "v1", plural: "customresourcedefinitions" };
@@ -21,6 +21,8 @@ pub fn is_stateless(group: &str) -> bool {
 
 #[derive(Default)]
 pub(crate) struct Defined {
+    /// Until the definitions have been listed, any resource may be defined.
+    pub(crate) is_listed: bool,
     pub(crate) resources: HashSet<Scope>,
     /// The CRDs that were seen to be deleted, and so their objects too. A scope's name does not say that it was a CRD's.
     pub(crate) deleted: HashSet<Scope>,

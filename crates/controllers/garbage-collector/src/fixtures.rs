@@ -2,7 +2,8 @@
 
 use model::{Meta, OwnerRef, Shared};
 
-use crate::{ObjectId, ResourceType};
+use crate::catalog::ResourceType;
+use crate::graph::ObjectId;
 
 impl From<&str> for ObjectId {
     fn from(uid: &str) -> Self {

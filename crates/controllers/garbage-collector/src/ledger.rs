@@ -12,14 +12,14 @@ const CAPACITY: usize = 1_000_000;
 
 /// A resource (`PLURAL.GROUP`) or a whole group (`_.GROUP`) that may hold unseen dependents.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Scope(String);
+pub(crate) struct Scope(String);
 
 impl Scope {
-    pub fn resource(name: impl fmt::Display) -> Self {
+    pub(crate) fn resource(name: impl fmt::Display) -> Self {
         Self(name.to_string())
     }
 
-    pub fn group(name: &str) -> Self {
+    pub(crate) fn group(name: &str) -> Self {
         Self(format!("_.{name}"))
     }
 
@@ -33,7 +33,7 @@ impl Scope {
     }
 
     /// The two scopes that contain a resource.
-    pub fn around(resource: &ResourceType) -> [Self; 2] {
+    pub(crate) fn around(resource: &ResourceType) -> [Self; 2] {
         [Self::resource(resource), Self::group(&resource.group)]
     }
 }
@@ -44,8 +44,12 @@ impl fmt::Display for Scope {
     }
 }
 
+pub(crate) fn list<'a>(scopes: impl IntoIterator<Item = &'a Scope>) -> String {
+    Vec::from_iter(scopes.into_iter().map(|scope| scope.0.as_str())).join(", ")
+}
+
 #[derive(Debug, PartialEq, thiserror::Error)]
-pub enum Unrecordable {
+pub(crate) enum Unrecordable {
     #[error("the record is full")]
     Full,
     #[error("UID {0:?} cannot be stored")]
@@ -54,7 +58,7 @@ pub enum Unrecordable {
 
 /// Owner UIDs by scope.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Ledger(BTreeMap<Scope, BTreeSet<Uid>>);
+pub(crate) struct Ledger(BTreeMap<Scope, BTreeSet<Uid>>);
 
 impl Ledger {
     /// Reads a ConfigMap's data: a key for each scope, holding UIDs separated by white space.
@@ -68,28 +72,32 @@ impl Ledger {
         self.0.iter().map(|(scope, uids)| (scope.0.clone(), lines(uids))).collect()
     }
 
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    pub fn entries(&self) -> impl Iterator<Item = (&Scope, &Uid)> {
+    pub(crate) fn entries(&self) -> impl Iterator<Item = (&Scope, &Uid)> {
         self.0.iter().flat_map(|(scope, uids)| uids.iter().map(move |uid| (scope, uid)))
     }
 
-    pub fn lists(&self, owner: &Uid) -> bool {
+    pub(crate) fn lists(&self, owner: &Uid) -> bool {
         self.0.values().any(|uids| uids.contains(owner))
+    }
+
+    pub(crate) fn scopes(&self) -> impl Iterator<Item = &Scope> {
+        self.0.keys()
     }
 
     pub(crate) fn has_scope(&self, scope: &Scope) -> bool {
         self.0.contains_key(scope)
     }
 
-    pub fn holds(&self, scope: &Scope, owner: &Uid) -> bool {
+    pub(crate) fn holds(&self, scope: &Scope, owner: &Uid) -> bool {
         self.0.get(scope).is_some_and(|uids| uids.contains(owner))
     }
 
     /// This ledger with more entries, if they can be stored and read back.
-    pub fn with(&self, more: &Self) -> Result<Self, Unrecordable> {
+    pub(crate) fn with(&self, more: &Self) -> Result<Self, Unrecordable> {
         let mut added = more.entries().map(|(_, uid)| uid.to_string());
         if let Some(uid) = added.find(|uid| uid.is_empty() || uid.contains(char::is_whitespace)) {
             return Err(Unrecordable::Uid(uid));
@@ -99,7 +107,7 @@ impl Ledger {
         if size > CAPACITY { Err(Unrecordable::Full) } else { Ok(sum) }
     }
 
-    pub fn without(&self, fewer: &Self) -> Self {
+    pub(crate) fn without(&self, fewer: &Self) -> Self {
         let kept = self.entries().filter(|(scope, uid)| !fewer.holds(scope, uid));
         kept.map(|(scope, uid)| (scope.clone(), uid.clone())).collect()
     }

@@ -1,44 +1,41 @@
 //! The garbage collector: deletes objects whose owners are gone, and completes foreground and orphan deletions.
 //!
 //! ```text
-//! GraphBuilder ──Change──▶ Graph ──id───▶ Task ──Request──▶ executor ──▶ API server
-//!                                          │  ◀───Reply────
-//!                                          ▼
-//!                                       Verdict
+//! discovery, watches ──▶ GraphBuilder ──▶ Collector ──keys──▶ workqueue ──▶ sync: live reads, then one Action
 //! ```
 //!
-//! [`GraphBuilder`], [`Graph`] and [`Verdict`] can each be used alone. [`Collector`] joins the last two and does no I/O.
+//! The [`Collector`] holds the owner graph and the rules, and does no I/O.
 
+mod action;
 mod builder;
 mod catalog;
 mod collector;
 mod defined;
-mod executor;
 #[cfg(test)]
 mod fixtures;
 mod graph;
+mod key;
 mod ledger;
-mod log_limiter;
-mod request;
-mod verdict;
+mod shadow;
+mod source;
+mod sync;
+#[cfg(test)]
+mod tests;
 mod viewer;
 
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
-pub use builder::{GraphBuilder, Update};
-pub use catalog::{Catalog, Coordinates, ResourceType, Target, Unresolvable};
+pub use action::{Action, MetadataEdit};
+pub use catalog::{Address, ResourceType};
 use clap::ArgAction;
 use clap::builder::BoolishValueParser;
-pub use collector::{Collector, Effects, Notice, Round, Step, Task};
+pub use collector::Collector;
+pub use controller::Propagation;
 pub use defined::{API_SERVICES, ApiService, CRDS, is_stateless};
-pub use graph::{Change, Graph, ObjectId, Phase, Vertex};
-pub use ledger::{Ledger, Scope, Unrecordable};
-pub use request::{Edit, Live, Preconditions, Propagation, Reply, Request, Verb};
-pub use verdict::{OwnerState, Verdict};
+pub use graph::{GraphChange, ObjectId};
+pub use key::Key;
 pub use viewer::Viewer;
-
-const CONTROLLER: &str = "garbage-collector";
 
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "garbage-collector")]
@@ -48,7 +45,7 @@ pub struct Options {
     pub concurrent_gc_syncs: NonZeroUsize,
 
     /// How long an orphan or foreground deletion waits for resources that cannot be read
-    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = parse_patience)]
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = parse_wait)]
     pub gc_orphan_wait: Duration,
 
     /// Set to false to keep the garbage collector off, whatever --controllers says
@@ -63,22 +60,29 @@ pub struct Options {
     pub viewer: Viewer,
 }
 
-fn parse_patience(text: &str) -> anyhow::Result<Duration> {
-    let patience = model::parse_go_duration(text)?;
-    anyhow::ensure!(patience >= Duration::from_secs(1), "it must be at least 1s");
-    Ok(patience)
+fn parse_wait(text: &str) -> anyhow::Result<Duration> {
+    let wait = model::parse_go_duration(text)?;
+    anyhow::ensure!(wait >= Duration::from_secs(1), "it must be at least 1s");
+    Ok(wait)
 }
 
 pub fn start(
-    context: &informer::Context,
+    context: &controller::Context,
     options: &Options,
-) -> anyhow::Result<impl Future<Output = anyhow::Result<()>> + Send + use<>> {
-    let executor = options.enable_garbage_collector.then(|| executor::Executor::new(context, options));
-    Ok(async move {
-        let Some(executor) = executor else {
+) -> impl Future<Output = anyhow::Result<()>> + Send + use<> {
+    let running = options.enable_garbage_collector.then(|| {
+        let (source, state) =
+            (source::GraphSource::new(&options.viewer), sync::GarbageCollector::new(context, options));
+        controller::start(context, options.concurrent_gc_syncs.get(), |watches| {
+            watches.add_source(source);
+            state
+        })
+    });
+    async move {
+        let Some(running) = running else {
             tracing::info!("the garbage collector is off, because of --enable-garbage-collector=false");
             return std::future::pending().await;
         };
-        executor.run().await
-    })
+        running.await
+    }
 }

@@ -3,10 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use garbage_collector::{
-    Change, Collector, Edit, Ledger, Live, ObjectId, Phase, Propagation, Reply, Request, ResourceType, Step, Target,
-    Verb,
-};
+use garbage_collector::{Action, Address, Collector, GraphChange, MetadataEdit, ObjectId, Propagation, ResourceType};
 use model::{Meta, Name, Shared, Text};
 
 use crate::cluster::Inventory;
@@ -40,8 +37,6 @@ pub(super) struct Rehearsal {
 impl Rehearsal {
     pub(super) fn run(inventory: &Inventory, target: &ObjectId, propagation: Propagation) -> Self {
         let mut this = Self::new(inventory, target);
-        this.collector.set_catalog(inventory.objects.keys().cloned().collect());
-        this.collector.set_ledger(Ledger::default());
         // Garbage elsewhere is not this delete's doing, so the collector is shown only what the target can reach.
         for id in this.reach.clone() {
             this.store(&id, Meta::clone(&this.objects[&id].before));
@@ -110,60 +105,38 @@ impl Rehearsal {
                 reach.push(id.clone());
             }
         }
-        Self { objects, below, reach, addresses, collector: Collector::default(), held: Vec::new() }
+        let collector = Collector::for_rehearsal(inventory.objects.keys().cloned());
+        Self { objects, below, reach, addresses, collector, held: Vec::new() }
     }
 
-    /// Nothing changes behind the collector's back here, so a retry could not turn out differently.
     fn settle(&mut self) {
-        loop {
-            for phase in [Phase::Orphaning, Phase::Waiting] {
-                if let Some(round) = self.collector.begin_round(phase) {
-                    self.collector.finish_round(round, &[]);
-                }
-            }
-            let (due, mut taken) = (self.collector.take_effects().due, HashSet::new());
-            if due.is_empty() {
-                return;
-            }
-            for id in due.iter().filter(|id| taken.insert(*id)) {
-                let mut step = self.collector.begin(id);
-                loop {
-                    step = match step {
-                        Step::Send(request, task) => {
-                            let reply = self.serve(request);
-                            self.collector.resume(task, reply)
-                        }
-                        Step::Recheck => self.collector.begin(id),
-                        Step::Done | Step::Retry => break,
-                    };
+        while !self.collector.due.is_empty() {
+            let (due, mut taken) = (std::mem::take(&mut self.collector.due), HashSet::new());
+            for key in due.iter().filter(|key| taken.insert(*key)) {
+                let read = |address: &Address| {
+                    let Address { resource, namespace, name } = address.clone();
+                    self.objects.get(self.addresses.get(&(resource, namespace, name))?)?.after.clone()
+                };
+                match self.collector.rehearse(key, read) {
+                    Some((id, Action::Delete(propagation))) => self.delete(&id, propagation),
+                    Some((id, Action::Patch(edits))) => self.patch(&id, edits),
+                    None => {}
                 }
             }
         }
     }
 
-    fn serve(&mut self, Request { target: Target { resource, namespace, name }, verb }: Request) -> Reply {
-        let Some(id) = self.addresses.get(&(resource, namespace, name)).cloned() else { return Reply::NotFound };
-        let Some(mut meta) = self.objects[&id].after.as_deref().cloned() else { return Reply::NotFound };
-        match verb {
-            Verb::Get => {}
-            Verb::Delete(_, propagation) => {
-                self.delete(&id, propagation);
-                return Reply::Deleted;
-            }
-            Verb::Patch(_, edits) => {
-                let (mut owners, mut finalizers) = (meta.owners.to_vec(), meta.finalizers.to_vec());
-                for edit in edits {
-                    match edit {
-                        Edit::RemoveOwner(at) => _ = owners.remove(at),
-                        Edit::UnblockOwner(at) => owners[at].block_owner_deletion = false,
-                        Edit::RemoveFinalizer(at) => _ = finalizers.remove(at),
-                    }
-                }
-                (meta.owners, meta.finalizers) = (owners.into(), finalizers.into());
-                self.store(&id, meta.clone());
+    fn patch(&mut self, id: &ObjectId, edits: Vec<MetadataEdit>) {
+        let Some(meta) = self.objects[id].after.clone() else { return };
+        let (mut owners, mut finalizers) = (meta.owners.to_vec(), meta.finalizers.to_vec());
+        for edit in edits {
+            match edit {
+                MetadataEdit::RemoveOwner(at) => _ = owners.remove(at),
+                MetadataEdit::UnblockOwner(at) => owners[at].block_owner_deletion = false,
+                MetadataEdit::RemoveFinalizer(at) => _ = finalizers.remove(at),
             }
         }
-        Reply::Found(Live { meta, resource_version: Name::default() })
+        self.store(id, Meta { owners: owners.into(), finalizers: finalizers.into(), ..Meta::clone(&meta) });
     }
 
     fn delete(&mut self, id: &ObjectId, propagation: Propagation) {
@@ -192,8 +165,8 @@ impl Rehearsal {
         }
         object.after = (!meta.deleting || !meta.finalizers.is_empty()).then(|| Arc::new(meta));
         self.collector.apply(match object.after.clone() {
-            Some(meta) => Change::Observed(object.resource.clone(), meta),
-            None => Change::Removed(id.clone()),
+            Some(meta) => GraphChange::Observed(object.resource.clone(), meta),
+            None => GraphChange::Removed(id.clone()),
         });
     }
 }

@@ -42,7 +42,7 @@ pub(super) const GARBAGE_COLLECTOR: Descriptor = Descriptor {
     },
     start: |context, settings| {
         let options = garbage_collector::Options { viewer: settings.graph_viewer.clone(), ..settings.options()? };
-        Ok(garbage_collector::start(context, &options)?.boxed())
+        Ok(garbage_collector::start(context, &options).boxed())
     },
     ..Descriptor::DEFAULTS
 };

@@ -5,10 +5,12 @@ use std::time::Duration;
 
 use client::ErrorKind;
 use informer::{Event, MetadataWatches, WatchId};
+use model::Shared;
 use tokio::time::Instant;
 
 use super::{GraphBuilder, Watched};
-use crate::{Ledger, Scope};
+use crate::catalog::ResourceType;
+use crate::ledger::{Ledger, Scope};
 
 /// One call to catch up. Any number can be open at once.
 #[derive(Clone, Copy)]
@@ -38,43 +40,32 @@ pub(super) struct Progress {
     pub(super) synced: bool,
     /// The token of the last `catch_up` call that was answered.
     caught_up: u64,
-    /// When the unanswered call was made.
-    asked_at: Option<Instant>,
-    /// A read has failed since then.
-    failing: bool,
+    /// A call is unanswered.
+    is_asked: bool,
+    /// The first read that failed since that call.
+    failing_since: Option<Instant>,
 }
 
 impl Progress {
     /// Whether to call `catch_up` now. A watch is asked once at a time, so that calls do not pile up behind one that is
     /// failing.
     pub(super) fn begin_asking(&mut self, wanted: u64) -> bool {
-        let is_due = self.caught_up < wanted && self.asked_at.is_none();
+        let is_due = self.caught_up < wanted && !self.is_asked;
         if is_due {
-            (self.asked_at, self.failing) = (Some(Instant::now()), false);
+            (self.is_asked, self.failing_since) = (true, None);
         }
         is_due
     }
 
     pub(super) fn follow<T: ?Sized>(&mut self, event: &Event<T>) {
         match event {
-            Event::Synced => (self.synced, self.failing) = (true, false),
-            Event::CaughtUp(token) => (self.caught_up, self.asked_at, self.failing) = (*token, None, false),
-            Event::Failed(error) => self.failing |= error.kind() != ErrorKind::Throttled,
-            Event::Added(_) | Event::Updated { .. } | Event::Deleted(_) => {}
+            Event::Synced => (self.synced, self.failing_since) = (true, None),
+            Event::CaughtUp(token) => (self.caught_up, self.is_asked, self.failing_since) = (*token, false, None),
+            Event::Failed(error) if error.kind() != ErrorKind::Throttled => {
+                self.failing_since.get_or_insert_with(Instant::now);
+            }
+            Event::Failed(_) | Event::Added(_) | Event::Updated { .. } | Event::Deleted(_) => {}
         }
-    }
-}
-
-/// A scope that has yet to catch up.
-pub(crate) struct Unread {
-    pub(crate) scope: Scope,
-    /// `None` if it is merely behind, or if the whole API server is away.
-    pub(crate) failing_since: Option<Instant>,
-}
-
-impl Unread {
-    pub(crate) fn has_failed_for(&self, time: Duration, now: Instant) -> bool {
-        self.failing_since.is_some_and(|since| now >= since + time)
     }
 }
 
@@ -83,7 +74,7 @@ impl GraphBuilder {
     pub(crate) fn catch_up(&mut self, cluster_wide: bool) -> CatchUp {
         let token = self.tokens.any + 1;
         self.tokens = Tokens { any: token, cluster_wide: if cluster_wide { token } else { self.tokens.cluster_wide } };
-        self.schedule.expect_change(Instant::now());
+        self.schedule.expect_change();
         self.definitions.catch_up(token);
         for (&id, watched) in &mut self.watched {
             watched.ask(&self.watches, id, self.tokens);
@@ -93,26 +84,34 @@ impl GraphBuilder {
 
     /// Whether everything that can be read has caught up.
     pub(crate) fn has_caught_up(&self, call: CatchUp) -> bool {
-        self.discovered >= Some(call.token) && self.behind(call).all(|(_, watch)| !watch.synced || watch.failing)
+        self.discovered >= Some(call.token)
+            && self.behind(call).all(|(_, watch)| !watch.synced || watch.failing_since.is_some())
     }
 
-    /// What has yet to catch up. That is unknown until discovery has. A scope may come twice.
-    pub(crate) fn unread(&self, call: CatchUp) -> Option<impl Iterator<Item = Unread>> {
-        let watches = self.behind(call).map(|(scope, watch)| (scope, watch.asked_at.filter(|_| watch.failing)));
-        let unlisted = self.served.unlisted(&self.definitions.defined).map(|scope| {
-            let since = self.unlisted_since.get(&scope).copied();
-            (scope, since)
-        });
-        let unread = watches.chain(unlisted).map(|(scope, since)| Unread {
-            scope,
-            failing_since: since.zip(self.discovering_since).map(|(failing, answering)| failing.max(answering)),
-        });
-        (self.discovered >= Some(call.token)).then_some(unread)
+    /// What has yet to catch up. That is unknown until discovery has.
+    pub(crate) fn unread(&self, call: CatchUp) -> Option<BTreeSet<Scope>> {
+        let unread = self.behind(call).map(|(scope, _)| scope).chain(self.served.unlisted(&self.definitions.defined));
+        (self.discovered >= Some(call.token)).then(|| unread.collect())
     }
 
-    /// The same, with each scope once.
-    pub(crate) fn unread_scopes(&self, call: CatchUp) -> Option<Vec<Scope>> {
-        Some(Vec::from_iter(self.unread(call)?.map(|unread| unread.scope).collect::<BTreeSet<_>>()))
+    /// The same, once all of it has failed for `wait`. Time in which the whole API server was away does not count.
+    pub(crate) fn given_up(&self, call: CatchUp, wait: Duration) -> Option<BTreeSet<Scope>> {
+        let has_failed = |since: Option<Instant>| {
+            since
+                .zip(self.discovering_since)
+                .is_some_and(|(failing, answering)| failing.max(answering).elapsed() >= wait)
+        };
+        let mut unlisted = self.served.unlisted(&self.definitions.defined);
+        let is_over = self.behind(call).all(|(_, watch)| has_failed(watch.failing_since))
+            && unlisted.all(|scope| has_failed(self.unlisted_since.get(&scope).copied()));
+        is_over.then(|| self.unread(call))?
+    }
+
+    /// Those of the unread resources that discovery lists as healthy, and others can therefore write.
+    pub(crate) fn writable(&self, unread: &BTreeSet<Scope>) -> Vec<Shared<ResourceType>> {
+        let is_writable = |scope: Scope| unread.contains(&scope) && self.served.healthy.contains(&scope);
+        let watches = self.watched.values().filter(|watched| is_writable(Scope::resource(&*watched.resource)));
+        watches.flat_map(|watched| watched.replaces.iter().chain([&watched.resource])).cloned().collect()
     }
 
     /// Whether a CRD defines this scope, and discovery omits it.
@@ -132,7 +131,7 @@ impl GraphBuilder {
 
     /// The scopes with which catching up is likely to succeed.
     pub(crate) fn readable(&self) -> HashSet<Scope> {
-        self.scopes(|watch| watch.synced && watch.asked_at.is_none())
+        self.scopes(|watch| watch.synced && !watch.is_asked)
     }
 
     fn behind(&self, call: CatchUp) -> impl Iterator<Item = (Scope, &Progress)> {

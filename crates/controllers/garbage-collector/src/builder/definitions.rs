@@ -1,11 +1,14 @@
 //! The objects that say what the server should serve: CRDs and APIServices.
 
+use std::task::{self, Poll};
+
+use futures::StreamExt;
 use informer::{Context, Event, Query, Subscription};
 use model::{DecodeError, Decoded, Encoding, Format, Meta, Name, Record};
 
 use super::catch_up::Progress;
-use crate::Scope;
 use crate::defined::{API_SERVICES, ApiService, CRDS, Defined};
+use crate::ledger::Scope;
 
 pub(super) struct Definitions {
     pub(super) defined: Defined,
@@ -26,20 +29,20 @@ impl Definitions {
         }
     }
 
-    /// Waits for an event, and says whether a definition changed. Cancel-safe.
-    pub(super) async fn next(&mut self) -> bool {
-        let changed = tokio::select! {
-            event = self.crds.0.recv() => {
-                self.crds.1.follow(&event);
-                change(&event).map(|(crd, exists)| self.defined.set_crd(&crd.meta.name, exists))
-            }
-            event = self.api_services.0.recv() => {
-                self.api_services.1.follow(&event);
-                change(&event).map(|(service, exists)| self.defined.set_api_service(service, exists))
-            }
+    /// Takes in an event, and says whether a definition changed.
+    pub(super) fn poll(&mut self, cx: &mut task::Context<'_>) -> Poll<bool> {
+        let changed = if let Poll::Ready(Some(event)) = self.crds.0.poll_next_unpin(cx) {
+            self.crds.1.follow(&event);
+            change(&event).map(|(crd, exists)| self.defined.set_crd(&crd.meta.name, exists))
+        } else if let Poll::Ready(Some(event)) = self.api_services.0.poll_next_unpin(cx) {
+            self.api_services.1.follow(&event);
+            change(&event).map(|(service, exists)| self.defined.set_api_service(service, exists))
+        } else {
+            return Poll::Pending;
         };
+        self.defined.is_listed = self.crds.1.synced && self.api_services.1.synced;
         self.catch_up(self.wanted);
-        changed.is_some()
+        Poll::Ready(changed.is_some())
     }
 
     pub(super) fn catch_up(&mut self, token: u64) {

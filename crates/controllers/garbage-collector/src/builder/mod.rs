@@ -1,4 +1,6 @@
 //! Keeps a metadata watch on every deletable resource, and turns their events into changes to the graph.
+//!
+//! Mirrors `pkg/controller/garbagecollector/graph_builder.go`.
 
 mod catch_up;
 mod definitions;
@@ -6,26 +8,26 @@ mod schedule;
 mod served;
 
 use std::collections::{HashMap, HashSet};
-use std::pin::Pin;
+use std::pin::pin;
 use std::sync::LazyLock;
+use std::task::{self, Poll};
 
 use client::{Discovery, ErrorKind};
-use futures::StreamExt;
+use futures::FutureExt;
 use futures::future::BoxFuture;
-use futures::stream::FuturesUnordered;
 use informer::{Context, Event, MetadataEvent, MetadataWatches, Query, WatchId};
+use metrics::LogLimiter;
 use model::Shared;
-use tokio::time::{Instant, Sleep, sleep_until};
+use tokio::time::Instant;
 
-pub(crate) use self::catch_up::{CatchUp, Unread};
+pub(crate) use self::catch_up::CatchUp;
 use self::catch_up::{Progress, Tokens};
 use self::definitions::Definitions;
 use self::schedule::Schedule;
 use self::served::Served;
-use crate::log_limiter::LogLimiter;
-use crate::{Catalog, Change, ObjectId, ResourceType, Scope};
-
-const BATCH: usize = 1024;
+use crate::catalog::{Catalog, ResourceType};
+use crate::graph::{GraphChange, ObjectId};
+use crate::ledger::Scope;
 
 static SYNC_ERRORS: LazyLock<metrics::Counter> = LazyLock::new(|| {
     let help = "Failed attempts to discover the resources, or to list one for the first time";
@@ -42,25 +44,23 @@ struct Watched {
 }
 
 #[derive(Default)]
-pub struct Update {
+pub(crate) struct GraphUpdate {
     /// Set whenever discovery has run.
-    pub catalog: Option<Catalog>,
-    pub changes: Vec<Change>,
+    pub(crate) catalog: Option<Catalog>,
+    pub(crate) changes: Vec<GraphChange>,
     /// A watch has synced, failed or caught up, or discovery has run.
-    pub progress: bool,
+    pub(crate) progress: bool,
 }
 
-/// The source of a [`Graph`](crate::Graph). It only reads.
-pub struct GraphBuilder {
+pub(crate) struct GraphBuilder {
     context: Context,
     watches: MetadataWatches,
     watched: HashMap<WatchId, Watched>,
     definitions: Definitions,
     served: Served,
     schedule: Schedule,
-    timer: Pin<Box<Sleep>>,
     /// At most one run, so that an older answer never follows a newer one. It yields the token current at its start.
-    discovering: FuturesUnordered<BoxFuture<'static, (u64, client::Result<Discovery>)>>,
+    discovering: Option<BoxFuture<'static, (u64, client::Result<Discovery>)>>,
     /// That token, for the last run that succeeded.
     discovered: Option<u64>,
     /// Since when every run has succeeded.
@@ -72,8 +72,7 @@ pub struct GraphBuilder {
 }
 
 impl GraphBuilder {
-    pub fn new(context: &Context) -> Self {
-        let now = Instant::now();
+    pub(crate) fn new(context: &Context) -> Self {
         LazyLock::force(&SYNC_ERRORS);
         Self {
             context: context.clone(),
@@ -81,9 +80,8 @@ impl GraphBuilder {
             watched: HashMap::new(),
             definitions: Definitions::new(context),
             served: Served::default(),
-            schedule: Schedule::new(now),
-            timer: Box::pin(sleep_until(now)),
-            discovering: FuturesUnordered::new(),
+            schedule: Schedule::new(),
+            discovering: None,
             discovered: None,
             discovering_since: None,
             unlisted_since: HashMap::new(),
@@ -92,61 +90,61 @@ impl GraphBuilder {
         }
     }
 
-    /// Waits for something to happen. Cancel-safe.
-    pub async fn next(&mut self) -> Update {
-        if self.timer.deadline() != self.schedule.due {
-            self.timer.as_mut().reset(self.schedule.due);
+    /// Takes in what has happened, with at most `limit` events of objects.
+    pub(crate) fn poll(&mut self, cx: &mut task::Context<'_>, limit: usize) -> Poll<GraphUpdate> {
+        let mut update = GraphUpdate::default();
+        if let Poll::Ready(has_changed) = self.definitions.poll(cx) {
+            if has_changed {
+                self.schedule.expect_change();
+            }
+            update.progress = !has_changed;
+            return Poll::Ready(update);
         }
-        let mut update = Update::default();
-        tokio::select! {
-            events = self.watches.recv_many(BATCH) => {
-                events.into_iter().for_each(|event| self.handle(event, &mut update));
-            }
-            changed = self.definitions.next() => {
-                update.progress = !changed;
-                if changed {
-                    self.schedule.expect_change(Instant::now());
-                }
-            }
-            () = &mut self.timer, if self.discovering.is_empty() => {
-                self.schedule.started(Instant::now());
-                let (context, token) = (self.context.clone(), self.tokens.any);
-                self.discovering.push(Box::pin(async move { (token, context.discover().await) }));
-            }
-            Some((token, result)) = self.discovering.next() => match result {
+        if self.discovering.is_none() && self.schedule.poll_due(cx).is_ready() {
+            let (context, token) = (self.context.clone(), self.tokens.any);
+            self.discovering = Some(Box::pin(async move { (token, context.discover().await) }));
+        }
+        if let Some(Poll::Ready((token, result))) = self.discovering.as_mut().map(|run| run.poll_unpin(cx)) {
+            self.discovering = None;
+            match result {
                 Ok(discovery) if !discovery.resources.is_empty() => self.adopt(token, &discovery, &mut update),
                 outcome => self.discovery_failed(outcome.err()),
-            },
+            }
+            return Poll::Ready(update);
         }
-        update
+        let events = task::ready!(pin!(self.watches.recv_many(limit)).poll(cx));
+        events.into_iter().for_each(|event| self.handle(event, &mut update));
+        Poll::Ready(update)
     }
 
     /// Whether every resource has been listed or refused.
-    pub fn is_settled(&self) -> bool {
+    pub(crate) fn is_settled(&self) -> bool {
         self.discovered.is_some() && self.watched.values().all(|watched| watched.progress.synced || watched.refused)
     }
 
     /// The resources that have not been listed, whose objects the graph lacks.
-    pub fn unsynced(&self) -> impl Iterator<Item = &ResourceType> {
+    pub(crate) fn unsynced(&self) -> impl Iterator<Item = &ResourceType> {
         self.watched.values().filter(|watched| !watched.progress.synced).map(|watched| &*watched.resource)
     }
 
     /// A request met a path that is not served.
     pub(crate) fn doubt_discovery(&mut self) {
-        self.schedule.doubt(Instant::now());
+        self.schedule.doubt();
     }
 
-    fn handle(&mut self, (id, event): MetadataEvent, update: &mut Update) {
+    fn handle(&mut self, (id, event): MetadataEvent, update: &mut GraphUpdate) {
         let Some(watched) = self.watched.get_mut(&id) else { return };
         watched.progress.follow(&event);
         match event {
             Event::Added(object) | Event::Updated { new: object, .. } => {
-                return update.changes.push(Change::Observed(watched.resource.clone(), object));
+                return update.changes.push(GraphChange::Observed(watched.resource.clone(), object));
             }
             Event::Deleted(object) => {
-                return update.changes.push(Change::Removed(ObjectId::new(&watched.resource, &object.metadata().uid)));
+                return update
+                    .changes
+                    .push(GraphChange::Removed(ObjectId::new(&watched.resource, &object.metadata().uid)));
             }
-            Event::Synced => update.changes.extend(watched.replaces.drain(..).map(Change::Unwatched)),
+            Event::Synced => update.changes.extend(watched.replaces.drain(..).map(GraphChange::Unwatched)),
             Event::CaughtUp(_) => watched.ask(&self.watches, id, self.tokens),
             Event::Failed(error) => {
                 SYNC_ERRORS.inc_by((!watched.progress.synced).into());
@@ -159,7 +157,7 @@ impl GraphBuilder {
         update.progress = true;
     }
 
-    fn adopt(&mut self, token: u64, discovery: &Discovery, update: &mut Update) {
+    fn adopt(&mut self, token: u64, discovery: &Discovery, update: &mut GraphUpdate) {
         self.discovered = Some(token);
         self.served.update(discovery, &self.definitions.defined);
         self.time_unlisted(Instant::now());
@@ -182,7 +180,7 @@ impl GraphBuilder {
             watched.ask(&self.watches, id, self.tokens);
             self.watched.insert(id, watched);
         }
-        update.changes.extend(retired.into_iter().map(Change::Unwatched));
+        update.changes.extend(retired.into_iter().map(GraphChange::Unwatched));
     }
 
     fn time_unlisted(&mut self, now: Instant) {
@@ -191,7 +189,7 @@ impl GraphBuilder {
         for scope in self.served.unlisted(&self.definitions.defined) {
             let since = before.get(&scope).copied().unwrap_or_else(|| {
                 // A server that is starting lists it a moment later, and no event says so.
-                self.schedule.expect_change(now);
+                self.schedule.expect_change();
                 now
             });
             self.unlisted_since.insert(scope, since);
@@ -202,7 +200,7 @@ impl GraphBuilder {
         self.discovering_since = None;
         self.doubt_discovery();
         SYNC_ERRORS.inc();
-        if self.log_limiter.is_new(error.as_ref().map(client::Error::kind)) {
+        if self.log_limiter.allows(error.as_ref().map(client::Error::kind)) {
             let cause = error.map_or("the server lists no resources".to_owned(), |error| error.to_string());
             tracing::warn!("discovery failed: {cause}");
         }

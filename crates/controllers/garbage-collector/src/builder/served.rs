@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use client::{ApiResource, Discovery};
 use model::{Shared, Text};
 
+use crate::catalog::{Catalog, ResourceType};
 use crate::defined::{Defined, is_stateless};
-use crate::{Catalog, ResourceType, Scope};
+use crate::ledger::Scope;
 
 struct Entry {
     resource: Shared<ResourceType>,
@@ -36,7 +37,9 @@ impl Served {
         self.group_versions = discovery.group_versions.iter().cloned().collect();
         let unknown: HashSet<_> = self.unknown_groups(defined).cloned().collect();
         self.resources.retain(|(group, _), entry| {
-            unknown.contains(group) || defined.resources.contains(&Scope::resource(&*entry.resource))
+            !defined.is_listed
+                || unknown.contains(group)
+                || defined.resources.contains(&Scope::resource(&*entry.resource))
         });
         self.healthy.clear();
         self.listed.clear();
@@ -116,7 +119,7 @@ mod tests {
     }
 
     fn watched_after(served: &mut Served, resources: Vec<ApiResource>, failed: &[&str]) -> Vec<String> {
-        served.update(&discovery(resources, failed), &Defined::default());
+        served.update(&discovery(resources, failed), &Defined { is_listed: true, ..Defined::default() });
         served.collectable().map(|resource| resource.to_string()).collect()
     }
 
@@ -173,6 +176,8 @@ mod tests {
             served.update(&everything, &defined);
             assert_eq!(served.unlisted(&defined).count(), 0);
             served.update(&starting, &Defined::default());
+            assert_eq!(served.collectable().count(), 3, "no definition has been read");
+            served.update(&starting, &Defined { is_listed: true, ..Defined::default() });
             assert_eq!(served.collectable().count(), 1);
         }
     }

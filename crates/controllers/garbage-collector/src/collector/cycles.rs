@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use model::OwnerRef;
 
-use super::Collector;
+use super::{Collector, key_of};
 use crate::graph::{Graph, ObjectId, Phase, Vertex};
 
 impl Collector {
@@ -17,7 +17,7 @@ impl Collector {
         };
         if owners_held_up(graph, vertex).next().is_some() && graph.aliases(vertex).any(awaits_a_waiting_object) {
             self.suspects.insert(id.clone());
-            self.effects.due.push(id.clone());
+            self.due.push(key_of(graph, vertex));
         }
     }
 
@@ -37,7 +37,7 @@ impl Collector {
                 match on_path.get(&owner.id()) {
                     Some(true) => {
                         self.deadlocks.entry(dependent.clone()).or_default().insert(owner.uid().clone());
-                        self.effects.due.push(dependent.clone());
+                        self.due.extend(self.graph.get(dependent).map(|vertex| key_of(&self.graph, vertex)));
                     }
                     Some(false) => {}
                     None => {

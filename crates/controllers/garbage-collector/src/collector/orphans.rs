@@ -15,22 +15,21 @@ use crate::graph::{Phase, Vertex};
 use crate::ledger::{Ledger, Scope};
 
 impl Collector {
-    pub fn ledger(&self) -> Option<&Ledger> {
+    pub(crate) fn ledger(&self) -> Option<&Ledger> {
         self.ledger.as_ref()
     }
 
     /// Takes the ledger as the API server has confirmed it.
-    pub fn set_ledger(&mut self, ledger: Ledger) {
-        let previous = self.ledger.take().unwrap_or_default();
+    pub(crate) fn set_ledger(&mut self, ledger: Ledger) {
+        let Some(previous) = self.ledger.replace(ledger.clone()) else { return self.wake_all() };
         let added = ledger.without(&previous);
-        self.ledger = Some(ledger);
         for owner in added.entries().map(|(_, owner)| owner).collect::<HashSet<_>>() {
             self.wake_dependents_of_all(owner);
         }
     }
 
     /// The entries that are no longer needed, given scopes that have caught up since the ledger was last set.
-    pub fn settled(&self, read: &HashSet<Scope>) -> Ledger {
+    pub(crate) fn obsolete_entries(&self, read: &HashSet<Scope>) -> Ledger {
         let needs_entry = |owner: &Vertex| {
             let is_current = || owner.resource().is_some_and(|resource| read.contains(&Scope::resource(&**resource)));
             self.graph.has_dependents(&owner.id()) && !(keeps_dependents(owner) && is_current())
@@ -57,7 +56,7 @@ impl Collector {
     }
 
     /// A dependent in a recorded scope is safe already, and may be impossible to patch.
-    pub(super) fn has_let_go(&self, owner: &Uid) -> bool {
+    pub(super) fn has_released_dependents(&self, owner: &Uid) -> bool {
         let mut recorded = Vec::new();
         let going = self.graph.with_uid(owner).filter(|vertex| !keeps_dependents(vertex));
         going.flat_map(|vertex| self.graph.dependents(&vertex.id())).filter_map(Vertex::resource).all(|resource| {
@@ -68,7 +67,7 @@ impl Collector {
         })
     }
 
-    pub(super) fn is_recorded(&self, scope: &Scope, owner: &Uid) -> bool {
+    fn is_recorded(&self, scope: &Scope, owner: &Uid) -> bool {
         self.ledger.as_ref().is_some_and(|ledger| ledger.holds(scope, owner))
     }
 }

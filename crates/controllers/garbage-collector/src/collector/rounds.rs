@@ -1,115 +1,130 @@
 //! Makes sure that the graph has an owner's dependents before its foreground or orphan deletion ends.
 //!
 //! The owner's finalizer stays until a *round*, begun after its deletion was seen, has brought every watch up to date.
-//! The owner is then *swept*.
 
 use std::collections::{BTreeSet, HashSet};
 
-use super::Collector;
-use crate::catalog::Target;
-use crate::graph::{ObjectId, Phase};
-use crate::ledger::{Ledger, Scope};
+use model::{Meta, Shared, Text, Uid};
 
-/// Owners, each with an unread scope that is known to hold none of its dependents.
-pub(crate) type Exemptions = HashSet<(Scope, ObjectId)>;
+use super::Collector;
+use crate::catalog::{Address, Coordinates, ResourceType};
+use crate::graph::{ObjectId, Phase, Vertex};
+use crate::key::Key;
+use crate::ledger::Ledger;
 
 /// The owners, all in one phase, that share one catching-up of the watches.
 #[derive(Debug)]
-pub struct Round {
+pub(crate) struct Round {
     phase: Phase,
-    owners: Vec<(ObjectId, Target)>,
-    exempt: Exemptions,
+    pub(crate) owners: Vec<(ObjectId, Address)>,
 }
 
 impl Round {
-    pub fn owners(&self) -> &[(ObjectId, Target)] {
-        &self.owners
-    }
-
     /// Whether cluster-scoped resources must be read too. They cannot hold a namespaced owner's dependents.
-    pub fn is_cluster_wide(&self) -> bool {
-        self.owners.iter().any(|(_, target)| !target.resource.namespaced)
-    }
-
-    /// What the ledger must hold before a round of orphaning owners can finish with some scopes unread.
-    pub fn entries(&self, unread: &[Scope]) -> Ledger {
-        let pairs = unread.iter().flat_map(|scope| self.owners.iter().map(|(id, _)| (scope.clone(), id.clone())));
-        pairs.filter(|pair| !self.exempt.contains(pair)).map(|(scope, id)| (scope, id.uid)).collect()
-    }
-
-    pub(crate) fn exempt(&mut self, exemptions: Exemptions) {
-        self.exempt = exemptions;
+    pub(crate) fn is_cluster_wide(&self) -> bool {
+        self.owners.iter().any(|(_, address)| !address.resource.namespaced)
     }
 }
 
 /// An owner that is in a round is in none of these sets.
 #[derive(Default)]
-pub(super) struct Sweeps {
-    unswept_waiting: BTreeSet<ObjectId>,
-    unswept_orphaning: BTreeSet<ObjectId>,
-    swept: HashSet<ObjectId>,
+pub(super) struct Rounds {
+    next_foreground: BTreeSet<ObjectId>,
+    next_orphan: BTreeSet<ObjectId>,
+    ended: HashSet<ObjectId>,
+    /// Each kind of owner, as an id without a UID, and namespace that an unreadable resource was last seen to block.
+    blocked_by_unread: HashSet<(ObjectId, Text)>,
 }
 
-impl Sweeps {
-    /// Whatever was known of this object's dependents no longer counts.
-    pub(super) fn reset(&mut self, id: &ObjectId, before: Phase, after: Phase) {
-        if self.unswept(before).is_some_and(|unswept| !unswept.remove(id)) {
-            self.swept.remove(id);
+impl Rounds {
+    /// Whatever was known of this object's dependents no longer counts. Returns the round that has gained work.
+    pub(super) fn reset(&mut self, id: &ObjectId, before: Phase, after: Phase) -> Option<Key> {
+        if self.next(before).is_some_and(|next| !next.remove(id)) {
+            self.ended.remove(id);
         }
-        if let Some(unswept) = self.unswept(after) {
-            unswept.insert(id.clone());
-        }
+        self.next(after)?.insert(id.clone());
+        Some(if after == Phase::Waiting { Key::ForegroundRound } else { Key::OrphanRound })
     }
 
-    pub(super) fn is_swept(&self, id: &ObjectId) -> bool {
-        self.swept.contains(id)
+    pub(super) fn has_ended_for(&self, id: &ObjectId) -> bool {
+        self.ended.contains(id)
     }
 
-    fn unswept(&mut self, phase: Phase) -> Option<&mut BTreeSet<ObjectId>> {
+    pub(super) fn may_have_unseen_blockers(&self, id: &ObjectId, owner: &Meta) -> bool {
+        let kind = || ObjectId { uid: Uid::default(), ..id.clone() };
+        !self.blocked_by_unread.is_empty() && self.blocked_by_unread.contains(&(kind(), owner.namespace.clone()))
+    }
+
+    fn next(&mut self, phase: Phase) -> Option<&mut BTreeSet<ObjectId>> {
         match phase {
-            Phase::Waiting => Some(&mut self.unswept_waiting),
-            Phase::Orphaning => Some(&mut self.unswept_orphaning),
+            Phase::Waiting => Some(&mut self.next_foreground),
+            Phase::Orphaning => Some(&mut self.next_orphan),
             Phase::Live | Phase::Terminating => None,
         }
     }
 }
 
 impl Collector {
-    pub(crate) fn needs_round(&self, phase: Phase) -> bool {
-        match phase {
-            Phase::Waiting => !self.sweeps.unswept_waiting.is_empty(),
-            Phase::Orphaning => !self.sweeps.unswept_orphaning.is_empty(),
-            Phase::Live | Phase::Terminating => false,
-        }
+    pub(crate) fn needs_round(&mut self, phase: Phase) -> bool {
+        self.rounds.next(phase).is_some_and(|owners| !owners.is_empty())
     }
 
     /// Takes every owner in this phase that needs a round. The last round of the phase must have finished.
-    pub fn begin_round(&mut self, phase: Phase) -> Option<Round> {
+    pub(crate) fn begin_round(&mut self, phase: Phase) -> Round {
         let locate = |id| {
             let vertex = self.graph.get(&id)?;
             Some((id, self.catalog.locate(vertex.resource()?, vertex.meta())))
         };
-        let owners: Vec<_> = std::mem::take(self.sweeps.unswept(phase)?).into_iter().filter_map(locate).collect();
-        (!owners.is_empty()).then_some(Round { phase, owners, exempt: Exemptions::new() })
+        let owners = self.rounds.next(phase).map(std::mem::take).unwrap_or_default();
+        Round { phase, owners: owners.into_iter().filter_map(locate).collect() }
     }
 
-    /// Everything but `unread` has caught up since the round began. An owner goes on only if the ledger covers the
-    /// rest; otherwise it waits for another round.
-    pub fn finish_round(&mut self, Round { phase, owners, exempt }: Round, unread: &[Scope]) {
+    /// The watches have caught up since the round began. An owner with an entry in `unrecorded` needs another round.
+    pub(crate) fn finish_round(&mut self, Round { phase, owners }: Round, unrecorded: &Ledger) {
         for (id, _) in owners {
-            if self.phase(&id) != phase || self.sweeps.unswept(phase).is_some_and(|unswept| unswept.contains(&id)) {
+            if self.phase(&id) != phase || self.rounds.next(phase).is_some_and(|next| next.contains(&id)) {
                 continue;
             }
-            let is_exempt = |scope: &Scope| exempt.contains(&(scope.clone(), id.clone()));
-            if !unread.iter().all(|scope| self.is_recorded(scope, &id.uid) || is_exempt(scope)) {
-                self.sweeps.reset(&id, phase, phase);
+            if unrecorded.lists(&id.uid) {
+                self.due.extend(self.rounds.reset(&id, phase, phase));
                 continue;
             }
-            self.sweeps.swept.insert(id.clone());
+            self.rounds.ended.insert(id.clone());
             if phase == Phase::Waiting {
                 self.wake_dependents(&id);
             }
             self.wake([id]);
         }
+    }
+
+    /// Takes the graph to be complete. Nothing may be written on the strength of this.
+    pub(crate) fn skip_round(&mut self, phase: Phase) {
+        let round = self.begin_round(phase);
+        self.finish_round(round, &Ledger::default());
+    }
+
+    /// Takes the resources that others can write and the collector cannot read. Where one was last seen to block an
+    /// owner, it may have gained dependents of that owner's siblings since, so their foreground deletions wait for it.
+    pub(crate) fn set_unreadable(&mut self, resources: &[Shared<ResourceType>]) {
+        let mut blocked = HashSet::new();
+        if !resources.is_empty() {
+            let unread = self.graph.vertices().filter(|it| it.resource().is_some_and(|it| resources.contains(it)));
+            for dependent in unread.map(Vertex::meta) {
+                let blocking = dependent.owners.iter().filter(|reference| reference.block_owner_deletion);
+                let owners = blocking.filter_map(|it| self.catalog.resolve(&Coordinates::claimed(dependent, it)).ok());
+                blocked.extend(owners.map(|it| (ObjectId::new(&it.resource, &Uid::default()), it.namespace)));
+            }
+        }
+        if std::mem::replace(&mut self.rounds.blocked_by_unread, blocked) != self.rounds.blocked_by_unread {
+            self.wake_all();
+        }
+    }
+
+    pub(crate) fn awaits_unreadable(&self) -> bool {
+        !self.rounds.blocked_by_unread.is_empty()
+    }
+
+    pub(crate) fn is_held_by_unreadable(&self, id: &ObjectId) -> bool {
+        self.graph.get(id).is_some_and(|vertex| self.rounds.may_have_unseen_blockers(id, vertex.meta()))
     }
 }

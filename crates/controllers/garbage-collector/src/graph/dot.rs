@@ -10,7 +10,7 @@ use crate::catalog::Coordinates;
 
 impl Graph {
     /// Draws everything connected to `around`, or every object that has an edge if `around` is empty.
-    pub fn dot(&self, around: &[Uid]) -> impl fmt::Display + use<'_> {
+    pub(crate) fn dot(&self, around: &[Uid]) -> impl fmt::Display + use<'_> {
         let vertices = if around.is_empty() {
             let linked = self.vertices().filter(|v| !v.meta().owners.is_empty() || self.has_dependents(&v.id()));
             linked.map(|vertex| (self.dot_name(vertex), vertex)).collect()

@@ -1,4 +1,6 @@
 //! The owner graph. It records what the watches have shown and decides nothing.
+//!
+//! Mirrors `pkg/controller/garbagecollector/graph.go`.
 
 mod dot;
 mod id;
@@ -16,8 +18,7 @@ use model::{Meta, OwnerRef, Shared, Uid};
 
 pub use self::id::ObjectId;
 use self::id::claimed_group;
-pub(crate) use self::vertex::{FOREGROUND_FINALIZER, ORPHAN_FINALIZER};
-pub use self::vertex::{Phase, Vertex};
+pub(crate) use self::vertex::{FOREGROUND_FINALIZER, ORPHAN_FINALIZER, Phase, Vertex};
 use crate::catalog::{Coordinates, ResourceType};
 
 /// A position in `Graph::vertices`. Slots are reused, so none leaves this module.
@@ -25,7 +26,7 @@ type Slot = u32;
 
 /// What the watches report.
 #[derive(Debug)]
-pub enum Change {
+pub enum GraphChange {
     /// An object was added or updated.
     Observed(Shared<ResourceType>, Arc<dyn HasMeta>),
     /// An object left its watch.
@@ -38,7 +39,7 @@ pub enum Change {
 enum Claim {
     Unverified,
     /// A watch reported the object's deletion from this place, and no live read has confirmed or refuted that.
-    Departed,
+    SeenDeleted,
     /// A live read found no such object. UIDs are never reused, so this stays true.
     Absent,
 }
@@ -47,7 +48,7 @@ enum Claim {
 ///
 /// The methods that change it return the ids of the vertices whose situation changed.
 #[derive(Clone, Default)]
-pub struct Graph {
+pub(crate) struct Graph {
     vertices: Vec<Option<Vertex>>,
     free: Vec<Slot>,
     /// Hashed by UID alone, so that the vertices that share one are found together.
@@ -60,14 +61,6 @@ pub struct Graph {
 }
 
 impl Graph {
-    pub fn apply(&mut self, change: Change) -> Vec<ObjectId> {
-        match change {
-            Change::Observed(resource, object) => self.insert(&resource, object),
-            Change::Removed(id) => self.remove(&id),
-            Change::Unwatched(resource) => self.ids_of(&resource).iter().flat_map(|id| self.forget(id)).collect(),
-        }
-    }
-
     pub(crate) fn insert(&mut self, resource: &Shared<ResourceType>, object: Arc<dyn HasMeta>) -> Vec<ObjectId> {
         let new = object.metadata();
         let slot = self.find(&new.uid, &resource.group, &resource.kind);
@@ -107,7 +100,7 @@ impl Graph {
         }
         let touched = self.forget(id);
         for place in confirmed {
-            self.revise_claim(id, place, Claim::Unverified, Claim::Departed);
+            self.revise_claim(id, place, Claim::Unverified, Claim::SeenDeleted);
         }
         touched
     }
@@ -134,7 +127,7 @@ impl Graph {
         touched
     }
 
-    pub fn get(&self, id: &ObjectId) -> Option<&Vertex> {
+    pub(crate) fn get(&self, id: &ObjectId) -> Option<&Vertex> {
         self.slot(id).map(|slot| self.at(slot))
     }
 
@@ -155,11 +148,11 @@ impl Graph {
         self.with_uid(vertex.uid()).filter(move |other| likeness(other) == likeness(vertex))
     }
 
-    pub fn vertices(&self) -> impl Iterator<Item = &Vertex> {
+    pub(crate) fn vertices(&self) -> impl Iterator<Item = &Vertex> {
         self.vertices.iter().flatten()
     }
 
-    pub fn dependents(&self, owner: &ObjectId) -> impl Iterator<Item = &Vertex> + use<'_> {
+    pub(crate) fn dependents(&self, owner: &ObjectId) -> impl Iterator<Item = &Vertex> + use<'_> {
         self.slot(owner).into_iter().flat_map(|slot| self.dependent_slots(slot)).map(|slot| self.at(slot))
     }
 
@@ -181,10 +174,9 @@ impl Graph {
         self.slot(owner).is_some_and(|slot| self.claims.get(&(slot, coordinates)) == Some(&Claim::Absent))
     }
 
-    /// Whether a watch or a read has shown the owner gone from this place.
-    pub(crate) fn was_seen_gone(&self, owner: &ObjectId, coordinates: Coordinates) -> bool {
-        let claim = self.slot(owner).and_then(|slot| self.claims.get(&(slot, coordinates)));
-        claim.is_some_and(|claim| *claim != Claim::Unverified)
+    /// Whether a watch has reported the virtual owner's deletion, and no live read has followed.
+    pub(crate) fn was_seen_deleted(&self, owner: &ObjectId) -> bool {
+        self.slot(owner).is_some_and(|slot| self.claims_on(slot).any(|(_, claim)| claim == Claim::SeenDeleted))
     }
 
     pub(crate) fn is_absent_somewhere(&self, owner: &ObjectId) -> bool {
@@ -198,13 +190,13 @@ impl Graph {
     }
 
     /// Takes a watch's report of a deletion as final, if there was one at this place.
-    pub(crate) fn accept_departure(&mut self, owner: &ObjectId, place: Coordinates) -> bool {
-        self.revise_claim(owner, place, Claim::Departed, Claim::Absent)
+    pub(crate) fn accept_deletion(&mut self, owner: &ObjectId, place: Coordinates) -> bool {
+        self.revise_claim(owner, place, Claim::SeenDeleted, Claim::Absent)
     }
 
     /// A live read found the owner, whatever a watch reported.
-    pub(crate) fn refute_departure(&mut self, owner: &ObjectId, place: Coordinates) {
-        self.revise_claim(owner, place, Claim::Departed, Claim::Unverified);
+    pub(crate) fn refute_deletion(&mut self, owner: &ObjectId, place: Coordinates) {
+        self.revise_claim(owner, place, Claim::SeenDeleted, Claim::Unverified);
     }
 
     fn revise_claim(&mut self, owner: &ObjectId, place: Coordinates, from: Claim, to: Claim) -> bool {

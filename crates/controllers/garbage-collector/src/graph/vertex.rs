@@ -13,7 +13,7 @@ pub(crate) const FOREGROUND_FINALIZER: &str = "foregroundDeletion";
 
 /// How far an object's deletion has gone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Phase {
+pub(crate) enum Phase {
     Live,
     /// Being deleted, and asking nothing of the collector.
     Terminating,
@@ -24,7 +24,7 @@ pub enum Phase {
 }
 
 impl Phase {
-    pub fn of(object: &Meta) -> Self {
+    pub(crate) fn of(object: &Meta) -> Self {
         if !object.deleting {
             Self::Live
         } else if object.has_finalizer(ORPHAN_FINALIZER) {
@@ -39,7 +39,7 @@ impl Phase {
 
 /// An object that a watch has shown, or a *virtual* one that is known only because a dependent names it.
 #[derive(Clone)]
-pub struct Vertex {
+pub(crate) struct Vertex {
     /// The informer's own record: nothing is copied out of it.
     pub(super) object: Arc<dyn HasMeta>,
     /// For a virtual vertex, only the group and kind count.
@@ -59,25 +59,25 @@ impl Vertex {
         Self::placeholder(&reference.uid, resource.into(), 0)
     }
 
-    pub fn id(&self) -> ObjectId {
+    pub(crate) fn id(&self) -> ObjectId {
         ObjectId::new(&self.resource, self.uid())
     }
 
     /// A virtual vertex has only a UID.
-    pub fn meta(&self) -> &Meta {
+    pub(crate) fn meta(&self) -> &Meta {
         self.object.metadata()
     }
 
-    pub fn uid(&self) -> &Uid {
+    pub(crate) fn uid(&self) -> &Uid {
         &self.meta().uid
     }
 
     /// The resource it was observed through; `None` for a virtual vertex.
-    pub fn resource(&self) -> Option<&Shared<ResourceType>> {
+    pub(crate) fn resource(&self) -> Option<&Shared<ResourceType>> {
         self.is_observed.then_some(&self.resource)
     }
 
-    pub fn phase(&self) -> Phase {
+    pub(crate) fn phase(&self) -> Phase {
         Phase::of(self.meta())
     }
 
@@ -87,7 +87,7 @@ impl Vertex {
     }
 
     /// Whether this object was observed exactly where `dependent` says it is.
-    pub fn confirms(&self, dependent: &Meta, reference: &OwnerRef) -> bool {
+    pub(crate) fn confirms(&self, dependent: &Meta, reference: &OwnerRef) -> bool {
         let owner = self.meta();
         self.resource().is_some_and(|resource| {
             (resource.kind == reference.kind || resource.kind.to_lowercase() == *reference.kind)

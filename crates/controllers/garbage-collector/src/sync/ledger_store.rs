@@ -1,10 +1,11 @@
 //! Keeps the [`Ledger`] in a ConfigMap.
 
 use anyhow::Context;
-use client::{Client, Path};
+use controller::Path;
 use k8s_openapi::api::core::v1::ConfigMap;
 
-use crate::{Ledger, Unrecordable};
+use super::{Cx, collector};
+use crate::ledger::{Ledger, Unrecordable};
 
 const NAMESPACE: &str = "kube-system";
 const NAME: &str = "sternpost-orphaned";
@@ -13,12 +14,9 @@ fn config_maps() -> Path {
     Path::new("", "v1", "configmaps").namespace(NAMESPACE)
 }
 
-/// Changes the stored ledger, unless someone else does so meanwhile, and returns what is now stored.
-pub(super) async fn edit(
-    client: &Client,
-    change: impl FnOnce(&Ledger) -> Result<Ledger, Unrecordable>,
-) -> anyhow::Result<Ledger> {
-    let path = config_maps().name(NAME);
+/// Changes the stored ledger, unless someone else does so meanwhile, and gives the collector what is now stored.
+pub(super) async fn edit(cx: &Cx, change: impl FnOnce(&Ledger) -> Result<Ledger, Unrecordable>) -> anyhow::Result<()> {
+    let (client, path) = (cx.state(|state| state.ledger_client.clone()), config_maps().name(NAME));
     let edit = async {
         let mut object = match client.get(&path).json::<ConfigMap>().await {
             Err(error) if error.is_not_found() => ConfigMap::default(),
@@ -36,9 +34,9 @@ pub(super) async fn edit(
         }
         anyhow::Ok(changed)
     };
-    edit.await.with_context(|| format!("ConfigMap {NAMESPACE}/{NAME}"))
-}
-
-pub(super) async fn read(client: &Client) -> anyhow::Result<Ledger> {
-    edit(client, |stored| Ok(stored.clone())).await
+    let stored = edit.await.with_context(|| format!("ConfigMap {NAMESPACE}/{NAME}"));
+    cx.state(|state| {
+        state.is_ledger_stale = stored.as_ref().inspect_err(|it| state.reporter.ledger_failed(it)).is_err()
+    });
+    stored.map(|ledger| collector(cx, |it| it.set_ledger(ledger)))
 }

@@ -3,15 +3,20 @@
 //! Such a CRD can stay for years, and recording every orphan deletion against it would fill the ledger. Nothing can write
 //! its objects, so none refers to an owner that was created later.
 
+use std::collections::{BTreeSet, HashMap};
+use std::hash::Hash;
 use std::time::Duration;
 
-use client::{Client, Path};
+use controller::Path;
 use futures::{StreamExt, stream};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, ObjectMeta};
 use serde_json::Value;
 
-use crate::collector::Exemptions;
-use crate::{CRDS, ObjectId, ResourceType, Scope, Target};
+use super::Cx;
+use crate::catalog::Address;
+use crate::defined::CRDS;
+use crate::graph::ObjectId;
+use crate::ledger::{Ledger, Scope};
 
 /// In seconds. Covers an API server that is late to see the CRD change, and differences between the servers' clocks.
 const MARGIN: i64 = 3600;
@@ -19,27 +24,30 @@ const MARGIN: i64 = 3600;
 const TIMEOUT: Duration = Duration::from_secs(5);
 const READS_AT_ONCE: usize = 16;
 
-/// Whatever cannot be read in time is not exempt.
-pub(super) async fn exemptions(client: &Client, crds: Vec<Scope>, owners: Vec<(ObjectId, Target)>) -> Exemptions {
-    let definitions = Path::new(CRDS.group, CRDS.version, CRDS.plural);
-    let paths = crds.into_iter().map(|scope| (definitions.clone().name(&scope.to_string()), scope));
-    let crds = read_all(client, paths.collect(), |_, crd| closed_at(crd)).await;
-    if crds.is_empty() {
-        return Exemptions::new();
-    }
-    let paths = owners.into_iter().map(|(id, Target { resource, namespace, name })| {
-        let ResourceType { group, version, plural, .. } = &*resource;
-        (Path::new(group, version, plural).namespace(&namespace).name(&name), id)
-    });
-    let owners = read_all(client, paths.collect(), created_at).await;
-    let pairs = crds.iter().flat_map(|crd| owners.iter().map(move |owner| (crd, owner)));
-    let younger = pairs.filter(|((_, closed), (_, created))| created > closed);
-    younger.map(|((scope, _), (id, _))| (scope.clone(), id.clone())).collect()
+/// An entry for each owner in each unread scope, except where the owner is known to be too young.
+pub(super) async fn needed_entries(cx: &Cx, unread: &BTreeSet<Scope>, owners: &[(ObjectId, Address)]) -> Ledger {
+    let is_omitted = |scope: &&Scope| !owners.is_empty() && cx.state(|state| state.builder.is_omitted_crd(scope));
+    let crds =
+        unread.iter().filter(is_omitted).map(|it| (Path::from(CRDS).name(&it.to_string()), it.clone())).collect();
+    let closed = read_all(cx, crds, |_, crd| closed_at(crd)).await;
+    let paths =
+        owners.iter().filter(|_| !closed.is_empty()).map(|(id, address)| (address.path(), id.clone())).collect();
+    let created = read_all(cx, paths, created_at).await;
+
+    let is_too_young =
+        |scope, id| created.get(id).zip(closed.get(scope)).is_some_and(|(created, closed)| created > closed);
+    let pairs = unread.iter().flat_map(|scope| owners.iter().map(move |(id, _)| (scope, id)));
+    pairs.filter(|&(scope, id)| !is_too_young(scope, id)).map(|(scope, id)| (scope.clone(), id.uid.clone())).collect()
 }
 
-async fn read_all<K>(client: &Client, paths: Vec<(Path, K)>, time: fn(&K, &Value) -> Option<i64>) -> Vec<(K, i64)> {
+/// Leaves out whatever cannot be read in time.
+async fn read_all<K: Eq + Hash>(
+    cx: &Cx,
+    paths: Vec<(Path, K)>,
+    time: fn(&K, &Value) -> Option<i64>,
+) -> HashMap<K, i64> {
     let reads = stream::iter(paths).map(|(path, key)| async move {
-        let object = client.get(&path).json::<Value>().await.ok()?;
+        let object = cx.get(&path).json::<Value>().await.ok()?;
         time(&key, &object).map(|time| (key, time))
     });
     let answers = reads.buffer_unordered(READS_AT_ONCE).take_until(tokio::time::sleep(TIMEOUT));
