@@ -13,6 +13,7 @@ scenarios! {
     a_namespace_is_emptied_in_order,
     a_quota_counts_each_kind,
     roles_are_aggregated,
+    a_policy_is_checked_against_the_servers_schemas,
 }
 
 fn start(plane: &ControlPlane, controllers: &str) -> Process {
@@ -23,7 +24,8 @@ async fn a_namespace_is_emptied_in_order(plane: &ControlPlane) {
     let (api, _controller) = (plane.api(), start(plane, "namespace"));
     let (team, secret) = (format!("{}/team", paths::NAMESPACES), paths::secret("team", "s"));
     api.create(paths::NAMESPACES, objects::object("v1", "Namespace", "team")).await;
-    api.create(&paths::pods("team"), objects::pod("p").on_node("a")).await;
+    let pod = objects::pod("p").on_node("a").spec(json!({"terminationGracePeriodSeconds": 600}));
+    api.create(&paths::pods("team"), pod).await;
     api.create(&paths::secrets("team"), objects::object("v1", "Secret", "s").finalizers(&["example.test/hold"])).await;
     api.create_all(&paths::config_maps("team"), (0..3).map(|number| objects::config_map(&format!("m{number}")))).await;
     let reports = async |kind: &str, what: &str| {
@@ -92,4 +94,22 @@ async fn roles_are_aggregated(plane: &ControlPlane) {
     api.until(&sum, "has the part's rules", |it| it["rules"] == rules).await;
     api.delete(&format!("{}/part", paths::CLUSTER_ROLES)).await;
     api.until(&sum, "has no rules", |it| items(&it["rules"]).is_empty()).await;
+}
+
+async fn a_policy_is_checked_against_the_servers_schemas(plane: &ControlPlane) {
+    let (api, _controller) = (plane.api(), start(plane, "validatingadmissionpolicy-status-controller"));
+    let policies = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies";
+    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["DELETE"], "resources": ["pods"]});
+    let right =
+        "object.spec.containers.all(c, c.resources.limits.cpu != '') && object.metadata.namespace in params.data";
+    let policy = objects::object("admissionregistration.k8s.io/v1", "ValidatingAdmissionPolicy", "p").spec(json!({
+        "matchConstraints": {"resourceRules": [rule]},
+        "paramKind": {"apiVersion": "v1", "kind": "ConfigMap"},
+        "validations": [{"expression": right, "messageExpression": "'not ' + params.dada"}],
+    }));
+    api.create(policies, policy).await;
+    let policy = api.until(&format!("{policies}/p"), "is checked", |it| it["status"]["observedGeneration"] == 1).await;
+    let warning = "/v1, Kind=Pod: ERROR: undefined field 'dada'\n";
+    let expected = json!([{"fieldRef": "spec.validations[0].messageExpression", "warning": warning}]);
+    assert_eq!(policy["status"]["typeChecking"]["expressionWarnings"], expected);
 }

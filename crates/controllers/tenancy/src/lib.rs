@@ -4,8 +4,10 @@ pub mod aggregation;
 #[cfg(test)]
 mod fixtures;
 mod namespace;
+mod policy;
 mod quota;
 mod wire;
 
 pub use namespace::NamespaceOptions;
+pub use policy::PolicyOptions;
 pub use quota::QuotaOptions;

@@ -39,6 +39,7 @@ pub static CONTROLLERS: &[Descriptor] = &[
     tenancy::NAMESPACE,
     tenancy::RESOURCE_QUOTA,
     tenancy::ROLE_AGGREGATION,
+    tenancy::POLICY_STATUS,
     disruption::DISRUPTION,
     autoscaling::HORIZONTAL,
 ];

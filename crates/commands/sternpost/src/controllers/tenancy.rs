@@ -2,7 +2,7 @@
 
 use clap::Args;
 use futures::FutureExt;
-use tenancy::{NamespaceOptions, QuotaOptions};
+use tenancy::{NamespaceOptions, PolicyOptions, QuotaOptions};
 
 use crate::descriptor::{Descriptor, Permission as P};
 
@@ -55,5 +55,21 @@ pub(super) const ROLE_AGGREGATION: Descriptor = Descriptor {
         P::write("rbac.authorization.k8s.io", "clusterroles", "patch escalate"),
     ],
     start: |context, _| Ok(tenancy::aggregation::start(context).boxed()),
+    ..Descriptor::DEFAULTS
+};
+
+pub(super) const POLICY_STATUS: Descriptor = Descriptor {
+    name: "validatingadmissionpolicy-status-controller",
+    probe: "validatingadmissionpolicy-status",
+    title: "Admission policy status",
+    component: ("validatingadmissionpolicy-status", "Type checks of ValidatingAdmissionPolicies."),
+    lease_group: Some("tenancy"),
+    service_account: Some("validatingadmissionpolicy-status-controller"),
+    permissions: &[
+        P::read("admissionregistration.k8s.io", "validatingadmissionpolicies", "list watch"),
+        P::write("admissionregistration.k8s.io", "validatingadmissionpolicies/status", "patch"),
+    ],
+    flags: PolicyOptions::augment_args,
+    start: |context, settings| Ok(settings.options::<PolicyOptions>()?.start(context).boxed()),
     ..Descriptor::DEFAULTS
 };

@@ -46,7 +46,7 @@ impl Amount {
 
     pub(super) fn times(self, count: usize) -> Self {
         (0..usize::BITS - count.leading_zeros()).rev().fold(Self::default(), |product, bit| {
-            product + product + if count >> bit & 1 == 1 { self } else { Self::default() }
+            product + product + if (count >> bit) & 1 == 1 { self } else { Self::default() }
         })
     }
 }

@@ -73,7 +73,11 @@ async fn what_cannot_be_counted_keeps_its_figure_and_delays_no_other() {
     let mut expected = json!({"count/widgets.example.test": "7", "cpu": "7", "secrets": "0"});
     assert_eq!(used(&cluster, "q"), expected);
     cluster.add_to_discovery("example.test/v1", "widgets", "Widget", true);
-    seconds(200).await;
+    seconds(40).await;
+    // The watch has started, and a release has every figure counted again.
+    add(&cluster, "/api/v1/namespaces/team/secrets", "s", json!({}));
+    cluster.delete("/api/v1/namespaces/team/secrets/s", json!({})).unwrap();
+    seconds(160).await;
     assert_eq!(used(&cluster, "q"), expected);
     network.heal();
     seconds(100).await;
