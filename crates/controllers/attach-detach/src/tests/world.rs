@@ -6,7 +6,6 @@ use std::collections::BTreeMap;
 use tokio::time::Instant;
 
 pub(super) const NODE_NAMES: [&str; 3] = ["a", "b", "c"];
-pub(super) const CLAIMS: [&str; 4] = ["one", "two", "many", "san"];
 
 /// The truth about one volume on one node.
 #[derive(Debug, Default)]
@@ -52,10 +51,19 @@ fn items<'a>(node: &'a Value, list: &str) -> &'a [Value] {
     node["status"][list].as_array().map_or(&[], Vec::as_slice)
 }
 
+fn is_tainted(node: &Value) -> bool {
+    node["spec"]["taints"].is_array()
+}
+
+fn reports(node: &Value, place: &Place) -> bool {
+    items(node, "volumesInUse").iter().any(|it| *it == place.volume)
+}
+
 impl World {
-    pub(super) fn new(seed: u64) -> Self {
+    /// Has one place for each node and claim, by node.
+    pub(super) fn new(seed: u64, claims: [&'static str; 2]) -> Self {
         let cluster = new_cluster();
-        for claim in CLAIMS {
+        for claim in claims {
             let mode = if claim == "many" { "ReadWriteMany" } else { "ReadWriteOnce" };
             bind(&cluster, claim, mode, if claim == "san" { iscsi() } else { csi(claim) });
         }
@@ -65,20 +73,22 @@ impl World {
             let attachment = (claim != "san").then(|| attachment_name(&volume, node));
             Place { node, claim, volume, attachment, ..Place::default() }
         };
-        let places = NODE_NAMES.into_iter().flat_map(|node| CLAIMS.map(|claim| place(node, claim))).collect();
+        let places = NODE_NAMES.into_iter().flat_map(|node| claims.map(|claim| place(node, claim))).collect();
         Self { cluster, mounts: 0, detaches: 0, checked: 0, seed, places, objects: BTreeMap::new() }
     }
 
     pub(super) fn fail(&self, problem: &str) -> ! {
-        let history = self.cluster.history_after(self.checked.saturating_sub(40));
-        let history = history.iter().take(40).map(|it| {
-            format!(
-                "{:?} {:?}\n",
-                it.at,
-                it.new.as_ref().map(|it| it.to_string()).ok_or(it.old.as_ref().map(|it| &it["metadata"]["name"]))
-            )
-        });
-        panic!("seed {}: {problem}\n{}", self.seed, String::from_iter(history));
+        for change in self.cluster.history_after(self.checked.saturating_sub(40)).iter().take(40) {
+            let object = change.new.as_ref().or(change.old.as_ref()).unwrap();
+            let (name, exists) = (&object["metadata"]["name"], change.new.is_some() && !is_deleting(object));
+            println!(
+                "{:?} before: {name} exists={exists} {} {}",
+                change.at.elapsed(),
+                object["spec"],
+                object["status"]
+            );
+        }
+        panic!("seed {}: {problem}", self.seed);
     }
 
     fn object(&self, name: &str) -> Option<&Value> {
@@ -109,6 +119,7 @@ impl World {
             else {
                 continue;
             };
+            (0..self.places.len()).for_each(|index| self.follow(index));
             self.note_forfeits(change.at);
             if let Some(index) = self.places.iter().position(|place| place.attachment.as_deref() == Some(name)) {
                 let place = &self.places[index];
@@ -134,22 +145,37 @@ impl World {
         self.note_forfeits(Instant::now());
     }
 
+    /// The kubelet mounts as soon as it can.
+    fn follow(&mut self, index: usize) {
+        let place = &self.places[index];
+        let node = self.object(place.node);
+        let (is_dead, is_listed) = (node.is_none_or(is_tainted), self.is_listed(place));
+        let is_attached = place.attachment.is_none()
+            || self.attachment(place).is_some_and(|it| it["status"]["attached"] == true && !is_deleting(it));
+        if is_listed && !is_attached && !place.sabotaged {
+            self.fail(&format!("a volume is listed without being attached: {place:?}"));
+        }
+        if is_listed && is_attached && place.has_pod && !place.mounted && node.is_some_and(|it| reports(it, place)) {
+            if self.rivals(place).any(|rival| rival.mounted && !rival.forfeited && !rival.sabotaged) {
+                self.fail(&format!("a single-node volume is mounted on two nodes: {place:?}"));
+            }
+            (self.places[index].mounted, self.places[index].forfeited) = (true, false);
+            self.mounts += 1;
+        }
+        self.places[index].orphaned |= is_dead;
+    }
+
     fn note_forfeits(&mut self, now: Instant) {
         for place in &mut self.places {
             let node = self.objects.get(place.node);
             if !place.has_pod || node.is_none() {
                 place.unwanted_since.get_or_insert(now);
             }
-            if !place.mounted && place.orphaned {
-                continue;
-            }
-            let is_tainted = node.is_some_and(|(node, _)| node["spec"]["taints"].is_array());
             let is_overdue = place.unwanted_since.is_some_and(|at| now >= at + Duration::from_secs(360));
-            place.orphaned |= node.is_none() || is_tainted;
-            place.forfeited |= is_tainted
-                || node.map_or(is_overdue, |(node, registered)| {
-                    let is_unreported = !items(node, "volumesInUse").iter().any(|it| *it == place.volume);
-                    (is_overdue && !is_ready(node)) || (is_unreported && now >= *registered + Duration::from_secs(120))
+            place.forfeited |= place.mounted
+                && node.map_or(is_overdue, |(node, registered)| {
+                    let has_had_time = now >= *registered + Duration::from_secs(120);
+                    is_tainted(node) || (is_overdue && !is_ready(node)) || (has_had_time && !reports(node, place))
                 });
         }
     }
@@ -180,23 +206,26 @@ impl World {
             (true, false) => delete_pod(&self.cluster, &name),
             _ => {}
         }
+        self.check();
+        self.follow(index);
     }
 
     fn patch_status(&self, node: &str, status: Value) {
         _ = self.cluster.patch(&format!("{NODES}/{node}/status"), json!({"status": status}));
     }
 
-    /// Returns true if the Node is gone, and is for the caller to register again.
-    pub(super) fn upset_node(&mut self, name: &str, rng: &mut Rng) -> bool {
-        let (Some(node), path) = (self.object(name), format!("{NODES}/{name}")) else { return true };
-        match rng.u8(..4) {
-            _ if node["spec"]["taints"].is_array() => _ = self.cluster.patch(&path, out_of_service(false)),
+    pub(super) fn upset_node(&self, name: &str, rng: &mut Rng) {
+        let (Some(node), path) = (self.object(name), format!("{NODES}/{name}")) else { return };
+        match rng.bool() {
+            _ if is_tainted(node) => _ = self.cluster.patch(&path, out_of_service(false)),
             _ if !is_ready(node) => self.patch_status(name, ready(true)),
-            0 => self.patch_status(name, ready(false)),
-            1 => _ = self.cluster.patch(&path, out_of_service(true)),
-            _ => _ = self.cluster.delete(&path, Value::Null),
+            true => self.patch_status(name, ready(false)),
+            false => _ = self.cluster.patch(&path, out_of_service(true)),
         }
-        false
+    }
+
+    pub(super) fn has_node(&self, name: &str) -> bool {
+        self.objects.contains_key(name)
     }
 
     pub(super) fn meddle(&mut self, index: usize, rng: &mut Rng) {
@@ -209,10 +238,14 @@ impl World {
         }
     }
 
-    /// One step of: report in use, see it listed and mount; or of: unmount, stop reporting.
+    /// One step of: report in use; or of: unmount, stop reporting.
     pub(super) fn kubelet_step(&mut self, index: usize) {
         let place = &self.places[index];
         let Some(node) = self.object(place.node).filter(|node| is_ready(node)) else { return };
+        // After registering again, it takes a while to find its mounts.
+        if place.mounted && !reports(node, place) && self.objects[place.node].1.elapsed() < Duration::from_secs(30) {
+            return;
+        }
         let (reported, mut in_use): (Vec<_>, Vec<_>) =
             items(node, "volumesInUse").iter().cloned().partition(|it| *it == place.volume);
         match (place.has_pod, !reported.is_empty(), place.mounted) {
@@ -221,25 +254,9 @@ impl World {
                 in_use.extend(place.has_pod.then(|| place.volume.clone().into()));
                 self.patch_status(place.node, json!({"volumesInUse": in_use}));
             }
-            (true, true, false) if self.is_listed(place) => self.mount(index),
             _ => {}
         }
-    }
-
-    fn mount(&mut self, index: usize) {
-        let place = &self.places[index];
-        let is_attached = self.attachment(place).is_some_and(|it| it["status"]["attached"] == true && !is_deleting(it));
-        // The kubelet checks the attachment too, which covers the moment after an outsider deletes it.
-        if place.attachment.is_some() && !is_attached {
-            return if !place.sabotaged {
-                self.fail(&format!("published without being attached: {place:?}"))
-            };
-        }
-        if self.rivals(place).any(|rival| rival.mounted && !rival.forfeited && !rival.sabotaged) {
-            self.fail(&format!("a single-node volume is mounted on two nodes: {place:?}"));
-        }
-        (self.places[index].mounted, self.places[index].forfeited) = (true, false);
-        self.mounts += 1;
+        self.check();
     }
 
     pub(super) fn driver_step(&self, index: usize, fails: bool) {

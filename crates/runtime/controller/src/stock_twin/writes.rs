@@ -16,7 +16,7 @@ use tokio::{sync::Notify, time::Instant};
 
 use super::stop_mark::StopMark;
 
-/// Twice the longest that a stock controller takes to notice a change. Time for slow writes comes on top.
+/// Ample for a stock controller to notice a change and make its write. Time for slow writes comes on top.
 const HEAD_START: Duration = Duration::from_secs(15);
 
 /// What a controller tells the driver of its stock twin. Clones share their state.
