@@ -117,8 +117,11 @@ impl AttachDetach {
 
     /// Makes no more decisions, even before the driver has dropped the syncs.
     pub(crate) fn saw_twin(&mut self, write: impl std::fmt::Display) {
-        self.state.planner.stand_by();
-        self.twin.saw(write);
+        // In the stock manager's place its Lease keeps it away, so this is a former leader's late write.
+        if self.context.is_alone().is_none() {
+            self.state.planner.stand_by();
+            self.twin.saw(write);
+        }
     }
 
     /// Changes the planner from a sync.

@@ -93,3 +93,17 @@ async fn forged_events_cost_one_short_wait_for_their_namespace_and_stop_nothing(
     assert_eq!(bench.wait(14).await, NOTHING, "a twin may show itself by a node's status too");
     assert_eq!(bench.wait(1).await, ["list 1 on b"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn in_the_stock_managers_place_its_late_write_is_undone_and_stops_nothing() {
+    let bench = Bench::new().await;
+    bench.stop();
+    let is_alone = tokio::sync::watch::Sender::new(Some(true));
+    let context = Context::new(bench.cluster.client()).in_stock_place(is_alone.subscribe());
+    tokio::spawn(crate::start(&context, &Options::default(), "kube-system"));
+    bench.serve().await;
+    bench.add_attachment(&attachment_name(&unique("v"), "a"), "a", STOCK);
+    bench.request("w").await;
+    assert!(bench.cluster.get(&Bench::attachment("v", "a")).unwrap()["metadata"]["deletionTimestamp"].is_string());
+    assert!(bench.cluster.get(&Bench::attachment("w", "b")).is_ok());
+}
