@@ -6,6 +6,7 @@ mod support;
 
 mod apps;
 mod attach_detach;
+mod batch;
 mod cli;
 mod deploy;
 mod election;
@@ -22,6 +23,7 @@ mod ttl;
 scenarios! { in
     apps,
     attach_detach,
+    batch,
     cli,
     deploy,
     election,

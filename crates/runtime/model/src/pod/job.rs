@@ -29,7 +29,7 @@ pub struct JobPod {
     pub failure: Shared<PodFailure>,
 }
 
-/// What a failure policy judges. It is empty unless the phase is `Failed`.
+/// What a failure policy judges. It is empty unless the pod has failed or is terminating.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct PodFailure {
     /// Those that are not zero, by container. Init containers come last.
@@ -150,7 +150,7 @@ impl From<&Pod> for JobPod {
             restarts: containers().fold(0, |sum: i32, container| sum.saturating_add(container.restart_count)),
             succeeded: status.phase == "Succeeded",
             ended: if is_over { end_time(pod).unwrap_or(0) } else { 0 },
-            failure: if status.phase == "Failed" { failure().into() } else { Shared::default() },
+            failure: if is_over && status.phase != "Succeeded" { failure().into() } else { Shared::default() },
         }
     }
 }
