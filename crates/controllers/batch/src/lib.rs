@@ -1,10 +1,7 @@
 //! Jobs and CronJobs.
 
-mod cron_job;
+pub mod cron_job;
 #[cfg(test)]
 mod fixtures;
-mod job;
+pub mod job;
 mod time;
-
-pub use cron_job::CronJobOptions;
-pub use job::JobOptions;

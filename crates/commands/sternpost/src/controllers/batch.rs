@@ -1,6 +1,9 @@
 //! Jobs and CronJobs.
 
-use batch::{CronJobOptions, JobOptions};
+use batch::{
+    cron_job::{self, CronJobOptions},
+    job::{self, JobOptions},
+};
 use clap::Args;
 use futures::FutureExt;
 
@@ -26,6 +29,7 @@ pub(super) const JOB: Descriptor = Descriptor {
         EVENTS,
     ],
     flags: JobOptions::augment_args,
+    metrics: job::register_metrics,
     start: |context, settings| Ok(settings.options::<JobOptions>()?.start(context).boxed()),
     ..Descriptor::DEFAULTS
 };
@@ -50,6 +54,7 @@ pub(super) const CRON_JOB: Descriptor = Descriptor {
         EVENTS,
     ],
     flags: CronJobOptions::augment_args,
+    metrics: cron_job::register_metrics,
     start: |context, settings| Ok(settings.options::<CronJobOptions>()?.start(context).boxed()),
     ..Descriptor::DEFAULTS
 };

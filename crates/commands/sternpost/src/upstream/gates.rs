@@ -99,6 +99,27 @@ const FIXED: &[Fixed] = &[
         advice: LEAVE_IT_OUT,
     },
     Fixed {
+        gates: &[
+            "ElasticIndexedJob",
+            "JobBackoffLimitPerIndex",
+            "JobManagedBy",
+            "JobPodFailurePolicy",
+            "JobPodReplacementPolicy",
+            "JobSuccessPolicy",
+            "PodIndexLabel",
+        ],
+        value: true,
+        controllers: &["job-controller"],
+        advice: "",
+    },
+    Fixed {
+        gates: &["MutableSchedulingDirectivesForSuspendedJobs", "WorkloadWithJob"],
+        value: false,
+        controllers: &["job-controller"],
+        advice: "",
+    },
+    Fixed { gates: &["CronJobsScheduledAnnotation"], value: true, controllers: &["cronjob-controller"], advice: "" },
+    Fixed {
         gates: &["CoordinatedLeaderElection"],
         value: false,
         controllers: &[],

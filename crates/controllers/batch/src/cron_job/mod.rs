@@ -10,11 +10,7 @@ mod schedule;
 #[cfg(test)]
 mod tests;
 
-use std::{
-    collections::HashMap,
-    num::NonZeroUsize,
-    sync::{Arc, LazyLock},
-};
+use std::{collections::HashMap, num::NonZeroUsize, sync::Arc};
 
 use controller::{
     Context, Controller, Event, Index, ObjectKey, Queue, Requeue, Result, StockController, Store, SyncContext, Watch,
@@ -22,6 +18,7 @@ use controller::{
 };
 use model::{Job, Meta, Parts, Pod, Uid};
 
+pub use self::run::register_metrics;
 use self::{
     notes::{Edit, Notes},
     record::CronJob,
@@ -46,7 +43,6 @@ struct CronJobs {
 
 impl CronJobOptions {
     pub fn start(&self, context: &Context) -> impl Future<Output = anyhow::Result<()>> + Send + use<> {
-        LazyLock::force(&run::SKEW);
         controller::start(context, self.concurrent_cron_job_syncs.get(), |watches| {
             let cron_jobs = watches.add(Watch::primary(Parts::NONE).on_change(CronJobs::cron_job_changed));
             let jobs = watches.add(Watch::new(Parts::NONE).on_change(CronJobs::job_changed));

@@ -16,10 +16,14 @@ use super::{
 /// With more missed times than this, the CronJob gets a warning.
 const MANY_MISSED: usize = 100;
 
-pub(super) static SKEW: LazyLock<Histogram> = LazyLock::new(|| {
+static SKEW: LazyLock<Histogram> = LazyLock::new(|| {
     let name = "cronjob_controller_job_creation_skew_duration_seconds";
     metrics::histogram(name, "Time from a scheduled run to its Job", metrics::exponential_buckets(1.0, 2.0, 10))
 });
+
+pub fn register_metrics() {
+    LazyLock::force(&SKEW);
+}
 
 /// The error is the event that says why the CronJob cannot run.
 pub(super) fn schedule_of(cron: &CronJob) -> Result<Schedule, Event> {

@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 use simulator::{Cluster, Faults};
 use tokio::task::JoinHandle;
 
-use crate::{CronJobOptions, fixtures::*};
+use super::CronJobOptions;
+use crate::fixtures::*;
 
 const CRON_JOBS: &str = "/apis/batch/v1/namespaces/default/cronjobs";
 const TICK: &str = "/apis/batch/v1/namespaces/default/cronjobs/tick";

@@ -35,7 +35,7 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
     }
 });
 
-pub(super) fn register() {
+pub fn register_metrics() {
     LazyLock::force(&METRICS);
 }
 

@@ -34,6 +34,7 @@ use model::{Job, JobSpec, Meta, Owner, Parts, Pod, Uid};
 use ownership::Dependents;
 
 use self::backoff::Backoff;
+pub use self::metrics::register_metrics;
 
 /// The most pods that one sync creates, deletes or counts.
 const BURST: usize = 500;
@@ -70,7 +71,6 @@ struct Jobs {
 
 impl JobOptions {
     pub fn start(&self, context: &Context) -> impl Future<Output = anyhow::Result<()>> + Send + use<> {
-        metrics::register();
         controller::start(context, self.concurrent_job_syncs.get(), |watches| {
             let jobs = watches.add(Watch::new(Parts::WORKLOAD).on_change(Jobs::job_changed));
             let pods = watches.add(Watch::new(Parts::JOB).on_change(Jobs::pod_changed));

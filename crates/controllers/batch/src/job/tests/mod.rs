@@ -10,7 +10,8 @@ use serde_json::{Value, json};
 use simulator::{Cluster, Faults};
 use tokio::task::JoinHandle;
 
-use crate::{JobOptions, fixtures::*};
+use super::JobOptions;
+use crate::fixtures::*;
 
 const WORK: &str = "/apis/batch/v1/namespaces/default/jobs/work";
 
