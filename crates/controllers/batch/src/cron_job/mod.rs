@@ -89,7 +89,7 @@ impl Controller for CronJobs {
         let last = cron.last_run(&status);
         let due = schedule.as_ref().and_then(|schedule| schedule.latest(last, now));
         let next = schedule.as_ref().and_then(|schedule| schedule.next(due.unwrap_or(last)));
-        let wait = || next.map(|next| until(next, cx.now()));
+        let wait = || next.filter(|next| *next > now).map(|next| until(next, cx.now()));
 
         let synced: Result<()> = async {
             let running = history::settle(cx, &cron, &jobs, &mut status).await?;

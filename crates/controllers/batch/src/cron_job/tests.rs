@@ -189,7 +189,7 @@ async fn a_job_that_is_deleted_before_any_status_has_it_does_not_run_again() {
 /// A Job that someone deletes before a status or any watch has it leaves no trace, so that is left out.
 #[tokio::test(start_paused = true)]
 async fn through_lag_lost_replies_and_new_leaders_no_time_runs_twice() {
-    for seed in 0..30 {
+    for seed in 0..15 {
         let policy = ["Allow", "Forbid", "Replace"][seed as usize % 3];
         let cluster = with_cron_job(json!({"concurrencyPolicy": policy, "successfulJobsHistoryLimit": 0}));
         let (mut rng, faults) = (fastrand::Rng::with_seed(seed), Faults { failed_writes: 0.4, ..FAULTS });

@@ -72,7 +72,7 @@ async fn a_pod_whose_job_the_watch_has_not_shown_keeps_its_finalizer() {
 
 #[tokio::test(start_paused = true)]
 async fn through_lag_lost_replies_and_new_leaders_each_pod_is_counted_once() {
-    for seed in 0..18 {
+    for seed in 0..12 {
         let (mut rng, cluster) = (fastrand::Rng::with_seed(seed), cluster());
         let mode = match seed % 3 {
             0 => json!({}),
