@@ -4,8 +4,10 @@ mod beside_stock;
 mod chores;
 mod replica;
 mod standby;
+mod workloads;
 
 scenarios! { in
     beside_stock,
     standby,
+    workloads,
 }
