@@ -1,6 +1,6 @@
-//! The manual's page of controllers, flags and permissions.
+//! The manual's page of controllers, flags, metrics and permissions.
 
-use super::table::{Controller, Flag, Permission};
+use super::table::{Controller, Flag, Metric, Permission, StockDefault};
 
 const HEAD: &str = "# Controllers
 
@@ -9,23 +9,28 @@ const HEAD: &str = "# Controllers
 Any controller runs when `--controllers` names it. Each has a component in `deploy/components`, which grants the
 permissions below; a shadow needs only those that read. [Running](running.md) explains Leases and service accounts.
 
-| Name | Alias | Also in | Lease | Service account |
-|---|---|---|---|---|
+| Name | Alias | In the manager's `*` | In sternpost's own `*` | Lease | Service account |
+|---|---|---|---|---|---|
 ";
 
 pub(super) fn render(controllers: &[Controller]) -> String {
     HEAD.to_owned() + &controllers.iter().map(row).chain(controllers.iter().map(section)).collect::<String>()
 }
 
-fn row(Controller { name, alias, selected_by, leases, service_account, .. }: &Controller) -> String {
+fn row(Controller { name, alias, selected_by, stock_default, leases, service_account, .. }: &Controller) -> String {
     let also_in = match &**selected_by {
-        "wildcard" => "`*`, bare `--shadow`",
-        "shadow" => "bare `--shadow`",
+        "wildcard" => "Yes",
+        "shadow" => "For a bare `--shadow`",
         _ => "",
+    };
+    let in_stock = match stock_default {
+        StockDefault::On => "Yes".into(),
+        StockDefault::Off => String::new(),
+        StockDefault::Gated(gate) => format!("With `{gate}`"),
     };
     let lease = leases.first().map_or("By profile".into(), |lease| code(lease));
     let [alias, account] = [alias, service_account].map(|it| it.as_deref().map(code).unwrap_or_default());
-    format!("| `{name}` | {alias} | {also_in} | {lease} | {account} |\n")
+    format!("| `{name}` | {alias} | {in_stock} | {also_in} | {lease} | {account} |\n")
 }
 
 fn section(controller: &Controller) -> String {
@@ -35,6 +40,13 @@ fn section(controller: &Controller) -> String {
     }
     for Flag { name, default, help } in &controller.flags {
         text += &format!("| `--{name}` | {} | {help} |\n", default.as_deref().unwrap_or_default());
+    }
+    if !controller.metrics.is_empty() {
+        text += "\n| Metric | Labels | Meaning |\n|---|---|---|\n";
+    }
+    for Metric { name, labels, help } in &controller.metrics {
+        let labels = if labels.is_empty() { String::new() } else { code(&labels.join(" ")) };
+        text += &format!("| `{name}` | {labels} | {help} |\n");
     }
     text + "\n| Resources | Verbs |\n|---|---|\n" + &controller.permissions().iter().map(permission).collect::<String>()
 }

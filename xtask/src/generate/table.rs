@@ -15,6 +15,23 @@ pub(super) struct Controller {
     pub(super) service_account: Option<String>,
     permissions: Vec<Permission>,
     pub(super) flags: Vec<Flag>,
+    pub(super) metrics: Vec<Metric>,
+    pub(super) stock_default: StockDefault,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) enum StockDefault {
+    On,
+    Off,
+    Gated(String),
+}
+
+#[derive(Deserialize)]
+pub(super) struct Metric {
+    pub(super) name: String,
+    pub(super) labels: Vec<String>,
+    pub(super) help: String,
 }
 
 #[derive(Deserialize)]

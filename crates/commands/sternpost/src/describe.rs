@@ -18,6 +18,8 @@ fn describe(controller: Controller) -> Value {
         let default = flag.get_default_values().first().map(|value| value.to_string_lossy());
         json!({"name": flag.get_long(), "default": default, "help": flag.get_help().map(ToString::to_string)})
     });
+    let metrics = metrics::registered_by(controller.metrics).into_iter();
+    let metrics = metrics.map(|metric| json!({"name": metric.name, "labels": metric.labels, "help": metric.help}));
     json!({
         "name": controller.name,
         "alias": controller.alias,
@@ -25,6 +27,8 @@ fn describe(controller: Controller) -> Value {
         "component": controller.component.0,
         "comment": controller.component.1,
         "selectedBy": controller.selected_by,
+        "stockDefault": controller.stock_default,
+        "metrics": Vec::from_iter(metrics),
         "leases": Vec::from_iter(controller.lease().into_iter().chain(own_lease)),
         "serviceAccount": controller.service_account,
         "permissions": controller.permissions,

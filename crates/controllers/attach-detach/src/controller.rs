@@ -50,7 +50,7 @@ pub fn start(
         }
         watch!(Node: Parts::DEFAULT, Pod: Parts::VOLUMES, Claim: Parts::DEFAULT, Volume: Parts::DEFAULT);
         watch!(Driver: Parts::DEFAULT, CsiNode: Parts::DEFAULT, Attachment: Parts::DEFAULT);
-        let twin = watches.twin_writes(&lease_namespace, LEASE, metrics::register());
+        let twin = watches.twin_writes(&lease_namespace, LEASE, metrics::stopped());
         let foreign = watches.foreign(&metrics::FOREIGN_KINDS);
         AttachDetach { state, twin, context, foreign, counts: VolumeCounts::default(), is_count_due: false }
     })

@@ -27,6 +27,7 @@ mod tests;
 mod volume;
 
 pub use self::controller::start;
+pub use self::metrics::register_metrics;
 pub use inspect::{Handling, Inspection, NextStep, NodeReport, inspect};
 pub use options::Options;
 pub use state::Object;

@@ -13,7 +13,11 @@ const BUCKETS: [f64; 13] = [0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 15.0, 25.0, 50.
 /// A count, but upstream's name lacks the `_total` that every counter here is given.
 static FORCED: LazyLock<Gauges<1>> = LazyLock::new(|| {
     let name = "attach_detach_controller_attachdetach_controller_forced_detaches";
-    registry::gauges(name, "Volumes that were detached while in use", ["reason"])
+    registry::gauges(
+        name,
+        "Volumes that were detached while in use, by timeout or out-of-service. It only grows",
+        ["reason"],
+    )
 });
 static DURATIONS: LazyLock<Histograms<2>> = LazyLock::new(|| {
     let help = "Time from when a volume is wanted until it is attached, or unwanted until it is detached";
@@ -24,7 +28,8 @@ static ATTEMPTS: LazyLock<Histograms<4>> = LazyLock::new(|| {
     registry::histograms("storage_operation_duration_seconds", "Time of each try to attach or detach", labels, BUCKETS)
 });
 static TOTALS: LazyLock<Gauges<2>> = LazyLock::new(|| {
-    let help = "Volumes that are wanted on a node, and that are attached to one";
+    let help =
+        "Volumes that are wanted on a node (desired_state_of_world), and attached to one (actual_state_of_world)";
     registry::gauges("attachdetach_controller_total_volumes", help, ["plugin_name", "state"])
 });
 static IN_USE: LazyLock<Gauges<2>> = LazyLock::new(|| {
@@ -55,9 +60,13 @@ pub(crate) enum Operation {
     Detach,
 }
 
-/// Starts the counts at zero, and returns the gauge that says whether the controller stands aside.
-pub(crate) fn register() -> Gauge {
+pub fn register_metrics() {
+    let _ = (&*TOTALS, &*IN_USE, &*DURATIONS, &*ATTEMPTS, &*STOPPED);
     FORCE_REASONS.iter().for_each(|reason| drop(FORCED.with([reason])));
+}
+
+/// Says whether the controller stands aside.
+pub(crate) fn stopped() -> Gauge {
     STOPPED.clone()
 }
 

@@ -16,6 +16,7 @@ mod fixtures;
 mod graph;
 mod key;
 mod ledger;
+mod metrics;
 mod shadow;
 mod source;
 mod sync;
@@ -26,6 +27,7 @@ mod viewer;
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
+pub use self::metrics::register_metrics;
 pub use action::{Action, MetadataEdit};
 pub use catalog::{Address, ResourceType};
 use clap::ArgAction;

@@ -31,7 +31,7 @@ pub use prometheus_client::{
     metrics::{counter::Counter, gauge::Gauge, histogram::Histogram},
 };
 use registry::register;
-pub use registry::{ScrapeHook, encode};
+pub use registry::{Description, ScrapeHook, encode, registered_by};
 
 pub type FloatGauge = Gauge<f64, AtomicU64>;
 pub type Counters<const N: usize> = Family<Counter, N>;
@@ -43,27 +43,27 @@ type Labels<const N: usize> = [&'static str; N];
 
 /// A counter is exposed as `name`, which gains `_total` if it lacks it. `help` gains a full stop.
 pub fn counter(name: &'static str, help: &'static str) -> Counter {
-    register(name, help, Counter::default())
+    register(name, help, &[], Counter::default())
 }
 
 pub fn gauge(name: &'static str, help: &'static str) -> Gauge {
-    register(name, help, Gauge::default())
+    register(name, help, &[], Gauge::default())
 }
 
 pub fn histogram(name: &'static str, help: &'static str, buckets: impl Into<Vec<f64>>) -> Histogram {
-    register(name, help, Histogram::new(buckets.into()))
+    register(name, help, &[], Histogram::new(buckets.into()))
 }
 
 pub fn counters<const N: usize>(name: &'static str, help: &'static str, labels: Labels<N>) -> Counters<N> {
-    register(name, help, Family::new(labels, Counter::default))
+    register(name, help, &labels, Family::new(labels, Counter::default))
 }
 
 pub fn gauges<const N: usize>(name: &'static str, help: &'static str, labels: Labels<N>) -> Gauges<N> {
-    register(name, help, Family::new(labels, Gauge::default))
+    register(name, help, &labels, Family::new(labels, Gauge::default))
 }
 
 pub fn float_gauges<const N: usize>(name: &'static str, help: &'static str, labels: Labels<N>) -> FloatGauges<N> {
-    register(name, help, Family::new(labels, FloatGauge::default))
+    register(name, help, &labels, Family::new(labels, FloatGauge::default))
 }
 
 pub fn histograms<const N: usize>(
@@ -73,7 +73,7 @@ pub fn histograms<const N: usize>(
     buckets: impl Into<Vec<f64>>,
 ) -> Histograms<N> {
     let buckets = buckets.into();
-    register(name, help, Family::new(labels, move || Histogram::new(buckets.iter().copied())))
+    register(name, help, &labels, Family::new(labels, move || Histogram::new(buckets.iter().copied())))
 }
 
 /// Multiplies step by step, so that rounding gives the very `le` labels that Kubernetes has.

@@ -18,8 +18,29 @@ static REGISTRY: LazyLock<Mutex<Registry>> = LazyLock::new(|| {
     Mutex::new(registry)
 });
 static HOOKS: Mutex<Vec<Weak<Hook>>> = Mutex::new(Vec::new());
+static DESCRIPTIONS: Mutex<Vec<Description>> = Mutex::new(Vec::new());
 
-pub(crate) fn register<M: Metric + Clone>(name: &'static str, help: &'static str, metric: M) -> M {
+#[derive(Clone, Debug)]
+pub struct Description {
+    pub name: &'static str,
+    pub help: &'static str,
+    pub labels: Vec<&'static str>,
+}
+
+/// The metrics that `register` is the first to use.
+pub fn registered_by(register: fn()) -> Vec<Description> {
+    let before = lock(&DESCRIPTIONS).len();
+    register();
+    lock(&DESCRIPTIONS)[before..].to_vec()
+}
+
+pub(crate) fn register<M: Metric + Clone>(
+    name: &'static str,
+    help: &'static str,
+    labels: &[&'static str],
+    metric: M,
+) -> M {
+    lock(&DESCRIPTIONS).push(Description { name, help, labels: labels.to_vec() });
     let name = match metric.metric_type() {
         MetricType::Counter => name.trim_end_matches("_total"),
         _ => name,

@@ -35,6 +35,10 @@ use crate::metrics::METRICS;
 
 const CONTROLLER: &str = "scheduler";
 
+pub fn register_metrics() {
+    std::sync::LazyLock::force(&METRICS);
+}
+
 /// Opens the scheduler's watches. The future places pods, and ends only if it fails.
 pub fn start(
     context: &Context,

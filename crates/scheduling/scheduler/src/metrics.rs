@@ -29,12 +29,20 @@ pub(crate) struct Metrics {
 
 impl Metrics {
     fn register() -> Self {
-        let pending = metrics::gauges("scheduler_pending_pods", "Pods that wait for a node, by queue", ["queue"]);
-        let cached = metrics::gauges("scheduler_cache_size", "Nodes, and the pods that occupy them", ["type"]);
+        let pending = metrics::gauges(
+            "scheduler_pending_pods",
+            "Pods that wait for a node: active, backoff, unschedulable or gated",
+            ["queue"],
+        );
+        let cached = metrics::gauges(
+            "scheduler_cache_size",
+            "The nodes, the pods that occupy them, and the assumed_pods among those that are not yet seen bound",
+            ["type"],
+        );
         Self {
             attempts: metrics::counters(
                 "scheduler_schedule_attempts_total",
-                "Attempts to place a pod, by result",
+                "Attempts to place a pod: scheduled once it is seen bound, or else unschedulable or error",
                 ["profile", "result"],
             ),
             attempt_seconds: metrics::histograms(

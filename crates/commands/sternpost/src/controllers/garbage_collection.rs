@@ -32,6 +32,7 @@ pub(super) const GARBAGE_COLLECTOR: Descriptor = Descriptor {
         P::write("", "configmaps", "update").named("sternpost-orphaned"),
     ],
     flags: garbage_collector::Options::augment_args,
+    metrics: garbage_collector::register_metrics,
     is_enabled: |settings| settings.options().is_ok_and(|it: garbage_collector::Options| it.enable_garbage_collector),
     pages: |settings, routes| {
         let viewer = settings.graph_viewer.clone();

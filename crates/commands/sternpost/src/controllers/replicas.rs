@@ -29,6 +29,7 @@ pub(super) const REPLICA_SET: Descriptor = Descriptor {
         EVENTS,
     ],
     flags: ReplicaSetOptions::augment_args,
+    metrics: apps::replica_set::register_metrics,
     start: |context, settings| Ok(settings.options::<ReplicaSetOptions>()?.start(context).boxed()),
     ..Descriptor::DEFAULTS
 };

@@ -32,6 +32,7 @@ pub(super) const SCHEDULER: Descriptor = Descriptor {
         P::write("events.k8s.io", "events", "create patch"),
     ],
     flags: scheduler::Options::augment_args,
+    metrics: scheduler::register_metrics,
     start: |context, settings| {
         Ok(scheduler::start(context, settings.scheduling.as_ref().context("it has no configuration")?)?.boxed())
     },

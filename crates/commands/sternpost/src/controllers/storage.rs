@@ -31,6 +31,7 @@ pub(super) const ATTACH_DETACH: Descriptor = Descriptor {
             .because("Records that the stock controller was seen"),
     ],
     flags: attach_detach::Options::augment_args,
+    metrics: attach_detach::register_metrics,
     start: |context, settings| {
         let mut options: attach_detach::Options = settings.options()?;
         options.portworx_unregistered = settings.portworx_unregistered;

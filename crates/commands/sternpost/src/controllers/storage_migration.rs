@@ -28,6 +28,7 @@ pub(super) const MIGRATOR: Descriptor = Descriptor {
         P::write("*", "*", "patch"),
     ],
     flags: migrator::Options::augment_args,
+    metrics: migrator::register_metrics,
     start: |context, settings| Ok(migrator::start(context, &settings.options()?).boxed()),
     ..Descriptor::DEFAULTS
 };

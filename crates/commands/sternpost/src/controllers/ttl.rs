@@ -30,6 +30,7 @@ pub(super) const AFTER_FINISHED: Descriptor = Descriptor {
     service_account: Some("ttl-after-finished-controller"),
     permissions: &[P::read("batch", "jobs", "get list watch"), P::write("batch", "jobs", "delete")],
     flags: ttl::finished::Options::augment_args,
+    metrics: ttl::finished::register_metrics,
     start: |context, settings| Ok(ttl::finished::start(context, &settings.options()?).boxed()),
     ..Descriptor::DEFAULTS
 };

@@ -18,6 +18,7 @@ use ownership::{Dependents, pods};
 
 use self::kinds::Replicated;
 pub use self::kinds::{ReplicaSetOptions, ReplicationControllerOptions};
+pub use self::scale_down::register_metrics;
 
 /// The most pods that one sync creates or deletes.
 const BURST: usize = 500;
@@ -30,7 +31,6 @@ struct Replicas<R> {
 }
 
 fn start<R: Replicated>(context: &Context, workers: usize) -> impl Future<Output = anyhow::Result<()>> + Send + use<R> {
-    scale_down::register_metric();
     controller::start::<Replicas<R>, _>(context, workers, |watches| {
         let sets = Watch::<Replicas<R>, R>::primary(Parts::WORKLOAD);
         let sets = watches.add(sets.on_change(|state, _, old, new| state.pods.owner_changed(old, new)));

@@ -16,7 +16,7 @@ static AGE_RATIO: LazyLock<Histogram> = LazyLock::new(|| {
     metrics::histogram(name, help, metrics::exponential_buckets(0.25, 2.0, 6))
 });
 
-pub(super) fn register_metric() {
+pub fn register_metrics() {
     LazyLock::force(&AGE_RATIO);
 }
 

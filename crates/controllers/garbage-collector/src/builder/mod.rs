@@ -9,7 +9,6 @@ mod served;
 
 use std::collections::{HashMap, HashSet};
 use std::pin::pin;
-use std::sync::LazyLock;
 use std::task::{self, Poll};
 
 use client::{Discovery, ErrorKind};
@@ -28,11 +27,7 @@ use self::served::Served;
 use crate::catalog::{Catalog, ResourceType};
 use crate::graph::{GraphChange, ObjectId};
 use crate::ledger::Scope;
-
-static SYNC_ERRORS: LazyLock<metrics::Counter> = LazyLock::new(|| {
-    let help = "Failed attempts to discover the resources, or to list one for the first time";
-    metrics::counter("garbagecollector_controller_resources_sync_error_total", help)
-});
+use crate::metrics::SYNC_ERRORS;
 
 struct Watched {
     resource: Shared<ResourceType>,
@@ -73,7 +68,6 @@ pub(crate) struct GraphBuilder {
 
 impl GraphBuilder {
     pub(crate) fn new(context: &Context) -> Self {
-        LazyLock::force(&SYNC_ERRORS);
         Self {
             context: context.clone(),
             watches: context.metadata_watches(),

@@ -1,7 +1,6 @@
 //! Logs, events and metrics.
 
 use std::collections::BTreeSet;
-use std::sync::LazyLock;
 
 use controller::{Error, ErrorKind, Event, ObjectRef};
 use metrics::LogLimiter;
@@ -13,10 +12,7 @@ use crate::catalog::{Address, Coordinates, ResourceType, Unresolvable};
 use crate::collector::ReferenceWarning;
 use crate::graph::ObjectId;
 use crate::ledger::{Ledger, Scope, list};
-
-static WRITES: LazyLock<metrics::Counters<1>> = LazyLock::new(|| {
-    metrics::counters("sternpost_garbage_collector_writes_total", "Objects that were deleted or patched", ["verb"])
-});
+use crate::metrics::WRITES;
 
 #[derive(PartialEq, Eq, Hash)]
 enum Cause {

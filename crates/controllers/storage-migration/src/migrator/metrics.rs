@@ -8,16 +8,25 @@ use crate::plan::Tally;
 
 static RUNNING: LazyLock<Gauge> =
     LazyLock::new(|| metrics::gauge("sternpost_storage_migrations_running", "Migrations under way"));
-static FINISHED: LazyLock<Counters<1>> =
-    LazyLock::new(|| metrics::counters("sternpost_storage_migrations_total", "Finished migrations", ["result"]));
+static FINISHED: LazyLock<Counters<1>> = LazyLock::new(|| {
+    metrics::counters(
+        "sternpost_storage_migrations_total",
+        "Migrations that succeeded or failed while this replica led",
+        ["result"],
+    )
+});
 static OBJECTS: LazyLock<Counters<1>> = LazyLock::new(|| {
-    metrics::counters("sternpost_storage_migration_objects_total", "Objects that migrations dealt with", ["result"])
+    metrics::counters(
+        "sternpost_storage_migration_objects_total",
+        "Objects that were rewritten, unchanged, deleted meanwhile or refused",
+        ["result"],
+    )
 });
 
 const RESULTS: [&str; 2] = ["failed", "succeeded"];
 
-pub(super) fn register() {
-    LazyLock::force(&RUNNING);
+pub fn register_metrics() {
+    let _ = (&*RUNNING, &*OBJECTS);
     RESULTS.iter().for_each(|result| drop(FINISHED.with([result])));
 }
 

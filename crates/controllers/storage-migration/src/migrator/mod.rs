@@ -19,6 +19,7 @@ use controller::{Context, Controller, ObjectKey, Queue, Requeue, Result, SyncCon
 use model::{Parts, Uid};
 
 use self::conditions::State;
+pub use self::metrics::register_metrics;
 use self::records::{CrdGeneration, MigrationRecord};
 use self::reporter::Reporter;
 use self::source::{Api, MigrationSource};
@@ -55,7 +56,6 @@ pub fn start(context: &Context, options: &Options) -> impl Future<Output = anyho
     let concurrency = options.concurrent_storage_migration_writes.into();
     let settings = Settings { concurrency, give_up_after: None, dry_run: false, request_timeout: REQUEST_TIMEOUT };
     let (engine, source) = (Engine::new(context.client().clone(), settings), MigrationSource::new(context));
-    metrics::register();
     controller::start(context, WORKERS, |watches| {
         watches.add_source(source);
         let crds =

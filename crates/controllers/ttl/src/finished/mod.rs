@@ -31,8 +31,11 @@ struct TtlAfterFinished {
     jobs: Store<Job>,
 }
 
-pub fn start(context: &Context, options: &Options) -> impl Future<Output = anyhow::Result<()>> + Send + use<> {
+pub fn register_metrics() {
     LazyLock::force(&LATENESS);
+}
+
+pub fn start(context: &Context, options: &Options) -> impl Future<Output = anyhow::Result<()>> + Send + use<> {
     let workers = options.concurrent_ttl_after_finished_syncs.get();
     controller::start(context, workers, |watches| TtlAfterFinished { jobs: watches.add(Watch::primary(Parts::NONE)) })
 }
