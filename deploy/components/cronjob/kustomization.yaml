@@ -1,0 +1,84 @@
+# CronJobs. Turn off the stock controller in every kube-controller-manager first.
+# Written by `cargo xtask generate`.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+patches:
+  - target: {kind: Deployment, name: sternpost}
+    patch: |
+      - op: add
+        path: /spec/template/spec/containers/0/args/-
+        value: --controllers=cronjob
+  - target: {kind: ClusterRole, name: read.sternpost}
+    patch: |
+      - op: add
+        path: /rules/-
+        value:
+          apiGroups: [batch]
+          resources: [cronjobs]
+          verbs: [list, watch]
+      - op: add
+        path: /rules/-
+        value:
+          apiGroups: [batch]
+          resources: [jobs]
+          verbs: [get, list, watch]
+      # Shows whether the stock controller is running too.
+      - op: add
+        path: /rules/-
+        value:
+          apiGroups: [""]
+          resources: [pods]
+          verbs: [list, watch]
+      # Shows whether the stock controller is running too.
+      - op: add
+        path: /rules/-
+        value:
+          apiGroups: [""]
+          resources: [events]
+          verbs: [list, watch]
+  - target: {kind: Role, name: read.sternpost}
+    patch: |
+      # Shows whether the stock controller is running too.
+      - op: add
+        path: /rules/-
+        value:
+          apiGroups: [coordination.k8s.io]
+          resources: [leases]
+          resourceNames: [kube-controller-manager]
+          verbs: [get]
+  - target: {kind: ClusterRole, name: write.sternpost}
+    patch: |
+      - op: add
+        path: /rules/-
+        value:
+          apiGroups: [batch]
+          resources: [cronjobs/status]
+          verbs: [update]
+      # A Job blocks its owner's foreground deletion.
+      - op: add
+        path: /rules/-
+        value:
+          apiGroups: [batch]
+          resources: [cronjobs/finalizers]
+          verbs: [update]
+      - op: add
+        path: /rules/-
+        value:
+          apiGroups: [batch]
+          resources: [jobs]
+          verbs: [create, delete]
+      - op: add
+        path: /rules/-
+        value:
+          apiGroups: [""]
+          resources: [events]
+          verbs: [create, patch]
+  - target: {kind: Role, name: write.sternpost}
+    patch: |
+      - op: add
+        path: /rules/-
+        value:
+          apiGroups: [coordination.k8s.io]
+          resources: [leases]
+          resourceNames: [sternpost-batch, sternpost-cronjob-controller]
+          verbs: [get, watch, update]

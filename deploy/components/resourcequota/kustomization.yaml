@@ -1,0 +1,35 @@
+# ResourceQuotas. A quota can count anything, so it may list all, Secrets included.
+# Written by `cargo xtask generate`.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+patches:
+  - target: {kind: Deployment, name: sternpost}
+    patch: |
+      - op: add
+        path: /spec/template/spec/containers/0/args/-
+        value: --controllers=resourcequota
+  - target: {kind: ClusterRole, name: read.sternpost}
+    patch: |
+      - op: add
+        path: /rules/-
+        value:
+          apiGroups: ["*"]
+          resources: ["*"]
+          verbs: [list, watch]
+  - target: {kind: ClusterRole, name: write.sternpost}
+    patch: |
+      - op: add
+        path: /rules/-
+        value:
+          apiGroups: [""]
+          resources: [resourcequotas/status]
+          verbs: [update]
+  - target: {kind: Role, name: write.sternpost}
+    patch: |
+      - op: add
+        path: /rules/-
+        value:
+          apiGroups: [coordination.k8s.io]
+          resources: [leases]
+          resourceNames: [sternpost-tenancy, sternpost-resourcequota-controller]
+          verbs: [get, watch, update]
