@@ -12,6 +12,7 @@ mod deploy;
 mod election;
 mod explain;
 mod garbage_collector;
+mod network;
 mod scaling;
 mod scheduler;
 mod serving;
@@ -29,6 +30,7 @@ scenarios! { in
     election,
     explain,
     garbage_collector,
+    network,
     scaling,
     scheduler,
     serving,

@@ -1,1 +1,16 @@
-//! The controllers of Services.
+//! The controllers of Services: EndpointSlices, Endpoints, the mirroring of one into the other, and service CIDRs.
+
+mod endpoint_slice;
+mod endpoints;
+mod mirroring;
+mod recent_writes;
+mod records;
+mod selection;
+pub mod service_cidr;
+mod slices;
+#[cfg(test)]
+mod tests;
+
+pub use endpoint_slice::EndpointSliceOptions;
+pub use endpoints::EndpointsOptions;
+pub use mirroring::MirroringOptions;

@@ -4,6 +4,7 @@ mod autoscaling;
 mod batch;
 mod disruption;
 mod garbage_collection;
+mod network;
 mod replicas;
 mod scheduler;
 mod sets;
@@ -36,6 +37,10 @@ pub static CONTROLLERS: &[Descriptor] = &[
     sets::DAEMON_SET,
     batch::JOB,
     batch::CRON_JOB,
+    network::ENDPOINT_SLICE,
+    network::ENDPOINTS,
+    network::MIRRORING,
+    network::SERVICE_CIDR,
     tenancy::NAMESPACE,
     tenancy::RESOURCE_QUOTA,
     tenancy::ROLE_AGGREGATION,

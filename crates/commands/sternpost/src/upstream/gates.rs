@@ -85,6 +85,12 @@ const FIXED: &[Fixed] = &[
         advice: "; for searches without a limit, set the DynamicResources plugin's filterTimeout to 0s",
     },
     Fixed { gates: &["CSIMigrationPortworx"], value: true, controllers: &[SCHEDULER, ATTACH_DETACH], advice: "" },
+    Fixed {
+        gates: &["PreferSameTrafficDistribution"],
+        value: true,
+        controllers: &["endpointslice-controller"],
+        advice: "",
+    },
     Fixed { gates: &["NodeOutOfServiceVolumeDetach"], value: true, controllers: &[ATTACH_DETACH], advice: "" },
     Fixed {
         gates: &["InformerResourceVersion", "StorageVersionMigrator"],
