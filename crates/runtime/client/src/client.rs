@@ -101,6 +101,11 @@ impl Client {
         &self.transport().server
     }
 
+    /// The PEM bundle that the kubeconfig, or the pod, gave for the server at the start.
+    pub fn certificate_authority(&self) -> Option<&[u8]> {
+        self.transport().certificate_authority()
+    }
+
     /// Reads an object live, or a collection: see [`Call::items`] and [`Call::watch`].
     pub fn get(&self, path: &Path) -> Call {
         self.request(Method::GET, path)

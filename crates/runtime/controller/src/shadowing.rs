@@ -50,7 +50,8 @@ impl<K: Key> Shadow<K> {
     }
 
     pub(crate) fn observe(&mut self, verb: Verb, resource: Option<Resource>, object: &Meta) {
-        let mut follow = |verb, uid| self.followed.get_mut(&subject(verb, resource, uid)).map(|it| *it = true);
+        let mut follow =
+            |verb, uid| self.followed.get_mut(&subject(verb, resource, &object.namespace, uid)).map(|it| *it = true);
         match verb {
             Verb::Create => follow(verb, object.controller().map_or(&Uid::default(), |owner| &owner.uid).clone()),
             // An object goes with the update that takes off its last finalizer.
@@ -87,9 +88,9 @@ impl<K: Key> Shadow<K> {
     }
 }
 
-/// A create is known by its resource and its owner's UID, and any other write by its object's.
-fn subject(verb: Verb, resource: Option<Resource>, uid: Uid) -> Subject {
-    Subject::of((verb, resource.filter(|_| verb == Verb::Create), uid))
+/// A create is known by its resource, its namespace and its owner's UID, and any other write by its object's.
+fn subject(verb: Verb, resource: Option<Resource>, namespace: &str, uid: Uid) -> Subject {
+    Subject::of((verb, (verb == Verb::Create).then_some((resource, namespace)), uid))
 }
 
 fn identify(Write { target, operation, .. }: &Write) -> (Subject, Verb) {
@@ -98,5 +99,5 @@ fn identify(Write { target, operation, .. }: &Write) -> (Subject, Verb) {
         Operation::Update(_) | Operation::Patch(..) | Operation::Apply(..) => Verb::Update,
         Operation::Delete(_) | Operation::DeleteCollection => Verb::Delete,
     };
-    (subject(verb, target.resource, target.uid.clone()), verb)
+    (subject(verb, target.resource, &target.object.namespace, target.uid.clone()), verb)
 }

@@ -1,6 +1,6 @@
 //! A write as plain data, with its preconditions. There are few kinds, so that the simulator can be faithful.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, fmt};
 
 use client::{Call, Client, DeleteOptions, Method, Patch, Path, Propagation};
 use model::{Encoded, Kind, Meta, Resource, Uid};
@@ -40,7 +40,7 @@ impl<R: Kind> From<&R> for Target {
 type Action = Cow<'static, str>;
 
 /// Each constructor takes `action`, which says what the write does in words that can follow "would".
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 #[must_use]
 pub struct Write {
     pub(crate) target: Target,
@@ -49,7 +49,14 @@ pub struct Write {
     pub(crate) operation: Operation,
 }
 
-#[derive(Clone, Debug)]
+/// The body may be a Secret's.
+impl fmt::Debug for Write {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Write").field("target", &self.target).field("action", &self.action).finish_non_exhaustive()
+    }
+}
+
+#[derive(Clone)]
 pub(crate) enum Operation {
     Create(Encoded),
     Update(Encoded),

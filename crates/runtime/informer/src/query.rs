@@ -6,7 +6,7 @@ use client::{ApiResource, Call, Client, Path, Release};
 use model::{Kind, Parts, Text};
 
 /// Which objects a subscriber wants. Subscribers share a watch when their record type, resource, namespace and
-/// label selector are the same.
+/// selectors are the same.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Query {
@@ -31,6 +31,7 @@ pub(crate) struct Scope {
     pub(crate) plural: Text,
     namespace: Text,
     labels: Text,
+    fields: Text,
 }
 
 impl Query {
@@ -58,6 +59,12 @@ impl Query {
     /// A label selector, such as `app=web,tier!=cache`.
     pub fn labels(mut self, selector: &str) -> Self {
         self.scope.labels = selector.into();
+        self
+    }
+
+    /// A field selector, such as `type=Opaque`.
+    pub fn fields(mut self, selector: &str) -> Self {
+        self.scope.fields = selector.into();
         self
     }
 
@@ -95,10 +102,11 @@ impl Scope {
     }
 
     pub(crate) fn request(&self, client: &Client, narrowing: Option<&str>) -> Call {
+        let fields = [self.fields.as_str(), narrowing.unwrap_or_default()].join(",");
         client
             .get(&Path::new(&self.group, &self.version, &self.plural).namespace(&self.namespace))
             .query("labelSelector", &self.labels)
-            .query("fieldSelector", narrowing.unwrap_or_default())
+            .query("fieldSelector", fields.trim_matches(','))
     }
 }
 

@@ -16,7 +16,7 @@ use x509_parser::{
 use crate::{p521, parse_certificate, pem};
 
 const MISMATCH: &str = "the key does not belong to the certificate";
-const UNSUPPORTED: &str =
+pub(crate) const UNSUPPORTED: &str =
     "the key is damaged or of another type than RSA of 2,048 to 4,096 bits, P-256, P-384, P-521 or Ed25519";
 
 #[derive(Clone)]
@@ -31,13 +31,11 @@ impl Identity {
         let chain = pem::certificates(certificates);
         let leaf = parse_certificate(chain.first().context("found no PEM certificate")?);
         let leaf = leaf.ok().context("the certificate is damaged")?;
-        let keys = pem::blocks(key, |label| label.ends_with("PRIVATE KEY") && !label.starts_with("ENCRYPTED"));
-        let (der, public) = (keys.first().context("found no unencrypted PEM private key")?, leaf.public_key());
+        let (der, public) = (&pem::private_key(key)?, leaf.public_key());
         let key = if public.algorithm.algorithm == OID_KEY_TYPE_EC_PUBLIC_KEY {
             ecdsa_key(der, &public.subject_public_key.data)?
         } else {
-            let key = PrivateKeyDer::try_from(&der[..]).ok().and_then(|der| any_supported_type(&der).ok());
-            let key = key.context(UNSUPPORTED)?;
+            let key = any_key(der)?;
             ensure!(key.public_key().is_some_and(|own| *own == *public.raw), MISMATCH);
             key
         };
@@ -68,6 +66,10 @@ impl fmt::Debug for Identity {
     }
 }
 
+pub(crate) fn any_key(der: &[u8]) -> Result<Arc<dyn SigningKey>> {
+    PrivateKeyDer::try_from(der).ok().and_then(|der| any_supported_type(&der).ok()).context(UNSUPPORTED)
+}
+
 /// ring wants the public point inside the key, which Java and others leave out, so the certificate's is put there.
 fn ecdsa_key(der: &[u8], point: &[u8]) -> Result<Arc<dyn SigningKey>> {
     // A point is one byte and two coordinates.
@@ -85,7 +87,7 @@ fn ecdsa_key(der: &[u8], point: &[u8]) -> Result<Arc<dyn SigningKey>> {
 }
 
 /// SEC 1 has a version and then the scalar. PKCS #8 has a version, an algorithm and then SEC 1.
-fn private_scalar(der: &[u8]) -> Option<&[u8]> {
+pub(crate) fn private_scalar(der: &[u8]) -> Option<&[u8]> {
     fn octets_at(sequence: &[u8], index: usize) -> Option<&[u8]> {
         let mut rest = Any::from_der(sequence).ok()?.1.data;
         for _ in 0..index {

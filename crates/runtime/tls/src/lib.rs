@@ -7,6 +7,7 @@ mod authorities;
 mod identity;
 mod p521;
 mod pem;
+mod private_key;
 mod signatures;
 #[cfg(test)]
 mod tests;
@@ -14,8 +15,9 @@ mod trust;
 
 pub use authorities::Authorities;
 pub use identity::Identity;
-pub use pem::decode_base64;
-pub use signatures::{provider, verify_tls12_signature, verify_tls13_signature};
+pub use pem::{blocks as pem_blocks, decode_base64};
+pub use private_key::{PrivateKey, SignatureAlgorithm};
+pub use signatures::{provider, verifies, verify_tls12_signature, verify_tls13_signature};
 pub use trust::Trust;
 use x509_parser::certificate::X509Certificate;
 

@@ -7,8 +7,10 @@ use p521::ecdsa::{
 use ring::digest;
 use rustls::{
     SignatureAlgorithm, SignatureScheme,
-    pki_types::{AlgorithmIdentifier, InvalidSignature, SignatureVerificationAlgorithm, alg_id},
-    sign::{Signer, SigningKey},
+    pki_types::{
+        AlgorithmIdentifier, InvalidSignature, SignatureVerificationAlgorithm, SubjectPublicKeyInfoDer, alg_id,
+    },
+    sign::{Signer, SigningKey, public_key_to_spki},
 };
 
 const SCHEME: SignatureScheme = SignatureScheme::ECDSA_NISTP521_SHA512;
@@ -46,11 +48,21 @@ impl Key {
         let key = ecdsa::SigningKey::from_slice(scalar).ok()?;
         (*key.verifying_key() == VerifyingKey::from_sec1_bytes(point).ok()?).then_some(Self(key))
     }
+
+    /// No other curve has scalars of this size. Old versions of OpenSSL leave out a leading zero.
+    pub(crate) fn from_scalar(scalar: &[u8]) -> Option<Self> {
+        let padding = 66usize.checked_sub(scalar.len()).filter(|missing| *missing <= 1)?;
+        ecdsa::SigningKey::from_slice(&[&[0][..padding], scalar].concat()).ok().map(Self)
+    }
 }
 
 impl SigningKey for Key {
     fn choose_scheme(&self, offered: &[SignatureScheme]) -> Option<Box<dyn Signer>> {
         offered.contains(&SCHEME).then(|| Box::new(self.clone()) as _)
+    }
+
+    fn public_key(&self) -> Option<SubjectPublicKeyInfoDer<'_>> {
+        Some(public_key_to_spki(&alg_id::ECDSA_P521, self.0.verifying_key().to_sec1_point(false).as_bytes()))
     }
 
     fn algorithm(&self) -> SignatureAlgorithm {

@@ -1,5 +1,6 @@
 //! PEM and base64. As in Go, text between blocks and damaged blocks are passed over.
 
+use anyhow::{Context, Result};
 use base64::{
     Engine, alphabet,
     engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig},
@@ -19,7 +20,7 @@ pub fn decode_base64(text: &str) -> Option<Vec<u8>> {
 }
 
 /// The contents of each block whose label is wanted. One with headers, as an encrypted key has, is not base64.
-pub(crate) fn blocks(pem: &[u8], is_wanted: impl Fn(&str) -> bool) -> Vec<Vec<u8>> {
+pub fn blocks(pem: &[u8], is_wanted: impl Fn(&str) -> bool) -> Vec<Vec<u8>> {
     let decode = |block: &str| {
         let (label, rest) = block.split_once("-----").filter(|(label, _)| is_wanted(label))?;
         decode_base64(rest.split_once(&format!("-----END {label}-----"))?.0)
@@ -28,6 +29,11 @@ pub(crate) fn blocks(pem: &[u8], is_wanted: impl Fn(&str) -> bool) -> Vec<Vec<u8
     // A block that is commented out does not start its line.
     let lines: Vec<_> = text.lines().map(|line| line.trim_start_matches('\u{feff}').trim()).collect();
     format!("\n{}", lines.join("\n")).split("\n-----BEGIN ").skip(1).filter_map(decode).collect()
+}
+
+pub(crate) fn private_key(pem: &[u8]) -> Result<Vec<u8>> {
+    let keys = blocks(pem, |label| label.ends_with("PRIVATE KEY") && !label.starts_with("ENCRYPTED"));
+    keys.into_iter().next().context("found no unencrypted PEM private key")
 }
 
 pub(crate) fn certificates(pem: &[u8]) -> Vec<CertificateDer<'static>> {

@@ -51,7 +51,16 @@ pub(crate) fn is_signed_by(
     message: &[u8],
     signature: &[u8],
 ) -> bool {
-    RawPublicKeyEntity::try_from(&SubjectPublicKeyInfoDer::from(signer.public_key().raw)).is_ok_and(|key| {
+    verifies_with(algorithms, signer.public_key().raw, message, signature)
+}
+
+/// Whether the holder of a `SubjectPublicKeyInfo` signed `message`, with any algorithm that is accepted in TLS.
+pub fn verifies(public_key: &[u8], message: &[u8], signature: &[u8]) -> bool {
+    verifies_with(ALGORITHMS.all, public_key, message, signature)
+}
+
+fn verifies_with(algorithms: &[Algorithm], public_key: &[u8], message: &[u8], signature: &[u8]) -> bool {
+    RawPublicKeyEntity::try_from(&SubjectPublicKeyInfoDer::from(public_key)).is_ok_and(|key| {
         algorithms.iter().any(|algorithm| key.verify_signature(*algorithm, message, signature).is_ok())
     })
 }

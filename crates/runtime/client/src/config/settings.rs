@@ -1,6 +1,8 @@
 //! The one step from entries as written to what a connection uses. The rules are those of client-go's
 //! `tools/clientcmd/client_config.go` and `transport/round_trippers.go`.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result, bail, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use http::{HeaderMap, HeaderName, HeaderValue, header};
@@ -27,6 +29,8 @@ pub(crate) struct Settings {
     pub(crate) proxy: Option<Url>,
     pub(crate) server_name: Option<ServerName<'static>>,
     pub(crate) trust: Trust,
+    /// The PEM bundle that `trust` was made of.
+    pub(crate) authority: Option<Arc<[u8]>>,
     pub(crate) login: Login,
 }
 
@@ -51,7 +55,7 @@ impl Settings {
             // Anyone on the way could read a credential, so none is even loaded.
             let trust =
                 if proxy.as_ref().is_some_and(Url::is_tls) { Trust::new(None, false)? } else { Trust::nobody() };
-            return Ok(Self { server, proxy, server_name: None, trust, login });
+            return Ok(Self { server, proxy, server_name: None, trust, authority: None, login });
         }
 
         let authority = read(&cluster.certificate_authority, "certificate-authority", files)?;
@@ -69,7 +73,7 @@ impl Settings {
             *told = cluster_for_plugin(cluster, authority.as_deref());
         }
         login.headers.extend(authorization.map(|value| (header::AUTHORIZATION, value)));
-        Ok(Self { server, proxy, server_name, trust, login })
+        Ok(Self { server, proxy, server_name, trust, authority: authority.map(Into::into), login })
     }
 
     /// The proxy, if it is sent each request in place of a tunnel.

@@ -154,6 +154,13 @@ impl Transport {
         }
     }
 
+    pub(crate) fn certificate_authority(&self) -> Option<&[u8]> {
+        match &self.route {
+            Route::Network(network) => network.certificate_authority(),
+            Route::InMemory(_) => None,
+        }
+    }
+
     pub(crate) fn now(&self) -> Timestamp {
         match &self.route {
             Route::Network(_) => Timestamp::now(),

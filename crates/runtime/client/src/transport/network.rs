@@ -100,6 +100,10 @@ impl Network {
         self.address.config.server()
     }
 
+    pub(super) fn certificate_authority(&self) -> Option<&[u8]> {
+        self.address.config.settings.authority.as_deref()
+    }
+
     pub(super) fn host(&self) -> String {
         self.address.authority.to_string()
     }
