@@ -12,6 +12,7 @@ mod deploy;
 mod election;
 mod explain;
 mod garbage_collector;
+mod identity;
 mod network;
 mod scaling;
 mod scheduler;
@@ -31,6 +32,7 @@ scenarios! { in
     explain,
     garbage_collector,
     network,
+    identity,
     scaling,
     scheduler,
     serving,

@@ -35,7 +35,11 @@ fn start_all(context: &Context) -> anyhow::Result<Vec<Controller>> {
         scheduling: Some(options::<scheduler::Options>(&[]).load()?),
         ..Settings::default()
     };
-    CONTROLLERS.iter().map(|it| Ok((it.probe, (it.start)(context, &settings)?))).collect()
+    CONTROLLERS
+        .iter()
+        .filter(|it| (it.is_enabled)(&settings))
+        .map(|it| Ok((it.probe, (it.start)(context, &settings)?)))
+        .collect()
 }
 
 /// Waits for `wait` while every controller but the `stalled` one runs.

@@ -43,6 +43,11 @@ impl Authority {
         self.certificate.clone()
     }
 
+    /// The authority's own certificate and key, for a signer.
+    pub fn own(&self) -> Identity {
+        Identity { certificate: self.pem(), key: self.issuer.key().serialize_pem() }
+    }
+
     /// A serving certificate for `127.0.0.1` and `localhost`.
     pub fn server(&self) -> Identity {
         let hosts = CertificateParams::new(["127.0.0.1".to_owned(), "localhost".to_owned()]).expect("valid names");

@@ -174,6 +174,11 @@ impl Permission {
         Self { names, ..self.in_kube_system() }
     }
 
+    /// Objects of these names in any namespace, or in none.
+    pub(crate) const fn named_anywhere(self, names: &'static str) -> Self {
+        Self { names, ..self }
+    }
+
     pub(crate) const fn because(self, why: &'static str) -> Self {
         Self { why, ..self }
     }

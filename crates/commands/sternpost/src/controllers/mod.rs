@@ -4,6 +4,7 @@ mod autoscaling;
 mod batch;
 mod disruption;
 mod garbage_collection;
+mod identity;
 mod network;
 mod replicas;
 mod scheduler;
@@ -41,6 +42,15 @@ pub static CONTROLLERS: &[Descriptor] = &[
     network::ENDPOINTS,
     network::MIRRORING,
     network::SERVICE_CIDR,
+    identity::SERVICE_ACCOUNT,
+    identity::ROOT_CA,
+    identity::TOKENS,
+    identity::LEGACY_TOKEN_CLEANER,
+    identity::CSR_APPROVER,
+    identity::CSR_SIGNER,
+    identity::CSR_CLEANER,
+    identity::BOOTSTRAP_SIGNER,
+    identity::TOKEN_CLEANER,
     tenancy::NAMESPACE,
     tenancy::RESOURCE_QUOTA,
     tenancy::ROLE_AGGREGATION,

@@ -1,0 +1,50 @@
+//! Deletes requests that have served their purpose, or have long waited for a decision.
+//!
+//! The rules are those of `pkg/controller/certificates/cleaner/cleaner.go`.
+
+use controller::{Context, Controller, ObjectKey, Queue, Requeue, Result, Store, SyncContext, Watch, Write};
+use model::Parts;
+
+use super::record::{APPROVED, Csr, DENIED, FAILED};
+use crate::{
+    WORKERS,
+    time::{DAY, HOUR, until},
+};
+
+struct Cleaner {
+    requests: Store<Csr>,
+}
+
+pub fn start(context: &Context) -> impl Future<Output = anyhow::Result<()>> + Send + use<> {
+    controller::start(context, WORKERS, |watches| Cleaner { requests: watches.add(Watch::primary(Parts::NONE)) })
+}
+
+impl Controller for Cleaner {
+    type Key = ObjectKey;
+
+    const NAME: &'static str = "certificatesigningrequest-cleaner";
+    const QUEUE: &'static str = "certificate_cleaner";
+
+    fn enqueue_all(&mut self, queue: &mut Queue<ObjectKey>) {
+        self.requests.all().iter().for_each(|request| queue.add(&request.meta));
+    }
+
+    async fn sync(cx: &SyncContext<Self>, key: &ObjectKey) -> Result<Requeue> {
+        let csr = cx.state(|state| state.requests.get("", &key.name)).filter(|csr| !csr.meta.deleting);
+        let Some((due, csr)) = csr.and_then(|csr| Some((due(&csr)?, csr))) else { return Ok(Requeue::OnChange) };
+        if let Some(wait) = until(due, cx.now()) {
+            return Ok(Requeue::After(wait));
+        }
+        cx.write(Write::delete(&*csr, "delete the old request").at_version(&csr.resource_version)).await?;
+        Ok(Requeue::OnChange)
+    }
+}
+
+fn due(csr: &Csr) -> Option<i64> {
+    if csr.conditions.is_empty() {
+        return Some(csr.created? + DAY);
+    }
+    let is_final = |kind: &str| kind == DENIED || kind == FAILED || (kind == APPROVED && csr.is_issued);
+    let ends = csr.conditions.iter().filter(|it| is_final(&it.kind)).filter_map(|it| it.last_update_time.as_ref());
+    ends.map(|time| time.seconds + HOUR).chain(csr.approval().and(csr.expiry)).min()
+}
