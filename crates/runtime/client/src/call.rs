@@ -398,7 +398,9 @@ impl Call {
         let response = response.map_err(|failure| failed(failure.kind, &failure.cause))?;
         let Some((head, reply)) = response.map(http::Response::into_parts) else { return Ok(Attempt::TurnedAway) };
         meter.count(Some(head.status));
-        warnings::show(&head.headers);
+        if !self.target.writes_a_secret() {
+            warnings::show(&head.headers);
+        }
         if let Some(slot) = slot.as_ref().filter(|_| head.status != StatusCode::TOO_MANY_REQUESTS) {
             slot.answered();
         }
