@@ -80,7 +80,7 @@ async fn a_namespace_is_furnished_and_a_token_works_without_being_logged(plane: 
     api.delete(&paths::secret("team", "token")).await;
     api.until(&account, "lists no Secret", |it| it["secrets"].is_null()).await;
 
-    process.until_logged("the rest may quote the Secret").await;
+    process.until_logged("withheld, as it may quote the Secret").await;
     let shown =
         process.log() + &endpoints.page(&process, "/metrics").await + &endpoints.page(&process, "/configz").await;
     // Every token of one key begins alike.

@@ -13,7 +13,6 @@ mod fixtures;
 pub mod legacy_tokens;
 mod namespaces;
 pub mod root_ca;
-mod secrets;
 mod time;
 pub mod tokens;
 mod wire;

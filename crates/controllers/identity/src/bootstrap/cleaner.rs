@@ -5,7 +5,7 @@
 use controller::{Context, Controller, ObjectKey, Queue, Requeue, Result, Store, SyncContext, Write};
 
 use super::token::BootstrapToken;
-use crate::{WORKERS, secrets, time::until};
+use crate::{WORKERS, time::until};
 
 struct Cleaner {
     tokens: Store<BootstrapToken>,
@@ -34,6 +34,7 @@ impl Controller for Cleaner {
             return Ok(Requeue::After(wait));
         }
         let delete = Write::delete(&*token, "delete the expired token").at_version(&token.resource_version);
-        Ok(secrets::write(cx, delete).await)
+        cx.write(delete).await?;
+        Ok(Requeue::OnChange)
     }
 }

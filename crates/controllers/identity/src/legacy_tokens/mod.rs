@@ -18,7 +18,6 @@ use tokio::time::Instant;
 use crate::{
     accounts::ServiceAccount,
     config_map::ConfigMap,
-    secrets,
     time::{DAY, parse_date, until},
     tokens::secret::{ByAccount, INVALID_SINCE, TokenSecret},
 };
@@ -94,7 +93,8 @@ impl Controller for Cleaner {
             Write::merge_patch(&*secret, label, "disable the unused token")
         };
         // Using the token changes a label, and so the version.
-        Ok(secrets::write(cx, write.at_version(&secret.resource_version)).await)
+        cx.write(write.at_version(&secret.resource_version)).await?;
+        Ok(Requeue::OnChange)
     }
 }
 

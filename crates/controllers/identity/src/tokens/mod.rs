@@ -27,7 +27,7 @@ use crate::{
     accounts::{self, ServiceAccount},
     blocking,
     document::Document,
-    given, root_ca, secrets,
+    given, root_ca,
     wire::{Digest, digest},
 };
 
@@ -159,7 +159,8 @@ async fn sync_secret(cx: &SyncContext<Tokens>, key: &ObjectKey) -> Result<Requeu
         Some(account) => fill(cx, &secret, account.meta).await,
         None => {
             let delete = Write::delete(&*secret, "delete the token of an account that is gone");
-            Ok(secrets::write(cx, delete.at_version(&secret.resource_version)).await)
+            cx.write(delete.at_version(&secret.resource_version)).await?;
+            Ok(Requeue::OnChange)
         }
     }
 }
@@ -183,7 +184,8 @@ async fn fill(cx: &SyncContext<Tokens>, secret: &TokenSecret, account: Meta) -> 
             }
         }
     }
-    Ok(secrets::write(cx, Write::update(secret, document.encode(secrets::TYPE), "fill in the token Secret")).await)
+    cx.write(Write::update(secret, document.encode(secret::TYPE), "fill in the token Secret")).await?;
+    Ok(Requeue::OnChange)
 }
 
 async fn unlist(cx: &SyncContext<Tokens>, secret: &ObjectKey, account: &str, uid: &Uid) -> Result<Requeue> {

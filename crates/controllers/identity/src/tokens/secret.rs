@@ -1,12 +1,15 @@
 //! What is kept of a Secret of type `kubernetes.io/service-account-token`.
 
+use std::sync::Arc;
+
 use controller::{Controller, Index, Query, Store, Watch};
 use model::{Meta, Name, Parts, Text, Uid, nullable};
 use serde::Deserialize;
 
 use crate::wire::{self, Details, Digest, digest, json_record};
 
-pub(super) const ACCOUNT_NAME: &str = "kubernetes.io/service-account.name";
+pub(super) const TYPE: [&str; 2] = ["v1", "Secret"];
+const ACCOUNT_NAME: &str = "kubernetes.io/service-account.name";
 pub(super) const ACCOUNT_UID: &str = "kubernetes.io/service-account.uid";
 pub(crate) const LAST_USED: &str = "kubernetes.io/legacy-token-last-used";
 pub(crate) const INVALID_SINCE: &str = "kubernetes.io/legacy-token-invalid-since";
@@ -77,7 +80,7 @@ impl ByAccount {
         Self(secrets.index(|secret| [(secret.meta.namespace.clone(), secret.account.clone())]))
     }
 
-    pub(crate) fn of(&self, account: &Meta) -> Vec<std::sync::Arc<TokenSecret>> {
+    pub(crate) fn of(&self, account: &Meta) -> Vec<Arc<TokenSecret>> {
         self.0.get(&(account.namespace.clone(), account.name.clone()))
     }
 }

@@ -83,7 +83,7 @@ fn neither_a_record_nor_a_write_shows_a_token() {
     let shown = ["hidden", "other!"].map(|token| {
         object["data"] = json!({"token": encoded(token)});
         let record = TokenSecret::decode(Encoding::Json, object.to_string().as_bytes()).unwrap().record;
-        format!("{record:?} {:?}", Write::update(&record, Document(object.clone()).encode(secrets::TYPE), "fill"))
+        format!("{record:?} {:?}", Write::update(&record, Document(object.clone()).encode(secret::TYPE), "fill"))
     });
     assert!(shown[0] == shown[1] && !shown[0].contains("hidden"), "{shown:?}");
 }
