@@ -18,6 +18,7 @@ mod scaling;
 mod scheduler;
 mod serving;
 mod shadow;
+mod storage;
 mod storage_migration;
 mod tenancy;
 mod ttl;
@@ -37,6 +38,7 @@ scenarios! { in
     scheduler,
     serving,
     shadow,
+    storage,
     storage_migration,
     tenancy,
     ttl,

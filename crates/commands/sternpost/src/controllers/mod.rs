@@ -13,6 +13,7 @@ mod storage;
 mod storage_migration;
 mod tenancy;
 mod ttl;
+mod volumes;
 
 use crate::descriptor::{Descriptor, Permission as P};
 
@@ -27,6 +28,13 @@ pub static CONTROLLERS: &[Descriptor] = &[
     scheduler::SCHEDULER,
     garbage_collection::GARBAGE_COLLECTOR,
     storage::ATTACH_DETACH,
+    volumes::BINDER,
+    volumes::EXPANDER,
+    volumes::CLAIM_PROTECTION,
+    volumes::VOLUME_PROTECTION,
+    volumes::ATTRIBUTES_CLASS_PROTECTION,
+    volumes::EPHEMERAL,
+    volumes::RESOURCE_CLAIM,
     ttl::NODE,
     ttl::AFTER_FINISHED,
     storage_migration::MIGRATOR,

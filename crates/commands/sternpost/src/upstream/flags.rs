@@ -43,7 +43,7 @@ const GROUPS: &[Group] = &[
         refused: false,
         reason: "nothing waits for a periodic resync",
         switches: &[],
-        valued: &["min-resync-period"],
+        valued: &["min-resync-period", "pvclaimbinder-sync-period"],
     },
     Group {
         refused: false,
@@ -81,6 +81,25 @@ const GROUPS: &[Group] = &[
         reason: "FlexVolume drivers are not run",
         switches: &[],
         valued: &["flex-volume-plugin-dir"],
+    },
+    Group {
+        refused: true,
+        reason: "hostPath volumes are neither provisioned nor deleted",
+        switches: &["enable-hostpath-provisioner"],
+        valued: &[],
+    },
+    Group {
+        refused: false,
+        reason: "volumes are not recycled, and one with that policy fails when it is released",
+        switches: &[],
+        valued: &[
+            "pv-recycler-increment-timeout-nfs",
+            "pv-recycler-minimum-timeout-hostpath",
+            "pv-recycler-minimum-timeout-nfs",
+            "pv-recycler-pod-template-filepath-hostpath",
+            "pv-recycler-pod-template-filepath-nfs",
+            "pv-recycler-timeout-increment-hostpath",
+        ],
     },
 ];
 
