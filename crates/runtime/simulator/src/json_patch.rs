@@ -1,4 +1,4 @@
-//! The part of JSON patches (RFC 6902) that controllers use: setting a field, and removing a field or an item.
+//! The part of JSON patches (RFC 6902) that controllers use: testing or setting a field, and removing a field or an item.
 
 use serde_json::Value;
 
@@ -11,6 +11,10 @@ pub(crate) fn apply(object: &mut Value, operations: &[Value]) -> Result<(), Refu
 }
 
 fn apply_one(object: &mut Value, operation: &Value) -> Option<()> {
+    if operation["op"] == "test" {
+        let found = object.pointer(operation["path"].as_str()?).unwrap_or(&Value::Null);
+        return (*found == operation["value"]).then_some(());
+    }
     let (parent, name) = operation["path"].as_str()?.rsplit_once('/')?;
     let name = name.replace("~1", "/").replace("~0", "~");
     match (operation["op"].as_str()?, object.pointer_mut(parent)?) {
