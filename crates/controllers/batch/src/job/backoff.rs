@@ -26,7 +26,7 @@ impl Backoff {
             self.seen.insert(pod.meta.uid.clone());
             if !before.contains(&pod.meta.uid) {
                 // A node's clock may be ahead.
-                ends.push((pod.job().ended.min(now.as_second()), pod.job().succeeded));
+                ends.push((pod.job().ended.min(now.as_second()), pod.job().has_succeeded()));
             }
         }
         ends.sort_unstable();

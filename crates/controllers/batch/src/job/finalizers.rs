@@ -10,6 +10,8 @@ use serde_json::json;
 
 use super::{BURST, JobKey, Jobs};
 
+const RELEASE: &str = "remove the Job's finalizer from the pod";
+
 /// `None` unless the pod has the finalizer. One that another kind controls is that controller's concern.
 pub(super) fn responsible_key(pod: &Pod) -> Option<JobKey> {
     if !pod.is_tracked_by_job() {
@@ -41,21 +43,28 @@ pub(super) async fn release_abandoned(cx: &SyncContext<Jobs>, key: &JobKey, job:
 }
 
 pub(super) async fn release(cx: &SyncContext<Jobs>, pods: &[Arc<Pod>]) -> Result<()> {
-    join_all(pods.iter().map(|pod| release_one(cx, pod))).await.into_iter().collect()
+    let patch = json!({"metadata": {"$deleteFromPrimitiveList/finalizers": [Job::TRACKING_FINALIZER]}});
+    let writes = pods.iter().map(|pod| Write::patch(&**pod, patch.clone(), RELEASE));
+    join_all(writes.map(|write| write_unless_gone(cx, write))).await.into_iter().collect()
 }
 
-/// The finalizer comes off first, or the pod would count as a failure.
+/// The finalizer comes off first, or the pod would count as a failure. The server refuses that if the pod has ended
+/// since the watch showed it, so its result is not lost.
 pub(super) async fn release_and_delete(cx: &SyncContext<Jobs>, job: &Job, pod: &Arc<Pod>) -> Result<()> {
-    release_one(cx, pod).await?;
+    if let Some(position) = pod.meta.finalizers.iter().position(|it| *it == Job::TRACKING_FINALIZER) {
+        let (path, phase) = (format!("/metadata/finalizers/{position}"), pod.job().phase.as_str());
+        let operations = vec![
+            json!({"op": "test", "path": "/status/phase", "value": (!phase.is_empty()).then_some(phase)}),
+            json!({"op": "test", "path": path, "value": Job::TRACKING_FINALIZER}),
+            json!({"op": "remove", "path": path}),
+        ];
+        write_unless_gone(cx, Write::json_patch(&**pod, operations, RELEASE)).await?;
+    }
     pods::delete(cx, job, std::slice::from_ref(pod)).await
 }
 
-async fn release_one(cx: &SyncContext<Jobs>, pod: &Pod) -> Result<()> {
-    if !pod.is_tracked_by_job() {
-        return Ok(());
-    }
-    let patch = json!({"metadata": {"$deleteFromPrimitiveList/finalizers": [Job::TRACKING_FINALIZER]}});
-    match cx.write(Write::patch(pod, patch, "remove the Job's finalizer from the pod")).await {
+async fn write_unless_gone(cx: &SyncContext<Jobs>, write: Write) -> Result<()> {
+    match cx.write(write).await {
         Err(error) if !error.is_not_found() => Err(error),
         _ => Ok(()),
     }

@@ -126,7 +126,7 @@ fn result_of(spec: &JobSpec, pod: &Pod, completed: &Indexes) -> PodResult {
         PodResult::Running
     } else if !is_countable(spec, pod, completed) {
         PodResult::Irrelevant
-    } else if pod.job().succeeded {
+    } else if pod.job().has_succeeded() {
         PodResult::Succeeded
     } else {
         PodResult::Failed(action_for(spec, pod))

@@ -23,7 +23,8 @@ pub struct JobPod {
     pub ignored_index_failures: i32,
     /// Of all its containers together.
     pub restarts: i32,
-    pub succeeded: bool,
+    /// As the server has it, for a write that must not be made in another.
+    pub phase: Text,
     /// In seconds since the Unix epoch. Zero until it has ended or is terminating.
     pub ended: i64,
     pub failure: Shared<PodFailure>,
@@ -127,6 +128,10 @@ impl JobPod {
     pub const INDEX_FAILURES: &str = "batch.kubernetes.io/job-index-failure-count";
     pub const IGNORED_INDEX_FAILURES: &str = "batch.kubernetes.io/job-index-ignored-failure-count";
 
+    pub fn has_succeeded(&self) -> bool {
+        self.phase == "Succeeded"
+    }
+
     pub fn earlier_attempts(&self) -> u32 {
         self.index_failures.unsigned_abs().saturating_add(self.ignored_index_failures.unsigned_abs())
     }
@@ -148,7 +153,7 @@ impl From<&Pod> for JobPod {
             index_failures: number(Self::INDEX_FAILURES).unwrap_or(0),
             ignored_index_failures: number(Self::IGNORED_INDEX_FAILURES).unwrap_or(0),
             restarts: containers().fold(0, |sum: i32, container| sum.saturating_add(container.restart_count)),
-            succeeded: status.phase == "Succeeded",
+            phase: (&status.phase).into(),
             ended: if is_over { end_time(pod).unwrap_or(0) } else { 0 },
             failure: if is_over && status.phase != "Succeeded" { failure().into() } else { Shared::default() },
         }

@@ -71,6 +71,20 @@ async fn a_pod_whose_job_the_watch_has_not_shown_keeps_its_finalizer() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn suspension_does_not_lose_a_success_that_the_watch_has_not_shown() {
+    for seed in 0..8 {
+        let cluster = cluster();
+        cluster.create(JOBS, job(json!({"completions": 2}))).unwrap();
+        start(&context(&cluster, Faults { watch_lag: Duration::from_secs(20), ..Faults::default() }, seed));
+        wait(100).await;
+        exit(&cluster, &active(&cluster)[0], 0);
+        cluster.patch(WORK, json!({"spec": {"suspend": true}})).unwrap();
+        wait(200).await;
+        assert_eq!(counts(&cluster)[2], 1, "seed {seed}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn through_lag_lost_replies_and_new_leaders_each_pod_is_counted_once() {
     for seed in 0..12 {
         let (mut rng, cluster) = (fastrand::Rng::with_seed(seed), cluster());
