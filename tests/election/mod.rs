@@ -7,10 +7,12 @@ mod groups;
 mod handover;
 mod losing;
 mod rig;
+mod stock_place;
 
 scenarios! { in
     accounts,
     groups,
     handover,
     losing,
+    stock_place,
 }
