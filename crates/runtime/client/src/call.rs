@@ -54,6 +54,8 @@ pub struct DeleteOptions {
     preconditions: Preconditions,
     #[serde(skip_serializing_if = "Option::is_none")]
     propagation_policy: Option<Propagation>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    grace_period_seconds: Option<u32>,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -78,6 +80,10 @@ impl DeleteOptions {
 
     pub fn propagation(self, policy: Propagation) -> Self {
         Self { propagation_policy: Some(policy), ..self }
+    }
+
+    pub fn grace_period(self, seconds: u32) -> Self {
+        Self { grace_period_seconds: Some(seconds), ..self }
     }
 }
 

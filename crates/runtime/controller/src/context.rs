@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use client::{Call, Discovery, Event, Flow, Path, Reply, Result, lock};
-use informer::{Context, Store};
+use informer::{Context, Query, Store};
 use jiff::Timestamp;
 use model::{Decoded, Format, Header, Kind, Name, Parts, Record, Resource};
 
@@ -107,6 +107,20 @@ impl<C: Controller> SyncContext<C> {
     pub async fn list_live<R: Record>(&self, store: &Store<R>) -> Result<Vec<Arc<R>>> {
         let context = &self.shared.context;
         if context.is_shadow() { Ok(store.all()) } else { store.request(context.client()).records().await }
+    }
+
+    /// Waits until the store of a running watch has everything written before this call, as a live read proves. A watch
+    /// that has stalled is replaced. The handlers may still be behind the store.
+    pub async fn catch_up<R: Record>(&self, query: Query) -> Result<()> {
+        let mut events = self.shared.context.subscribe_to::<R>(query.parts(Parts::NONE));
+        events.catch_up(0);
+        loop {
+            match events.recv().await {
+                informer::Event::CaughtUp(_) => return Ok(()),
+                informer::Event::Failed(error) => return Err(error),
+                _ => {}
+            }
+        }
     }
 
     /// Returns the name of the object that was written. In a shadow, the write is recorded and the sync ends here.

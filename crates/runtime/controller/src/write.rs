@@ -150,6 +150,14 @@ impl Write {
         self
     }
 
+    /// Gives a delete this grace period in place of the object's own. Zero does not wait for a pod's kubelet.
+    pub fn grace_period(mut self, seconds: u32) -> Self {
+        if let Operation::Delete(options) = &mut self.operation {
+            *options = std::mem::take(options).grace_period(seconds);
+        }
+        self
+    }
+
     fn new(target: Target, action: impl Into<Action>, operation: Operation) -> Self {
         Self { target, subresource: None, action: action.into(), operation }
     }
