@@ -14,6 +14,7 @@ mod explain;
 mod garbage_collector;
 mod identity;
 mod network;
+mod nodes;
 mod scaling;
 mod scheduler;
 mod serving;
@@ -34,6 +35,7 @@ scenarios! { in
     garbage_collector,
     network,
     identity,
+    nodes,
     scaling,
     scheduler,
     serving,

@@ -51,7 +51,7 @@ async fn what_cannot_work_is_refused_by_name() {
         ("--feature-gates=WatchListClients=false", "did you mean WatchListClient?"),
         ("--kube-api-qps=NaN", "--kube-api-qps"),
         ("--logging-format=xml", "text, json"),
-        ("--cluster-cidr=10.0.0.0/8", "--cluster-cidr"),
+        ("--no-such-flag=1", "--no-such-flag"),
         ("--config=missing.yaml", "missing.yaml"),
         ("--kubeconfig=missing.conf", "kubeconfig missing.conf: No such file"),
         ("--master=ftp://127.0.0.1", "must start with https://"),

@@ -6,6 +6,7 @@ mod disruption;
 mod garbage_collection;
 mod identity;
 mod network;
+mod nodes;
 mod replicas;
 mod scheduler;
 mod sets;
@@ -59,6 +60,10 @@ pub static CONTROLLERS: &[Descriptor] = &[
     identity::CSR_CLEANER,
     identity::BOOTSTRAP_SIGNER,
     identity::TOKEN_CLEANER,
+    nodes::LIFECYCLE,
+    nodes::TAINT_EVICTION,
+    nodes::IPAM,
+    nodes::POD_COLLECTOR,
     tenancy::NAMESPACE,
     tenancy::RESOURCE_QUOTA,
     tenancy::ROLE_AGGREGATION,
