@@ -8,7 +8,7 @@ use model::Parts;
 use super::record::{APPROVED, Csr, DENIED, FAILED};
 use crate::{
     WORKERS,
-    time::{DAY, HOUR, until},
+    time::{DAY, HOUR, parse_time, until},
 };
 
 struct Cleaner {
@@ -45,6 +45,7 @@ fn due(csr: &Csr) -> Option<i64> {
         return Some(csr.created? + DAY);
     }
     let is_final = |kind: &str| kind == DENIED || kind == FAILED || (kind == APPROVED && csr.is_issued);
-    let ends = csr.conditions.iter().filter(|it| is_final(&it.kind)).filter_map(|it| it.last_update_time.as_ref());
-    ends.map(|time| time.seconds + HOUR).chain(csr.approval().and(csr.expiry)).min()
+    let ends = csr.conditions.iter().filter(|it| is_final(&it.kind));
+    let ends = ends.filter_map(|it| parse_time(it.last_update_time.as_deref()?));
+    ends.map(|time| time + HOUR).chain(csr.approval().and(csr.expiry)).min()
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use model::{Meta, Name, Text, Time, nullable};
+use model::{Meta, Name, Text, nullable};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -50,7 +50,8 @@ pub(super) struct Condition {
     pub(super) kind: Text,
     status: Option<Text>,
     pub(super) reason: Option<Text>,
-    pub(super) last_update_time: Option<Time>,
+    /// As text, since a client chooses it, and `Time` cannot hold all that the API server accepts.
+    pub(super) last_update_time: Option<String>,
 }
 
 #[derive(Default, Deserialize)]

@@ -129,3 +129,17 @@ async fn a_request_that_was_approved_unseen_is_not_cleaned() {
     seconds(600).await;
     assert_eq!(names(&cluster, CSRS), ["r"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_request_approved_on_the_last_day_of_time_is_signed_and_cleaned() {
+    let ca = Pki::new(P256);
+    let cluster = with_signer(&options(&ca));
+    tokio::spawn(cleaner::start(&context(&cluster)));
+    cluster.create(CSRS, csr("r", CLIENT, USAGES, request(&node(), &[]))).unwrap();
+    let approval = json!({"type": "Approved", "status": "True", "lastUpdateTime": "9999-12-31T23:59:59Z"});
+    cluster.patch(&format!("{CSRS}/r/approval"), json!({"status": {"conditions": [approval]}})).unwrap();
+    seconds(5).await;
+    verified(&ca, &status(&cluster, "r"));
+    seconds(49 * 3600).await;
+    assert!(cluster.list(CSRS).is_empty());
+}

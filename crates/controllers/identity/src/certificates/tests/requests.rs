@@ -62,7 +62,7 @@ async fn a_certificate_has_only_what_the_rules_saw() {
     let user_id = attribute(&[0x2b, 6, 1, 4, 1, 0x83, 0xc2, 0x53, 2], UTF8, "stolen");
     let in_utf16: Vec<_> = "system:nodes".encode_utf16().flat_map(u16::to_be_bytes).collect();
     let name =
-        [attribute(CN, UTF8, "admin"), user_id, attribute(O, 0x1e, in_utf16), attribute(CN, 0x14, b"system:node:\xe9")];
+        [attribute(CN, 0x14, "admin"), user_id, attribute(O, 0x1e, in_utf16), attribute(CN, UTF8, "system:node:é")];
     let mapped = "::ffff:192.0.2.7".parse::<std::net::Ipv6Addr>().unwrap().octets();
     let asked = request(&name.concat(), &alt_names(&[(0x88, &[0x2a, 3]), (0xa2, b"hidden"), (IP, &mapped)]));
     let text = verified(&ca, &submit(&cluster, csr("a", SERVING, "digital signature,server auth", asked)).await);
@@ -86,6 +86,7 @@ fn what_go_would_not_show_to_the_approver_is_refused() {
     for (what, request) in [
         ("names after the list of attributes", pem(&signed(&node(), &[&[0xa0, 0], &names[..]].concat()))),
         ("an attribute that is not DER", request(&node(), &long_header)),
+        ("a name that is UTF-8 to one Go and Latin-1 to the next", request(&attribute(CN, 0x14, "josé"), &[])),
         ("names twice", request(&node(), &names.repeat(2))),
         (
             "a group in a form that is no string",

@@ -83,7 +83,7 @@ impl Subject {
     }
 }
 
-/// `None` for the forms that Go passes over.
+/// `None` for the forms that Go passes over, and for text that has two readings.
 fn text(form: u8, bytes: &[u8]) -> Option<String> {
     const UTF8: u8 = 0x0c;
     const NUMERIC: u8 = 0x12;
@@ -93,7 +93,8 @@ fn text(form: u8, bytes: &[u8]) -> Option<String> {
     const BMP: u8 = 0x1e;
     match form {
         UTF8 | NUMERIC | PRINTABLE | IA5 => String::from_utf8(bytes.into()).ok(),
-        TELETEX => Some(bytes.iter().copied().map(char::from).collect()),
+        // Go 1.24 takes its bytes for UTF-8, and Go 1.25 for Latin-1.
+        TELETEX => String::from_utf8(bytes.into()).ok().filter(|text| text.is_ascii()),
         BMP => {
             let (units, []) = bytes.strip_suffix(&[0, 0]).unwrap_or(bytes).as_chunks::<2>() else { return None };
             char::decode_utf16(units.iter().copied().map(u16::from_be_bytes)).map(Result::ok).collect()
