@@ -1,13 +1,16 @@
 //! A sync's way to its controller's state, the cluster and the clock.
 
-use std::sync::{Arc, Mutex};
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use client::{Call, Discovery, Event, Flow, Path, Reply, Result, lock};
 use informer::{Context, Query, Store};
 use jiff::Timestamp;
 use model::{Decoded, Format, Header, Kind, Name, Parts, Record, Resource};
 
-use crate::{Controller, Key, Queue, Write, own_writes::Versions, write::Operation};
+use crate::{Controller, Key, Queue, Requeue, Write, own_writes::Versions, write::Operation};
 
 /// What the driver and every sync of one controller share.
 pub(crate) struct Shared<C: Controller> {
@@ -74,6 +77,13 @@ impl<C: Controller> SyncContext<C> {
     /// Lets another key have this sync's worker, for a sync that will mostly wait from here on.
     pub fn release_worker(&self) {
         self.update(|_, queue| queue.keys.release_worker(&self.key));
+    }
+
+    /// For a sync that fails, but has other work that falls due. That must not wait for the backoff, which grows long.
+    pub fn keep_timer(&self, requeue: Requeue) {
+        if let Requeue::After(delay) = requeue {
+            self.update(|_, queue| queue.keys.wake_after(self.key.clone(), delay.max(Duration::from_secs(1))));
+        }
     }
 
     /// A read of anything. A shadow makes it too.

@@ -30,6 +30,8 @@ use crate::{
 pub(crate) const RECHECK_AFTER: Duration = Duration::from_secs(10);
 /// Timers do not follow the time of day, so a long wait is taken in parts in case the clock is set meanwhile.
 const LONGEST_WAIT: Duration = Duration::from_secs(600);
+/// How many events a leader handles, at most, before its keys have a turn.
+const EVENT_BURST: usize = 1024;
 /// The token of the catch-up that follows the election, or standing aside.
 const TAKING_OVER: u64 = 0;
 
@@ -78,13 +80,14 @@ impl<C: Controller> Driver<C> {
         let twin = self.twin.clone();
         // In a set, the guard is polled only when it has been woken, and not for every event.
         let mut guard: FuturesUnordered<_> = twin.iter().map(|twin| twin.watch(&tell_alone)).collect();
+        let mut events = 0_usize;
         loop {
             self.update_activity();
             let (sources, next_source) = (&mut self.sources, &mut self.next_source);
             let is_guarded = twin.is_some() && (self.is_alone.is_some() || self.lifecycle.may_act());
             let lapses_at = is_shadow.then(|| lock(&shared.state).1.comparison()?.next_due()).flatten();
             // A shadow judges each event before the next, which may be the cluster's answer to it. A leader folds a burst
-            // of events into one sync, and gets to it when the sources have spent the task's budget.
+            // of events into one sync, and gets to it when the sources are drained, or after `EVENT_BURST` events.
             tokio::select! {
                 biased;
                 () = self.lifecycle.elected() => self.catch_up(),
@@ -98,8 +101,9 @@ impl<C: Controller> Driver<C> {
                     }
                 }
                 Some((key, outcome, writes)) = syncs.next() => self.finish(key, outcome, writes),
-                key = next_key(&shared), if is_shadow => syncs.extend(self.begin(key)),
+                key = next_key(&shared), if is_shadow || events == EVENT_BURST => syncs.extend(self.begin(key)),
                 (source, signal) = poll_fn(|cx| poll_sources(cx, &shared, sources, next_source)) => {
+                    events = events % EVENT_BURST + 1;
                     self.follow(source, signal);
                 }
                 key = next_key(&shared), if !is_shadow => syncs.extend(self.begin(key)),

@@ -1,8 +1,9 @@
 //! The statuses that a kubelet writes, as strategic merge patches so that others' conditions stay.
 
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
-use crate::objects::{items, now};
+use crate::objects::{items, now, uid};
 
 pub(super) fn has_ended(pod: &Value) -> bool {
     pod["status"]["phase"] == "Succeeded" || pod["status"]["phase"] == "Failed"
@@ -11,6 +12,9 @@ pub(super) fn has_ended(pod: &Value) -> bool {
 pub(super) fn running(pod: &Value) -> Value {
     let mut status = status(pod, "Running", &json!({"running": {"startedAt": now()}}));
     status["startTime"] = now().into();
+    let [a, b, c, ..] = <[u8; 32]>::from(Sha256::digest(uid(pod)));
+    let address = format!("10.{a}.{b}.{c}");
+    (status["podIP"], status["podIPs"]) = (json!(address), json!([{"ip": address}]));
     status
 }
 

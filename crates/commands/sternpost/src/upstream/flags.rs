@@ -9,6 +9,8 @@ struct Group {
     valued: &'static [&'static str],
 }
 
+const FLEX_VOLUME_DIRECTORY: &str = "flex-volume-plugin-dir";
+
 const GROUPS: &[Group] = &[
     Group {
         refused: false,
@@ -76,12 +78,7 @@ const GROUPS: &[Group] = &[
         switches: &[],
         valued: &["emulated-version"],
     },
-    Group {
-        refused: true,
-        reason: "FlexVolume drivers are not run",
-        switches: &[],
-        valued: &["flex-volume-plugin-dir"],
-    },
+    Group { refused: true, reason: "FlexVolume drivers are not run", switches: &[], valued: &[FLEX_VOLUME_DIRECTORY] },
     Group {
         refused: true,
         reason: "hostPath volumes are neither provisioned nor deleted",
@@ -116,13 +113,21 @@ pub(crate) fn flags() -> impl Iterator<Item = Arg> {
     GROUPS.iter().flat_map(move |group| group.switches.iter().map(switch).chain(group.valued.iter().map(valued)))
 }
 
+/// Installers name the directory whether or not it holds a driver.
+fn may_have_flex_drivers(matches: &ArgMatches) -> bool {
+    matches.get_one::<String>(FLEX_VOLUME_DIRECTORY).is_some_and(|directory| match std::fs::read_dir(directory) {
+        Ok(mut entries) => entries.next().is_some(),
+        Err(error) => error.kind() != std::io::ErrorKind::NotFound,
+    })
+}
+
 /// A switch that is off, or an empty value, asks for nothing and passes in silence.
 pub(crate) fn check_flags(matches: &ArgMatches) -> anyhow::Result<()> {
     for Group { refused, reason, switches, valued } in GROUPS {
         let on = switches.iter().filter(|name| matches.get_one(name) == Some(&true));
         let set = valued.iter().filter(|name| matches.get_one::<String>(name).is_some_and(|value| !value.is_empty()));
         for name in on.chain(set) {
-            if *refused {
+            if *refused && (*name != FLEX_VOLUME_DIRECTORY || may_have_flex_drivers(matches)) {
                 bail!("--{name} is not supported: {reason}");
             }
             tracing::warn!("--{name} has no effect: {reason}");

@@ -124,6 +124,13 @@ const FIXED: &[Fixed] = &[
         controllers: &["job-controller"],
         advice: "",
     },
+    Fixed { gates: &["MaxUnavailableStatefulSet"], value: false, controllers: &["statefulset-controller"], advice: "" },
+    Fixed {
+        gates: &["PodDeletionCost"],
+        value: true,
+        controllers: &["replicaset-controller", "replicationcontroller-controller"],
+        advice: "",
+    },
     Fixed { gates: &["CronJobsScheduledAnnotation"], value: true, controllers: &["cronjob-controller"], advice: "" },
     Fixed {
         gates: &["CoordinatedLeaderElection"],

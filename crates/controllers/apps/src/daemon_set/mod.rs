@@ -137,9 +137,10 @@ impl Controller for DaemonSets {
             status.collision_count = Some(revisions.collision_count);
         }
         let reported = write_status(cx, key, &set, status).await;
-        let next = managed.and(truncated).and(reported)?.into_iter().chain(plan.expires).min();
-        Ok(next
-            .map_or(Requeue::OnChange, |at| Requeue::After(at.duration_since(cx.now()).try_into().unwrap_or_default())))
+        let next = reported.as_ref().ok().copied().flatten().into_iter().chain(plan.expires).min();
+        let requeue = next
+            .map_or(Requeue::OnChange, |at| Requeue::After(at.duration_since(cx.now()).try_into().unwrap_or_default()));
+        managed.and(truncated).and(reported).map(|_| requeue).inspect_err(|_| cx.keep_timer(requeue))
     }
 }
 

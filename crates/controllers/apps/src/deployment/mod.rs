@@ -7,6 +7,7 @@ mod replica_sets;
 mod rollback;
 mod sizes;
 mod status;
+mod templates;
 #[cfg(test)]
 mod tests;
 

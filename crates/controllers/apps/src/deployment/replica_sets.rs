@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use controller::{Error, ErrorKind, Event, Result, SyncContext, Target, Write};
-use model::{Deployment, Meta, NewMetadata, Owner, Parts, PodTemplate, ReplicaSet, Replication, Rollout, StringMap};
+use controller::{Error, ErrorKind, Event, Path, Result, SyncContext, Target, Write};
+use model::{Deployment, Meta, NewMetadata, Owner, Parts, ReplicaSet, Replication, Rollout, StringMap};
 use ownership::subject;
 use serde_json::{Value, json};
 
@@ -11,9 +11,9 @@ use super::{
     Deployments,
     annotations::{self, DESIRED_REPLICAS, MAX_REPLICAS, REVISION},
     sizes::{self, Bounds, Resizes, Size},
+    templates::{HASH_LABEL, is_same_template, means_the_same, take_template},
 };
 
-pub(super) const HASH_LABEL: &str = "pod-template-hash";
 const MAX_NAME_LENGTH: usize = 253;
 
 /// One ReplicaSet, as the cache or our last write left it.
@@ -82,31 +82,38 @@ impl<'a> ReplicaSets<'a> {
         let mut new = sets.all.iter().position(|set| is_same_template(&set.replication.template, &rollout.template));
         if new.is_none() {
             new = sets.find_equivalent().await?;
+        } else {
+            // That no ReplicaSet has the template was true only until this one was made.
+            cx.state(|state| {
+                if matches!(state.equivalents.get(&deployment.meta.uid), Some((_, None))) {
+                    state.equivalents.remove(&deployment.meta.uid);
+                }
+            });
         }
         new.into_iter().for_each(|index| sets.all[index].size.is_new = true);
         Ok(sets)
     }
 
     /// An upgraded API server gives templates new defaults, but only in what it sends from then on. So before pods are
-    /// replaced, the two templates are compared as it sends them now.
+    /// replaced, the two templates are compared as it sends them now, and by their meaning.
     async fn find_equivalent(&self) -> Result<Option<usize>> {
-        let (Meta { namespace, name, uid, .. }, template) = (&self.deployment.meta, &self.rollout.template);
+        let (uid, template) = (&self.deployment.meta.uid, &self.rollout.template);
         let Some(latest) = self.all.iter().max_by_key(|set| set.number()) else { return Ok(None) };
         let known = self.cx.state(|state| state.equivalents.get(uid).filter(|(of, _)| of == template).cloned());
         let equivalent = match known {
             Some((_, equivalent)) => equivalent,
             None if self.cx.is_shadow() => None,
             None => {
-                let set = self.cx.get_named::<ReplicaSet>(namespace, &latest.meta.name, Parts::WORKLOAD).await?;
-                let live = self.cx.get_named::<Deployment>(namespace, name, Parts::WORKLOAD).await?;
-                let pair = set.and_then(|it| it.record.replication).zip(live.and_then(|it| it.record.rollout));
-                let equivalent = pair.filter(|(set, live)| is_same_template(&set.template, &live.template));
+                let mut set: Value = self.cx.get(&Path::of::<ReplicaSet>().object(&latest.meta)).json().await?;
+                let mut live: Value =
+                    self.cx.get(&Path::of::<Deployment>().object(&self.deployment.meta)).json().await?;
+                let is_equivalent = means_the_same(&take_template(&mut set), &take_template(&mut live));
+                let equivalent = is_equivalent.then_some(&latest.meta);
                 // If the template has been changed back meanwhile, the ReplicaSet has nothing to do with the cached one.
-                let is_current = |live: &Rollout| live.metadata.generation == self.rollout.metadata.generation;
-                if equivalent.as_ref().is_none_or(|(_, live)| is_current(live)) {
-                    self.remember(equivalent.as_ref().map(|_| &latest.meta));
+                if !is_equivalent || live["metadata"]["generation"] == self.rollout.metadata.generation {
+                    self.remember(equivalent);
                 }
-                equivalent.map(|_| latest.meta.uid.clone())
+                equivalent.map(|set| set.uid.clone())
             }
         };
         Ok(self.all.iter().position(|set| Some(&set.meta.uid) == equivalent.as_ref()))
@@ -114,7 +121,13 @@ impl<'a> ReplicaSets<'a> {
 
     fn remember(&self, equivalent: Option<&Meta>) {
         let entry = (self.rollout.template.clone(), equivalent.map(|set| set.uid.clone()));
-        self.cx.state(|state| state.equivalents.insert(self.deployment.meta.uid.clone(), entry));
+        let Meta { namespace, name, uid, .. } = &self.deployment.meta;
+        self.cx.state(|state| {
+            // Nothing would remove the entry of a Deployment that has gone meanwhile.
+            if state.deployments.get(namespace, name).is_some_and(|it| it.meta.uid == *uid) {
+                state.equivalents.insert(uid.clone(), entry);
+            }
+        });
     }
 
     pub(super) fn new_set(&self) -> Option<&Revision> {
@@ -248,9 +261,4 @@ impl<'a> ReplicaSets<'a> {
         }
         Ok(())
     }
-}
-
-fn is_same_template(a: &PodTemplate, b: &PodTemplate) -> bool {
-    let labels = |template| Vec::from_iter(model::Labels::iter(template).filter(|(key, _)| **key != HASH_LABEL));
-    a.spec == b.spec && a.metadata == b.metadata && labels(&a.labels) == labels(&b.labels)
 }

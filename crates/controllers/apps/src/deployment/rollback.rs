@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 
 use super::{
     annotations::{ROLLBACK_TO, is_copied},
-    replica_sets::{HASH_LABEL, ReplicaSets},
+    replica_sets::ReplicaSets,
+    templates::take_template,
 };
 
 /// Revision 0 is the one before the current.
@@ -40,8 +41,7 @@ pub(super) async fn perform(sets: &ReplicaSets<'_>, revision: i64) -> Result<Req
         ),
         Some(set) => {
             let mut whole: Value = cx.get(&Path::of::<ReplicaSet>().object(&set.meta)).json().await?;
-            object["spec"]["template"] = whole["spec"]["template"].take();
-            object["spec"]["template"]["metadata"]["labels"].as_object_mut().map(|labels| labels.remove(HASH_LABEL));
+            object["spec"]["template"] = take_template(&mut whole);
             annotations.retain(|key, _| !is_copied(key));
             annotations.extend(set.annotations.clone().into_iter().filter(|(key, _)| is_copied(key)));
             let message = format!("Rolled back deployment {name:?} to revision {}", set.number());

@@ -175,11 +175,25 @@ async fn a_new_default_that_the_watches_show_at_different_times_replaces_no_pod(
     for seed in 0..5 {
         let rig = Rig::new(2, rolling(1, 0), Faults { watch_lag: Duration::from_secs(5), ..Faults::default() }, seed);
         rig.run(60).await;
+        rig.change(image("2")).await;
+        rig.run(100).await;
         let default = json!({"spec": {"template": {"spec": {"newDefault": true}}}});
-        rig.patch_set("1", default.clone());
+        rig.patch_set("2", default.clone());
         rig.cluster.patch(WEB, default).unwrap();
         rig.run(60).await;
-        assert_eq!(rig.cluster.list(SETS).len(), 1, "seed {seed}");
+        assert_eq!(rig.cluster.list(SETS).len(), 2, "seed {seed}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_quantity_that_is_only_spelt_otherwise_is_no_new_revision() {
+    let mut rig = Rig::settled(1, rolling(1, 0)).await;
+    let memory = |amount| json!({"template": {"spec": {"resources": {"limits": {"memory": amount}}}}});
+    for (amount, revisions) in [("1Gi", 2), ("1073741824", 2), ("1G", 3)] {
+        rig.change(memory(amount)).await;
+        rig.elect(Faults::default(), 0);
+        rig.run(20).await;
+        assert_eq!(rig.cluster.list(SETS).len(), revisions, "{amount}");
     }
 }
 

@@ -76,7 +76,7 @@ impl<R: Replicated> Controller for Replicas<R> {
                 .await;
             scaled.clone().and(written)?;
         }
-        scaled.map(|()| requeue)
+        scaled.map(|()| requeue).inspect_err(|_| cx.keep_timer(requeue))
     }
 }
 

@@ -125,7 +125,7 @@ impl SetSync<'_> {
         let truncated = self.truncate_history(&revisions, &members).await;
         status::complete_rollout(&mut status, spec);
         let reported = self.write_status(status).await;
-        replaced.and(repaired).and(truncated).and(reported).map(|()| requeue)
+        replaced.and(repaired).and(truncated).and(reported).map(|()| requeue).inspect_err(|_| cx.keep_timer(requeue))
     }
 
     async fn claim_pods(&self) -> Result<Option<Members>> {
