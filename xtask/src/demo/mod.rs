@@ -12,10 +12,6 @@ use testbed::{Attacher, ControlPlane, Nodes, Process, Tool};
 use crate::cargo::{self, Profile};
 use scenes::Stage;
 
-const CONTROLLERS: &str = "scheduler,garbagecollector,ttl,ttl-after-finished,attachdetach";
-/// What kube-controller-manager goes on doing beside sternpost.
-const STOCK_CONTROLLERS: &str = "deployment,replicaset,statefulset,daemonset,job,namespace";
-
 #[derive(clap::Args)]
 pub(crate) struct Options {
     /// Leave the cluster running until Ctrl-C, and print how to reach it with kubectl
@@ -37,12 +33,17 @@ pub(crate) async fn run(options: Options) -> Result<()> {
     println!("Starting etcd and kube-apiserver on loopback.");
     let plane = ControlPlane::builder().try_start().await?;
     let api = plane.api();
-    let flags =
-        [&format!("--controllers={CONTROLLERS}"), &plane.kubeconfig_flag(), "--leader-elect=false", "--secure-port=0"];
+    let flags = [
+        "kube-controller-manager",
+        "--controllers=*,scheduler",
+        &plane.kubeconfig_flag(),
+        "--leader-elect=false",
+        "--secure-port=0",
+        // Simulated nodes send no heartbeats.
+        "--node-monitor-grace-period=8760h",
+    ];
     let sternpost = Process::run(std::path::absolute(binary)?, flags);
-    let _stock = plane.run_controller_manager(STOCK_CONTROLLERS, &[]);
-    println!("sternpost runs {}.", CONTROLLERS.replace(',', ", "));
-    println!("kube-controller-manager only makes the pods of workloads. Nodes and disks are simulated.");
+    println!("One sternpost process is the scheduler and the controller manager. Nodes and disks are simulated.");
 
     let stage = Stage { api, nodes: Nodes::start(api), attacher: Attacher::start(api, DRIVER) };
     let show = async {

@@ -20,6 +20,7 @@ pub(super) struct Stage<'a> {
 impl Stage<'_> {
     pub(super) async fn play(&self) {
         self.placing().await;
+        self.serving().await;
         self.waking().await;
         self.cascading().await;
         self.expiring().await;
@@ -50,6 +51,35 @@ impl Stage<'_> {
         }
     }
 
+    async fn serving(&self) {
+        title("Serving and rolling out");
+        act("Put a Service in front of the Deployment");
+        let service =
+            objects::object("v1", "Service", "web").spec(json!({"selector": {"app": "web"}, "ports": [{"port": 80}]}));
+        self.api.create(&paths::namespaced("v1", NS, "services"), service).await;
+        let old = self.until_served(&[]).await;
+        see(format_args!("its EndpointSlice has {} ready pods", old.len()));
+
+        act("Change the template");
+        let template = json!({"metadata": {"annotations": {"example.test/version": "2"}}});
+        self.api.patch(&paths::deployment(NS, "web"), json!({"spec": {"template": template}})).await;
+        let new = self.until_served(&old).await;
+        see(format_args!("{} new pods have taken their place: {}", new.len(), new.join(", ")));
+    }
+
+    /// Waits until the Service has six endpoints, all ready and none of them `old`, and returns their pods.
+    async fn until_served(&self, old: &[String]) -> Vec<String> {
+        let slices = paths::namespaced("discovery.k8s.io/v1", NS, "endpointslices");
+        until("the Service has its pods", async || {
+            let slices = self.api.list(&format!("{slices}?labelSelector=kubernetes.io/service-name%3Dweb")).await;
+            let endpoints: Vec<_> = slices.iter().flat_map(|slice| objects::items(&slice["endpoints"])).collect();
+            let pods: Vec<_> = endpoints.iter().map(|it| text(&it["targetRef"]["name"]).to_owned()).collect();
+            let are_ready = endpoints.iter().all(|it| it["conditions"]["ready"] == true);
+            (pods.len() == 6 && are_ready && !pods.iter().any(|pod| old.contains(pod))).then_some(pods)
+        })
+        .await
+    }
+
     async fn waking(&self) {
         title("Waking a stuck pod");
         act("Add a GPU node that is tainted for maintenance, and a pod that needs a GPU");
@@ -75,7 +105,7 @@ impl Stage<'_> {
         act("Delete the Deployment, and nothing else");
         self.api.delete(&paths::deployment(NS, "web")).await;
         until("the Deployment's dependents are gone", async || count().await == (0, 0)).await;
-        see(format_args!("{set_count} ReplicaSet and {pod_count} pods follow it"));
+        see(format_args!("{set_count} ReplicaSets and {pod_count} pods follow it"));
     }
 
     async fn expiring(&self) {
