@@ -1,0 +1,47 @@
+# Endpoints.
+# Written by `cargo xtask generate`.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+patches:
+  - target: {kind: Deployment, name: sternpost}
+    patch: |
+      - op: add
+        path: /spec/template/spec/containers/0/args/-
+        value: --controllers=endpoint
+  - target: {kind: ClusterRole, name: read.sternpost}
+    patch: |
+      - op: add
+        path: /rules/-
+        value:
+          apiGroups: [""]
+          resources: [services]
+          verbs: [get, list, watch]
+      - op: add
+        path: /rules/-
+        value:
+          apiGroups: [""]
+          resources: [pods, endpoints]
+          verbs: [list, watch]
+  - target: {kind: ClusterRole, name: write.sternpost}
+    patch: |
+      - op: add
+        path: /rules/-
+        value:
+          apiGroups: [""]
+          resources: [endpoints]
+          verbs: [create, update, delete]
+      - op: add
+        path: /rules/-
+        value:
+          apiGroups: [""]
+          resources: [events]
+          verbs: [create, patch]
+  - target: {kind: Role, name: write.sternpost}
+    patch: |
+      - op: add
+        path: /rules/-
+        value:
+          apiGroups: [coordination.k8s.io]
+          resources: [leases]
+          resourceNames: [sternpost-network, sternpost-endpoints-controller]
+          verbs: [get, watch, update]

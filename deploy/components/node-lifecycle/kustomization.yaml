@@ -1,0 +1,71 @@
+# Node lifecycle. Turn off the stock one in every kube-controller-manager first.
+# Written by `cargo xtask generate`.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+patches:
+  - target: {kind: Deployment, name: sternpost}
+    patch: |
+      - op: add
+        path: /spec/template/spec/containers/0/args/-
+        value: --controllers=nodelifecycle
+  - target: {kind: ClusterRole, name: read.sternpost}
+    patch: |
+      - op: add
+        path: /rules/-
+        value:
+          apiGroups: [""]
+          resources: [nodes]
+          verbs: [get, list, watch]
+      - op: add
+        path: /rules/-
+        value:
+          apiGroups: [""]
+          resources: [pods]
+          verbs: [list, watch]
+      # Each kubelet renews one.
+      - op: add
+        path: /rules/-
+        value:
+          apiGroups: [coordination.k8s.io]
+          resources: [leases]
+          verbs: [list, watch]
+      # Shows whether the stock controller is running too.
+      - op: add
+        path: /rules/-
+        value:
+          apiGroups: [""]
+          resources: [events]
+          verbs: [list, watch]
+  - target: {kind: Role, name: read.sternpost}
+    patch: |
+      # Shows whether the stock controller is running too.
+      - op: add
+        path: /rules/-
+        value:
+          apiGroups: [coordination.k8s.io]
+          resources: [leases]
+          resourceNames: [kube-controller-manager]
+          verbs: [get]
+  - target: {kind: ClusterRole, name: write.sternpost}
+    patch: |
+      - op: add
+        path: /rules/-
+        value:
+          apiGroups: [""]
+          resources: [nodes, nodes/status, pods/status]
+          verbs: [patch]
+      - op: add
+        path: /rules/-
+        value:
+          apiGroups: [""]
+          resources: [events]
+          verbs: [create, patch]
+  - target: {kind: Role, name: write.sternpost}
+    patch: |
+      - op: add
+        path: /rules/-
+        value:
+          apiGroups: [coordination.k8s.io]
+          resources: [leases]
+          resourceNames: [sternpost-nodes, sternpost-node-lifecycle-controller]
+          verbs: [get, watch, update]

@@ -1,0 +1,41 @@
+# The readiness and protection of ServiceCIDRs.
+# Written by `cargo xtask generate`.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+patches:
+  - target: {kind: Deployment, name: sternpost}
+    patch: |
+      - op: add
+        path: /spec/template/spec/containers/0/args/-
+        value: --controllers=service-cidr-controller
+  - target: {kind: ClusterRole, name: read.sternpost}
+    patch: |
+      - op: add
+        path: /rules/-
+        value:
+          apiGroups: [networking.k8s.io]
+          resources: [servicecidrs, ipaddresses]
+          verbs: [list, watch]
+  - target: {kind: ClusterRole, name: write.sternpost}
+    patch: |
+      - op: add
+        path: /rules/-
+        value:
+          apiGroups: [networking.k8s.io]
+          resources: [servicecidrs, servicecidrs/status]
+          verbs: [patch]
+      - op: add
+        path: /rules/-
+        value:
+          apiGroups: [""]
+          resources: [events]
+          verbs: [create, patch]
+  - target: {kind: Role, name: write.sternpost}
+    patch: |
+      - op: add
+        path: /rules/-
+        value:
+          apiGroups: [coordination.k8s.io]
+          resources: [leases]
+          resourceNames: [sternpost-network, sternpost-service-cidr-controller]
+          verbs: [get, watch, update]
