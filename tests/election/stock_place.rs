@@ -1,7 +1,11 @@
 //! The binary under a stock component's name, identity and Lease.
 
 use serde_json::json;
-use testbed::{ControlPlane, Process, Sandbox, objects, paths, until};
+use testbed::{
+    ControlPlane, Process, Sandbox,
+    objects::{self, Edit},
+    paths, until,
+};
 
 use super::rig::holder;
 use crate::support::{BINARY, run};
@@ -9,6 +13,7 @@ use crate::support::{BINARY, run};
 scenarios! {
     the_manager_takes_turns_with_the_stock_one_under_its_roles,
     the_manager_gives_a_controller_to_the_replica_that_holds_its_lease,
+    a_dead_api_holds_no_orphan_deletion_under_the_stock_roles,
     a_link_named_kube_scheduler_is_the_scheduler,
 }
 
@@ -58,6 +63,23 @@ async fn the_manager_gives_a_controller_to_the_replica_that_holds_its_lease(plan
     beside.until_logged("done: create a pod").await;
     assert_eq!(beside.terminate().await.code(), Some(0));
     scale_to(plane, 3).await;
+}
+
+async fn a_dead_api_holds_no_orphan_deletion_under_the_stock_roles(plane: &ControlPlane) {
+    let (api, web) = (plane.api(), paths::deployment("default", "web"));
+    let spec = json!({
+        "group": "dead.example.test", "version": "v1", "groupPriorityMinimum": 1, "versionPriority": 1,
+        "service": {"namespace": "default", "name": "absent"},
+    });
+    let dead = objects::object("apiregistration.k8s.io/v1", "APIService", "v1.dead.example.test").spec(spec);
+    api.create("/apis/apiregistration.k8s.io/v1/apiservices", dead).await;
+    let owner = api.create(&paths::deployments("default"), objects::deployment("web", 0)).await;
+    let flags = ["--controllers=garbagecollector", "--use-service-account-credentials", "--gc-orphan-wait=1s"];
+    let _manager = in_place_of(plane, MANAGER, &flags);
+    api.delete_with(&web, json!({"propagationPolicy": "Orphan"})).await;
+    api.until_gone(&web).await;
+    let record = api.get("/api/v1/namespaces/kube-system/configmaps/sternpost-orphaned").await;
+    assert!(record["data"].to_string().contains(objects::uid(&owner)), "{record}");
 }
 
 async fn a_link_named_kube_scheduler_is_the_scheduler(plane: &ControlPlane) {

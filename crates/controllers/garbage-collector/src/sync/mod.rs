@@ -33,6 +33,7 @@ pub(crate) struct GarbageCollector {
     reporter: Reporter,
     /// The stock role may not create the ledger's ConfigMap, so this has the credentials of the process.
     ledger_client: Client,
+    is_in_stock_place: bool,
     /// The ledger has not been read, or a write that failed may have changed it.
     is_ledger_stale: bool,
     workers: usize,
@@ -53,6 +54,7 @@ impl GarbageCollector {
             progress: Arc::default(),
             reporter: Reporter::new(),
             ledger_client: context.process_client().clone(),
+            is_in_stock_place: context.is_alone().is_some(),
             is_ledger_stale: true,
             workers: options.concurrent_gc_syncs.get(),
             stalled_reads: HashMap::new(),
