@@ -15,9 +15,13 @@ scenarios! {
     a_standby_writes_nothing_and_catches_up_before_it_leads,
 }
 
+/// They do not start without keys or ranges.
+const IDLE: [&str; 3] =
+    ["certificatesigningrequest-signing-controller", "serviceaccount-token-controller", "node-ipam-controller"];
+
 /// The scheduler's standby is tested with the election.
 fn controllers() -> impl Iterator<Item = &'static Descriptor> {
-    CONTROLLERS.iter().filter(|controller| controller.lease_group.is_some())
+    CONTROLLERS.iter().filter(|controller| controller.lease_group.is_some() && !IDLE.contains(&controller.name))
 }
 
 async fn a_standby_writes_nothing_and_catches_up_before_it_leads(Cluster { plane, .. }: &Cluster) {

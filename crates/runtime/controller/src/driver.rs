@@ -11,7 +11,7 @@ use std::{
 use client::lock;
 use futures::{
     StreamExt,
-    future::{AbortHandle, AbortRegistration, Abortable},
+    future::{AbortHandle, AbortRegistration, Abortable, OptionFuture},
     stream::FuturesUnordered,
 };
 use informer::{Context, WorkQueue};
@@ -107,7 +107,7 @@ impl<C: Controller> Driver<C> {
                     self.follow(source, signal);
                 }
                 key = next_key(&shared), if !is_shadow => syncs.extend(self.begin(key)),
-                Some(()) = async { Some(sleep_until(lapses_at?).await) } => {
+                Some(()) = OptionFuture::from(lapses_at.map(sleep_until)) => {
                     lock(&shared.state).1.comparison().into_iter().for_each(shadow::Comparison::lapse_all);
                 }
             }

@@ -1,6 +1,9 @@
 //! A controller's way from starting to acting: its first lists, the election, and catching up with the last leader.
 
-use futures::{FutureExt, future::BoxFuture};
+use futures::{
+    FutureExt,
+    future::{BoxFuture, OptionFuture},
+};
 use informer::Context;
 use metrics::{Heartbeat, Readiness};
 
@@ -29,7 +32,7 @@ impl Lifecycle {
     /// the caller then asks every source to catch up. Cancel-safe.
     pub async fn elected(&mut self) {
         loop {
-            let leading = async { Some(self.leading.as_mut()?.await) };
+            let leading = OptionFuture::from(self.leading.as_mut());
             tokio::select! {
                 biased;
                 () = self.heartbeat.probed() => {}

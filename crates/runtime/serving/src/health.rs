@@ -59,10 +59,10 @@ impl Health {
         labels.insert(1, ("status", if outcome.is_ok() { "success" } else { "error" }.into()));
         self.runs.get_or_create(&labels).inc();
         // Not being ready is routine at the start and the end.
-        if let (Probe::Live, Err(why)) = (probe, outcome) {
-            if self.failures.allows(()) {
-                tracing::warn!("/{endpoint} fails: {name}: {why}");
-            }
+        if let (Probe::Live, Err(why)) = (probe, outcome)
+            && self.failures.allows(())
+        {
+            tracing::warn!("/{endpoint} fails: {name}: {why}");
         }
     }
 

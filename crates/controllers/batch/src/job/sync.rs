@@ -147,7 +147,7 @@ async fn create(
         created.fetch_add(1, Ordering::Relaxed);
         Ok(())
     };
-    let result = pods::in_batches(attempts, |attempt| create_one(attempt)).await;
+    let result = pods::in_batches(attempts, &create_one).await;
     counts.active += created.into_inner();
     result.or_else(|error| if error.is_namespace_terminating() { Ok(()) } else { Err(error) })
 }

@@ -45,7 +45,8 @@ impl Controller for Aggregator {
         // Within a ring, Kubernetes' order depends on what happened first.
         let is_current = rules == role.rules || (met_ring && as_set(&rules) == as_set(&role.rules));
         // Kubernetes leaves a role its author's rules until it selects some, and its users may depend on them.
-        if !is_current && !(rules.is_empty() && aggregation.has_foreign_rules) {
+        let keeps_authors_rules = rules.is_empty() && aggregation.has_foreign_rules;
+        if !is_current && !keeps_authors_rules {
             let rules: Vec<&Rule> = rules.iter().map(|rule| &**rule).collect();
             let fields = json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "rules": rules});
             let apply = Write::apply(&*role, FIELD_MANAGER, fields, "set the role's rules");

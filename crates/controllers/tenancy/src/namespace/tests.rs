@@ -130,7 +130,8 @@ async fn other_finalizers_stay_and_nothing_more_is_asked() {
 
 #[tokio::test(start_paused = true)]
 async fn what_cannot_be_seen_keeps_the_namespace_but_not_its_other_content() {
-    let faults: [(fn(&Cluster, &Network), &str); 4] = [
+    type Fault = fn(&Cluster, &Network);
+    let faults: [(Fault, &str); 4] = [
         (|_, network| network.inject("/widgets", DOWN), "widgets.example.test: a simulated refusal"),
         (|_, network| network.inject("/widgets", Interception::Refuse(404, "NotFound")), "1 remaining: widgets"),
         (|cluster, _| cluster.remove_from_discovery("widgets"), "Discovery omits widgets.example.test"),

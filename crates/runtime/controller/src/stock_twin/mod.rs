@@ -18,6 +18,7 @@ mod writes;
 use std::{sync::Mutex, time::Duration};
 
 use client::{Flow, lock};
+use futures::future::OptionFuture;
 use hashbrown::HashMap;
 use informer::Context;
 use metrics::LogLimiter;
@@ -153,7 +154,7 @@ impl StockTwin {
             tell(everywhere_until.is_none());
             let event = tokio::select! {
                 event = events.next() => event,
-                Some(()) = async { Some(sleep_until(everywhere_until?).await) } => {
+                Some(()) = OptionFuture::from(everywhere_until.map(sleep_until)) => {
                     tracing::info!(controller, "resuming: kube-controller-manager has been silent for {SILENCE:?}");
                     everywhere_until = None;
                     continue;
