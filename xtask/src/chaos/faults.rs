@@ -45,6 +45,7 @@ pub(super) struct Faults<'a> {
     pub(super) workload: &'a Workload<'a>,
     pub(super) rng: Rng,
     pub(super) lease: Duration,
+    pub(super) leases: &'static [&'static str],
     pub(super) staged: Vec<StaleWrite>,
     /// The times whose writes a restore took back.
     pub(super) undone: Vec<Range<Timestamp>>,
@@ -69,8 +70,10 @@ impl Faults<'_> {
 
     async fn strike(&mut self, blow: Blow) -> Result<()> {
         let (replicas, recorder) = (self.replicas, self.recorder);
-        // The two that can do harm on stale state come up twice as often.
-        let lease = self.pick(&[&leases::ALL[..], &[leases::SCHEDULER, leases::ATTACH_DETACH]].concat());
+        // Those that can do harm on stale state come up twice as often.
+        let harmful =
+            self.leases.iter().filter(|it| [leases::SCHEDULER, leases::ATTACH_DETACH, leases::MANAGER].contains(it));
+        let lease = self.pick(&Vec::from_iter(self.leases.iter().chain(harmful).copied()));
         until(&format!("{lease} has a holder"), || !recorder.world().holder(lease).is_empty()).await?;
         let holder = recorder.world().holder(lease).to_owned();
         let (leader, standby) = replicas.leader_and_standby(&holder);
@@ -180,7 +183,7 @@ impl Faults<'_> {
             let renewed = world.get(LEASES, name).and_then(|lease| text(&lease["spec"]["renewTime"]).parse().ok());
             renewed > Some(now) && !world.holder(name).is_empty()
         };
-        until("every controller has a leader", || leases::ALL.iter().all(is_led)).await
+        until("every controller has a leader", || self.leases.iter().all(is_led)).await
     }
 
     fn add_noise(&mut self) {

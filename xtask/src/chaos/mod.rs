@@ -54,6 +54,10 @@ pub(crate) struct Options {
     #[arg(long, value_name = "N", default_value_t = 4, value_parser = clap::value_parser!(u64).range(2..=15))]
     lease_seconds: u64,
 
+    /// Run every controller, in kube-controller-manager's place and under its Lease
+    #[arg(long)]
+    whole_manager: bool,
+
     /// Run this sternpost binary instead of building one
     #[arg(long, value_name = "PATH")]
     binary: Option<PathBuf>,
@@ -67,6 +71,7 @@ pub(crate) fn run(options: Options) -> Result<()> {
     }
     let settings = trial::Settings {
         binary: std::path::absolute(binary)?,
+        whole_manager: options.whole_manager,
         duration: options.duration,
         lease: Duration::from_secs(options.lease_seconds),
     };

@@ -20,6 +20,16 @@ use super::world::{ATTACHMENTS, PODS};
 
 pub(super) const USERS: [&str; 2] = ["replica-0", "replica-1"];
 
+const BESIDE: &[&str] = &["--controllers=*,attachdetach,replicaset,replicationcontroller,deployment,statefulset,job"];
+const WHOLE_MANAGER: &[&str] = &[
+    "kube-controller-manager",
+    "--controllers=*,scheduler,svm,storage-version-gc,bootstrapsigner,tokencleaner",
+    "--allocate-node-cidrs",
+    "--cluster-cidr=10.244.0.0/16",
+    // Simulated nodes send no heartbeats.
+    "--node-monitor-grace-period=1h",
+];
+
 const LOST_LEASE: &str = "lost the Lease";
 const STALE_WRITE: &str = "a stale or foreign write landed";
 
@@ -46,7 +56,8 @@ pub(super) struct Replica {
 }
 
 impl Replicas {
-    pub(super) async fn start(plane: &ControlPlane, binary: &Path, lease: Duration) -> Self {
+    pub(super) async fn start(plane: &ControlPlane, binary: &Path, lease: Duration, whole_manager: bool) -> Self {
+        let selection = if whole_manager { WHOLE_MANAGER } else { BESIDE };
         let start = async |index: usize| {
             let everything = json!([
                 {"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]},
@@ -55,7 +66,6 @@ impl Replicas {
             plane.grant(USERS[index], everything).await;
             let proxy = Proxy::start_as(plane, USERS[index]).await;
             let flags = [
-                "--controllers=*,attachdetach,replicaset,replicationcontroller,deployment,statefulset,job",
                 "--secure-port=0",
                 "--logging-format=json",
                 "-v=2",
@@ -65,7 +75,7 @@ impl Replicas {
                 &format!("--leader-elect-renew-deadline={}ms", lease.as_millis() - margin(lease).as_millis()),
                 &format!("--leader-elect-retry-period={}ms", lease.as_millis() / 5),
             ];
-            let process = Process::run(binary, flags);
+            let process = Process::run(binary, selection.iter().chain(&flags));
             Replica { index, process, proxy, restarts: Cell::new(0), was_told_to_end: Cell::new(false) }
         };
         Self { each: tokio::join!(start(0), start(1)).into(), stalls: RefCell::default() }

@@ -25,6 +25,7 @@ const SHOWN_VIOLATIONS: usize = 12;
 
 pub(super) struct Settings {
     pub(super) binary: PathBuf,
+    pub(super) whole_manager: bool,
     pub(super) duration: Duration,
     pub(super) lease: Duration,
 }
@@ -39,7 +40,7 @@ pub(super) async fn run(seed: u64, settings: &Settings) -> Result<String> {
 
     let (journal, recorder) = (plane.etcd().journal().await?, Recorder::default());
     let workload = Workload::set_up(plane.api(), &recorder).await;
-    let replicas = Replicas::start(&plane, &settings.binary, settings.lease).await;
+    let replicas = Replicas::start(&plane, &settings.binary, settings.lease, settings.whole_manager).await;
     let mut faults = Faults {
         plane: &plane,
         replicas: &replicas,
@@ -47,6 +48,7 @@ pub(super) async fn run(seed: u64, settings: &Settings) -> Result<String> {
         workload: &workload,
         rng: rng.fork(),
         lease: settings.lease,
+        leases: if settings.whole_manager { check::leases::WHOLE_MANAGER } else { check::leases::BESIDE },
         staged: Vec::new(),
         undone: Vec::new(),
         timeline: Vec::new(),
@@ -66,7 +68,7 @@ pub(super) async fn run(seed: u64, settings: &Settings) -> Result<String> {
             // The testbed reports trouble by panicking, and the evidence is wanted then too.
             played = AssertUnwindSafe(play).catch_unwind() => played.unwrap_or_else(|_| Err(anyhow!("the testbed gave up"))),
             Err(crash) = replicas.supervise() => Err(crash),
-            never = workload.stand_in() => match never {},
+            never = workload.stand_in(settings.whole_manager) => match never {},
         };
         // In this order, the history holds the renewal behind every audited write.
         let writes = audit::parse(&fs::read_to_string(&audit_log)?)?;

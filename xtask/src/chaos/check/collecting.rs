@@ -7,6 +7,7 @@ use serde_json::Value;
 use testbed::objects::{is_deleting, items, name, text, uid};
 
 use super::Step;
+use super::nodes::was_evicted;
 use super::placing::was_preempted;
 use super::replicating::is_replica;
 use crate::chaos::world::{ATTACHMENTS, DEAD_API, JOBS, World, owners};
@@ -36,6 +37,7 @@ impl Deaths {
         let is_ours = |object: &&Value| {
             ![ATTACHMENTS, JOBS].contains(&step.resource)
                 && !was_preempted(object)
+                && !was_evicted(object)
                 && !is_replica(step.resource, object)
         };
         let Some(object) = step.deleted_by_sternpost().filter(is_ours) else { return Ok(()) };

@@ -1,6 +1,6 @@
 //! One leader at a time, writes only from the leader, and a report of any write that outlived its Lease.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use jiff::{SignedDuration, Timestamp};
@@ -18,7 +18,9 @@ pub(in crate::chaos) mod leases {
     pub(in crate::chaos) const MIGRATION: &str = "sternpost-storage-migration";
     pub(in crate::chaos) const APPS: &str = "sternpost-apps";
     pub(in crate::chaos) const BATCH: &str = "sternpost-batch";
-    pub(in crate::chaos) const ALL: [&str; 7] = [SCHEDULER, COLLECTOR, ATTACH_DETACH, TTL, MIGRATION, APPS, BATCH];
+    pub(in crate::chaos) const MANAGER: &str = "kube-controller-manager";
+    pub(in crate::chaos) const BESIDE: &[&str] = &[SCHEDULER, COLLECTOR, ATTACH_DETACH, TTL, MIGRATION, APPS, BATCH];
+    pub(in crate::chaos) const WHOLE_MANAGER: &[&str] = &[SCHEDULER, MANAGER];
 }
 
 /// Flow control may queue a write for 15 s, and its admission and storage then get 34.
@@ -83,7 +85,8 @@ pub(super) fn judge(evidence: &Evidence) -> (LateWrites<'_>, Vec<String>) {
     for write in evidence.writes.iter().filter(|write| write.resource != LEASES) {
         let is_behind_it = |tenure: &&Tenure| {
             replicas.get(tenure.holder) == Some(&write.replica)
-                && leases_for(write).contains(&tenure.lease)
+                && (leases_for(write).contains(&tenure.lease)
+                    || tenure.lease == leases::MANAGER && write.subresource != "binding")
                 && tenure.start <= write.sent
         };
         let tenure = tenures.iter().filter(is_behind_it).max_by_key(|tenure| tenure.end);
@@ -122,7 +125,7 @@ pub(super) fn judge(evidence: &Evidence) -> (LateWrites<'_>, Vec<String>) {
 }
 
 fn is_to_our_lease(change: &&Change) -> bool {
-    change.resource == LEASES && leases::ALL.contains(&&*change.name)
+    change.resource == LEASES && (leases::BESIDE.contains(&&*change.name) || change.name == leases::MANAGER)
 }
 
 pub(super) fn tenures(changes: &[Change]) -> Vec<Tenure<'_>> {
@@ -140,6 +143,12 @@ pub(super) fn tenures(changes: &[Change]) -> Vec<Tenure<'_>> {
         }
     }
     tenures
+}
+
+/// Every tenure but the first of each Lease.
+pub(super) fn takeovers(changes: &[Change]) -> usize {
+    let tenures = tenures(changes);
+    tenures.len() - BTreeSet::from_iter(tenures.iter().map(|tenure| tenure.lease)).len()
 }
 
 fn overlaps(tenures: &[Tenure]) -> Vec<String> {

@@ -12,8 +12,10 @@ mod counting;
 mod expiring;
 mod leading;
 mod migrating;
+mod nodes;
 mod ordinals;
 mod placing;
+mod releasing;
 mod replicating;
 mod rolling;
 mod tally;
@@ -69,7 +71,7 @@ pub(super) fn violations(evidence: &Evidence) -> Vec<String> {
     let (mut world, mut budget, mut deaths) =
         (World::default(), placing::Spending::default(), collecting::Deaths::default());
     let (mut running, mut listed) = (ordinals::Running::default(), counting::Listed::default());
-    let mut written_late = BTreeSet::new();
+    let (mut tainted, mut written_late) = (nodes::Tainted::default(), BTreeSet::new());
     for change in &evidence.changes {
         let (resource, name) = (change.resource, &*change.name);
         let (old, new) = (world.get(resource, name), change.object.as_deref());
@@ -88,6 +90,8 @@ pub(super) fn violations(evidence: &Evidence) -> Vec<String> {
             rolling::step(&step),
             running.step(&step),
             listed.step(&step),
+            tainted.step(&step),
+            releasing::step(&step),
         ];
         let at = |fault| format!("revision {}, {resource}/{name}: {fault}", change.revision);
         found.extend(verdicts.into_iter().filter_map(Result::err).map(at));

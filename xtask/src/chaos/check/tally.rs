@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{leading, leases};
+use super::leading;
 use crate::chaos::evidence::Evidence;
 use crate::chaos::world::*;
 
@@ -22,7 +22,7 @@ impl Tally {
             let on = accepted.filter(|write| resources.contains(&&*write.resource) && write.subresource == subresource);
             on.filter(|write| verb.is_empty() || write.verb == verb).count()
         };
-        let takeovers = leading::tenures(&evidence.changes).len().saturating_sub(leases::ALL.len());
+        let takeovers = leading::takeovers(&evidence.changes);
         let counts = [
             ("takeovers", takeovers, true),
             ("stale writes", evidence.staged.len(), true),

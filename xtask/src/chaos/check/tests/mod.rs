@@ -6,8 +6,10 @@ mod counting;
 mod expiring;
 mod leading;
 mod migrating;
+mod nodes;
 mod ordinals;
 mod placing;
+mod releasing;
 mod replicating;
 mod rolling;
 
