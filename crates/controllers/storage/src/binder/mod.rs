@@ -23,11 +23,11 @@ use controller::{
 };
 use model::{
     Parts, Pod, Text,
-    storage::{Claim, PersistentVolume},
+    storage::{Claim, PersistentVolume, StorageClass},
 };
 
 pub use self::metrics::register_metrics;
-use self::{available::AvailableVolumes, class::StorageClass};
+use self::{available::AvailableVolumes, class::DefaultClass};
 use crate::object::{Object, key};
 
 const WORKERS: usize = 10;
@@ -109,7 +109,7 @@ impl BinderOptions {
             let volumes = watches.add(Watch::new(PersistentVolume::parts()).on_change(Binder::volume_changed));
             let pods = watches.add(Watch::new(Parts::VOLUMES).on_add(Binder::pod_added));
             Binder {
-                classes: watches.add(Watch::new(Parts::NONE).on_change(Binder::class_changed)),
+                classes: watches.add(Watch::new(Parts::of::<DefaultClass>()).on_change(Binder::class_changed)),
                 unmatched: claims.index(|claim: &Claim| claim.volume_name.is_none().then(|| claim.class.clone())),
                 claims_by_volume: claims.index(|claim: &Claim| claim.volume_name.clone()),
                 volumes_by_claim: volumes.index(claim_of),
@@ -180,7 +180,7 @@ impl Binder {
         new: Option<&Arc<StorageClass>>,
     ) {
         let Some(class) = new.or(old) else { return };
-        let classless = class.default_since.map(|_| Text::default());
+        let classless = class.extensions.get::<DefaultClass>().map(|_| Text::default());
         for name in classless.into_iter().chain([class.meta.name.as_str().into()]) {
             self.unmatched.get(&name).iter().for_each(|claim| queue.add(claim));
         }

@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::TopologySelectorTerm;
 use k8s_openapi::api::storage::v1 as api;
 
 use super::json_kind;
-use crate::{DecodeError, Meta, NodeSelector, NodeTerm, Requirement, Text};
+use crate::{DecodeError, Extensions, Meta, NodeSelector, NodeTerm, Requirement, Text};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct StorageClass {
@@ -14,9 +14,10 @@ pub struct StorageClass {
     pub waits_for_consumer: bool,
     /// The nodes that volumes may be provisioned for; all of them if absent.
     pub allowed_topologies: Option<NodeSelector>,
+    pub extensions: Extensions,
 }
 
-json_kind!(StorageClass, api::StorageClass);
+json_kind!(StorageClass, api::StorageClass, extensible);
 
 impl StorageClass {
     pub fn can_provision(&self) -> bool {
@@ -30,6 +31,7 @@ impl StorageClass {
             provisioner: class.provisioner.into(),
             waits_for_consumer: class.volume_binding_mode.as_deref() == Some("WaitForFirstConsumer"),
             allowed_topologies: (!terms.is_empty()).then_some(NodeSelector { terms }),
+            extensions: Extensions::default(),
         })
     }
 }

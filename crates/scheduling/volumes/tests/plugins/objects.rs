@@ -101,7 +101,7 @@ pub(crate) fn class(name: &str, provisioner: &str) -> StorageClass {
         meta: meta("", name),
         provisioner: provisioner.into(),
         waits_for_consumer: true,
-        allowed_topologies: None,
+        ..StorageClass::default()
     }
 }
 
