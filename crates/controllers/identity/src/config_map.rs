@@ -1,10 +1,8 @@
 //! One small ConfigMap that holds nothing secret, and whose data a controller needs.
 
 use controller::Query;
-use model::{Meta, StringMap, nullable};
+use model::{Meta, StringMap, json_record, nullable};
 use serde::Deserialize;
-
-use crate::wire::json_record;
 
 pub(crate) const TYPE: [&str; 2] = ["v1", "ConfigMap"];
 

@@ -29,27 +29,3 @@ pub(crate) fn digest(bytes: &[u8]) -> Digest {
     digest.copy_from_slice(ring::digest::digest(&ring::digest::SHA256, bytes).as_ref());
     digest
 }
-
-/// Implements `Record` and `Kind` for a type that has a `meta` field and `fn new(Meta, impl Deserialize) -> Self`.
-macro_rules! json_record {
-    ($record:ty, $group:literal, $plural:literal) => {
-        impl model::Record for $record {
-            const FORMAT: model::Format = model::Format::Json;
-
-            fn meta(&self) -> &model::Meta {
-                &self.meta
-            }
-
-            fn decode(encoding: model::Encoding, bytes: &[u8]) -> Result<model::Decoded<Self>, model::DecodeError> {
-                let model::Decoded { record, resource_version } =
-                    <model::Meta as model::Record>::decode(encoding, bytes)?;
-                Ok(model::Decoded { record: Self::new(record, serde_json::from_slice(bytes)?), resource_version })
-            }
-        }
-
-        impl model::Kind for $record {
-            const RESOURCE: model::Resource = model::Resource { group: $group, version: "v1", plural: $plural };
-        }
-    };
-}
-pub(crate) use json_record;

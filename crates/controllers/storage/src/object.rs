@@ -29,31 +29,6 @@ pub(crate) trait Object: Kind {
     }
 }
 
-/// Makes `$record` the record of a resource, by way of its `fn new(Meta, resource_version: Name, &Value)`.
-macro_rules! json_record {
-    ($record:ty, $group:literal, $plural:literal) => {
-        impl model::Record for $record {
-            const FORMAT: model::Format = model::Format::Json;
-
-            fn meta(&self) -> &model::Meta {
-                &self.meta
-            }
-
-            fn decode(encoding: model::Encoding, bytes: &[u8]) -> Result<model::Decoded<Self>, model::DecodeError> {
-                let model::Decoded { record, resource_version } =
-                    <model::Meta as model::Record>::decode(encoding, bytes)?;
-                let record = Self::new(record, resource_version.clone(), &serde_json::from_slice(bytes)?);
-                Ok(model::Decoded { record, resource_version })
-            }
-        }
-
-        impl model::Kind for $record {
-            const RESOURCE: model::Resource = model::Resource { group: $group, version: "v1", plural: $plural };
-        }
-    };
-}
-pub(crate) use json_record;
-
 /// Edits all but the status, and returns the new record. It fails with a conflict unless `record` is the latest version.
 pub(crate) async fn update<C: Controller, R: Object>(
     cx: &SyncContext<C>,
@@ -156,6 +131,10 @@ pub(crate) fn reference([api_version, kind]: [&str; 2], meta: &Meta) -> ObjectRe
 
 pub(crate) fn key(namespace: &Text, name: &str) -> ObjectKey {
     ObjectKey { namespace: namespace.clone(), name: Name::new(name) }
+}
+
+pub(crate) fn resource_version(object: &Value) -> Name {
+    object["metadata"]["resourceVersion"].as_str().unwrap_or_default().into()
 }
 
 pub(crate) fn annotation<'a>(object: &'a Value, key: &str) -> Option<&'a str> {

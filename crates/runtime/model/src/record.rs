@@ -109,6 +109,31 @@ pub trait Kind: Record {
     const RESOURCE: Resource;
 }
 
+/// Implements [`Record`] and [`Kind`] for a `v1` resource that is read as JSON. The type needs a `meta` field and
+/// `fn new(Meta, impl Deserialize) -> Self`, and its crate needs `serde_json`.
+#[macro_export]
+macro_rules! json_record {
+    ($record:ty, $group:literal, $plural:literal) => {
+        impl $crate::Record for $record {
+            const FORMAT: $crate::Format = $crate::Format::Json;
+
+            fn meta(&self) -> &$crate::Meta {
+                &self.meta
+            }
+
+            fn decode(encoding: $crate::Encoding, bytes: &[u8]) -> Result<$crate::Decoded<Self>, $crate::DecodeError> {
+                let $crate::Decoded { record, resource_version } =
+                    <$crate::Meta as $crate::Record>::decode(encoding, bytes)?;
+                Ok($crate::Decoded { record: Self::new(record, serde_json::from_slice(bytes)?), resource_version })
+            }
+        }
+
+        impl $crate::Kind for $record {
+            const RESOURCE: $crate::Resource = $crate::Resource { group: $group, version: "v1", plural: $plural };
+        }
+    };
+}
+
 /// Decodes a k8s-openapi type and shrinks it to its record.
 pub fn decode_json<K, R>(
     bytes: &[u8],

@@ -4,13 +4,13 @@
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
 use controller::{Controller, Query, Watch};
-use model::{Meta, Name, Parts, nullable};
+use model::{Meta, Name, Parts, json_record, nullable};
 use ring::hmac;
 use serde::Deserialize;
 
 use crate::{
     time::parse_time,
-    wire::{self, Details, json_record},
+    wire::{self, Details},
 };
 
 #[derive(Debug, PartialEq)]

@@ -8,7 +8,7 @@ use controller::{
     Context, Controller, IntendedWrite, ObjectKey, Outcome, Queue, Requeue, Result, Store, Subject, SyncContext, Watch,
     Write,
 };
-use model::{Meta, Parts};
+use model::{Meta, Parts, json_record};
 use serde_json::{Value, json};
 
 use super::{
@@ -16,7 +16,7 @@ use super::{
     rules::SignerName,
     x509::Request,
 };
-use crate::{WORKERS, document::Document, wire::json_record};
+use crate::{WORKERS, document::Document};
 
 const REASON: &str = "AutoApproved";
 

@@ -2,13 +2,13 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use model::{Meta, Name, Text, nullable};
+use model::{Meta, Name, Text, json_record, nullable};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
     document::Document,
-    wire::{self, Details, json_record},
+    wire::{self, Details},
 };
 
 pub(super) const TYPE: [&str; 2] = ["certificates.k8s.io/v1", "CertificateSigningRequest"];

@@ -10,7 +10,7 @@ use client::Client;
 use controller::{
     Context, Controller, ObjectKey, Query, Queue, Requeue, Result, StockController, Store, SyncContext, Watch, Write,
 };
-use model::{Meta, Namespace, Parts, StringMap, nullable};
+use model::{Meta, Namespace, Parts, StringMap, json_record, nullable};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -19,7 +19,7 @@ use crate::{
     WORKERS, config_map,
     document::Document,
     namespaces,
-    wire::{Details, Digest, digest, json_record},
+    wire::{Details, Digest, digest},
 };
 
 const NAME: &str = "kube-root-ca.crt";

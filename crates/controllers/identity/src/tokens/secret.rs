@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use controller::{Controller, Index, Query, Store, Watch};
-use model::{Meta, Name, Parts, Text, Uid, nullable};
+use model::{Meta, Name, Parts, Text, Uid, json_record, nullable};
 use serde::Deserialize;
 
-use crate::wire::{self, Details, Digest, digest, json_record};
+use crate::wire::{self, Details, Digest, digest};
 
 pub(super) const TYPE: [&str; 2] = ["v1", "Secret"];
 const ACCOUNT_NAME: &str = "kubernetes.io/service-account.name";

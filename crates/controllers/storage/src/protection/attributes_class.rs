@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use controller::{Context, Controller, Index, ObjectKey, Query, Queue, Requeue, Result, Store, SyncContext, Watch};
 use model::{
-    Meta, Name, Parts, Text,
+    Meta, Name, Parts, Text, json_record,
     storage::{Claim, PersistentVolume},
 };
 use serde_json::Value;
@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::has_work;
 use crate::{
     details,
-    object::{Object, json_record, key, list_live, set_finalizer},
+    object::{Object, key, list_live, resource_version, set_finalizer},
 };
 
 const FINALIZER: &str = "kubernetes.io/vac-protection";
@@ -27,8 +27,8 @@ struct AttributesClass {
 json_record!(AttributesClass, "storage.k8s.io", "volumeattributesclasses");
 
 impl AttributesClass {
-    fn new(meta: Meta, resource_version: Name, _: &Value) -> Self {
-        Self { meta, resource_version }
+    fn new(meta: Meta, class: Value) -> Self {
+        Self { meta, resource_version: resource_version(&class) }
     }
 }
 

@@ -1,11 +1,11 @@
 //! What the controller reads of claims, templates and pods.
 
-use model::{Encoding, Extension, Meta, Name, OwnerRef, Pod, Uid};
+use model::{Encoding, Extension, Meta, Name, OwnerRef, Pod, Uid, json_record};
 use prost::Message;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::object::{Object, annotation, items, json_record};
+use crate::object::{Object, annotation, items, resource_version};
 
 /// Says which entry of its pod's `resourceClaims` a generated claim is for.
 pub(super) const POD_CLAIM_NAME: &str = "resource.kubernetes.io/pod-claim-name";
@@ -31,7 +31,7 @@ pub(super) struct Consumer {
 json_record!(ResourceClaim, "resource.k8s.io", "resourceclaims");
 
 impl ResourceClaim {
-    fn new(meta: Meta, resource_version: Name, claim: &Value) -> Self {
+    fn new(meta: Meta, claim: Value) -> Self {
         let consumer = |it: &Value| Consumer {
             is_pod: it["resource"] == "pods" && it["apiGroup"].as_str().is_none_or(str::is_empty),
             name: it["name"].as_str().unwrap_or_default().into(),
@@ -39,9 +39,9 @@ impl ResourceClaim {
         };
         Self {
             meta,
-            resource_version,
-            pod_claim_name: annotation(claim, POD_CLAIM_NAME).map(Name::new),
-            has_admin_access: has_admin_access(claim),
+            resource_version: resource_version(&claim),
+            pod_claim_name: annotation(&claim, POD_CLAIM_NAME).map(Name::new),
+            has_admin_access: has_admin_access(&claim),
             is_allocated: claim["status"]["allocation"].is_object(),
             consumers: items(&claim["status"]["reservedFor"]).map(consumer).collect(),
         }
@@ -79,7 +79,7 @@ pub(super) struct Template {
 json_record!(Template, "resource.k8s.io", "resourceclaimtemplates");
 
 impl Template {
-    fn new(meta: Meta, _: Name, template: &Value) -> Self {
+    fn new(meta: Meta, template: Value) -> Self {
         Self { meta, spec: template["spec"].to_string().into() }
     }
 }
