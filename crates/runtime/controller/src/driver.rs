@@ -11,7 +11,7 @@ use std::{
 use client::lock;
 use futures::{
     StreamExt,
-    future::{AbortHandle, AbortRegistration, Abortable, OptionFuture},
+    future::{AbortHandle, AbortRegistration, Abortable, BoxFuture, OptionFuture},
     stream::FuturesUnordered,
 };
 use informer::{Context, WorkQueue};
@@ -40,7 +40,7 @@ pub fn start<C: Controller, B: FnOnce(&mut Watches<'_, C>) -> C>(
     context: &Context,
     workers: usize,
     build: B,
-) -> impl Future<Output = anyhow::Result<()>> + Send + use<C, B> {
+) -> BoxFuture<'static, anyhow::Result<()>> {
     let mut watches = Watches { context, sources: Vec::new(), twin_writes: None };
     let keys = WorkQueue::named(C::QUEUE).with_workers(workers, |key: &C::Key| [key.pool(), key.flow()]);
     let queue = Queue::new(keys.with_backoff(C::BACKOFF), context.is_shadow().then(|| Shadow::new(C::NAME)));
@@ -56,7 +56,8 @@ pub fn start<C: Controller, B: FnOnce(&mut Watches<'_, C>) -> C>(
         sources,
         next_source: 0,
     };
-    driver.run()
+    // Boxed here, the loop and the syncs are compiled in the controller's crate, which is built for size.
+    Box::pin(driver.run())
 }
 
 struct Driver<C: Controller> {
