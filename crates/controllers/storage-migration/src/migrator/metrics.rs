@@ -36,18 +36,14 @@ pub(super) fn count_finished(succeeded: bool) {
 
 /// One migration, which counts as running until this is dropped.
 pub(super) struct MigrationMetrics {
-    counted: Tally,
+    /// Includes the work of earlier leaders.
+    pub(super) counted: Tally,
 }
 
 impl MigrationMetrics {
     pub(super) fn start() -> Self {
         RUNNING.inc();
         Self { counted: Tally::default() }
-    }
-
-    /// `resumed` is the work of earlier leaders.
-    pub(super) fn count_from(&mut self, resumed: Tally) {
-        self.counted = resumed;
     }
 
     pub(super) fn progress(&mut self, tally: Tally) {

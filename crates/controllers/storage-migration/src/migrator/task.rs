@@ -100,7 +100,7 @@ impl Task {
         let age = self.engine.client.now().duration_since(*created).try_into().unwrap_or_default();
         let mut run = self.engine.start(target.clone(), saved, age);
         run.migration.outwait(before.drained_at(&target.to_string(), self.engine.settings.request_timeout));
-        self.metrics.count_from(run.migration.tally());
+        self.metrics.counted = run.migration.tally();
         Ok(Attempt { run, before })
     }
 }
