@@ -41,7 +41,8 @@ impl Extension for Finished {
         Some(Self {
             created: metadata.creation_timestamp.unwrap_or_default().seconds,
             is_evicted: status.phase == "Failed" && status.reason == "Evicted",
-            is_collected: metadata.deletion_grace_period_seconds == Some(0),
+            // One that no finalizer holds may be left from a delete that the server did not finish.
+            is_collected: metadata.deletion_grace_period_seconds == Some(0) && !pod.meta.finalizers.is_empty(),
         })
     }
 }

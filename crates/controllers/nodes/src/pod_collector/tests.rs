@@ -94,6 +94,20 @@ async fn a_terminating_pod_goes_only_if_no_kubelet_has_it() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_delete_that_the_server_did_not_finish_is_repeated() {
+    let rig = Rig::new();
+    rig.add_pod("orphan", "gone", json!([]));
+    let mut pod = rig.pod("orphan");
+    pod["status"]["phase"] = "Failed".into();
+    pod["metadata"]["deletionTimestamp"] = pod["metadata"]["creationTimestamp"].clone();
+    pod["metadata"]["deletionGracePeriodSeconds"] = 0.into();
+    rig.cluster.insert(&format!("{PODS}/orphan"), pod).unwrap();
+    start(&rig.context(), 10);
+    pass(100).await;
+    assert_eq!(left(&rig), "");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_stalled_watch_costs_no_pod_and_no_result() {
     let rig = Rig::new();
     add_fenced(&rig, "recovered", "Unknown");

@@ -8,6 +8,7 @@ use controller::{ApiResource, Error, ErrorKind, Path, Propagation, Target, Write
 use model::{Format, Meta, Namespace, Parts, Pod, Record, Text};
 
 use super::Cx;
+use crate::wire::messages;
 
 const PAGE_SIZE: usize = 500;
 const METHOD_NOT_ALLOWED: Option<u16> = Some(405);
@@ -31,6 +32,31 @@ pub(super) struct Remaining {
     pub(super) finalizers: BTreeMap<Text, usize>,
     path: Path,
     version: String,
+}
+
+pub(super) struct Listed {
+    pub(super) meta: Meta,
+    /// It was deleted with a grace period, so it waits for its kubelet.
+    is_graceful: bool,
+}
+
+messages! {
+    struct Object {
+        #[prost(message, required, tag = "1")] metadata: Metadata,
+    }
+
+    struct Metadata {
+        #[prost(int64, optional, tag = "10")] deletion_grace_period_seconds: Option<i64>,
+    }
+}
+
+impl Listed {
+    /// An object with neither grace nor finalizers may be left from a delete that the server did not finish.
+    fn needs_delete(&self) -> bool {
+        let Self { meta, is_graceful } = self;
+        let is_held = !meta.finalizers.is_empty() && !COLLECTOR_FINALIZERS.iter().any(|it| meta.has_finalizer(it));
+        !meta.deleting || !(is_held || *is_graceful)
+    }
 }
 
 impl From<&ApiResource> for Collection {
@@ -57,31 +83,24 @@ impl Collection {
             }
             return Ok(None);
         }
-        let remaining = match self.survey(cx, namespace, |object| self.needs_delete(object)).await? {
+        let remaining = match self.survey(cx, namespace, Listed::needs_delete).await? {
             Some(remaining) => remaining,
             None => {
                 self.delete(cx, namespace).await?;
-                let remaining = self.survey(cx, namespace, |object| !object.deleting).await?;
+                let remaining = self.survey(cx, namespace, |object| !object.meta.deleting).await?;
                 remaining.context("some objects outlived their deletion")?
             }
         };
         Ok(Some(remaining).filter(|it| it.count > 0))
     }
 
-    /// A pod that is terminating waits for its kubelet. Any other object that no finalizer holds may be left from a
-    /// delete that the server did not finish.
-    fn needs_delete(&self, object: &Meta) -> bool {
-        let is_held = !object.finalizers.is_empty() && !COLLECTOR_FINALIZERS.iter().any(|it| object.has_finalizer(it));
-        !object.deleting || !(is_held || self.name == "pods")
-    }
-
     /// Counts the objects, or gives up with `None` at the first for which `stops` holds.
-    async fn survey(&self, cx: &Cx, namespace: &Meta, stops: impl Fn(&Meta) -> bool) -> Result<Option<Remaining>> {
+    async fn survey(&self, cx: &Cx, namespace: &Meta, stops: impl Fn(&Listed) -> bool) -> Result<Option<Remaining>> {
         let path = self.path.clone().namespace(&namespace.name);
         let (mut count, mut finalizers) = (0, BTreeMap::new());
         let listed = list(cx, &path, |object| {
             count += 1;
-            object.finalizers.iter().for_each(|finalizer| *finalizers.entry(finalizer.clone()).or_default() += 1);
+            object.meta.finalizers.iter().for_each(|finalizer| *finalizers.entry(finalizer.clone()).or_default() += 1);
             if stops(&object) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         });
         let version = match listed.await {
@@ -107,8 +126,8 @@ impl Collection {
             return Ok(());
         }
         let mut objects = Vec::new();
-        let collect = |object: Meta| {
-            objects.extend(Some(object).filter(|object| self.needs_delete(object)));
+        let collect = |object: Listed| {
+            objects.extend(object.needs_delete().then_some(object.meta));
             ControlFlow::Continue(())
         };
         list(cx, &self.path.clone().namespace(&namespace.name), collect).await?;
@@ -152,14 +171,17 @@ async fn confirm(cx: &Cx, namespace: &Meta) -> Result<()> {
 pub(super) async fn list(
     cx: &Cx,
     path: &Path,
-    mut each: impl FnMut(Meta) -> ControlFlow<()>,
+    mut each: impl FnMut(Listed) -> ControlFlow<()>,
 ) -> Result<Option<String>> {
     let mut token = String::new();
     loop {
         let mut items =
             cx.get(path).query("limit", PAGE_SIZE).query("continue", &token).items(Format::Metadata).await?;
         while let Some(object) = items.next().await? {
-            if each(Meta::decode(items.encoding(), &object)?.record).is_break() {
+            let meta = Meta::decode(items.encoding(), &object)?.record;
+            let is_graceful = meta.deleting
+                && model::decode::<Object>(items.encoding(), &object)?.metadata.deletion_grace_period_seconds > Some(0);
+            if each(Listed { meta, is_graceful }).is_break() {
                 return Ok(None);
             }
         }

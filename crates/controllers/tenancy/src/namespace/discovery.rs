@@ -6,7 +6,10 @@ use anyhow::{Result, ensure};
 use controller::{Discovery, Path};
 use serde_json::Value;
 
-use super::{Cx, collection::list};
+use super::{
+    Cx,
+    collection::{Listed, list},
+};
 
 /// The groups that discovery itself reports, in Kubernetes' words, so that a handover rewrites no condition.
 pub(super) fn failures(served: &Discovery) -> Option<String> {
@@ -27,7 +30,7 @@ pub(super) async fn check_complete(cx: &Cx, served: &Discovery) -> Result<()> {
 async fn check_custom_resources(cx: &Cx, served: &Discovery) -> Result<()> {
     let definitions = Path::new("apiextensions.k8s.io", "v1", "customresourcedefinitions");
     let (listed, mut unlisted) = (served.preferred().map(ToString::to_string).collect::<HashSet<_>>(), Vec::new());
-    let collect = |definition: model::Meta| {
+    let collect = |Listed { meta: definition, .. }| {
         unlisted.extend(Some(definition.name).filter(|name| !listed.contains(name.as_str())));
         ControlFlow::Continue(())
     };

@@ -93,6 +93,22 @@ async fn only_what_exists_is_deleted_and_an_empty_resource_is_listed_once() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_delete_that_the_server_did_not_finish_is_repeated() {
+    let (cluster, _network) = running();
+    for collection in [PODS, SECRETS] {
+        add(&cluster, collection, "a", &[]);
+        let path = format!("{collection}/a");
+        let mut object = cluster.get(&path).unwrap();
+        object["metadata"]["deletionTimestamp"] = object["metadata"]["creationTimestamp"].clone();
+        object["metadata"]["deletionGracePeriodSeconds"] = 0.into();
+        cluster.insert(&path, object).unwrap();
+    }
+    delete(&cluster);
+    seconds(60).await;
+    assert!(cluster.get(TEAM).is_err() && cluster.list(PODS).is_empty() && cluster.list(SECRETS).is_empty());
+}
+
+#[tokio::test(start_paused = true)]
 async fn pods_go_first_and_each_stage_follows_at_once() {
     let (cluster, network) = running();
     add(&cluster, PODS, "p", &[]);
