@@ -3,11 +3,16 @@
 use std::{collections::BTreeMap, num::NonZeroUsize, time::Duration};
 
 use controller::Context;
+use model::RollingUpdate;
 use serde_json::{Value, json};
 use simulator::{Cluster, Faults};
 use tokio::{task::JoinSet, time::sleep};
 
-use super::{DeploymentOptions, annotations::*};
+use super::{
+    DeploymentOptions,
+    annotations::*,
+    sizes::{Bounds, Size, grown},
+};
 use crate::replica_set::ReplicaSetOptions;
 
 const PODS: &str = "/api/v1/namespaces/default/pods";
@@ -19,6 +24,8 @@ const WORKERS: NonZeroUsize = NonZeroUsize::new(5).unwrap();
 struct Rig {
     cluster: Cluster,
     leader: JoinSet<anyhow::Result<()>>,
+    /// Terminating pods go at every multiple of it.
+    termination_seconds: i64,
 }
 
 impl Rig {
@@ -30,7 +37,7 @@ impl Rig {
             "progressDeadlineSeconds": 600, "revisionHistoryLimit": 2,
         });
         cluster.create(DEPLOYMENTS, json!({"metadata": {"name": "web"}, "spec": spec})).unwrap();
-        let mut rig = Self { cluster, leader: JoinSet::new() };
+        let mut rig = Self { cluster, leader: JoinSet::new(), termination_seconds: 1 };
         rig.elect(faults, seed);
         rig
     }
@@ -48,14 +55,16 @@ impl Rig {
         self.leader.spawn(ReplicaSetOptions { concurrent_replicaset_syncs: WORKERS }.start(&context));
     }
 
-    /// Each second, pods become ready unless their image is `bad`, and terminating pods go.
+    /// Each second, pods become ready unless their image is `bad`.
     async fn run(&self, seconds: u32) {
         for _ in 0..seconds {
             sleep(Duration::from_secs(1)).await;
             for pod in self.cluster.list(PODS) {
                 let path = format!("{PODS}/{}", pod["metadata"]["name"].as_str().unwrap());
                 if !pod["metadata"]["deletionTimestamp"].is_null() {
-                    self.cluster.delete(&path, json!({"gracePeriodSeconds": 0})).unwrap();
+                    if self.cluster.now().as_second() % self.termination_seconds == 0 {
+                        self.cluster.delete(&path, json!({"gracePeriodSeconds": 0})).unwrap();
+                    }
                 } else if pod["status"].is_null() && pod["spec"]["image"] != "bad" {
                     let ready = json!({"type": "Ready", "status": "True", "lastTransitionTime": self.cluster.now()});
                     self.cluster.patch(&path, json!({"spec": {"nodeName": "node"}})).unwrap();
@@ -218,6 +227,7 @@ async fn through_lag_lost_replies_and_new_leaders_a_rollout_keeps_its_bounds() {
         let unavailable = rng.usize(usize::from(surge == 0)..2);
         let strategy = if is_recreate { json!({"type": "Recreate"}) } else { rolling(surge, unavailable) };
         let mut rig = Rig::settled(replicas, strategy).await;
+        rig.termination_seconds = 20;
         let (start, replicas) = (rig.cluster.history().len(), usize::try_from(replicas).unwrap());
         for step in 0..10 {
             if step == 0 || rng.u8(..3) == 0 {
@@ -248,4 +258,32 @@ async fn through_lag_lost_replies_and_new_leaders_a_rollout_keeps_its_bounds() {
         rig.run(20).await;
         assert_eq!(rig.cluster.history().len(), writes, "seed {seed}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn recreate_waits_for_terminating_pods_that_the_watch_has_yet_to_show() {
+    for seed in 0..60 {
+        let faults = Faults { watch_lag: Duration::from_secs(10), ..Faults::default() };
+        let mut rig = Rig::new(1, json!({"type": "Recreate"}), faults, seed);
+        rig.termination_seconds = 60;
+        // In two processes, a ReplicaSet's status can be ahead of the pods that the Deployment's controller knows.
+        let [lagging, prompt] = [rig.cluster.faulty_client(faults, seed), rig.cluster.client()].map(Context::new);
+        rig.leader = JoinSet::new();
+        rig.leader.spawn(DeploymentOptions { concurrent_deployment_syncs: WORKERS }.start(&lagging));
+        rig.leader.spawn(ReplicaSetOptions { concurrent_replicaset_syncs: WORKERS }.start(&prompt));
+        while rig.cluster.list(PODS).is_empty() {
+            rig.run(1).await;
+        }
+        rig.change(image("2")).await;
+        rig.run(150).await;
+        assert!(rig.moments(0).iter().all(|pods| pods.len() <= 1), "seed {seed}");
+        assert_eq!(rig.sizes(), json!({"1": 0, "2": 1}), "seed {seed}");
+    }
+}
+
+#[test]
+fn the_surge_waits_until_old_replica_sets_have_counted_their_pods() {
+    let bounds = Bounds::new(4, Some(&RollingUpdate::default()));
+    let old = |is_observed| [Size { replicas: 1, pods: 1, is_observed, ..Size::default() }];
+    assert_eq!([false, true].map(|is_observed| grown(bounds, &old(is_observed), 0)), [0, 3]);
 }
