@@ -4,13 +4,14 @@ use std::{ffi::OsString, io::Write};
 
 use clap::{Arg, ArgAction, ArgMatches, Args, CommandFactory, FromArgMatches, builder::BoolishValueParser};
 use client::ConnectionFlags;
+use features::{EmulatedVersion, Gate};
 
 use crate::{
     CONTROLLERS,
     component::Component,
     connect, leases, logging,
     selection::{Choice, EXAMPLES, catalogue},
-    upstream::{self, Gate},
+    upstream,
 };
 
 /// A small, fast scheduler and controller manager for Kubernetes.
@@ -31,6 +32,10 @@ pub(crate) struct Cli {
     /// Kubernetes feature gates. Each one works, is reported as having no effect, or is refused
     #[arg(long, value_name = "NAME=BOOL,...", value_delimiter = ',')]
     pub(crate) feature_gates: Vec<Gate>,
+
+    /// Decide as this release of Kubernetes does [default: the API server's]
+    #[arg(long, value_name = "RELEASE")]
+    pub(crate) emulated_version: Option<EmulatedVersion>,
 
     /// Decide beside the real controllers and compare, taking no Lease and writing nothing. Alone, it runs * and attachdetach
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]

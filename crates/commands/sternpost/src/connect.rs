@@ -1,4 +1,4 @@
-//! From flags to a client whose server answers.
+//! From flags to a client.
 
 use std::{
     path::{Path, PathBuf},
@@ -7,12 +7,10 @@ use std::{
 
 use anyhow::ensure;
 use backon::{BackoffBuilder, ExponentialBuilder};
-use client::{Client, Config, ConnectionFlags, ErrorKind, Rate, Release};
+use client::{Client, Config, ConnectionFlags, Rate};
 use metrics::LogLimiter;
 use tokio::time::sleep;
 
-const OLDEST: Release = Release(1, 31);
-const REFERENCE: Release = Release(1, 34);
 const PAUSES: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(100))
     .with_max_delay(Duration::from_secs(5))
@@ -97,34 +95,12 @@ impl Options {
     }
 }
 
-/// Returns once the server answers and accepts the credentials. On a control plane node it often starts after us.
-pub(crate) async fn connect(config: &Config, rate: Option<Rate>) -> anyhow::Result<Client> {
-    let client = Client::new(config, rate).await?;
-    let version = keep_trying("the API server", async || match client.version().await {
-        // The controllers do not need the version, and will report what they do need.
-        Err(error) if error.kind() == ErrorKind::Forbidden => Ok(None),
-        version => Ok(Some(version?)),
-    });
-    let Some(version) = version.await else { return Ok(client) };
-    tracing::info!(server = client.server(), version = version.git_version, "connected");
-    match version.release() {
-        Some(release) if release < OLDEST => {
-            tracing::warn!("the server is older than Kubernetes {OLDEST}, the oldest that is supported");
-        }
-        Some(release) if release > REFERENCE => {
-            tracing::warn!("the API server is newer than {REFERENCE}, whose rules sternpost follows");
-        }
-        _ => {}
-    }
-    Ok(client)
-}
-
 /// Returns once `client` has obtained a token for the account.
 pub(crate) async fn connect_as(client: &Client, account: &'static str) -> Client {
     keep_trying(&format!("a token for kube-system/{account}"), || client.as_service_account(account)).await
 }
 
-async fn keep_trying<T, F: Future<Output = anyhow::Result<T>>>(awaited: &str, attempt: impl Fn() -> F) -> T {
+pub(crate) async fn keep_trying<T, F: Future<Output = anyhow::Result<T>>>(awaited: &str, attempt: impl Fn() -> F) -> T {
     let (mut pauses, log) = (PAUSES.build(), LogLimiter::every(REMIND_EVERY));
     loop {
         match attempt().await {

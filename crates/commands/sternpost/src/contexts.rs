@@ -5,12 +5,7 @@ use client::{Client, Config, WriteGate};
 use futures::future::join_all;
 use informer::Context;
 
-use crate::{
-    cli::Cli,
-    connect::{connect, connect_as},
-    descriptor::Controller,
-    other_replicas,
-};
+use crate::{cli::Cli, connect::connect_as, descriptor::Controller, other_replicas};
 
 /// All have the same watches.
 pub(crate) struct Contexts {
@@ -22,19 +17,14 @@ pub(crate) struct Contexts {
 }
 
 impl Contexts {
-    pub(crate) async fn connect(
-        cli: &Cli,
-        selected: &[Controller],
-        scheduling: Option<&scheduler::Configuration>,
-    ) -> Result<Self> {
-        let is_alone = matches!(selected, [only] if only.is_scheduler());
-        let (shared, scheduler) = shared_and_scheduler(cli, scheduling, is_alone).await?;
+    /// Returns once every controller has its credentials.
+    pub(crate) async fn new(cli: &Cli, selected: &[Controller], shared: Context, scheduler: Context) -> Result<Self> {
         let (leases, schedulers_lease) = (shared.client().dedicated(), scheduler.client().dedicated());
         // Asking for a token is a write.
         let uses_accounts = cli.connection.uses_service_accounts() && !cli.shadow;
         let server = shared.client().server();
         ensure!(
-            !uses_accounts || is_alone || server.starts_with("https://"),
+            !uses_accounts || is_scheduler_alone(selected) || server.starts_with("https://"),
             "--use-service-account-credentials would send tokens to {server} in clear"
         );
         let context_of = async |controller: Controller| {
@@ -76,15 +66,19 @@ impl Contexts {
     }
 }
 
+fn is_scheduler_alone(selected: &[Controller]) -> bool {
+    matches!(selected, [only] if only.is_scheduler())
+}
+
 /// The two differ if the scheduler's file gives it credentials or a rate of its own.
-async fn shared_and_scheduler(
+pub(crate) async fn shared_and_scheduler(
     cli: &Cli,
+    selected: &[Controller],
     scheduling: Option<&scheduler::Configuration>,
-    alone: bool,
 ) -> Result<(Context, Context)> {
-    let flags = &cli.connection;
+    let (flags, alone) = (&cli.connection, is_scheduler_alone(selected));
     let connect = async |config: &Config, rate| {
-        let client = connect(config, rate).await?;
+        let client = Client::new(config, rate).await?;
         anyhow::Ok(if cli.shadow { client.with_gate(WriteGate::shadow()) } else { client })
     };
     let file = scheduling.map(|configuration| &configuration.connection);

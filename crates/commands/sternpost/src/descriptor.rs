@@ -5,6 +5,7 @@ use std::fmt;
 
 use anyhow::Result;
 use clap::{ArgMatches, Command, FromArgMatches};
+use features::{Feature, Features};
 use futures::future::BoxFuture;
 use informer::Context;
 use serde::Serialize;
@@ -27,6 +28,8 @@ pub struct Descriptor {
     /// Its folder in `deploy/components`, and the comment that opens the manifest there.
     pub component: (&'static str, &'static str),
     pub selected_by: SelectedBy,
+    /// With this feature it is not harmless beside its stock twin, so it must be named.
+    pub named_with: Option<Feature>,
     /// What `*` does in kube-controller-manager's place.
     pub stock_default: StockDefault,
     /// Its Lease is `sternpost-GROUP`. The scheduler has none, since its Leases follow its profiles.
@@ -66,8 +69,8 @@ pub enum SelectedBy {
 pub enum StockDefault {
     On,
     Off,
-    /// On if this feature gate is, which by default it is not.
-    Gated(&'static str),
+    /// On if this feature is.
+    Gated(Feature),
 }
 
 impl Descriptor {
@@ -79,6 +82,7 @@ impl Descriptor {
         title: "",
         component: ("", ""),
         selected_by: SelectedBy::NameOnly,
+        named_with: None,
         stock_default: StockDefault::On,
         lease_group: None,
         service_account: None,
@@ -123,6 +127,8 @@ impl fmt::Debug for Descriptor {
 #[derive(Default)]
 pub struct Settings {
     pub flags: ArgMatches,
+    /// The rules of the server's release. They are known only in `start`.
+    pub features: Features,
     pub lease_namespace: String,
     pub portworx_unregistered: bool,
     /// Present if the scheduler runs.

@@ -13,6 +13,7 @@ mod leases;
 mod logging;
 mod manager;
 mod other_replicas;
+mod release;
 mod runtime;
 mod selection;
 mod stderr;
@@ -35,7 +36,7 @@ pub fn main() -> ExitCode {
         Some(Command::DescribeControllers) => describe::print().map(|()| ExitCode::SUCCESS),
         None => match runtime::run(manager::run(cli, matches)).flatten()? {
             Ending::Stopped => Ok(ExitCode::SUCCESS),
-            Ending::Rewound => Err(runtime::start_afresh()),
+            Ending::Outdated => Err(runtime::start_afresh()),
         },
     });
     let status = outcome.unwrap_or_else(|error| {

@@ -2,11 +2,11 @@
 //!
 //! 1. Check every flag and file, so that a mistake costs no Lease.
 //! 2. Serve the probes, which must answer while the API server is away.
-//! 3. Connect, and let every controller subscribe before any task runs, so each shared watch knows all its users.
+//! 3. Connect, learn the server's release, and let every controller subscribe before any task runs, so each shared watch knows all its users.
 //! 4. Each [`LeaseGroup`] stands by until it leads.
 //! 5. On a signal, groups end their writes and release their Leases. Only then are the queued events written.
 //!
-//! If the server's history is rewound, the process stops as on a signal and then starts afresh.
+//! If the server's history is rewound or its release changes, the process stops as on a signal and then starts afresh.
 //!
 //! A group that loses its Lease, or whose controller fails, ends the process without waiting for the other tasks.
 
@@ -15,6 +15,7 @@ use std::time::Duration;
 use anyhow::{Context as _, Result};
 use clap::{ArgMatches, FromArgMatches};
 use election::Election;
+use features::{Features, Overrides};
 use metrics::Readiness;
 use tokio::{
     signal::unix::{Signal, SignalKind, signal},
@@ -24,12 +25,12 @@ use tokio::{
 use crate::{
     cli::Cli,
     component::Component,
-    contexts::Contexts,
+    contexts::{Contexts, shared_and_scheduler},
     descriptor::Settings,
     endpoints,
     lease_group::LeaseGroup,
     leases::Members,
-    runtime, selection,
+    release, runtime, selection,
     upstream::{self, Gates},
 };
 
@@ -38,8 +39,8 @@ const FLUSH_TIME: Duration = Duration::from_secs(2);
 
 pub(crate) enum Ending {
     Stopped,
-    /// The server has lost changes that this process saw, so nothing that it remembers can be trusted.
-    Rewound,
+    /// The server has lost changes that this process saw, or follows other rules now. Nothing remembered can be trusted.
+    Outdated,
 }
 
 pub(crate) async fn run(cli: Cli, flags: ArgMatches) -> Result<Ending> {
@@ -55,9 +56,11 @@ pub(crate) async fn run(cli: Cli, flags: ArgMatches) -> Result<Ending> {
         return load_scheduling()?.write_to(path).map(|()| Ending::Stopped);
     }
 
-    let mut selected = selection::select(cli.component, &cli.controllers, &cli.feature_gates, cli.shadow)?;
-    let gates = Gates::resolve(&cli.feature_gates, &selected)?;
-    let settings = Settings {
+    let overrides = Overrides::new(cli.emulated_version, &cli.feature_gates);
+    let select = |possible: &[Features]| selection::select(cli.component, &cli.controllers, possible, cli.shadow);
+    let mut selected = select(&Vec::from_iter(features::known_releases().map(|it| overrides.features(it))))?;
+    let gates = Gates::resolve(&overrides, &selected)?;
+    let mut settings = Settings {
         flags,
         lease_namespace: cli.election.namespace().into(),
         portworx_unregistered: gates.portworx_unregistered,
@@ -70,22 +73,31 @@ pub(crate) async fn run(cli: Cli, flags: ArgMatches) -> Result<Ending> {
     for controller in selected.extract_if(.., |it| !(it.is_enabled)(&settings)) {
         tracing::info!(%controller, "not started: its flags leave it nothing to do");
     }
-    selected.iter().for_each(|controller| (controller.metrics)());
-    let scheduling = settings.scheduling.as_ref();
-    let mut groups = cli.election.groups(&selected, scheduling)?;
-    groups.iter_mut().for_each(|group| drop(group.election.take_if(|_| cli.shadow)));
-    warn_of_idle_flags(&cli, scheduling.is_none() && scheduler.config.is_some());
+    cli.election.groups(&selected, settings.scheduling.as_ref())?;
+    warn_of_idle_flags(&cli, settings.scheduling.is_none() && scheduler.config.is_some());
 
     let mut signals = Signals::listen()?;
     let running = Readiness::new("running");
+    let (routes, in_force) = endpoints::routes(&selected, &settings, &cli);
     let opening = async {
-        let server = serving::start(&cli.serving, endpoints::routes(&selected, &settings, cli.shadow)).await?;
-        anyhow::Ok((server, Contexts::connect(&cli, &selected, scheduling).await?))
+        let server = serving::start(&cli.serving, routes).await?;
+        let (shared, scheduler) = shared_and_scheduler(&cli, &selected, settings.scheduling.as_ref()).await?;
+        settings.features = release::features(release::of_server(shared.client()).await, &overrides);
+        let in_this_release = select(&[settings.features])?;
+        selected.retain(|controller| in_this_release.contains(controller));
+        anyhow::Ok((server, Contexts::new(&cli, &selected, shared, scheduler).await?))
     };
     let (_server, mut contexts) = tokio::select! {
         opened = opening => opened?,
         () = signals.next() => return Ok(Ending::Stopped),
     };
+    in_force.set(&selected, settings.features);
+    if cli.component == Component::Sternpost {
+        selection::log_left_out(&cli.controllers, &selected);
+    }
+    selected.iter().for_each(|controller| (controller.metrics)());
+    let mut groups = cli.election.groups(&selected, settings.scheduling.as_ref())?;
+    groups.iter_mut().for_each(|group| drop(group.election.take_if(|_| cli.shadow)));
     if !gates.streaming_lists {
         contexts.shared.disable_streaming_lists();
     }
@@ -100,7 +112,11 @@ pub(crate) async fn run(cli: Cli, flags: ArgMatches) -> Result<Ending> {
         Some(failure) = tasks.join_next() => return failure?.map(|()| Ending::Stopped),
         evidence = contexts.shared.rewound() => {
             tracing::warn!("starting afresh, as the server's history may have been rewound: {evidence}");
-            Ending::Rewound
+            Ending::Outdated
+        }
+        release = release::changed(contexts.shared.client(), &overrides, settings.features) => {
+            tracing::info!("starting afresh, as the API server is now Kubernetes {release}");
+            Ending::Outdated
         }
         () = signals.next() => Ending::Stopped,
     };

@@ -3,12 +3,13 @@
 use std::str::FromStr;
 
 use anyhow::{bail, ensure};
+use features::Features;
 
 use crate::{
     component::Component,
     controllers::{CONTROLLERS, named},
     descriptor::{Controller, SelectedBy, StockDefault},
-    upstream::{self, Gate},
+    upstream,
 };
 
 /// One line for each controller.
@@ -55,13 +56,17 @@ pub(crate) const EXAMPLES: &str = "  sternpost --shadow --secure-port=0
   sternpost '--controllers=*,attachdetach,-scheduler'
   sternpost kube-controller-manager '--controllers=*,scheduler' --kubeconfig=admin.conf";
 
-/// The controllers to run. The first choice that names one decides it, and `*` decides the rest.
+/// The controllers that run under any of the `possible` rules. The first choice that names one decides it, and `*`
+/// decides the rest.
 pub(crate) fn select(
     component: Component,
     choices: &[Choice],
-    gates: &[Gate],
+    possible: &[Features],
     shadow: bool,
 ) -> anyhow::Result<Vec<Controller>> {
+    let is_harmless = |controller: Controller| {
+        controller.named_with.is_none_or(|feature| possible.iter().any(|features| !features.has(feature)))
+    };
     if shadow && choices.is_empty() {
         return Ok(CONTROLLERS.iter().filter(|controller| controller.selected_by != SelectedBy::NameOnly).collect());
     }
@@ -78,15 +83,10 @@ pub(crate) fn select(
         Some(choice) => *choice == Choice::On(controller),
         None if !choices.contains(&Choice::Wildcard) => false,
         None if component == Component::ControllerManager => match controller.stock_default {
-            StockDefault::Gated(gate) => upstream::is_on(gates, gate),
+            StockDefault::Gated(feature) => possible.iter().any(|features| features.has(feature)),
             default => default == StockDefault::On,
         },
-        None => {
-            if controller.selected_by == SelectedBy::Shadow {
-                tracing::info!("* leaves out {controller}; name it once kube-controller-manager's is off");
-            }
-            controller.selected_by == SelectedBy::Wildcard
-        }
+        None => controller.selected_by == SelectedBy::Wildcard && is_harmless(controller),
     };
     let selected: Vec<_> = CONTROLLERS.iter().filter(is_on).collect();
     ensure!(!selected.is_empty(), "--controllers turns nothing on; to run all but some, start with *, as in *,-ttl");
@@ -97,8 +97,20 @@ pub(crate) fn select(
     Ok(selected)
 }
 
+/// Beside Kubernetes, says which controllers a user may have expected of `*`.
+pub(crate) fn log_left_out(choices: &[Choice], selected: &[Controller]) {
+    let is_expected = |it: &Controller| it.selected_by != SelectedBy::NameOnly && !choices.contains(&Choice::Off(it));
+    for controller in CONTROLLERS.iter().filter(is_expected).filter(|it| !selected.contains(it)) {
+        if choices.contains(&Choice::Wildcard) {
+            tracing::info!("* leaves out {controller}; name it once kube-controller-manager's is off");
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
+    use features::{NEWEST, OLDEST, Overrides};
+
     use super::*;
 
     fn parse<T: FromStr>(flag: &str) -> Result<Vec<T>, T::Err> {
@@ -108,7 +120,8 @@ mod tests {
     #[test]
     fn in_the_managers_place_the_wildcard_is_kubernetes_default_set() {
         let has = |flag, gates, name| {
-            let selected = select(Component::ControllerManager, &parse(flag).unwrap(), &parse(gates).unwrap(), false);
+            let features = Overrides::new(None, &parse(gates).unwrap()).features(OLDEST);
+            let selected = select(Component::ControllerManager, &parse(flag).unwrap(), &[features], false);
             selected.unwrap().contains(&named(name).unwrap())
         };
         assert!(has("*,route,-selinux-warning-controller", "", "deployment") && has("*", "", "attachdetach"));
@@ -116,8 +129,18 @@ mod tests {
         assert!(!has("*", "", "svm") && has("*", "StorageVersionMigrator=true", "svm"));
     }
 
+    #[test]
+    fn where_kubernetes_runs_a_migrator_the_wildcard_has_one_only_in_its_place() {
+        let has = |component, flag| {
+            let selected = select(component, &parse(flag).unwrap(), &[Features::of(NEWEST)], false);
+            selected.unwrap().contains(&named("svm").unwrap())
+        };
+        assert!(has(Component::ControllerManager, "*") && has(Component::Sternpost, "*,svm"));
+        assert!(!has(Component::Sternpost, "*"));
+    }
+
     fn selected(flag: &str) -> anyhow::Result<String> {
-        let selected = select(Component::Sternpost, &parse(flag)?, &[], false)?;
+        let selected = select(Component::Sternpost, &parse(flag)?, &[Features::default()], false)?;
         Ok(Vec::from_iter(selected.iter().map(|it| it.alias.unwrap_or(it.name))).join(" "))
     }
 

@@ -9,7 +9,6 @@ pub mod ipam;
 pub mod lifecycle;
 mod live;
 pub mod pod_collector;
-mod wire;
 
 const NOT_READY: &str = "node.kubernetes.io/not-ready";
 const UNREACHABLE: &str = "node.kubernetes.io/unreachable";

@@ -6,7 +6,6 @@ mod fixtures;
 mod namespace;
 mod policy;
 mod quota;
-mod wire;
 
 pub use namespace::NamespaceOptions;
 pub use policy::PolicyOptions;

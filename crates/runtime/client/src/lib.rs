@@ -49,7 +49,7 @@ pub use history::{History, WatchProgress};
 pub use http::Method;
 pub use limits::{Rate, TokenBucket};
 pub use path::Path;
-pub use release::{Release, Version};
+pub use release::Version;
 pub use transport::{InMemoryBody, InMemoryServer};
 pub use warnings::WARNING_TARGET;
 pub use wire::{Change, Items, ListMeta, Watch};

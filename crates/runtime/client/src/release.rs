@@ -1,34 +1,26 @@
 //! Which release of Kubernetes the server is.
 
-use std::fmt;
-
+use model::Release;
 use serde::Deserialize;
 
 use crate::{Client, Path, Result};
-
-/// A major and a minor version.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Release(pub u32, pub u32);
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Version {
     major: String,
     minor: String,
+    emulation_major: String,
+    emulation_minor: String,
     pub git_version: String,
 }
 
 impl Version {
-    /// `None` if the server was built without a version.
+    /// The release that the server behaves as, which is older than its binary's under `--emulated-version`. `None` if
+    /// it was built without a version.
     pub fn release(&self) -> Option<Release> {
-        // Hosted clusters say `34+`.
-        Some(Release(self.major.parse().ok()?, self.minor.trim_end_matches('+').parse().ok()?))
-    }
-}
-
-impl fmt::Display for Release {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}", self.0, self.1)
+        let release = |major, minor| Release::of_version(&format!("{major}.{minor}"));
+        release(&self.emulation_major, &self.emulation_minor).or_else(|| release(&self.major, &self.minor))
     }
 }
 
@@ -40,14 +32,16 @@ impl Client {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     #[test]
-    fn releases_compare_as_numbers_and_an_unknown_one_is_not_old() {
-        let release = |major: &str, minor: &str| {
-            Version { major: major.into(), minor: minor.into(), ..Version::default() }.release()
-        };
-        assert_eq!([release("1", "34+"), release("", "")], [Some(Release(1, 34)), None]);
-        assert!(release("1", "9") < release("1", "31") && release("1", "31") < release("2", "0"));
+    fn the_emulated_release_counts_and_an_unknown_one_is_not_old() {
+        let release = |version| serde_json::from_value::<Version>(version).unwrap().release();
+        assert_eq!(release(json!({"major": "1", "minor": "34+"})), Some(Release(1, 34)));
+        let emulating = json!({"major": "1", "minor": "36", "emulationMajor": "1", "emulationMinor": "35"});
+        assert_eq!(release(emulating), Some(Release(1, 35)));
+        assert_eq!(release(json!({"major": "", "minor": ""})), None);
     }
 }

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use client::{ApiResource, Call, Client, Path, Release};
+use client::{ApiResource, Call, Client, Path};
+use model::Release;
 use model::{Kind, Parts, Text};
 
 /// Which objects a subscriber wants. Subscribers share a watch when their record type, resource, namespace and

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use client::Release;
 use devices::DeviceChange;
 use futures::stream::{Map, SelectAll};
 use futures::{Stream, StreamExt};
 use informer::{Context, Event, Query, Store, Subscription};
+use model::Release;
 use model::storage::VolumeAttachment;
 use model::{Kind, Pod, Record, Uid};
 use placement::{Engine, ObjectChange};

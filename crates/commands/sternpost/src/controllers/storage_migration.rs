@@ -1,6 +1,7 @@
 //! The controllers of storage versions.
 
 use clap::Args;
+use features::Feature;
 use futures::FutureExt;
 use storage_migration::{migrator, version_gc};
 
@@ -17,7 +18,8 @@ pub(super) const MIGRATOR: Descriptor = Descriptor {
     ),
     selected_by: SelectedBy::Wildcard,
     lease_group: Some("storage-migration"),
-    stock_default: StockDefault::Gated("StorageVersionMigrator"),
+    named_with: Some(Feature::StockMigratorRuns),
+    stock_default: StockDefault::Gated(Feature::StorageVersionMigrator),
     service_account: Some("storage-version-migrator-controller"),
     rate_factors: (20, 100),
     permissions: &[
@@ -41,7 +43,7 @@ pub(super) const VERSION_COLLECTOR: Descriptor = Descriptor {
     component: ("storage-version-gc", "Removes departed API servers from StorageVersions."),
     selected_by: SelectedBy::Wildcard,
     lease_group: Some("storage-migration"),
-    stock_default: StockDefault::Gated("StorageVersionAPI"),
+    stock_default: StockDefault::Gated(Feature::StorageVersionAPI),
     service_account: Some("storage-version-garbage-collector"),
     permissions: &[
         P::read("internal.apiserver.k8s.io", "storageversions", "get list watch"),

@@ -72,12 +72,6 @@ const GROUPS: &[Group] = &[
         switches: &["enable-leader-migration"],
         valued: &["leader-migration-config"],
     },
-    Group {
-        refused: true,
-        reason: "sternpost behaves as Kubernetes 1.34",
-        switches: &[],
-        valued: &["emulated-version"],
-    },
     Group { refused: true, reason: "FlexVolume drivers are not run", switches: &[], valued: &[FLEX_VOLUME_DIRECTORY] },
     Group {
         refused: true,

@@ -1,6 +1,7 @@
-use std::{collections::BTreeMap, str::FromStr};
+use std::collections::BTreeMap;
 
-use anyhow::{Context, bail};
+use anyhow::bail;
+use features::{Overrides, TABLE};
 
 use crate::descriptor::Controller;
 
@@ -51,27 +52,16 @@ const FIXED: &[Fixed] = &[
     },
     Fixed {
         gates: &[
-            "DRAConsumableCapacity",
             "DRAControlPlaneController",
-            "DRADeviceBindingConditions",
-            "DRADeviceTaintRules",
-            "DRADeviceTaints",
-            "DRAExtendedResource",
             "DRAListTypeAttributes",
             "DRANodeAllocatableResources",
-            "DRAPartitionableDevices",
             "DRAWorkloadResourceClaims",
             "GangScheduling",
             "GenericWorkload",
-            "InPlacePodLevelResourcesVerticalScaling",
             "InPlacePodVerticalScalingSchedulerPreemption",
-            "NodeDeclaredFeatures",
-            "NominatedNodeNameForExpectation",
-            "StorageCapacityScoring",
             "TaintTolerationComparisonOperators",
             "TopologyAwareWorkloadScheduling",
             "VolumeCapacityPriority",
-            "VolumeLimitScaling",
             "WorkloadAwarePreemption",
         ],
         value: false,
@@ -118,13 +108,7 @@ const FIXED: &[Fixed] = &[
         controllers: &["job-controller"],
         advice: "",
     },
-    Fixed {
-        gates: &["MutableSchedulingDirectivesForSuspendedJobs", "WorkloadWithJob"],
-        value: false,
-        controllers: &["job-controller"],
-        advice: "",
-    },
-    Fixed { gates: &["MaxUnavailableStatefulSet"], value: false, controllers: &["statefulset-controller"], advice: "" },
+    Fixed { gates: &["WorkloadWithJob"], value: false, controllers: &["job-controller"], advice: "" },
     Fixed {
         gates: &["PodDeletionCost"],
         value: true,
@@ -140,32 +124,6 @@ const FIXED: &[Fixed] = &[
     },
 ];
 
-/// One item of `--feature-gates`. A stray comma leaves an empty one.
-#[derive(Clone, Debug)]
-pub(crate) struct Gate(Option<(String, bool)>);
-
-impl FromStr for Gate {
-    type Err = anyhow::Error;
-
-    fn from_str(item: &str) -> anyhow::Result<Self> {
-        if item.trim().is_empty() {
-            return Ok(Self(None));
-        }
-        let (name, value) = item.split_once('=').context("expected NAME=true or NAME=false")?;
-        let value = match value.trim() {
-            "1" | "t" | "T" | "true" | "True" | "TRUE" => true,
-            "0" | "f" | "F" | "false" | "False" | "FALSE" => false,
-            _ => bail!("expected NAME=true or NAME=false"),
-        };
-        Ok(Self(Some((name.trim().trim_start_matches("kube:").to_owned(), value))))
-    }
-}
-
-/// Whether the flag turns on a gate that is off by default.
-pub(crate) fn is_on(gates: &[Gate], name: &str) -> bool {
-    gates.iter().filter_map(|gate| gate.0.as_ref()).rfind(|(gate, _)| gate == name).is_some_and(|(_, value)| *value)
-}
-
 /// The gates that can be set either way.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Gates {
@@ -174,8 +132,8 @@ pub(crate) struct Gates {
 }
 
 impl Gates {
-    pub(crate) fn resolve(gates: &[Gate], running: &[Controller]) -> anyhow::Result<Self> {
-        let mut gates: BTreeMap<_, _> = gates.iter().filter_map(|gate| gate.0.clone()).collect();
+    pub(crate) fn resolve(overrides: &Overrides, running: &[Controller]) -> anyhow::Result<Self> {
+        let mut gates: BTreeMap<_, _> = overrides.gates.iter().cloned().collect();
         let honoured = Self {
             streaming_lists: gates.remove(STREAMING_LISTS).unwrap_or(true),
             portworx_unregistered: gates.remove(PORTWORX_UNREGISTER).unwrap_or(false),
@@ -188,7 +146,8 @@ impl Gates {
 }
 
 fn check(name: &str, value: bool, running: &[Controller]) -> anyhow::Result<()> {
-    let known = FIXED.iter().flat_map(|fixed| fixed.gates).copied().chain(HONOURED);
+    let by_release = TABLE.iter().filter(|row| row.is_gate).map(|row| row.name);
+    let known = FIXED.iter().flat_map(|fixed| fixed.gates).copied().chain(HONOURED).chain(by_release.clone());
     let is_near = |known: &&str| strsim::levenshtein(&known.to_lowercase(), &name.to_lowercase()) <= 2;
     match FIXED.iter().find(|fixed| fixed.gates.contains(&name)) {
         Some(fixed) if value == fixed.value => {}
@@ -197,6 +156,7 @@ fn check(name: &str, value: bool, running: &[Controller]) -> anyhow::Result<()> 
         {
             bail!("feature gate {name}={value} is not supported: {one} behaves as with {name}={}{advice}", !value);
         }
+        _ if { by_release }.any(|gate| gate == name) => {}
         None if name == "AllBeta" || (name == "AllAlpha" && value) => {
             bail!("feature gate {name}={value} is not supported: name the gates that you need");
         }
@@ -214,7 +174,8 @@ mod tests {
     use crate::controllers::named;
 
     fn resolve(flag: &str, running: &str) -> anyhow::Result<Gates> {
-        Gates::resolve(&flag.split(',').map(str::parse).collect::<Result<Vec<_>, _>>()?, &[named(running).unwrap()])
+        let gates = flag.split(',').map(str::parse).collect::<Result<Vec<_>, _>>()?;
+        Gates::resolve(&Overrides::new(None, &gates), &[named(running).unwrap()])
     }
 
     #[test]
@@ -227,18 +188,18 @@ mod tests {
     #[test]
     fn the_last_value_of_a_gate_wins() {
         let gates =
-            resolve("DRADeviceTaints=true, kube:WatchListClient=False,DRADeviceTaints=0,NodeSwap=t,", SCHEDULER);
+            resolve("GenericWorkload=true, kube:WatchListClient=False,GenericWorkload=0,NodeSwap=t,", SCHEDULER);
         assert_eq!(gates.unwrap(), Gates { streaming_lists: false, portworx_unregistered: false });
     }
 
     #[test]
     fn a_gate_is_refused_only_where_it_would_change_decisions() {
         for flag in
-            ["DRADeviceTaints=true", "PodLevelResources=false", "AllAlpha=true", "DraDeviceTaint=true", "A", "A=x"]
+            ["GenericWorkload=true", "PodLevelResources=false", "AllAlpha=true", "DraDeviceTaint=true", "A", "A=x"]
         {
             assert!(resolve(flag, SCHEDULER).is_err(), "{flag}");
         }
-        assert!(resolve("DRADeviceTaints=true,AllAlpha=false", "ttl").is_ok());
+        assert!(resolve("GenericWorkload=true,AllAlpha=false", "ttl").is_ok());
     }
 
     #[test]
@@ -247,7 +208,7 @@ mod tests {
             ("CoordinatedLeaderElection", true, "ttl"),
             ("DRASchedulerFilterTimeout", false, SCHEDULER),
             ("CSIMigrationPortworx", false, SCHEDULER),
-            ("VolumeLimitScaling", true, SCHEDULER),
+            ("TaintTolerationComparisonOperators", true, SCHEDULER),
             ("StorageVersionMigrator", false, MIGRATOR),
             ("StorageVersionAPI", false, STORAGE_VERSION_GC),
         ] {

@@ -5,7 +5,7 @@ mod flags;
 mod gates;
 
 pub(crate) use flags::{check_flags, flags};
-pub(crate) use gates::{Gate, Gates, is_on};
+pub(crate) use gates::Gates;
 
 /// By name and alias. cloud-controller-manager runs them, so in kube-controller-manager too they do nothing.
 pub(crate) const CLOUD_CONTROLLERS: &[&str] = &[

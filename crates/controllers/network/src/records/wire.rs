@@ -2,30 +2,22 @@
 
 use model::{StringMap, Time};
 
-macro_rules! messages {
-    ($($(#[$outer:meta])* struct $name:ident { $($(#[$attribute:meta])* $field:ident: $kind:ty,)* })*) => {$(
-        #[derive(prost::Message, serde::Deserialize, serde::Serialize)]
-        #[serde(default, rename_all = "camelCase")]
-        $(#[$outer])*
-        pub(super) struct $name {
-            $($(#[$attribute])* pub(super) $field: $kind,)*
-        }
-    )*};
-}
-
-messages! {
+model::messages! {
     /// Any object, with its metadata undecoded.
-    struct Object {
+    #[derive(serde::Serialize)]
+    pub(super) struct Object {
         #[prost(bytes = "vec", tag = "1")] #[serde(with = "model::verbatim")] metadata: Vec<u8>,
     }
 
-    struct Metadata {
+    #[derive(serde::Serialize)]
+    pub(super) struct Metadata {
         #[prost(message, optional, tag = "8")] creation_timestamp: Option<Time>,
         #[prost(btree_map = "string, string", tag = "11")] #[serde(deserialize_with = "model::nullable")] labels: StringMap,
         #[prost(btree_map = "string, string", tag = "12")] #[serde(deserialize_with = "model::nullable")] annotations: StringMap,
     }
 
-    struct Reference {
+    #[derive(serde::Serialize)]
+    pub(super) struct Reference {
         #[prost(string, tag = "1")] kind: String,
         #[prost(string, tag = "2")] namespace: String,
         #[prost(string, tag = "3")] name: String,
@@ -34,50 +26,59 @@ messages! {
         #[prost(string, tag = "7")] field_path: String,
     }
 
-    struct Pod {
+    #[derive(serde::Serialize)]
+    pub(super) struct Pod {
         #[prost(message, required, tag = "2")] spec: PodSpec,
         #[prost(message, required, tag = "3")] status: PodStatus,
     }
 
-    struct PodSpec {
+    #[derive(serde::Serialize)]
+    pub(super) struct PodSpec {
         #[prost(message, repeated, tag = "2")] #[serde(deserialize_with = "model::nullable")] containers: Vec<Container>,
         #[prost(string, tag = "16")] hostname: String,
         #[prost(string, tag = "17")] subdomain: String,
         #[prost(message, repeated, tag = "20")] init_containers: Vec<Container>,
     }
 
-    struct Container {
+    #[derive(serde::Serialize)]
+    pub(super) struct Container {
         #[prost(message, repeated, tag = "6")] ports: Vec<ContainerPort>,
         #[prost(string, tag = "24")] restart_policy: String,
     }
 
-    struct ContainerPort {
+    #[derive(serde::Serialize)]
+    pub(super) struct ContainerPort {
         #[prost(string, tag = "1")] name: String,
         #[prost(int32, tag = "3")] container_port: i32,
         #[prost(string, tag = "4")] protocol: String,
     }
 
-    struct PodStatus {
+    #[derive(serde::Serialize)]
+    pub(super) struct PodStatus {
         #[prost(message, repeated, tag = "2")] conditions: Vec<PodCondition>,
         #[prost(message, repeated, tag = "12")] #[serde(rename = "podIPs")] pod_ips: Vec<PodIp>,
     }
 
-    struct PodCondition {
+    #[derive(serde::Serialize)]
+    pub(super) struct PodCondition {
         #[prost(string, tag = "1")] #[serde(rename = "type")] kind: String,
         #[prost(string, tag = "2")] status: String,
         #[prost(message, optional, tag = "4")] last_transition_time: Option<Time>,
     }
 
-    struct PodIp {
+    #[derive(serde::Serialize)]
+    pub(super) struct PodIp {
         #[prost(string, tag = "1")] ip: String,
     }
 
-    struct Service {
+    #[derive(serde::Serialize)]
+    pub(super) struct Service {
         #[prost(message, required, tag = "1")] metadata: Metadata,
         #[prost(message, required, tag = "2")] spec: ServiceSpec,
     }
 
-    struct ServiceSpec {
+    #[derive(serde::Serialize)]
+    pub(super) struct ServiceSpec {
         #[prost(message, repeated, tag = "1")] ports: Vec<ServicePort>,
         #[prost(string, tag = "3")] #[serde(rename = "clusterIP")] cluster_ip: String,
         #[prost(string, tag = "4")] #[serde(rename = "type")] kind: String,
@@ -86,49 +87,57 @@ messages! {
         #[prost(string, tag = "23")] traffic_distribution: String,
     }
 
-    struct ServicePort {
+    #[derive(serde::Serialize)]
+    pub(super) struct ServicePort {
         #[prost(string, tag = "1")] name: String,
         #[prost(string, tag = "2")] protocol: String,
         #[prost(message, required, tag = "4")] #[serde(deserialize_with = "number_or_name")] target_port: TargetPort,
         #[prost(string, optional, tag = "6")] app_protocol: Option<String>,
     }
 
-    struct TargetPort {
+    #[derive(serde::Serialize)]
+    pub(super) struct TargetPort {
         #[prost(int32, tag = "2")] number: i32,
         #[prost(string, tag = "3")] name: String,
     }
 
-    struct Endpoints {
+    #[derive(serde::Serialize)]
+    pub(super) struct Endpoints {
         #[prost(message, repeated, tag = "2")] #[serde(deserialize_with = "model::nullable")] subsets: Vec<Subset>,
     }
 
-    struct Subset {
+    #[derive(serde::Serialize)]
+    pub(super) struct Subset {
         #[prost(message, repeated, tag = "1")] addresses: Vec<SubsetAddress>,
         #[prost(message, repeated, tag = "2")] not_ready_addresses: Vec<SubsetAddress>,
         #[prost(message, repeated, tag = "3")] ports: Vec<SubsetPort>,
     }
 
-    struct SubsetAddress {
+    #[derive(serde::Serialize)]
+    pub(super) struct SubsetAddress {
         #[prost(string, tag = "1")] ip: String,
         #[prost(message, optional, tag = "2")] target_ref: Option<Reference>,
         #[prost(string, tag = "3")] hostname: String,
         #[prost(string, optional, tag = "4")] node_name: Option<String>,
     }
 
-    struct SubsetPort {
+    #[derive(serde::Serialize)]
+    pub(super) struct SubsetPort {
         #[prost(string, tag = "1")] name: String,
         #[prost(int32, tag = "2")] port: i32,
         #[prost(string, tag = "3")] protocol: String,
         #[prost(string, optional, tag = "4")] app_protocol: Option<String>,
     }
 
-    struct Slice {
+    #[derive(serde::Serialize)]
+    pub(super) struct Slice {
         #[prost(message, repeated, tag = "2")] #[serde(deserialize_with = "model::nullable")] endpoints: Vec<Endpoint>,
         #[prost(message, repeated, tag = "3")] #[serde(deserialize_with = "model::nullable")] ports: Vec<SlicePort>,
         #[prost(string, tag = "4")] address_type: String,
     }
 
-    struct Endpoint {
+    #[derive(serde::Serialize)]
+    pub(super) struct Endpoint {
         #[prost(string, repeated, tag = "1")] addresses: Vec<String>,
         #[prost(message, required, tag = "2")] conditions: Conditions,
         #[prost(string, optional, tag = "3")] hostname: Option<String>,
@@ -138,23 +147,27 @@ messages! {
         #[prost(message, optional, tag = "8")] hints: Option<Hints>,
     }
 
-    struct Conditions {
+    #[derive(serde::Serialize)]
+    pub(super) struct Conditions {
         #[prost(bool, optional, tag = "1")] ready: Option<bool>,
         #[prost(bool, optional, tag = "2")] serving: Option<bool>,
         #[prost(bool, optional, tag = "3")] terminating: Option<bool>,
     }
 
-    struct Hints {
+    #[derive(serde::Serialize)]
+    pub(super) struct Hints {
         #[prost(message, repeated, tag = "1")] for_zones: Vec<Named>,
         #[prost(message, repeated, tag = "2")] for_nodes: Vec<Named>,
     }
 
-    struct Named {
+    #[derive(serde::Serialize)]
+    pub(super) struct Named {
         #[prost(string, tag = "1")] name: String,
     }
 
     /// The server's defaults fill in an empty name.
-    struct SlicePort {
+    #[derive(serde::Serialize)]
+    pub(super) struct SlicePort {
         #[prost(string, tag = "1")] name: String,
         #[prost(string, tag = "2")] protocol: String,
         #[prost(int32, tag = "3")] port: i32,

@@ -4,7 +4,7 @@ use std::{sync::LazyLock, time::Duration};
 
 use model::{Effect, Encoding, Extension, Node, Pod, Shared, Text, Time};
 
-use crate::{NOT_READY, UNREACHABLE, wire::messages};
+use crate::{NOT_READY, UNREACHABLE};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Taint {
@@ -34,7 +34,7 @@ static USUAL: LazyLock<Tolerations> = LazyLock::new(|| {
     Tolerations([NOT_READY, UNREACHABLE].into_iter().map(toleration).collect())
 });
 
-messages! {
+model::messages! {
     struct WireNode {
         #[prost(message, required, tag = "2")] spec: NodeSpec,
     }

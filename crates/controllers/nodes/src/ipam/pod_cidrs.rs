@@ -3,12 +3,10 @@
 use ipnet::IpNet;
 use model::{Encoding, Extension, Node};
 
-use crate::wire::messages;
-
 #[derive(Debug, PartialEq)]
 pub(super) struct PodCidrs(pub(super) Vec<String>);
 
-messages! {
+model::messages! {
     struct Object {
         #[prost(message, required, tag = "2")] spec: Spec,
     }

@@ -2,8 +2,6 @@
 
 use model::{Encoding, Extension, Node, Text, Time};
 
-use crate::wire::messages;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Status {
     True,
@@ -28,7 +26,7 @@ pub(super) struct Health {
     pub(super) is_excluded: bool,
 }
 
-messages! {
+model::messages! {
     struct Object {
         #[prost(message, required, tag = "3")] status: NodeStatus,
     }

@@ -4,8 +4,6 @@ use controller::Query;
 use model::{DecodeError, Decoded, Encoding, Format, Kind, Meta, Record, Resource};
 use serde::{Deserialize, Deserializer};
 
-use crate::wire::messages;
-
 pub(super) const NAMESPACE: &str = "kube-node-lease";
 
 /// It has its node's name.
@@ -31,7 +29,7 @@ impl<'de> Deserialize<'de> for MicroTime {
     }
 }
 
-messages! {
+model::messages! {
     struct Object {
         #[prost(message, required, tag = "1")] metadata: Metadata,
         #[prost(message, required, tag = "2")] spec: Spec,

@@ -5,8 +5,6 @@ use std::collections::BTreeSet;
 use controller::ObjectKey;
 use model::{Encoding, Extension, Name, Pod, Text, Time};
 
-use crate::wire::messages;
-
 /// Only a pod that has ended has it.
 #[derive(Debug, PartialEq)]
 pub(super) struct Finished {
@@ -16,7 +14,7 @@ pub(super) struct Finished {
     is_collected: bool,
 }
 
-messages! {
+model::messages! {
     struct Object {
         #[prost(message, required, tag = "1")] metadata: Metadata,
         #[prost(message, required, tag = "3")] status: Status,

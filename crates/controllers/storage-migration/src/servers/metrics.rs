@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use client::Release;
 use jiff::{SignedDuration, Timestamp};
+use model::Release;
 
 /// How often a server asks a KMS v2 plugin which key it uses.
 const KMS_POLL: SignedDuration = SignedDuration::from_secs(60);

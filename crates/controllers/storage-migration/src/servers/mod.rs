@@ -12,7 +12,7 @@ pub(crate) mod tests;
 use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
-use client::Release;
+use model::Release;
 
 use self::leases::{Identity, sha256};
 use self::metrics::Report;

@@ -6,8 +6,6 @@ use model::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::wire::messages;
-
 pub(super) const FIELD_MANAGER: &str = "clusterrole-aggregation-controller";
 
 #[derive(Debug, PartialEq)]
@@ -46,7 +44,7 @@ pub(super) struct Rule {
     non_resource_urls: Vec<String>,
 }
 
-messages! {
+model::messages! {
     struct WireRole {
         #[prost(message, required, tag = "1")] metadata: WireMetadata,
         #[prost(message, repeated, tag = "2")] #[serde(deserialize_with = "nullable")] rules: Vec<Rule>,

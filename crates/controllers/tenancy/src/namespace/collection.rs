@@ -8,7 +8,6 @@ use controller::{ApiResource, Error, ErrorKind, Path, Propagation, Target, Write
 use model::{Format, Meta, Namespace, Parts, Pod, Record, Text};
 
 use super::Cx;
-use crate::wire::messages;
 
 const PAGE_SIZE: usize = 500;
 const METHOD_NOT_ALLOWED: Option<u16> = Some(405);
@@ -40,7 +39,7 @@ pub(super) struct Listed {
     is_graceful: bool,
 }
 
-messages! {
+model::messages! {
     struct Object {
         #[prost(message, required, tag = "1")] metadata: Metadata,
     }

@@ -9,7 +9,6 @@ use super::{
     amount::ResourceList,
     names::{Counted, meaning},
 };
-use crate::wire::messages;
 
 #[derive(Debug, PartialEq)]
 pub(super) struct ResourceQuota {
@@ -30,7 +29,7 @@ pub(super) struct Status {
     pub(super) used: ResourceList,
 }
 
-messages! {
+model::messages! {
     struct WireQuota {
         #[prost(message, required, tag = "2")] spec: Spec,
         #[prost(message, required, tag = "3")] status: Status,

@@ -4,19 +4,16 @@ use std::collections::BTreeMap;
 
 use model::{Encoding, Extension, Shared, Text, storage::Claim};
 
-use crate::{
-    quota::{
-        amount::{Amount, ResourceList, WireQuantity},
-        names::STORAGE_CLASS,
-        usage::{Scopes, Usage},
-    },
-    wire::messages,
+use crate::quota::{
+    amount::{Amount, ResourceList, WireQuantity},
+    names::STORAGE_CLASS,
+    usage::{Scopes, Usage},
 };
 
 #[derive(Debug, PartialEq)]
 pub(in crate::quota) struct ClaimUsage(pub(in crate::quota) Shared<Usage>);
 
-messages! {
+model::messages! {
     struct WireClaim {
         #[prost(message, required, tag = "2")] spec: Spec,
         #[prost(message, required, tag = "3")] status: Status,

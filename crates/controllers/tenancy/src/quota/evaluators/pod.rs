@@ -4,18 +4,15 @@ use std::collections::BTreeMap;
 
 use model::{Encoding, Extension, Pod, Shared, Time, nullable};
 
-use crate::{
-    quota::{
-        amount::{Amount, ResourceList},
-        usage::{Scopes, Usage},
-    },
-    wire::messages,
+use crate::quota::{
+    amount::{Amount, ResourceList},
+    usage::{Scopes, Usage},
 };
 
 #[derive(Debug, PartialEq)]
 pub(in crate::quota) struct PodUsage(pub(in crate::quota) Shared<Usage>);
 
-messages! {
+model::messages! {
     struct WirePod {
         #[prost(message, required, tag = "1")] metadata: Metadata,
         #[prost(message, required, tag = "2")] spec: Spec,

@@ -4,13 +4,10 @@ use std::collections::BTreeMap;
 
 use model::{DecodeError, Decoded, Encoding, Format, Kind, Meta, Record, Resource, Shared, nullable};
 
-use crate::{
-    quota::{
-        amount::Amount,
-        names::DEVICE_CLASS,
-        usage::{Scopes, Usage},
-    },
-    wire::messages,
+use crate::quota::{
+    amount::Amount,
+    names::DEVICE_CLASS,
+    usage::{Scopes, Usage},
 };
 
 /// What a request for all devices is charged, since no allocation holds more.
@@ -22,7 +19,7 @@ pub(in crate::quota) struct ResourceClaim {
     pub(in crate::quota) usage: Shared<Usage>,
 }
 
-messages! {
+model::messages! {
     struct WireClaim {
         #[prost(message, required, tag = "2")] spec: Spec,
     }

@@ -2,18 +2,15 @@
 
 use model::{Encoding, Extension, Service, Shared};
 
-use crate::{
-    quota::{
-        amount::Amount,
-        usage::{Scopes, Usage},
-    },
-    wire::messages,
+use crate::quota::{
+    amount::Amount,
+    usage::{Scopes, Usage},
 };
 
 #[derive(Debug, PartialEq)]
 pub(in crate::quota) struct ServiceUsage(pub(in crate::quota) Shared<Usage>);
 
-messages! {
+model::messages! {
     struct WireService {
         #[prost(message, required, tag = "2")] spec: Spec,
     }
