@@ -47,9 +47,7 @@ async fn each_scheduler_reads_what_the_other_writes(scene: &Scene) {
             "this kube-scheduler has no DynamicResourcesArgs, so it cannot read what we write",
         );
     }
-    // Our file disables every default, because it spells `multiPoint` out.
-    let by_both = rewrite(scene, theirs, &by_us).await;
-    assert_eq!(by_both.replace("name: '*'", "name: NodePorts"), by_them);
+    assert_eq!(rewrite(scene, theirs, &by_us).await, by_them);
 }
 
 async fn a_wrong_file_is_refused_by_path_and_field(scene: &Scene) {

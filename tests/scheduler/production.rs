@@ -92,6 +92,8 @@ async fn attempts_are_counted_and_foreign_bindings_reported(scene: &Scene) {
         r#"pending_pods{queue="active"} 0"#,
         r#"pending_pods{queue="gated"} 1"#,
         r#"pending_pods{queue="unschedulable"} 1"#,
+        r#"unschedulable_pods{plugin="SchedulingGates",profile="default-scheduler"} 1"#,
+        r#"goroutines{operation="binding"} 0"#,
         r#"queue_incoming_pods_total{event="UnschedulablePodAdd",queue="active"} 1"#,
         r#"pod_scheduling_attempts_bucket{le="1"} 0"#,
         "pod_scheduling_attempts_count 1",

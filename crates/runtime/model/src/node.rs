@@ -18,6 +18,8 @@ pub struct Node {
     pub allocatable: Shared<Resources>,
     /// One entry for each name of each image, sorted by name.
     pub images: Shared<Vec<Image>>,
+    /// What the kubelet says that it can do.
+    pub declared_features: Shared<Vec<Text>>,
     /// The `Ready` condition is `True`.
     pub ready: bool,
     /// The kubelet leaves attaching volumes to the control plane.
@@ -86,6 +88,13 @@ fn images(listed: &[wire::ContainerImage]) -> Shared<Vec<Image>> {
     images.into()
 }
 
+fn declared_features(listed: &[wire::Str]) -> Shared<Vec<Text>> {
+    let mut features: Vec<_> = listed.iter().map(Text::from).collect();
+    features.sort_unstable();
+    features.dedup();
+    features.into()
+}
+
 impl Record for Node {
     const FORMAT: Format = Format::Protobuf;
 
@@ -118,6 +127,7 @@ impl Record for Node {
             taints: spec.taints.iter().map(taint).collect(),
             allocatable: Resources::new(allocatable).into(),
             images: images(&status.images),
+            declared_features: declared_features(&status.declared_features),
             ready: status.conditions.iter().any(|condition| condition.kind == "Ready" && condition.status == "True"),
             attach_managed: annotations.contains_key(Self::ATTACH_ANNOTATION),
             volumes_attached: status.volumes_attached.iter().map(attached).collect(),

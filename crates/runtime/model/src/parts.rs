@@ -18,6 +18,8 @@ impl Parts {
     pub const JOB: Self = Self(8);
     /// With `WORKLOAD`, the requests of a pod's containers, its start time, and since when it is not ready.
     pub const AUTOSCALING: Self = Self(16);
+    /// With `SCHEDULING`, a resizing pod holds the largest of three totals, and not the largest size of each container.
+    pub const SEPARATE_TOTALS: Self = Self(128);
     /// What [`Record::decode`](crate::Record::decode) gives, and a reader gets unless it says otherwise.
     pub const DEFAULT: Self = Self(Self::SCHEDULING.0 | Self::VOLUMES.0);
     pub(crate) const EXTENSIONS: Self = Self(u64::MAX << 8);

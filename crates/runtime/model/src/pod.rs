@@ -131,8 +131,8 @@ fn claim(claim: &wire::PodClaim, statuses: &[wire::PodClaimStatus]) -> PodClaim 
 fn unsupported_field(spec: &wire::PodSpec) -> Option<&'static str> {
     let compares = |toleration: &wire::Toleration| !matches!(toleration.operator.as_str(), "" | "Equal" | "Exists");
     [
-        ("spec.workloadRef", spec.workload_ref.is_some()),
-        ("spec.schedulingGroup", spec.scheduling_group.is_some()),
+        ("spec.workloadRef (gang scheduling)", spec.workload_ref.is_some()),
+        ("spec.schedulingGroup (gang scheduling)", spec.scheduling_group.is_some()),
         ("spec.tolerations[].operator other than Equal and Exists", spec.tolerations.iter().any(compares)),
     ]
     .into_iter()
@@ -244,7 +244,9 @@ fn bare(wire::BarePod { metadata, spec, status }: &wire::BarePod) -> Decoded<Pod
 }
 
 fn with_spec(mut pod: wire::Pod, parts: Parts) -> Result<Decoded<Pod>, DecodeError> {
-    let volumes = std::mem::take(&mut pod.spec.volumes).into_iter().filter_map(PodVolume::from_wire).collect();
+    // Image volumes stay behind for the node rules.
+    let storage = pod.spec.volumes.extract_if(.., |volume| volume.source.image.is_none());
+    let volumes = storage.filter_map(PodVolume::from_wire).collect();
     let wire::Pod { metadata, spec, status } = &pod;
     let (meta, labels) = (Meta::from(metadata), Labels::from(&metadata.labels));
     let (node_name, finished) = (non_empty(&spec.node_name), has_ended(&status.phase));
@@ -258,7 +260,7 @@ fn with_spec(mut pod: wire::Pod, parts: Parts) -> Result<Decoded<Pod>, DecodeErr
         start_time: status.start_time.as_ref().map(|time| time.seconds.clamp(0, u32::MAX.into()) as u32),
         preempted: disruption.is_some_and(|c| c.status == "True" && c.reason == "PreemptionByScheduler"),
         unreadable: false,
-        requests: Requests::from_wire(spec, status)?.into(),
+        requests: Requests::from_wire(spec, status, parts)?.into(),
         node_rules: NodeRules::from_wire(spec)?.into(),
         pod_rules: PodRules::from_wire(spec, &meta.namespace, &labels)?.into(),
         claims: spec.resource_claims.iter().map(|entry| claim(entry, &status.resource_claim_statuses)).collect(),

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use features::Features;
 use model::{ClaimSource, Meta, Name, Node, Pod, PodClaim, Shared, Text, Uid};
 use smallvec::SmallVec;
 
@@ -22,6 +23,7 @@ type Key = (Text, Name);
 
 #[derive(Debug, Default)]
 pub struct Devices {
+    features: Features,
     claims: HashMap<Key, Known>,
     classes: HashMap<Name, Arc<DeviceClass>>,
     inventory: Inventory,
@@ -100,6 +102,14 @@ fn key(meta: &Meta) -> Key {
 }
 
 impl Devices {
+    pub fn new(features: Features) -> Self {
+        Self { features, ..Self::default() }
+    }
+
+    pub fn features(&self) -> Features {
+        self.features
+    }
+
     pub fn apply(&mut self, change: DeviceChange) -> Wake {
         match change {
             DeviceChange::Claim(claim) => return self.watched(claim),

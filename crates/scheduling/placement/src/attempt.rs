@@ -75,12 +75,12 @@ impl<'a> Attempt<'a> {
             Err(Refusal::Error(_, error)) => return Decision::Error(error),
         };
         if !self.consults_extenders() {
-            let best = caches.rankings.best(cluster, profile, pod, &mut filters);
+            let best = caches.rankings.best(world, profile, pod, &mut filters);
             if let Some(&id) = self.random.choice(best) {
                 return Decision::Place(id as NodeId, false);
             }
         }
-        let appraisal = caches.appraisals.get(cluster, profile, pod);
+        let appraisal = caches.appraisals.get(world, profile, pod);
         let decision = match self.choose_node(&mut filters, appraisal) {
             ControlFlow::Break(decision) => decision,
             ControlFlow::Continue(()) => self.diagnose(&mut filters),

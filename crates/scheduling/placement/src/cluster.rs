@@ -128,8 +128,8 @@ impl Cluster {
         let (layout, changed) = match (&old, &new) {
             (Some(old), Some(new)) => {
                 let layout = old.labels != new.labels || old.taints != new.taints;
-                let rest = (old.unschedulable, &old.allocatable, &old.images)
-                    != (new.unschedulable, &new.allocatable, &new.images);
+                let rest = (old.unschedulable, &old.allocatable, &old.images, &old.declared_features)
+                    != (new.unschedulable, &new.allocatable, &new.images, &new.declared_features);
                 (layout, layout || rest)
             }
             _ => (true, true),

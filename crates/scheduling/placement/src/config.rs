@@ -2,10 +2,13 @@
 
 use std::time::Duration;
 
-use model::{NodeSelector, Pod, PreferredNodeTerm, SpreadConstraint, Text};
+use features::{Feature, Features};
+use model::{NodeSelector, Parts, Pod, PreferredNodeTerm, SpreadConstraint, Text};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
+    /// The rules of the cluster's release. No configuration file sets them.
+    pub features: Features,
     pub profiles: Vec<Profile>,
     pub initial_backoff: Duration,
     pub max_backoff: Duration,
@@ -44,6 +47,7 @@ pub enum Plugin {
     NodeResourcesBalancedAllocation,
     ImageLocality,
     DefaultBinder,
+    NodeDeclaredFeatures,
 }
 
 /// One scheduler name. Each list is an extension point, in running order; a plugin without work there is ignored.
@@ -67,6 +71,8 @@ pub struct Profile {
     pub min_candidate_nodes_percentage: u8,
     pub min_candidate_nodes_absolute: u32,
     pub bind_timeout: Duration,
+    /// Scores the share of a node's storage that a pod would take. Its points are as in [`ScoringStrategy`].
+    pub storage_shape: Vec<(i64, i64)>,
     /// The limit on searching one node for devices. Zero means none.
     pub device_filter_timeout: Duration,
 }
@@ -98,7 +104,7 @@ pub enum DefaultSpread {
 
 impl Plugin {
     /// Every plugin, in the default order.
-    pub const ALL: [Self; 19] = [
+    pub const ALL: [Self; 20] = [
         Self::SchedulingGates,
         Self::PrioritySort,
         Self::NodeUnschedulable,
@@ -118,6 +124,7 @@ impl Plugin {
         Self::NodeResourcesBalancedAllocation,
         Self::ImageLocality,
         Self::DefaultBinder,
+        Self::NodeDeclaredFeatures,
     ];
 
     pub fn default_weight(self) -> i32 {
@@ -139,6 +146,7 @@ impl std::fmt::Display for Plugin {
 impl Default for Config {
     fn default() -> Self {
         Self {
+            features: Features::default(),
             profiles: vec![Profile::default()],
             initial_backoff: Duration::from_secs(1),
             max_backoff: Duration::from_secs(10),
@@ -168,6 +176,7 @@ impl Default for Profile {
             min_candidate_nodes_percentage: 10,
             min_candidate_nodes_absolute: 100,
             bind_timeout: Duration::from_secs(600),
+            storage_shape: vec![(0, 10), (100, 0)],
             device_filter_timeout: Duration::from_secs(10),
         }
     }
@@ -197,6 +206,12 @@ impl Plugin {
 }
 
 impl Config {
+    /// What the engine's pods must be decoded with.
+    pub fn pod_parts(&self) -> Parts {
+        let separately = self.features.has(Feature::SeparateResourceTotals);
+        Parts::DEFAULT | if separately { Parts::SEPARATE_TOTALS } else { Parts::NONE }
+    }
+
     pub(crate) fn profile_of(&self, pod: &Pod) -> Option<&Profile> {
         self.profiles.iter().find(|profile| profile.name == *pod.scheduler_name())
     }

@@ -54,10 +54,10 @@ impl Engine {
     /// `seed` breaks ties between nodes.
     pub fn new(config: Config, seed: u64) -> Self {
         Self {
+            world: World::new(config.features),
             config: Arc::new(config),
             now: Duration::ZERO,
             random: fastrand::Rng::with_seed(seed),
-            world: World::default(),
             caches: Caches::default(),
             queue: Queue::default(),
             assumed: HashMap::new(),
@@ -99,7 +99,7 @@ impl Engine {
 
     /// Notes pile up until they are taken.
     pub fn take_notes(&mut self) -> impl Iterator<Item = Note> + use<'_> {
-        self.queue.arrivals.drain(..).map(|(stage, trigger)| Note::Queued(stage, trigger)).chain(self.notes.drain(..))
+        self.queue.notes.drain(..).chain(self.notes.drain(..))
     }
 
     pub fn pending_pods(&self, stage: Stage) -> usize {
@@ -156,6 +156,8 @@ impl Engine {
         let gated = gates(Plugin::SchedulingGates) && pending.is_some_and(|pending| !pending.gates.is_empty());
         if gated || self.evictions.contains_key(uid) {
             self.queue.hold(uid);
+            self.queue
+                .count_blocked(uid, if gated { Plugin::SchedulingGates } else { Plugin::DefaultPreemption }.into());
             self.queue.count_in(uid, Stage::Gated, Trigger::POD_ADDED);
         } else if pod.meta.deleting {
             self.nominate(pod, None);

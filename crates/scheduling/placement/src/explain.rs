@@ -88,6 +88,8 @@ pub enum Cause {
         pod: Option<Arc<Pod>>,
         theirs: bool,
     },
+    /// The node does not declare this feature.
+    NoFeature(Text),
     /// The message says it all.
     Stated,
 }

@@ -7,7 +7,7 @@ use model::{Name, Node, Pod, Text};
 
 use crate::cluster::NodeId;
 use crate::plugins::resources::Demand;
-use crate::plugins::{node_affinity, pod_affinity, taints};
+use crate::plugins::{declared_features, node_affinity, pod_affinity, taints};
 use crate::rejection::Blockers;
 use crate::world::World;
 use crate::{DefaultSpread, Plugin, Profile, Trigger};
@@ -80,7 +80,9 @@ impl Waiter<'_> {
     /// and the users of [`Event::only_claims`].
     pub(crate) fn group_may_be_helped_by(&self, event: Event<'_>) -> bool {
         fn filtered(node: Option<&Node>) -> Option<impl PartialEq> {
-            node.map(|node| (&node.labels, &node.taints, &node.allocatable, node.unschedulable))
+            node.map(|node| {
+                (&node.labels, &node.taints, &node.allocatable, node.unschedulable, &node.declared_features)
+            })
         }
         self.blockers.has(Blockers::EXTENDER)
             || match event {
@@ -109,7 +111,7 @@ impl Waiter<'_> {
     }
 
     fn volume_blockers(&self) -> impl Iterator<Item = volumes::Plugin> {
-        Plugin::ALL.into_iter().filter(|plugin| self.blockers.has(*plugin)).filter_map(Plugin::for_volumes)
+        self.blockers.plugins().filter_map(Plugin::for_volumes)
     }
 
     fn is_nominated_to(&self, node: &Text) -> bool {
@@ -129,6 +131,7 @@ impl Waiter<'_> {
             || (old.is_none() && blocked_by_its_pods)
             || (has(Plugin::NodeUnschedulable) && newly(&|node| taints::passes_cordon(rules, node)))
             || (has(Plugin::TaintToleration) && newly(&|node| taints::passes(rules, node)))
+            || (has(Plugin::NodeDeclaredFeatures) && newly(&|node| declared_features::passes(rules, node)))
             || (has(Plugin::NodeAffinity) && newly(&|node| self.affinity_passes(node)))
             || (resized && new.is_some_and(|node| self.could_find_room(&node.name)))
             || (has(Plugin::PodTopologySpread) && (relabelled || retainted))

@@ -5,12 +5,18 @@ use std::time::Duration;
 
 use model::{Pod, Text};
 
-use crate::Candidate;
+use crate::{Candidate, Plugin};
 
 /// `waited` is the time since the pod left the queue for its latest attempt, as far as the engine has been told.
 #[derive(Debug)]
 pub enum Note {
     Queued(Stage, Trigger),
+    /// One more or one fewer pod waits because of this plugin.
+    Blocked {
+        profile: Text,
+        plugin: Plugin,
+        change: i64,
+    },
     /// An attempt has chosen a node, or found that it cannot.
     Decided {
         profile: Text,

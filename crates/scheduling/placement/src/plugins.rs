@@ -1,11 +1,13 @@
 //! The filters and scores. A filter comes in two forms that must agree: one narrows a set of nodes, and one judges a
 //! single node and gives the reason.
 
+pub(crate) mod declared_features;
 pub(crate) mod images;
 pub(crate) mod node_affinity;
 pub(crate) mod pod_affinity;
 pub(crate) mod resources;
 pub(crate) mod spread;
+pub(crate) mod storage_capacity;
 pub(crate) mod taints;
 
 use std::borrow::Cow;

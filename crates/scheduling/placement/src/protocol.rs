@@ -74,8 +74,17 @@ pub enum Action {
         node: Text,
         victims: Vec<Arc<Pod>>,
     },
-    /// Clear `status.nominatedNodeName` of a pod that lost its place to a more important one.
-    ClearNomination(Arc<Pod>),
+    /// Tell the user that a victim which was not yet bound has lost its place, and waits again.
+    ReportRequeued {
+        victim: Arc<Pod>,
+        preemptor: Arc<Pod>,
+        node: Text,
+    },
+    /// Set or clear `status.nominatedNodeName`.
+    Nominate {
+        pod: Arc<Pod>,
+        node: Option<Text>,
+    },
     /// Run the extenders' filters, then their scores. Answer with [`ActionResult::Extenders`].
     AskExtenders {
         ticket: Ticket,

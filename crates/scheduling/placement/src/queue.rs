@@ -23,7 +23,7 @@ use self::bind_failures::BindFailures;
 pub(crate) use self::class::{Class, alike_but_for_labels};
 use self::parking::{Parked, Parking};
 use crate::rejection::Blockers;
-use crate::{Config, Stage, Status, Trigger, WriteGroup};
+use crate::{Config, Note, Stage, Status, Trigger, WriteGroup};
 
 const FLUSH_PERIOD: Duration = Duration::from_secs(30);
 
@@ -53,6 +53,8 @@ pub(crate) struct Entry {
     state: State,
     /// Where it is counted as waiting.
     stage: Option<Stage>,
+    /// What it is counted as waiting for.
+    blockers: Blockers,
     queued: u64,
     /// Its place among the parked pods of its class.
     turn: u64,
@@ -71,6 +73,15 @@ impl Entry {
     fn rank(&self) -> Rank {
         (Reverse(self.pod.priority), self.queued)
     }
+
+    fn set_blockers(&mut self, blockers: Blockers, notes: &mut Vec<Note>) {
+        let before = std::mem::replace(&mut self.blockers, blockers);
+        if before != blockers {
+            let profile = self.pod.scheduler_name();
+            let changes = before.plugins().map(|it| (it, -1)).chain(blockers.plugins().map(|it| (it, 1)));
+            notes.extend(changes.map(|(plugin, change)| Note::Blocked { profile: profile.clone(), plugin, change }));
+        }
+    }
 }
 
 #[derive(Default)]
@@ -86,7 +97,7 @@ pub(crate) struct Queue {
     bind_failures: BindFailures,
     /// By [`Stage`].
     waiting: [usize; Stage::ALL.len()],
-    pub(crate) arrivals: Vec<(Stage, Trigger)>,
+    pub(crate) notes: Vec<Note>,
     sequence: u64,
     now: Duration,
     next_flush: Duration,
@@ -113,6 +124,7 @@ impl Queue {
             reported: None,
             state: State::Out,
             stage: None,
+            blockers: Blockers::default(),
             queued: self.sequence,
             turn: self.sequence,
             rejections: 0,
@@ -202,7 +214,14 @@ impl Queue {
             self.waiting[earlier as usize] -= 1;
         }
         self.waiting[stage as usize] += 1;
-        self.arrivals.push((stage, trigger));
+        self.notes.push(Note::Queued(stage, trigger));
+    }
+
+    /// Counts a pod that has just been held as waiting for these plugins, until it is taken out.
+    pub(crate) fn count_blocked(&mut self, uid: &Uid, blockers: Blockers) {
+        if let Some(entry) = self.entries.get_mut(uid) {
+            entry.set_blockers(blockers, &mut self.notes);
+        }
     }
 
     /// Whether the pod waits for something other than its turn.
@@ -240,6 +259,7 @@ impl Queue {
     /// Parks a pod that is out. `blockers` must be as of now, since they replace those of its class.
     pub(crate) fn park(&mut self, uid: &Uid, class: Shared<Class>, blockers: Blockers, message: &Text) {
         let Some(entry) = self.entries.get_mut(uid) else { return };
+        entry.set_blockers(blockers, &mut self.notes);
         let returning = entry.represents.take_if(|represented| *represented == class).is_some();
         if !returning {
             entry.turn = entry.queued;
@@ -356,6 +376,7 @@ impl Queue {
         if let Some(stage) = entry.stage.take() {
             self.waiting[stage as usize] -= 1;
         }
+        entry.set_blockers(Blockers::default(), &mut self.notes);
         match std::mem::take(&mut entry.state) {
             State::Out | State::Held => {}
             State::Active => drop(self.active.remove(&entry.rank())),

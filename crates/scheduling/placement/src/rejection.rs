@@ -26,6 +26,7 @@ pub(crate) enum Reason {
     PodAffinity,
     PodAntiAffinity,
     ExistingAntiAffinity,
+    UndeclaredFeature,
     NoVictims,
     PreemptionNotHelpful,
     Other(Text),
@@ -50,6 +51,7 @@ impl fmt::Display for Reason {
             Self::PodAffinity => "node(s) didn't match pod affinity rules",
             Self::PodAntiAffinity => "node(s) didn't match pod anti-affinity rules",
             Self::ExistingAntiAffinity => "node(s) didn't satisfy existing pods anti-affinity rules",
+            Self::UndeclaredFeature => "node(s) didn't match Pod's required features",
             Self::NoVictims => "No preemption victims found for incoming pod",
             Self::PreemptionNotHelpful => "Preemption is not helpful for scheduling",
             Self::Other(text) => text,
@@ -68,6 +70,10 @@ impl Blockers {
 
     pub(crate) fn has(self, other: impl Into<Self>) -> bool {
         self.0 & other.into().0 != 0
+    }
+
+    pub(crate) fn plugins(self) -> impl Iterator<Item = Plugin> {
+        Plugin::ALL.into_iter().filter(move |plugin| self.has(*plugin))
     }
 
     pub(crate) fn add(&mut self, other: impl Into<Self>) {

@@ -1,6 +1,7 @@
 //! Everything that a decision reads.
 
 use devices::Devices;
+use features::Features;
 use hashbrown::HashSet;
 use model::{Pod, Uid};
 use volumes::Volumes;
@@ -13,6 +14,7 @@ use crate::workloads::Workloads;
 
 #[derive(Default)]
 pub(crate) struct World {
+    pub(crate) features: Features,
     pub(crate) cluster: Cluster,
     pub(crate) nominations: Nominations,
     pub(crate) workloads: Workloads,
@@ -25,6 +27,10 @@ pub(crate) struct World {
 }
 
 impl World {
+    pub(crate) fn new(features: Features) -> Self {
+        Self { features, volumes: Volumes::new(features), devices: Devices::new(features), ..Self::default() }
+    }
+
     pub(crate) fn nominated_node(&self, pod: &Pod) -> Option<NodeId> {
         self.cluster.find(self.nominations.node_of(&pod.meta.uid)?)
     }

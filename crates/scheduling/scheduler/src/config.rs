@@ -20,6 +20,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use features::{Feature, Features};
 use model::Text;
 use placement::Profile;
 
@@ -106,6 +107,15 @@ impl Configuration {
             Field::root().child(name).expect(found == expected, expected, found)?;
         }
         Field::root().decode::<Document>(value)?.check()
+    }
+
+    /// The file is checked before the release is known, so it may hold settings that this one lacks.
+    pub(crate) fn engine_for(&self, features: Features) -> placement::Config {
+        let has_shape = |profile: &Profile| profile.storage_shape != Profile::default().storage_shape;
+        if !features.has(Feature::StorageCapacityScoring) && self.engine.profiles.iter().any(has_shape) {
+            tracing::warn!("VolumeBinding's shape has no effect without the feature gate StorageCapacityScoring");
+        }
+        placement::Config { features, ..self.engine.clone() }
     }
 
     /// Writes the effective configuration as YAML that both sternpost and kube-scheduler can read.

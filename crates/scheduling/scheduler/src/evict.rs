@@ -46,12 +46,22 @@ impl Eviction<'_> {
         let marked =
             victim.preempted || self.write(victim, || self.client.patch(&status, Patch::Strategic, &mark)).await?;
         if marked && self.write(victim, || self.client.delete(&path, &guard)).await? {
-            tracing::info!(pod = %victim.meta, preemptor = %self.preemptor.meta, node = self.node, "preempted a pod");
-            let note = format!("Preempted by pod {} on node {}", self.preemptor.meta.uid, self.node);
-            let event = Event::normal(pods::reference(victim), "Preempted", note);
-            self.recorder.v1(scheduler, "Preempting", event.related(pods::reference(self.preemptor)));
+            self.report(victim, "");
         }
         Ok(())
+    }
+
+    /// For a victim that was not yet bound, and so needs no write.
+    pub(crate) fn report_requeued(&self, victim: &Pod) {
+        self.report(victim, " (in kube-scheduler memory).");
+    }
+
+    fn report(&self, victim: &Pod, how: &str) {
+        let Self { preemptor, node, .. } = *self;
+        tracing::info!(pod = %victim.meta, preemptor = %preemptor.meta, node, "preempted a pod");
+        let note = format!("Preempted by pod {} on node {node}{how}", preemptor.meta.uid);
+        let event = Event::normal(pods::reference(victim), "Preempted", note);
+        self.recorder.v1(preemptor.scheduler_name(), "Preempting", event.related(pods::reference(preemptor)));
     }
 
     /// False if the victim was gone before the write.

@@ -171,7 +171,11 @@ impl InFlight {
                 Outcome::Nothing
             }),
             Action::Report(report) => self.report(report),
-            Action::ClearNomination(pod) => self.statuses.push(Update { pod, condition: None, nominated_node: None }),
+            Action::ReportRequeued { victim, preemptor, node } => {
+                let Tools { client, recorder, .. } = &*self.tools;
+                Eviction { client, recorder, preemptor: &preemptor, node: &node }.report_requeued(&victim);
+            }
+            Action::Nominate { pod, node } => self.statuses.push(Update { pod, condition: None, nominated_node: node }),
             Action::Evict { ticket, preemptor, node, victims } => {
                 let namespaces: BTreeSet<_> = victims.iter().map(|victim| &victim.meta.namespace).collect();
                 self.writes.queue.push(Flow::of(namespaces), Write::Eviction { ticket, preemptor, node, victims });

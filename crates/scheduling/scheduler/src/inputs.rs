@@ -9,7 +9,7 @@ use informer::{Context, Event, Query, Store, Subscription};
 use model::Release;
 use model::storage::VolumeAttachment;
 use model::{Kind, Pod, Record, Uid};
-use placement::{Engine, ObjectChange};
+use placement::{Config, Engine, ObjectChange};
 use volumes::{StorageChange, Update};
 
 use crate::extenders::{Revision, WholeNode};
@@ -76,9 +76,10 @@ fn pod_revised(engine: &mut Engine, ObjectChange { old, new }: ObjectChange<Revi
 
 impl Inputs {
     /// Starts every watch that the engine needs. Also gives the store of pods.
-    pub(crate) fn start(context: &Context) -> (Self, Store<Pod>) {
+    pub(crate) fn start(context: &Context, config: &Config) -> (Self, Store<Pod>) {
         let mut inputs = Self { context: context.clone(), watches: SelectAll::new() };
-        let pods = inputs.watch(Query::of::<Pod>().fields_if_unshared(UNFINISHED_PODS), Input::Pod);
+        let pods = Query::of::<Pod>().parts(config.pod_parts()).fields_if_unshared(UNFINISHED_PODS);
+        let pods = inputs.watch(pods, Input::Pod);
         inputs.feed(Engine::node_changed);
         inputs.feed(Engine::namespace_changed);
         inputs.feed(Engine::service_changed);

@@ -23,6 +23,7 @@ mod shadowing;
 mod status;
 mod volumes;
 
+use features::Features;
 use informer::Context;
 use placement::Engine;
 
@@ -43,9 +44,11 @@ pub fn register_metrics() {
 pub fn start(
     context: &Context,
     configuration: &Configuration,
+    features: Features,
 ) -> anyhow::Result<impl Future<Output = anyhow::Result<()>> + Send + use<>> {
-    let (mut inputs, pods) = Inputs::start(context);
-    let (config, seed, mut extenders) = (configuration.engine.clone(), fastrand::u64(..), configuration.extenders());
+    let config = configuration.engine_for(features);
+    let (mut inputs, pods) = Inputs::start(context, &config);
+    let (seed, mut extenders) = (fastrand::u64(..), configuration.extenders());
     METRICS.start_at_zero(&config);
     let engine = if context.is_shadow() { Engine::rehearsing(config, seed) } else { Engine::new(config, seed) };
     if context.is_shadow() && !std::mem::take(&mut extenders).is_empty() {

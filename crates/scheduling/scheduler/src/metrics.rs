@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use metrics::{Counter, Counters, Gauge, Histogram, Histograms, exponential_buckets};
+use metrics::{Counter, Counters, Gauge, Gauges, Histogram, Histograms, exponential_buckets};
 use placement::{AttemptResult, Config, Engine, Note, Stage};
 
 /// Only a leader records, so that sums over replicas and shadows are right.
@@ -22,6 +22,8 @@ pub(crate) struct Metrics {
     pending: [Gauge; Stage::ALL.len()],
     /// As in [`Engine::cache_sizes`].
     cached: [Gauge; 3],
+    blocked: Gauges<2>,
+    binding: Gauge,
     incoming: Counters<2>,
     preemptions: Counter,
     victims: Histogram,
@@ -75,6 +77,13 @@ impl Metrics {
             ),
             pending: Stage::ALL.map(|stage| pending.with([queue_label(stage)])),
             cached: ["nodes", "pods", "assumed_pods"].map(|kind| cached.with([kind])),
+            blocked: metrics::gauges(
+                "scheduler_unschedulable_pods",
+                "Unschedulable and gated pods, each counted for every plugin that is in its way",
+                ["plugin", "profile"],
+            ),
+            binding: metrics::gauges("scheduler_goroutines", "Pods that are being bound", ["operation"])
+                .with(["binding"]),
             incoming: metrics::counters(
                 "scheduler_queue_incoming_pods_total",
                 "Pods that entered a queue, by what moved them",
@@ -102,6 +111,9 @@ impl Metrics {
     pub(crate) fn record(&self, note: &Note, unseen: Duration) {
         match note {
             Note::Queued(stage, trigger) => _ = self.incoming.with([trigger.0, queue_label(*stage)]).inc(),
+            Note::Blocked { profile, plugin, change } => {
+                self.blocked.with([&plugin.to_string(), profile]).inc_by(*change);
+            }
             Note::Decided { profile, result, waited } => {
                 self.algorithm_seconds.observe((*waited + unseen).as_secs_f64());
                 self.time_point("Filter", profile, *result, *waited + unseen);
@@ -127,9 +139,11 @@ impl Metrics {
         for (gauge, stage) in self.pending.iter().zip(Stage::ALL) {
             gauge.set(engine.pending_pods(stage) as i64);
         }
-        for (gauge, size) in self.cached.iter().zip(engine.cache_sizes()) {
+        let sizes @ [.., assumed] = engine.cache_sizes();
+        for (gauge, size) in self.cached.iter().zip(sizes) {
             gauge.set(size as i64);
         }
+        self.binding.set(assumed as i64);
     }
 
     pub(crate) fn time_binding(&self, profile: &str, succeeded: bool, took: Duration) {

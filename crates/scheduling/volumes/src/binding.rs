@@ -80,6 +80,10 @@ impl Needs {
         Ok(Some(Self { bound, unbound, rooms }))
     }
 
+    pub(crate) fn has_unbound(&self) -> bool {
+        !self.unbound.is_empty()
+    }
+
     /// Decides how the unbound claims would be served on a node.
     pub(crate) fn choose(&self, node: &Node, csi: Option<&CsiNode>) -> Result<Matches<'_>, Rejection> {
         let bound_fault = self.bound_fault(node, csi).map_err(|error| Rejection::new(Code::Error, error))?;

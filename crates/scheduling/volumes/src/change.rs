@@ -170,10 +170,11 @@ impl Volumes {
 
     fn apply_driver(&mut self, update: Update<CsiDriver>, hint: &mut Hint) {
         let name = update.name();
-        if let Some((Some(old), new)) = update.store(name.clone(), &mut self.drivers)
-            && old.reports_capacity
-            && !new.is_some_and(|new| new.reports_capacity)
-        {
+        let Some((Some(old), new)) = update.store(name.clone(), &mut self.drivers) else { return };
+        if old.must_be_installed && !self.must_be_installed(&name) {
+            hint.wake_everyone(Plugin::NodeVolumeLimits);
+        }
+        if old.reports_capacity && !new.is_some_and(|new| new.reports_capacity) {
             let provisioned = self.classes.iter().filter(|(_, class)| class.provisioner == name);
             hint.classes.extend(provisioned.map(|(class, _)| class.clone()));
         }
@@ -190,11 +191,13 @@ impl Volumes {
         if listed.any(|plugin| toggled(plugin) && is_scheduled_as_csi(plugin) && self.pool.has_volumes_of(plugin)) {
             hint.wake_everyone(Plugin::VolumeBinding);
         }
-        // A node without a CSINode has no limits, so its first one lets no pod in.
+        // A node without a CSINode has no limits, so its first one lets a pod in only by bringing its driver.
         let is_kept = |(driver, before): &(Text, i32)| {
             new.is_some_and(|csi| csi.limits.iter().any(|(other, limit)| other == driver && limit <= before))
         };
-        if old.is_some_and(|old| !old.limits.iter().all(is_kept) || toggled(InTreePlugin::Portworx)) {
+        let may_install =
+            differs(&step, |csi| &csi.drivers) && self.drivers.keys().any(|it| self.must_be_installed(it));
+        if may_install || old.is_some_and(|old| !old.limits.iter().all(is_kept) || toggled(InTreePlugin::Portworx)) {
             hint.wake_everyone(Plugin::NodeVolumeLimits);
         }
         self.nodes.entry_ref(&node).or_default().csi = step.1;

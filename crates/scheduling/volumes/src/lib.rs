@@ -32,12 +32,14 @@ mod rejection;
 mod reservation;
 mod restrictions;
 mod slots;
+mod utilization;
 mod zone;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use features::Features;
 use hashbrown::{HashMap, HashSet};
 use model::storage::{Claim, CsiDriver, StorageClass, VolumeAttachment};
 use model::{Name, Node, Pod, Text, Uid};
@@ -71,6 +73,7 @@ impl Plugin {
 
 #[derive(Default)]
 pub struct Volumes {
+    features: Features,
     claims: HashMap<Key, Arc<Claim>>,
     pool: Pool,
     classes: HashMap<Text, Arc<StorageClass>>,
@@ -123,6 +126,10 @@ enum Needs {
 }
 
 impl Volumes {
+    pub fn new(features: Features) -> Self {
+        Self { features, ..Self::default() }
+    }
+
     /// A plugin's PreFilter. `None` means that every node passes it.
     pub fn prepare(&self, plugin: Plugin, pod: &Pod) -> Result<Option<Prepared>, Rejection> {
         if pod.volumes.is_empty() {

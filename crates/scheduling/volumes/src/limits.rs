@@ -1,7 +1,8 @@
-//! NodeVolumeLimits: a node holds only so many distinct volumes of each CSI driver.
+//! NodeVolumeLimits: a node holds only so many distinct volumes of each CSI driver, and may need to have the driver.
 
 use std::time::Duration;
 
+use features::Feature;
 use hashbrown::{HashMap, HashSet};
 use model::storage::{
     AttachmentSource, Claim, CsiNode, CsiVolume, InTreePlugin, PodVolume, VolumeAttachment, VolumeSource,
@@ -39,7 +40,12 @@ impl Needs {
 
     pub(crate) fn check(&self, here: Option<&NodeVolumes>, trial: Trial<'_>, state: &Volumes) -> Result<(), Rejection> {
         let demands = self.0.as_ref().map_err(Rejection::clone)?;
-        let Some((here, csi)) = here.and_then(|here| Some((here, here.csi()?))) else { return Ok(()) };
+        let csi = here.and_then(NodeVolumes::csi);
+        if let Some(driver) = demands.iter().find_map(|demand| demand.missing_driver(csi, state)) {
+            let reason = format!("{driver} CSI driver is not installed on the node");
+            return Err(Rejection::new(Code::Unschedulable, reason));
+        }
+        let Some((here, csi)) = here.zip(csi) else { return Ok(()) };
 
         // Only the slots of the pods that come and go are worked out here.
         let mut shifts: HashMap<Slot, i64> = HashMap::new();
@@ -62,7 +68,7 @@ impl Needs {
                 Detach::Expected => false,
                 Detach::Stuck => true,
             };
-            let is_wanted = || demands.iter().any(|it| it.on(csi) == Some(slot));
+            let is_wanted = || demands.iter().any(|it| it.on(csi, state) == Some(slot));
             match shifts.get(slot) {
                 Some(shift) => i64::from(pods) + shift > 0 || (attached && (is_wanted() || stays())),
                 None => pods > 0 || attached,
@@ -70,7 +76,8 @@ impl Needs {
         };
 
         for (driver, limit) in csi.limits.iter() {
-            let wanted = demands.iter().filter_map(|demand| demand.on(csi)).filter(|slot| slot.driver == *driver);
+            let wanted =
+                demands.iter().filter_map(|demand| demand.on(csi, state)).filter(|slot| slot.driver == *driver);
             let new = count_distinct(wanted.filter(|slot| !is_held(slot)));
             let shifted = shifts.keys().filter(|slot| slot.driver == *driver);
             let shift: i64 = shifted.map(|slot| i64::from(is_held(slot)) - i64::from(holders.contains_key(slot))).sum();
@@ -94,9 +101,20 @@ impl Demand {
     }
 
     /// The slot, if it counts on this node. Portworx is the one plugin whose migration a node may still have off.
-    fn on(&self, csi: &CsiNode) -> Option<&Slot> {
-        let migrated = |plugin| plugin != InTreePlugin::Portworx || csi.has_migrated(plugin);
+    fn on(&self, csi: &CsiNode, state: &Volumes) -> Option<&Slot> {
+        let always = state.features.has(Feature::PortworxAlwaysMigrated);
+        let migrated = |plugin| always || plugin != InTreePlugin::Portworx || csi.has_migrated(plugin);
         self.plugin.is_none_or(|plugin| is_scheduled_as_csi(plugin) && migrated(plugin)).then_some(&self.slot)
+    }
+
+    /// The driver, if it must be installed and is not. Without a CSINode, in-tree volumes do not count as CSI.
+    fn missing_driver(&self, csi: Option<&CsiNode>, state: &Volumes) -> Option<&Text> {
+        let driver = &self.slot.driver;
+        let is_missing = || match csi {
+            Some(csi) => self.on(csi, state).is_some() && !csi.drivers.contains(driver),
+            None => self.plugin.is_none(),
+        };
+        (state.must_be_installed(driver) && is_missing()).then_some(driver)
     }
 }
 
@@ -165,9 +183,14 @@ impl Tally {
 }
 
 impl Volumes {
+    pub(crate) fn must_be_installed(&self, driver: &Text) -> bool {
+        self.features.has(Feature::VolumeLimitScaling)
+            && self.drivers.get(driver).is_some_and(|it| it.must_be_installed)
+    }
+
     /// The slots that a placed pod holds. A volume that cannot be resolved holds none, and stops no other pod.
     fn slots<'a>(&'a self, pod: &'a Pod, csi: &'a CsiNode) -> impl Iterator<Item = Slot> {
-        pod.volumes.iter().filter_map(|volume| self.demand(pod, volume).ok()??.on(csi).cloned())
+        pod.volumes.iter().filter_map(|volume| self.demand(pod, volume).ok()??.on(csi, self).cloned())
     }
 
     fn demand(&self, pod: &Pod, volume: &PodVolume) -> Result<Option<Demand>, Rejection> {

@@ -91,6 +91,7 @@ pub(super) fn in_general(finding: &Finding) -> String {
         }
         Cause::Rival { key, theirs: false, .. } => format!("its anti-affinity avoids a pod {}", nearby(key)),
         Cause::Rival { key, theirs: true, .. } => format!("the anti-affinity of a pod {} avoids it", nearby(key)),
+        Cause::NoFeature(feature) => format!("its kubelet does not declare the feature {feature}"),
         Cause::Stated => finding.message.to_string(),
     }
 }
@@ -130,6 +131,7 @@ pub(super) fn remedy(finding: &Finding) -> Option<String> {
         Cause::Rival { key, domain, pod, .. } => {
             format!("remove pods like {} {}", pod.as_ref()?.meta, place(key, domain))
         }
+        Cause::NoFeature(feature) => format!("run a kubelet with {feature} there"),
         Cause::Stated => return None,
     })
 }

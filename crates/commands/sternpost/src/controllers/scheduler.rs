@@ -34,7 +34,8 @@ pub(super) const SCHEDULER: Descriptor = Descriptor {
     flags: scheduler::Options::augment_args,
     metrics: scheduler::register_metrics,
     start: |context, settings| {
-        Ok(scheduler::start(context, settings.scheduling.as_ref().context("it has no configuration")?)?.boxed())
+        let configuration = settings.scheduling.as_ref().context("it has no configuration")?;
+        Ok(scheduler::start(context, configuration, settings.features)?.boxed())
     },
     ..Descriptor::DEFAULTS
 };

@@ -51,7 +51,7 @@ impl ContainerRequests {
         let mut requests = Self { containers: containers.collect::<Result<_, DecodeError>>()?, pod_level: None };
         if !spec.resources.requests.is_empty() {
             let wire::Pod { spec, .. } = wire::decode(encoding, bytes)?;
-            let whole = Requests::from_wire(&spec, &wire::PodStatus::default())?.real;
+            let whole = Requests::from_wire(&spec, &wire::PodStatus::default(), crate::Parts::NONE)?.real;
             let millis = |name, amount: i64| if name == "cpu" { amount } else { amount.saturating_mul(1000) };
             let amounts = whole.iter().filter(|(_, amount)| *amount > 0);
             requests.pod_level = Some(amounts.map(|(name, amount)| (name.into(), millis(name, amount))).collect());

@@ -1,8 +1,8 @@
-//! What a pod takes from its node.
+//! What a pod takes from its node. Mirrors component-helpers' `resource/helpers.go`.
 
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
-use crate::{DecodeError, Quantity, Resources, wire};
+use crate::{DecodeError, Parts, Quantity, Resources, wire};
 
 /// What scores assume of a container that names no request, so that such pods still spread out.
 const ASSUMED: [(&str, Quantity); 2] =
@@ -57,27 +57,107 @@ enum Role {
     Init,
 }
 
-/// Until a resize has finished, a container holds the larger of its old and new size. `statuses` is sorted by name.
-fn container_requests<'a>(
-    container: &'a wire::Container,
-    role: Role,
+/// What each container holds, with the init containers first, in order.
+type Sizes<'a> = Vec<(Role, Amounts<'a>)>;
+
+/// Until a resize has finished, a pod holds the larger of its old and new size.
+struct Resize<'a> {
+    spec: &'a wire::PodSpec,
     status: &'a wire::PodStatus,
-    statuses: &[&'a wire::ContainerStatus],
-) -> Result<Amounts<'a>, DecodeError> {
-    let found = statuses.binary_search_by_key(&&container.name, |reported| &reported.name);
-    let reported = found.ok().filter(|_| role != Role::Init).map(|index| statuses[index]);
-    let Some(wire::ContainerStatus { resources: Some(actual), allocated_resources, .. }) = reported else {
-        return Amounts::parse(&container.resources.requests);
-    };
-    let mut amounts = Amounts::parse(&actual.requests)?;
-    amounts.raise_to(&Amounts::parse(allocated_resources)?);
-    if status.condition("PodResizePending").is_none_or(|condition| condition.reason != "Infeasible") {
-        amounts.raise_to(&Amounts::parse(&container.resources.requests)?);
-    }
-    Ok(amounts)
+    /// Sorted by name.
+    statuses: SmallVec<[&'a wire::ContainerStatus; 4]>,
+    /// If not, the spec does not count, since the kubelet will never grant it.
+    is_feasible: bool,
 }
 
-/// The most that is needed at any time. `containers` has the init containers first, in order.
+fn is_pod_level(name: &str) -> bool {
+    matches!(name, "cpu" | "memory") || name.starts_with("hugepages-")
+}
+
+impl<'a> Resize<'a> {
+    fn new(spec: &'a wire::PodSpec, status: &'a wire::PodStatus) -> Self {
+        let mut statuses: SmallVec<[_; 4]> =
+            status.container_statuses.iter().chain(&status.init_container_statuses).collect();
+        statuses.sort_unstable_by_key(|reported| &reported.name);
+        let is_feasible = status.condition("PodResizePending").is_none_or(|condition| condition.reason != "Infeasible");
+        Self { spec, status, statuses, is_feasible }
+    }
+
+    fn largest(
+        &self,
+        wanted: &'a wire::ResourceRequirements,
+        allocated: &'a wire::ResourceList,
+        actual: &'a wire::ResourceRequirements,
+    ) -> Result<Amounts<'a>, DecodeError> {
+        let mut amounts = Amounts::parse(&actual.requests)?;
+        amounts.raise_to(&Amounts::parse(allocated)?);
+        if self.is_feasible {
+            amounts.raise_to(&Amounts::parse(&wanted.requests)?);
+        }
+        Ok(amounts)
+    }
+
+    fn sizes(
+        &self,
+        size: impl Fn(&'a wire::Container, Role, Option<&'a wire::ContainerStatus>) -> Result<Amounts<'a>, DecodeError>,
+    ) -> Result<Sizes<'a>, DecodeError> {
+        let Self { spec, statuses, .. } = self;
+        let init = spec.init_containers.iter().map(|c| (if c.is_sidecar() { Role::Sidecar } else { Role::Init }, c));
+        let containers = init.chain(spec.containers.iter().map(|container| (Role::Regular, container)));
+        let sized = containers.map(|(role, container)| {
+            let found = statuses.binary_search_by_key(&&container.name, |reported| &reported.name);
+            Ok((role, size(container, role, found.ok().map(|index| statuses[index]))?))
+        });
+        sized.collect()
+    }
+
+    fn largest_of_each_container(&self) -> Result<Sizes<'a>, DecodeError> {
+        self.sizes(|container, role, reported| match reported.filter(|_| role != Role::Init) {
+            Some(wire::ContainerStatus { resources: Some(actual), allocated_resources, .. }) => {
+                self.largest(&container.resources, allocated_resources, actual)
+            }
+            _ => Amounts::parse(&container.resources.requests),
+        })
+    }
+
+    /// The wanted, allocated and actual sizes. The kubelet's own totals, if it gives them, stand for the last two.
+    fn separately(&self) -> Result<(SmallVec<[Sizes<'a>; 3]>, Amounts<'a>), DecodeError> {
+        let (mut all, mut totals) = (SmallVec::new(), Amounts::default());
+        if self.is_feasible {
+            all.push(self.sizes(|container, _, _| Amounts::parse(&container.resources.requests))?);
+        }
+        let wire::PodStatus { allocated_resources: allocated, resources: actual, .. } = self.status;
+        if let Some(actual) = actual.as_ref().filter(|actual| !actual.requests.is_empty() && !allocated.is_empty()) {
+            totals = Amounts::parse(allocated)?;
+            totals.raise_to(&Amounts::parse(&actual.requests)?);
+        } else if !self.statuses.is_empty() {
+            for is_actual in [false, true] {
+                all.push(self.sizes(|container, _, reported| {
+                    let actual = reported.and_then(|it| it.resources.as_ref()).filter(|_| is_actual);
+                    let wanted = self.is_feasible.then_some(&container.resources.requests);
+                    let lists = [actual.map(|it| &it.requests), reported.map(|it| &it.allocated_resources), wanted];
+                    let first = lists.into_iter().flatten().find(|list| !list.is_empty());
+                    first.map_or(Ok(Amounts::default()), Amounts::parse)
+                })?);
+            }
+        }
+        Ok((all, totals))
+    }
+
+    /// The requests that replace the containers' total. Only a server that can resize them keeps `status.resources`.
+    fn pod_level(&self, with_unwanted: bool) -> Result<Amounts<'a>, DecodeError> {
+        let wanted = &self.spec.resources;
+        let mut amounts = match &self.status.resources {
+            _ if !wanted.requests.keys().any(|name| is_pod_level(name)) => Amounts::default(),
+            Some(actual) => self.largest(wanted, &self.status.allocated_resources, actual)?,
+            None => Amounts::parse(&wanted.requests)?,
+        };
+        amounts.0.retain(|(name, _)| is_pod_level(name) && (with_unwanted || wanted.requests.contains_key(*name)));
+        Ok(amounts)
+    }
+}
+
+/// The most that is needed at any time.
 fn peak<'a>(containers: &[(Role, Amounts<'a>)], assumed: &[(&'a str, Quantity)]) -> Amounts<'a> {
     let (mut running, mut starting) = (Amounts::default(), Amounts::default());
     for (role, amounts) in containers {
@@ -95,20 +175,17 @@ fn peak<'a>(containers: &[(Role, Amounts<'a>)], assumed: &[(&'a str, Quantity)])
 }
 
 impl Requests {
-    pub(super) fn from_wire(spec: &wire::PodSpec, status: &wire::PodStatus) -> Result<Self, DecodeError> {
-        let mut statuses: SmallVec<[_; 4]> =
-            status.container_statuses.iter().chain(&status.init_container_statuses).collect();
-        statuses.sort_unstable_by_key(|reported| &reported.name);
-        let init = spec.init_containers.iter().map(|c| (if c.is_sidecar() { Role::Sidecar } else { Role::Init }, c));
-        let containers = (init.chain(spec.containers.iter().map(|container| (Role::Regular, container))))
-            .map(|(role, container)| Ok((role, container_requests(container, role, status, &statuses)?)))
-            .collect::<Result<Vec<_>, DecodeError>>()?;
-        let overhead = Amounts::parse(&spec.overhead)?;
-        let mut pod_level = Amounts::parse(&spec.resources.requests)?.0;
-        pod_level.retain(|(name, _)| matches!(*name, "cpu" | "memory") || name.starts_with("hugepages-"));
+    pub(super) fn from_wire(spec: &wire::PodSpec, status: &wire::PodStatus, parts: Parts) -> Result<Self, DecodeError> {
+        let (resize, is_separate) = (Resize::new(spec, status), parts.contains(Parts::SEPARATE_TOTALS));
+        let (sizes, reported) = match is_separate {
+            true => resize.separately()?,
+            false => (smallvec![resize.largest_of_each_container()?], Amounts::default()),
+        };
+        let (overhead, pod_level) = (Amounts::parse(&spec.overhead)?, resize.pod_level(is_separate)?.0);
 
         let total = |assumed, pod_level| {
-            let mut amounts = peak(&containers, assumed);
+            let mut amounts = reported.clone();
+            sizes.iter().for_each(|containers| amounts.raise_to(&peak(containers, assumed)));
             amounts.merge(pod_level, |_, replacement| replacement);
             amounts.add(&overhead);
             amounts

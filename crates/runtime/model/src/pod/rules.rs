@@ -15,6 +15,10 @@ pub struct NodeRules {
     pub tolerations: Shared<Vec<Toleration>>,
     /// One for each init and regular container, with `:latest` if untagged.
     pub images: Vec<Text>,
+    /// Likewise, one for each image volume.
+    pub volume_images: Vec<Text>,
+    /// What a node must have among its declared features.
+    pub needed_features: Vec<Text>,
 }
 
 /// How a pod gets along with other pods.
@@ -81,6 +85,19 @@ fn tagged(image: &str) -> Text {
     if image.rfind(':') > image.rfind('/') { image.into() } else { format!("{image}:latest").into() }
 }
 
+/// Mirrors the features under component-helpers' `nodedeclaredfeatures` that scheduling depends on.
+fn needed_features(spec: &wire::PodSpec) -> Vec<Text> {
+    let containers = || spec.init_containers.iter().chain(&spec.containers);
+    let mut restart_rules = containers().flat_map(|container| &container.restart_policy_rules);
+    let mut mounts = containers().flat_map(|container| &container.volume_mounts);
+    let features = [
+        ("RestartAllContainersOnContainerExits", restart_rules.any(|rule| rule.action == "RestartAllContainers")),
+        ("UserNamespacesHostNetworkSupport", spec.host_network && spec.host_users == Some(false)),
+        ("VolumeBindMountOptions", mounts.any(|mount| !mount.bind_mount_options.is_empty())),
+    ];
+    features.into_iter().filter(|(_, is_needed)| *is_needed).map(|(name, _)| name.into()).collect()
+}
+
 impl NodeRules {
     pub(super) fn from_wire(spec: &wire::PodSpec) -> Result<Self, DecodeError> {
         let affinity = &spec.affinity.node_affinity;
@@ -95,6 +112,8 @@ impl NodeRules {
             preferred: affinity.preferred.iter().map(preferred).collect::<Result<_, _>>()?,
             tolerations: spec.tolerations.iter().map(Toleration::from_wire).collect(),
             images: spec.init_containers.iter().chain(&spec.containers).map(|c| tagged(&c.image)).collect(),
+            volume_images: spec.volumes.iter().flat_map(|v| &v.source.image).map(|it| tagged(&it.reference)).collect(),
+            needed_features: needed_features(spec),
         })
     }
 

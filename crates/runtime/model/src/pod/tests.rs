@@ -69,6 +69,67 @@ fn a_resize_holds_the_larger_size_unless_it_is_infeasible() {
     assert_eq!([held("500m", "Deferred"), held("4", "Deferred"), held("4", "Infeasible")], [2000, 4000, 2000]);
 }
 
+fn separately(spec: Value, status: Value) -> Shared<Requests> {
+    let parts = Parts::DEFAULT | Parts::SEPARATE_TOTALS;
+    Pod::decode_parts(Encoding::Json, &bytes(spec, status), parts).unwrap().record.requests
+}
+
+fn holding(name: &str, allocated: &str, actual: &str) -> Value {
+    json!({"name": name, "allocatedResources": {"cpu": allocated}, "resources": {"requests": {"cpu": actual}}})
+}
+
+#[test]
+fn a_pod_level_resize_holds_the_largest_size_unless_it_is_infeasible() {
+    for (wanted, reason, expected) in [("1", "Deferred", 3000), ("4", "Deferred", 4000), ("4", "Infeasible", 3000)] {
+        let spec = json!({"containers": [{"name": "a"}], "resources": {"requests": {"cpu": wanted}}});
+        let mut status = holding("", "2", "3");
+        status["conditions"] = json!([{"type": "PodResizePending", "status": "True", "reason": reason}]);
+        assert_eq!(separately(spec.clone(), status.clone()).real.cpu, expected);
+        assert_eq!(pod(spec, status).requests.real.cpu, expected);
+    }
+}
+
+#[test]
+fn separate_totals_do_not_count_twice_what_moves_between_containers() {
+    let spec = json!({"containers": [cpu("a", "1"), cpu("b", "3")]});
+    let status = json!({"containerStatuses": [holding("a", "3", "3"), holding("b", "1", "1")]});
+    assert_eq!(pod(spec.clone(), status.clone()).requests.real.cpu, 6000);
+    assert_eq!(separately(spec.clone(), status).real.cpu, 4000);
+    assert_eq!(separately(spec.clone(), json!({})), pod(spec, json!({})).requests);
+}
+
+#[test]
+fn separate_totals_count_init_containers_and_the_kubelets_own_totals() {
+    let spec = json!({"initContainers": [cpu("setup", "2")], "containers": [cpu("a", "1")]});
+    for (status, expected) in
+        [(json!({"initContainerStatuses": [holding("setup", "2", "5")]}), 5000), (holding("", "7", "6"), 7000)]
+    {
+        assert_eq!(pod(spec.clone(), status.clone()).requests.real.cpu, 2000);
+        assert_eq!(separately(spec.clone(), status).real.cpu, expected);
+    }
+}
+
+#[test]
+fn some_fields_need_a_feature_of_the_node() {
+    let needed = |spec| pod(spec, json!({})).node_rules.needed_features.clone();
+    let restarting = |action| json!({"initContainers": [{"restartPolicyRules": [{"action": action}]}]});
+    assert_eq!(needed(restarting("RestartAllContainers")), ["RestartAllContainersOnContainerExits"]);
+    assert_eq!(needed(json!({"hostNetwork": true, "hostUsers": false})), ["UserNamespacesHostNetworkSupport"]);
+    let mounts = json!([{}, {"bindMountOptions": ["noexec"]}]);
+    assert_eq!(needed(json!({"containers": [{"volumeMounts": mounts}]})), ["VolumeBindMountOptions"]);
+    for spec in [restarting("Restart"), json!({"hostNetwork": true}), json!({"hostUsers": false})] {
+        assert!(needed(spec).is_empty());
+    }
+}
+
+#[test]
+fn an_image_volume_is_an_image_and_no_storage() {
+    let volumes = json!([{"name": "a", "image": {"reference": "data"}}, {"name": "b", "ephemeral": {}}]);
+    let pod = pod(json!({"volumes": volumes}), json!({}));
+    assert_eq!(pod.node_rules.volume_images, ["data:latest"]);
+    assert_eq!(pod.volumes.len(), 1);
+}
+
 #[test]
 fn only_running_containers_hold_host_ports() {
     let ports = |port| json!([{"hostPort": port, "hostIP": "0.0.0.0"}, {"containerPort": 1}]);
@@ -100,7 +161,10 @@ fn match_label_keys_narrow_a_spread() {
 #[test]
 fn fields_of_features_we_lack_are_noticed() {
     let unsupported = |spec| pod(spec, json!({})).pending.unwrap().unsupported_field;
-    assert_eq!(unsupported(json!({"schedulingGroup": {"podGroupName": "g"}})), Some("spec.schedulingGroup"));
+    assert_eq!(
+        unsupported(json!({"schedulingGroup": {"podGroupName": "g"}})),
+        Some("spec.schedulingGroup (gang scheduling)")
+    );
     assert!(unsupported(json!({"tolerations": [{"key": "tier", "operator": "Gt", "value": "1"}]})).is_some());
     assert_eq!(unsupported(json!({"tolerations": [{"operator": "Exists"}]})), None);
 }

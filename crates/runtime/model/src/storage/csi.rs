@@ -1,6 +1,7 @@
 //! What CSI drivers publish about themselves, their nodes and their free space.
 
 use k8s_openapi::api::storage::v1 as api;
+use serde::Deserialize;
 
 use super::{InTreePlugin, annotation, bytes, json_kind};
 use crate::{DecodeError, Meta, Selector, Shared, Text};
@@ -11,17 +12,35 @@ pub struct CsiDriver {
     pub attach_required: bool,
     /// The driver publishes [`StorageCapacity`] objects, and provisioning must respect them.
     pub reports_capacity: bool,
+    /// `preventPodSchedulingIfMissing`.
+    pub must_be_installed: bool,
 }
 
-json_kind!(CsiDriver, api::CSIDriver);
+/// k8s-openapi's type lacks the newest field.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct WireDriver {
+    spec: DriverSpec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct DriverSpec {
+    attach_required: Option<bool>,
+    storage_capacity: Option<bool>,
+    prevent_pod_scheduling_if_missing: Option<bool>,
+}
+
+crate::json_record!(CsiDriver, "storage.k8s.io", "csidrivers");
 
 impl CsiDriver {
-    fn shrink(driver: api::CSIDriver) -> Result<Self, DecodeError> {
-        Ok(Self {
-            meta: Meta::from(&driver.metadata),
-            attach_required: driver.spec.attach_required != Some(false),
-            reports_capacity: driver.spec.storage_capacity == Some(true),
-        })
+    fn new(meta: Meta, WireDriver { spec }: WireDriver) -> Self {
+        Self {
+            meta,
+            attach_required: spec.attach_required != Some(false),
+            reports_capacity: spec.storage_capacity == Some(true),
+            must_be_installed: spec.prevent_pod_scheduling_if_missing == Some(true),
+        }
     }
 }
 
@@ -29,6 +48,7 @@ impl CsiDriver {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct CsiNode {
     pub meta: Meta,
+    pub drivers: Shared<Vec<Text>>,
     /// How many volumes the node can hold, for each driver that sets a limit.
     pub limits: Shared<Vec<(Text, i32)>>,
     /// The in-tree plugins whose volumes this node's kubelet hands to CSI drivers.
@@ -44,10 +64,11 @@ impl CsiNode {
 
     fn shrink(node: api::CSINode) -> Result<Self, DecodeError> {
         let migrated = annotation(&node.metadata, "storage.alpha.kubernetes.io/migrated-plugins").unwrap_or_default();
-        let drivers = node.spec.drivers.into_iter();
+        let limit = |driver: &api::CSINodeDriver| Some(((&driver.name).into(), driver.allocatable.as_ref()?.count?));
         Ok(Self {
             meta: Meta::from(&node.metadata),
-            limits: drivers.filter_map(|driver| Some((driver.name.into(), driver.allocatable?.count?))).collect(),
+            drivers: node.spec.drivers.iter().map(|driver| Text::from(&driver.name)).collect(),
+            limits: node.spec.drivers.iter().filter_map(limit).collect(),
             migrated_plugins: migrated.split(',').filter_map(InTreePlugin::named).collect(),
         })
     }

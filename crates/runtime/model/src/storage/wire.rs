@@ -51,6 +51,13 @@ messages! {
         pub csi: Option<Box<DriverSource>>,
         #[prost(message, optional, tag = "29")]
         pub ephemeral: Option<Ephemeral>,
+        #[prost(message, optional, boxed, tag = "30")]
+        pub image: Option<Box<ImageSource>>,
+    }
+
+    pub struct ImageSource {
+        #[prost(string, tag = "1")]
+        pub reference: String,
     }
 
     pub struct ClaimSource {

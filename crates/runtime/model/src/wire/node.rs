@@ -24,6 +24,7 @@ messages! {
         #[prost(message, repeated, tag = "8")] images: Vec<ContainerImage>,
         #[prost(string, repeated, tag = "9")] volumes_in_use: Vec<Str>,
         #[prost(message, repeated, tag = "10")] volumes_attached: Vec<AttachedVolume>,
+        #[prost(string, repeated, tag = "14")] declared_features: Vec<Str>,
     }
 
     struct NodeCondition {

@@ -32,6 +32,7 @@ messages! {
         #[prost(message, repeated, tag = "2")] #[serde(deserialize_with = "nullable")] containers: Vec<Container>,
         #[prost(btree_map = "string, string", tag = "7")] node_selector: StringMap,
         #[prost(string, tag = "10")] node_name: Str,
+        #[prost(bool, tag = "11")] host_network: bool,
         #[prost(message, required, tag = "18")] affinity: Affinity,
         #[prost(string, tag = "19")] scheduler_name: Str,
         #[prost(message, repeated, tag = "20")] init_containers: Vec<Container>,
@@ -40,6 +41,7 @@ messages! {
         #[prost(string, tag = "31")] preemption_policy: Str,
         #[prost(btree_map = "string, message", tag = "32")] overhead: ResourceList,
         #[prost(message, repeated, tag = "33")] topology_spread_constraints: Vec<SpreadConstraint>,
+        #[prost(bool, optional, tag = "37")] host_users: Option<bool>,
         #[prost(message, repeated, tag = "38")] scheduling_gates: Vec<SchedulingGate>,
         #[prost(message, repeated, tag = "39")] resource_claims: Vec<PodClaim>,
         #[prost(message, required, tag = "40")] resources: ResourceRequirements,
@@ -52,7 +54,17 @@ messages! {
         #[prost(string, tag = "2")] image: Str,
         #[prost(message, repeated, tag = "6")] ports: Vec<ContainerPort>,
         #[prost(message, required, tag = "8")] resources: ResourceRequirements,
+        #[prost(message, repeated, tag = "9")] volume_mounts: Vec<VolumeMount>,
         #[prost(string, tag = "24")] restart_policy: Str,
+        #[prost(message, repeated, tag = "25")] restart_policy_rules: Vec<RestartRule>,
+    }
+
+    struct VolumeMount {
+        #[prost(string, repeated, tag = "8")] bind_mount_options: Vec<Str>,
+    }
+
+    struct RestartRule {
+        #[prost(string, tag = "1")] action: Str,
     }
 
     struct ContainerPort {
@@ -142,6 +154,8 @@ messages! {
         #[prost(string, tag = "11")] nominated_node_name: Str,
         #[prost(message, repeated, tag = "13")] ephemeral_container_statuses: Vec<ContainerStatus>,
         #[prost(message, repeated, tag = "15")] resource_claim_statuses: Vec<PodClaimStatus>,
+        #[prost(btree_map = "string, message", tag = "19")] allocated_resources: ResourceList,
+        #[prost(message, optional, tag = "20")] resources: Option<ResourceRequirements>,
     }
 
     struct PodCondition {

@@ -3,7 +3,7 @@
 use model::{NodeRules, Pod, PodRules, Requests, Selector, Shared, Text};
 
 use super::ranking::Rankings;
-use crate::cluster::{Cache, Cluster};
+use crate::cluster::Cache;
 use crate::plugins::pod_affinity::{Affinity, Subject};
 use crate::plugins::resources::{Appraisal, Appraiser};
 use crate::plugins::spread::{Spread, default_constraints};
@@ -45,9 +45,9 @@ impl Default for Caches {
 }
 
 impl Appraisals {
-    pub(super) fn get(&mut self, cluster: &Cluster, profile: &Profile, pod: &Pod) -> &Appraisal {
-        let key = (profile.name.clone(), pod.requests.clone());
-        self.0.get(cluster, key, |_| Appraisal::new(cluster, Appraiser::new(profile, &pod.requests)))
+    pub(super) fn get(&mut self, world: &World, profile: &Profile, pod: &Pod) -> &Appraisal {
+        let (cluster, key) = (&world.cluster, (profile.name.clone(), pod.requests.clone()));
+        self.0.get(cluster, key, |_| Appraisal::new(cluster, Appraiser::new(profile, &pod.requests, world.features)))
     }
 }
 

@@ -14,7 +14,7 @@ impl Attempt<'_> {
         let Ok(mut filters) = Filters::new(world, profile, pod, caches.topology.get(world, profile, pod)) else {
             return Rating { score: None, best: None };
         };
-        let appraisal = caches.appraisals.get(&world.cluster, profile, pod);
+        let appraisal = caches.appraisals.get(world, profile, pod);
         let mut feasible = filters.feasible(Some(&appraisal.fitting));
         self.search_devices(&filters, &feasible, clock);
         if filters.claims.is_some() {
@@ -82,7 +82,7 @@ impl Attempt<'_> {
             feasible.set(id, findings.is_empty());
             explanation.nodes.push(NodeReport { node: node.clone(), findings, scores: Vec::new() });
         }
-        let scores = self.score(&filters, caches.appraisals.get(cluster, &profile, pod), &feasible);
+        let scores = self.score(&filters, caches.appraisals.get(world, &profile, pod), &feasible);
         let passed = explanation.nodes.iter_mut().filter(|report| report.findings.is_empty());
         passed.zip(feasible.ones()).for_each(|(report, id)| report.scores.extend(scores.parts(id)));
         explanation

@@ -2,6 +2,7 @@
 
 mod sets;
 
+use features::Feature;
 use model::{Node, Pod};
 use smallvec::SmallVec;
 
@@ -10,7 +11,7 @@ use crate::explain::{Finding, Scene, Witness};
 use crate::plugins::pod_affinity::Affinity;
 use crate::plugins::resources::{Demand, Extra};
 use crate::plugins::spread::Spread;
-use crate::plugins::{node_affinity, taints};
+use crate::plugins::{declared_features, node_affinity, taints};
 use crate::rejection::{Blockers, Reason, Rejection};
 use crate::world::World;
 use crate::{Plugin, Profile};
@@ -26,6 +27,7 @@ enum Step {
     Volumes(Plugin, Box<volumes::Prepared>),
     Spread,
     PodAffinity,
+    DeclaredFeatures,
 }
 
 impl Step {
@@ -115,6 +117,9 @@ impl<'a> Filters<'a> {
             Plugin::NodeResourcesFit => Some(Step::Resources),
             Plugin::PodTopologySpread if spread.is_some() => Some(Step::Spread),
             Plugin::InterPodAffinity if affinity.is_some() => Some(Step::PodAffinity),
+            Plugin::NodeDeclaredFeatures if !pod.node_rules.needed_features.is_empty() => {
+                world.features.has(Feature::NodeDeclaredFeatures).then_some(Step::DeclaredFeatures)
+            }
             _ => {
                 let position = for_volumes.iter().position(|(other, _)| *other == plugin)?;
                 Some(Step::Volumes(plugin, for_volumes.swap_remove(position).1))
@@ -134,6 +139,14 @@ impl<'a> Filters<'a> {
             && self.affinity.as_ref().is_none_or(|affinity| affinity.is_inert())
             && self.world.nominations.is_empty()
             && !self.steps.iter().any(|step| matches!(step, Step::Ports(_) | Step::Volumes(..)))
+    }
+
+    /// VolumeBinding's work, if it has volumes to choose or provision.
+    pub(super) fn unbound_claims(&self) -> Option<&volumes::Prepared> {
+        self.steps.iter().find_map(|step| match step {
+            Step::Volumes(_, prepared) if prepared.has_unbound_claims() => Some(&**prepared),
+            _ => None,
+        })
     }
 
     pub(super) fn trial(&self, id: NodeId) -> Option<Trial<'a>> {
@@ -259,7 +272,8 @@ impl<'a> Filters<'a> {
         match step {
             Step::Cordon if !taints::passes_cordon(rules, node) => Err(taints::cordoned()),
             Step::Taints if !taints::passes(rules, node) => Err(taints::tainted()),
-            Step::Cordon | Step::Taints => Ok(()),
+            Step::DeclaredFeatures if !declared_features::passes(rules, node) => Err(declared_features::undeclared()),
+            Step::Cordon | Step::Taints | Step::DeclaredFeatures => Ok(()),
             Step::NodeAffinity => node_affinity::check(profile, rules, node)
                 .map_err(|reason| Rejection::unresolvable(Plugin::NodeAffinity, reason)),
             Step::Ports(_) if trial.port_clashes > 0 => Err(Rejection::resolvable(Plugin::NodePorts, Reason::Ports)),

@@ -9,6 +9,7 @@ use super::filters::Filters;
 use crate::cluster::{Cache, Cluster, Entry, Follower, NodeId, NodeSet};
 use crate::plugins::resources::Appraiser;
 use crate::plugins::{images, node_affinity, taints};
+use crate::world::World;
 use crate::{Plugin, Profile};
 
 /// Building a ranking costs a few scans, so it waits for this many like pods in a row.
@@ -29,14 +30,8 @@ impl Default for Rankings {
 
 impl Rankings {
     /// The nodes with the top score, or nothing if the pod needs a scan or fits nowhere.
-    pub(super) fn best(
-        &mut self,
-        cluster: &Cluster,
-        profile: &Profile,
-        pod: &Pod,
-        filters: &mut Filters<'_>,
-    ) -> &[u32] {
-        let rules = &pod.node_rules;
+    pub(super) fn best(&mut self, world: &World, profile: &Profile, pod: &Pod, filters: &mut Filters<'_>) -> &[u32] {
+        let (cluster, rules) = (&world.cluster, &pod.node_rules);
         if !(filters.depend_only_on_load()
             && taints::scores_all_alike(cluster, rules)
             && node_affinity::scores_all_alike(profile, rules))
@@ -49,7 +44,7 @@ impl Rankings {
         if length < RUN_LENGTH {
             return &[];
         }
-        let ranking = self.cache.get(cluster, key, |_| Ranking::new(cluster, profile, pod, filters.feasible(None)));
+        let ranking = self.cache.get(cluster, key, |_| Ranking::new(world, profile, pod, filters.feasible(None)));
         ranking.by_score.values().next_back().map_or(&[], Vec::as_slice)
     }
 }
@@ -74,10 +69,10 @@ struct Ranking {
 }
 
 impl Ranking {
-    fn new(cluster: &Cluster, profile: &Profile, pod: &Pod, allowed: NodeSet) -> Self {
-        let locality = images::score(cluster, &pod.node_rules, &allowed);
+    fn new(world: &World, profile: &Profile, pod: &Pod, allowed: NodeSet) -> Self {
+        let (cluster, locality) = (&world.cluster, images::score(world, &pod.node_rules, &allowed));
         let mut ranking = Self {
-            appraiser: Appraiser::new(profile, &pod.requests),
+            appraiser: Appraiser::new(profile, &pod.requests, world.features),
             checks_fit: profile.filter.contains(&Plugin::NodeResourcesFit),
             fit_weight: profile.weight(Plugin::NodeResourcesFit),
             balanced_weight: profile.weight(Plugin::NodeResourcesBalancedAllocation),

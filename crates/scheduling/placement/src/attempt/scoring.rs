@@ -1,11 +1,13 @@
 //! The weighted sum of a profile's scores.
 
+use features::Feature;
+
 use super::Attempt;
 use super::filters::Filters;
 use crate::Plugin;
 use crate::cluster::{NodeId, NodeSet};
 use crate::plugins::resources::Appraisal;
-use crate::plugins::{Column, images, node_affinity, taints};
+use crate::plugins::{Column, images, node_affinity, storage_capacity, taints};
 
 /// Up to this sum of weights, every total fits in 16 bits.
 const LIGHT: i64 = i16::MAX as i64 / u8::MAX as i64;
@@ -104,7 +106,10 @@ impl Attempt<'_> {
                 (Plugin::NodeAffinity, ..) => node_affinity::score(cluster, profile, rules, nodes),
                 (Plugin::NodeResourcesFit, ..) => appraisal.fit_scores(),
                 (Plugin::NodeResourcesBalancedAllocation, ..) => appraisal.balanced_scores(),
-                (Plugin::ImageLocality, ..) => images::score(cluster, rules, nodes),
+                (Plugin::ImageLocality, ..) => images::score(self.world, rules, nodes),
+                (Plugin::VolumeBinding, ..) if self.world.features.has(Feature::StorageCapacityScoring) => {
+                    storage_capacity::score(self.world, profile, filters.unbound_claims()?, nodes)
+                }
                 (Plugin::PodTopologySpread, Some(spread), _) => spread.score(cluster, nodes),
                 (Plugin::InterPodAffinity, _, Some(affinity)) if !ignores_others => affinity.score(cluster, nodes),
                 (Plugin::PodTopologySpread | Plugin::InterPodAffinity, ..) => Column::SKIPPED,

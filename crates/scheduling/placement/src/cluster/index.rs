@@ -1,4 +1,4 @@
-//! Nodes by label, taint and image.
+//! Nodes by label, taint, image and declared feature.
 
 use std::hash::Hash;
 
@@ -19,6 +19,7 @@ pub(crate) struct NodeIndex {
     labels: HashMap<Text, LabelKey>,
     pub(crate) taints: HashMap<Taint, Members>,
     pub(crate) images: HashMap<Text, Members>,
+    declared_features: HashMap<Text, Members>,
     pub(crate) cordoned: Members,
 }
 
@@ -45,6 +46,7 @@ impl NodeIndex {
         }
         distinct_taints(node).for_each(|taint| self.taints.entry(taint.clone()).or_default().insert(id));
         node.images.iter().for_each(|image| self.images.entry(image.name.clone()).or_default().insert(id));
+        node.declared_features.iter().for_each(|it| self.declared_features.entry(it.clone()).or_default().insert(id));
         if node.unschedulable {
             self.cordoned.insert(id);
         }
@@ -61,6 +63,7 @@ impl NodeIndex {
         }
         distinct_taints(node).for_each(|taint| leave(&mut self.taints, taint, id));
         node.images.iter().for_each(|image| leave(&mut self.images, &image.name, id));
+        node.declared_features.iter().for_each(|feature| leave(&mut self.declared_features, feature, id));
         if node.unschedulable {
             self.cordoned.remove(id);
         }
@@ -87,6 +90,10 @@ impl NodeIndex {
 
     pub(crate) fn keep_labelled(&self, key: &Text, set: &mut NodeSet) {
         keep(self.labels.get(key).map(|label| &label.nodes), set);
+    }
+
+    pub(crate) fn keep_declaring(&self, feature: &Text, set: &mut NodeSet) {
+        keep(self.declared_features.get(feature), set);
     }
 
     pub(crate) fn keep_domains<'a>(

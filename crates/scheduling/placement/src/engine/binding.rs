@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use features::Feature;
 use model::{Pod, Text, Uid};
 use volumes::Progress;
 
@@ -17,6 +18,8 @@ pub(super) struct Assumed {
     /// Set until the pod's volumes are bound.
     volume_deadline: Option<Duration>,
     claims: Option<Box<devices::Writes>>,
+    /// We have named the node in the pod's status for the time that binding takes.
+    is_announced: bool,
 }
 
 impl Engine {
@@ -39,11 +42,18 @@ impl Engine {
         let writes = if binds_volumes { self.world.volumes.reserve(pod, &node) } else { Ok(Vec::new()) };
 
         // The room that was kept for the pod is not free for others if the pod now takes it.
-        if self.world.nominations.node_of(uid) == Some(&node.name) {
+        let was_nominated = self.world.nominations.node_of(uid) == Some(&node.name);
+        if was_nominated {
             self.drop_nomination(uid);
         }
         let ticket = self.ticket(pod);
-        let assumed = Assumed { node: node.name.clone(), serial: ticket.serial, volume_deadline: None, claims };
+        let assumed = Assumed {
+            node: node.name.clone(),
+            serial: ticket.serial,
+            volume_deadline: None,
+            claims,
+            is_announced: false,
+        };
         self.assumed.insert(uid.clone(), assumed);
         self.move_pod(pod, None, Some((pod, &node.name)));
         self.nominate(pod, None);
@@ -59,6 +69,19 @@ impl Engine {
                 self.volume_waits.insert((deadline, uid.clone()));
                 self.check_volumes(uid);
             }
+        }
+        if !was_nominated && self.world.features.has(Feature::NominatedNodeNameForExpectation) {
+            self.announce_node(pod);
+        }
+    }
+
+    /// Tells autoscalers where a pod is going, unless it will be bound at once.
+    fn announce_node(&mut self, pod: &Arc<Pod>) {
+        if self.is_binding_unsent(&pod.meta.uid)
+            && let Some(assumed) = self.assumed.get_mut(&pod.meta.uid)
+        {
+            assumed.is_announced = true;
+            self.actions.push(Action::Nominate { pod: pod.clone(), node: Some(assumed.node.clone()) });
         }
     }
 
@@ -131,6 +154,10 @@ impl Engine {
     pub(super) fn abandon(&mut self, uid: &Uid, message: String) {
         let Some(pod) = self.queue.get(uid).map(|entry| entry.pod.clone()) else { return };
         self.queue.binding_failed(&pod);
+        // The report below writes nothing if the watch, which may not show the nomination yet, has the same failure.
+        if self.assumed.get(uid).is_some_and(|assumed| assumed.is_announced) {
+            self.actions.push(Action::Nominate { pod: pod.clone(), node: None });
+        }
         let node = self.end_assumption(&pod);
         self.move_pod(&pod, node.as_ref(), None);
         self.retry_after_error(&pod, message);

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use devices::{Findings, NOTHING_TO_DEALLOCATE};
+use features::Feature;
 use hashbrown::hash_map::Entry;
 use model::{Pod, Text, Uid};
 
@@ -53,6 +54,8 @@ impl Engine {
         }
         let (mut victims, considered) = (None, !matches!(preemption, Preemption::Disabled));
         match preemption {
+            // A former leader's nomination would otherwise keep its room for ever.
+            Preemption::Disabled if !profile.preempts() => self.nominate(pod, None),
             Preemption::Disabled => {}
             Preemption::Declined(why) => notes.push(format!("preemption: {why}")),
             Preemption::Hopeless(why) => {
@@ -156,7 +159,7 @@ impl Engine {
             self.nominate(&pod, None);
             if let Some(entry) = self.queue.get_mut(&pod.meta.uid) {
                 entry.reported.iter_mut().for_each(|reported| reported.1.nominated_node = None);
-                self.actions.push(Action::ClearNomination(entry.pod.clone()));
+                self.actions.push(Action::Nominate { pod: entry.pod.clone(), node: None });
             }
             if self.queue.is_waiting(&pod.meta.uid) {
                 self.queue.requeue(&pod.meta.uid, Trigger::FORCED);
@@ -164,7 +167,20 @@ impl Engine {
         }
     }
 
-    fn evict(&mut self, preemptor: &Arc<Pod>, Candidate { node, victims, .. }: Candidate) {
+    fn evict(&mut self, preemptor: &Arc<Pod>, Candidate { node, mut victims, .. }: Candidate) {
+        let requeues = self.world.features.has(Feature::PreBindVictimsRequeued);
+        let is_unbound = |victim: &Pod| victim.node_name.is_none() && self.is_binding_unsent(&victim.meta.uid);
+        let unbound: Vec<_> = victims.extract_if(.., |victim| requeues && is_unbound(victim)).collect();
+        if !victims.is_empty() {
+            self.delete_victims(preemptor, node.clone(), victims);
+        }
+        for victim in unbound {
+            self.abandon(&victim.meta.uid, format!("preempted by {}", Plugin::DefaultPreemption));
+            self.actions.push(Action::ReportRequeued { victim, preemptor: preemptor.clone(), node: node.clone() });
+        }
+    }
+
+    fn delete_victims(&mut self, preemptor: &Arc<Pod>, node: Text, victims: Vec<Arc<Pod>>) {
         let staying = victims.iter().filter(|victim| !victim.meta.deleting);
         let charged: Vec<_> =
             staying.filter(|victim| self.world.doomed.insert(victim.meta.uid.clone())).cloned().collect();

@@ -10,6 +10,7 @@ mod production;
 mod properties;
 mod queueing;
 mod reference;
+mod releases;
 mod simulation;
 mod storage;
 mod story;

@@ -6,13 +6,13 @@ use hashbrown::HashMap;
 use model::{Node, NodeSelector, NodeTerm, Pod, Requirement, Text};
 
 use super::{Cause, Finding};
+use crate::Profile;
 use crate::cluster::{NodeId, Resource};
 use crate::plugins::pod_affinity::{Affinity, selects};
 use crate::plugins::spread::Spread;
-use crate::plugins::taints;
+use crate::plugins::{declared_features, taints};
 use crate::rejection::{Reason, Rejection};
 use crate::world::World;
-use crate::{Plugin, Profile};
 
 /// A node as a filter saw it.
 pub(crate) struct Scene<'a> {
@@ -53,7 +53,7 @@ impl<'a> Witness<'a> {
 
     /// At least one finding for each of the rejection's reasons.
     pub(crate) fn findings(&self, scene: &Scene<'_>, rejection: Rejection) -> Vec<Finding> {
-        let plugin = Plugin::ALL.into_iter().find(|plugin| rejection.by.has(*plugin));
+        let plugin = rejection.by.plugins().next();
         let mut findings = Vec::new();
         for reason in rejection.reasons {
             let mut causes = self.causes(scene, &reason);
@@ -91,6 +91,11 @@ impl<'a> Witness<'a> {
             Reason::Insufficient(name) => vec![same(self.shortage(scene, name.clone(), &Resource::named(name)))],
             Reason::SpreadLabel | Reason::SpreadSkew => self.skews(scene),
             Reason::PodAffinity | Reason::PodAntiAffinity | Reason::ExistingAntiAffinity => self.neighbours(scene),
+            Reason::UndeclaredFeature => declared_features::missing(&pod.node_rules, scene.node)
+                .cloned()
+                .map(Cause::NoFeature)
+                .map(same)
+                .collect(),
             _ => Vec::new(),
         }
     }

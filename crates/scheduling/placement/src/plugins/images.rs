@@ -1,9 +1,11 @@
 //! ImageLocality.
 
+use features::Feature;
 use model::{Node, NodeRules, Text};
 
 use super::{Column, MAX_SCORE};
-use crate::cluster::{Cluster, NodeSet};
+use crate::cluster::NodeSet;
+use crate::world::World;
 
 const MIB: i64 = 1 << 20;
 const WORTHLESS_BELOW: i64 = 23 * MIB;
@@ -13,8 +15,10 @@ fn size_on(node: &Node, image: &Text) -> i64 {
     node.images.iter().find(|held| held.name == *image).map_or(0, |held| held.bytes)
 }
 
-pub(crate) fn score(cluster: &Cluster, rules: &NodeRules, nodes: &NodeSet) -> Column<'static> {
-    let mut present = rules.images.iter().filter_map(|image| cluster.index.images.get_key_value(image)).peekable();
+pub(crate) fn score(world: &World, rules: &NodeRules, nodes: &NodeSet) -> Column<'static> {
+    let (cluster, counts_volumes) = (&world.cluster, world.features.has(Feature::ImageVolumeLocality));
+    let images = rules.images.iter().chain(rules.volume_images.iter().filter(|_| counts_volumes));
+    let mut present = images.filter_map(|image| cluster.index.images.get_key_value(image)).peekable();
     if present.peek().is_none() {
         return Column::Uniform(0);
     }
@@ -27,7 +31,7 @@ pub(crate) fn score(cluster: &Cluster, rules: &NodeRules, nodes: &NodeSet) -> Co
             bytes[id] = bytes[id].saturating_add((size as f64 * share) as i64);
         });
     }
-    let full = FULL_PER_CONTAINER * rules.images.len() as i64;
+    let full = FULL_PER_CONTAINER * rules.images.len().max(1) as i64;
     let scale = |sum: i64| MAX_SCORE * (sum.clamp(WORTHLESS_BELOW, full) - WORTHLESS_BELOW) / (full - WORTHLESS_BELOW);
     Column::of(nodes, |id| scale(bytes[id]))
 }

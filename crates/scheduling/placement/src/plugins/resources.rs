@@ -2,6 +2,7 @@
 
 mod appraisal;
 
+use features::{Feature, Features};
 use model::{Requests, Resources, Text};
 use smallvec::SmallVec;
 
@@ -122,7 +123,7 @@ fn percent(part: i64, whole: i64) -> i64 {
     }
 }
 
-fn interpolate(shape: &[(i64, i64)], utilization: i64) -> i64 {
+pub(super) fn interpolate(shape: &[(i64, i64)], utilization: i64) -> i64 {
     let after = shape.partition_point(|(x, _)| *x < utilization);
     match (after.checked_sub(1).map(|before| shape[before]), shape.get(after)) {
         (Some((x0, y0)), Some((x1, y1))) => 10 * y0 + 10 * (y1 - y0) * (utilization - x0) / (x1 - x0),
@@ -131,16 +132,23 @@ fn interpolate(shape: &[(i64, i64)], utilization: i64) -> i64 {
     }
 }
 
+/// Puts no change in balance at 75. A balance is never under 50, so the result is from 50 to 100.
+#[inline]
+fn change_of_balance(with_pod: i16, without: i16) -> i16 {
+    50 + (50 + with_pod - without) / 2
+}
+
 /// Both plugins, set up for one pod's requests.
 pub(crate) struct Appraiser {
     pub(crate) demand: Demand,
     strategy: ScoringStrategy,
     fit: Vec<Scored>,
     balanced: Vec<Scored>,
+    rates_change_of_balance: bool,
 }
 
 impl Appraiser {
-    pub(crate) fn new(profile: &Profile, requests: &Requests) -> Self {
+    pub(crate) fn new(profile: &Profile, requests: &Requests, features: Features) -> Self {
         let mut balanced = scored(profile.balanced_resources.iter().map(|name| (name, 1)), &requests.real);
         if balanced.iter().all(|scored| scored.request == 0) {
             balanced.clear();
@@ -150,6 +158,7 @@ impl Appraiser {
             strategy: profile.fit.strategy.clone(),
             fit: scored(profile.fit.resources.iter().map(|(name, weight)| (name, *weight)), &requests.scored),
             balanced,
+            rates_change_of_balance: features.has(Feature::BalancedAllocationRatesChange),
         }
     }
 
@@ -187,11 +196,21 @@ impl Appraiser {
         if self.balanced.is_empty() {
             return 0;
         }
+        let with_pod = self.balance(load, true);
+        i64::from(match self.rates_change_of_balance {
+            true => change_of_balance(with_pod, self.balance(load, false)),
+            false => with_pod,
+        })
+    }
+
+    #[inline]
+    fn balance(&self, load: &Load, with_pod: bool) -> i16 {
         let mut fractions = SmallVec::<[f64; 4]>::new();
         for Scored { resource, request, .. } in &self.balanced {
             let gauge = load.gauge(resource);
             if gauge.allocatable != 0 {
-                let used = (gauge.requested + i128::from(*request)).min(gauge.allocatable.into()) as i64;
+                let used = (gauge.requested + i128::from(if with_pod { *request } else { 0 }))
+                    .min(gauge.allocatable.into()) as i64;
                 fractions.push(used as f64 / gauge.allocatable as f64);
             }
         }
@@ -204,6 +223,6 @@ impl Appraiser {
                 (fractions.iter().map(|fraction| (fraction - mean) * (fraction - mean)).sum::<f64>() / count).sqrt()
             }
         };
-        ((1.0 - deviation) * MAX_SCORE as f64) as i64
+        ((1.0 - deviation) * MAX_SCORE as f64) as i16
     }
 }

@@ -94,8 +94,8 @@ section! {
 
     struct VolumeBindingArgs {
         bind_timeout_seconds: i64 = Profile::default().bind_timeout.as_secs().cast_signed(),
-        #[serde(skip_serializing)]
-        shape: Option<Value>,
+        #[serde(skip_serializing_if = "is_default")]
+        shape: Vec<ShapePoint>,
     }
 }
 
@@ -247,24 +247,28 @@ impl NodeResourcesFitArgs {
     }
 }
 
+fn check_shape(points: &[ShapePoint], field: &Field) -> Result<Vec<(i64, i64)>> {
+    let mut least = 0;
+    for (field, point) in field.items(points) {
+        let utilization = field.child("utilization");
+        utilization.between(point.utilization, 0, 100)?;
+        utilization.expect(point.utilization >= least, "more than in the point before", point.utilization)?;
+        field.child("score").between(point.score, 0, 10)?;
+        least = point.utilization + 1;
+    }
+    Ok(points.iter().map(|point| (point.utilization, point.score)).collect())
+}
+
 impl Scoring {
     fn strategy(&self, field: &Field) -> Result<ScoringStrategy> {
-        let (shape, points) = (field.child("requestedToCapacityRatio.shape"), &self.requested_to_capacity_ratio.shape);
-        let mut least = 0;
-        for (field, point) in shape.items(points) {
-            let utilization = field.child("utilization");
-            utilization.between(point.utilization, 0, 100)?;
-            utilization.expect(point.utilization >= least, "more than in the point before", point.utilization)?;
-            field.child("score").between(point.score, 0, 10)?;
-            least = point.utilization + 1;
-        }
+        let shape = field.child("requestedToCapacityRatio.shape");
+        let points = check_shape(&self.requested_to_capacity_ratio.shape, &shape)?;
         let strategy = match self.strategy {
             Some(Strategy::LeastAllocated) => ScoringStrategy::LeastAllocated,
             Some(Strategy::MostAllocated) => ScoringStrategy::MostAllocated,
             Some(Strategy::RequestedToCapacityRatio) => {
                 shape.expect(!points.is_empty(), "at least one point", "none")?;
-                let points = points.iter().map(|point| (point.utilization, point.score));
-                return Ok(ScoringStrategy::RequestedToCapacityRatio(points.collect()));
+                return Ok(ScoringStrategy::RequestedToCapacityRatio(points));
             }
             None => {
                 let expected = "LeastAllocated, MostAllocated or RequestedToCapacityRatio";
@@ -323,8 +327,8 @@ impl Constraint {
 
 impl VolumeBindingArgs {
     fn apply(&mut self, field: &Field, profile: &mut Profile) -> Result<()> {
-        if self.shape.is_some() {
-            return Err(field.child("shape").error("needs the StorageCapacityScoring feature, which is not supported"));
+        if !self.shape.is_empty() {
+            profile.storage_shape = check_shape(&self.shape, &field.child("shape"))?;
         }
         profile.bind_timeout = field.child("bindTimeoutSeconds").seconds(self.bind_timeout_seconds, 0)?;
         Ok(())

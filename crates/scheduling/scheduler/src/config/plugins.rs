@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 use super::field::{Field, is_default, section};
 
 const EVERY_PLUGIN: &str = "*";
+/// These plugins, and the last three points, act only on pods in a group.
+const FOR_GROUPS: [&str; 3] = ["GangScheduling", "TopologyPlacementGenerator", "PodGroupPodsCount"];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -27,6 +29,9 @@ enum Point {
     PreBind,
     Bind,
     PostBind,
+    PlacementGenerate,
+    PlacementScore,
+    PodGroupPostFilter,
 }
 
 #[derive(Clone, Default, PartialEq, Deserialize, Serialize)]
@@ -64,9 +69,11 @@ fn points(plugin: Plugin) -> &'static [Point] {
         Plugin::PrioritySort => &[QueueSort],
         Plugin::NodeUnschedulable | Plugin::NodeName => &[Filter],
         Plugin::TaintToleration => &[Filter, PreScore, Score],
-        Plugin::NodePorts | Plugin::VolumeRestrictions | Plugin::NodeVolumeLimits | Plugin::VolumeZone => {
-            &[PreFilter, Filter]
-        }
+        Plugin::NodePorts
+        | Plugin::VolumeRestrictions
+        | Plugin::NodeVolumeLimits
+        | Plugin::VolumeZone
+        | Plugin::NodeDeclaredFeatures => &[PreFilter, Filter],
         Plugin::NodeAffinity | Plugin::NodeResourcesFit | Plugin::PodTopologySpread | Plugin::InterPodAffinity => {
             &[PreFilter, Filter, PreScore, Score]
         }
@@ -83,7 +90,7 @@ fn points(plugin: Plugin) -> &'static [Point] {
 fn prerequisites(plugin: Plugin, point: Point) -> &'static [Point] {
     use Point::*;
     match (plugin, point) {
-        (Plugin::NodeAffinity | Plugin::NodeVolumeLimits | Plugin::VolumeZone, _) => &[],
+        (Plugin::NodeAffinity | Plugin::NodeVolumeLimits | Plugin::VolumeZone | Plugin::NodeDeclaredFeatures, _) => &[],
         (Plugin::VolumeBinding | Plugin::DynamicResources, Filter) => &[PreFilter, Reserve, PreBind],
         (Plugin::DynamicResources, PreFilter | PostFilter) => &[Filter],
         (Plugin::NodeResourcesFit | Plugin::VolumeBinding, Score) => &[],
@@ -115,6 +122,10 @@ impl PluginSet {
         let (mut choice, mut seen) = (Choice::default(), HashSet::new());
         for (field, entry) in field.child("enabled").items(&self.enabled) {
             let field = field.child("name");
+            if point >= Point::PlacementGenerate || FOR_GROUPS.contains(&entry.name.as_str()) {
+                field.warn("has no effect: gang scheduling is not supported, and pods in a group stay pending");
+                continue;
+            }
             let plugin = built_in(&field, &entry.name)?;
             field.first_use(&mut seen, &entry.name)?;
             if point != Point::Multi && !points(plugin).contains(&point) {
@@ -127,6 +138,7 @@ impl PluginSet {
             match built_in(&field, &entry.name) {
                 Ok(plugin) => choice.disabled.push(plugin),
                 Err(_) if entry.name == EVERY_PLUGIN => choice.disabled.extend(Plugin::ALL),
+                Err(_) if FOR_GROUPS.contains(&entry.name.as_str()) => {}
                 Err(_) => field.warn(format_args!("has no effect: there is no plugin {:?}", entry.name)),
             }
         }
@@ -188,7 +200,8 @@ impl Plugins {
         profile.filter = at(Point::Filter);
         profile.post_filter = at(Point::PostFilter);
         // These orders decide which reasons a refusal gives, but not where a pod may go.
-        if profile.filter.iter().rev().skip(1).any(|plugin| *plugin == Plugin::DynamicResources) {
+        let mut later = profile.filter.iter().skip_while(|plugin| **plugin != Plugin::DynamicResources).skip(1);
+        if later.any(|plugin| *plugin != Plugin::NodeDeclaredFeatures) {
             field.child(Point::Filter).warn("is reordered: DynamicResources always runs last");
         }
         if profile.post_filter == [Plugin::DefaultPreemption, Plugin::DynamicResources] {
@@ -197,13 +210,17 @@ impl Plugins {
         profile.score = weighted(Point::Score);
         profile.score.iter_mut().filter(|(_, weight)| *weight == 0).for_each(|(_, weight)| *weight = 1);
 
-        let scores = |plugin| points(plugin).contains(&Point::Score) && plugin != Plugin::VolumeBinding;
+        let scores =
+            |plugin, weight| points(plugin).contains(&Point::Score) && (plugin, weight) != (Plugin::VolumeBinding, 1);
         let entry = |&(plugin, weight): &Weighted| Entry {
             name: plugin.to_string(),
-            weight: if scores(plugin) { weight } else { 0 },
+            weight: if scores(plugin, weight) { weight } else { 0 },
         };
-        let disabled = vec![Entry { name: EVERY_PLUGIN.into(), weight: 0 }];
-        self.0.insert(Point::Multi, PluginSet { enabled: multi_point.iter().map(entry).collect(), disabled });
+        // Releases without NodeDeclaredFeatures refuse its name, and the others add it by default.
+        let is_named = |plugin| find(&choice(Point::Multi).enabled, plugin).is_some();
+        let listed =
+            multi_point.iter().filter(|(plugin, _)| *plugin != Plugin::NodeDeclaredFeatures || is_named(*plugin));
+        self.0.entry(Point::Multi).or_default().enabled = listed.map(entry).collect();
         Ok(())
     }
 }

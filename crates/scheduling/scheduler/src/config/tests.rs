@@ -39,7 +39,7 @@ profiles:
         requiredDuringSchedulingIgnoredDuringExecution:
           nodeSelectorTerms: [{matchExpressions: [{key: generation, operator: Gt, values: ['3']}]}]
   - {name: InterPodAffinity, args: {hardPodAffinityWeight: 0}}
-  - {name: VolumeBinding, args: {bindTimeoutSeconds: 0}}
+  - {name: VolumeBinding, args: {bindTimeoutSeconds: 0, shape: [{utilization: 50, score: 3}]}}
   - {name: DynamicResources, args: {filterTimeout: 1m}}
   - {name: DefaultPreemption, args: {minCandidateNodesAbsolute: 0}}
   - {name: NodeResourcesBalancedAllocation, args: {resources: [{name: cpu}, {name: ephemeral-storage}]}}
@@ -66,8 +66,8 @@ fn an_empty_configuration_gives_the_default_profile() {
     let [profile] = &configuration.engine.profiles[..] else { panic!("expected one profile") };
     assert_eq!(profile.pre_enqueue, [SchedulingGates, DynamicResources, DefaultPreemption]);
     assert_eq!(profile.post_filter, [DynamicResources, DefaultPreemption]);
-    assert_eq!(profile.filter, Plugin::ALL[2..15]);
-    assert_eq!(profile.pre_filter, Plugin::ALL[5..15]);
+    assert_eq!(profile.filter, [&Plugin::ALL[2..15], &[NodeDeclaredFeatures]].concat());
+    assert_eq!(profile.pre_filter, [&Plugin::ALL[5..15], &[NodeDeclaredFeatures]].concat());
     assert_eq!(profile.score.iter().map(|(_, weight)| *weight).collect::<Vec<_>>(), [3, 2, 1, 1, 2, 2, 1, 1]);
     let Profile { pre_enqueue, pre_filter, filter, post_filter, score, .. } = profile.clone();
     let profiles = vec![Profile { pre_enqueue, pre_filter, filter, post_filter, score, ..Profile::default() }];
@@ -97,6 +97,7 @@ fn every_setting_reaches_the_engine() {
     assert!(spread[0].max_skew == 2 && spread[0].required && spread[0].honors_taints && spread[0].honors_node_affinity);
     let required = packer.added_required_affinity.as_ref().unwrap();
     assert_eq!(required.terms[0].labels, [Requirement { key: "generation".into(), operator: Operator::Gt(3) }]);
+    assert_eq!(packer.storage_shape, [(50, 3)]);
     assert_eq!((packer.hard_pod_affinity_weight, packer.min_candidate_nodes_absolute), (0, 0));
     assert_eq!((packer.bind_timeout.as_secs(), packer.device_filter_timeout.as_secs()), (0, 60));
 }
@@ -115,6 +116,31 @@ fn a_written_configuration_reads_back_the_same() {
     assert!(std::fs::read_to_string(file.path()).unwrap().contains("minCandidateNodesPercentage: 10"));
     let again = Configuration::read(file).unwrap();
     assert_eq!((again.engine, again.connection), (configuration.engine, configuration.connection));
+}
+
+#[test]
+fn a_written_configuration_names_a_newer_plugin_only_if_the_file_did() {
+    for (multi_point, is_named) in [
+        ("enabled: [{name: VolumeBinding, weight: 5}]", false),
+        ("disabled: [{name: NodeAffinity}], enabled: [{name: NodeAffinity}]", false),
+        ("disabled: [{name: '*'}], enabled: [{name: PrioritySort}, {name: DefaultBinder}]", false),
+        ("disabled: [{name: NodeDeclaredFeatures}]", true),
+        ("enabled: [{name: NodeDeclaredFeatures}]", true),
+    ] {
+        let configuration = read(&format!("profiles: [{{plugins: {{multiPoint: {{{multi_point}}}}}}}]")).unwrap();
+        let written = configuration.to_public_json().to_string();
+        assert_eq!(written.contains("NodeDeclaredFeatures"), is_named, "{multi_point}");
+        assert_eq!(Configuration::read(written.as_bytes()).unwrap().engine, configuration.engine, "{multi_point}");
+    }
+}
+
+#[test]
+fn settings_for_gang_scheduling_change_nothing() {
+    let profile = with_plugins(
+        "multiPoint: {enabled: [{name: GangScheduling}], disabled: [{name: PodGroupPodsCount}]}, placementGenerate: {},
+         placementScore: {enabled: [{name: NodeResourcesFit}]}, podGroupPostFilter: {disabled: [{name: '*'}]}",
+    );
+    assert_eq!(profile, with_plugins(""));
 }
 
 #[test]
@@ -213,7 +239,7 @@ fn wrong_plugin_arguments_are_refused() {
         ("InterPodAffinity", "hardPodAffinityWeight: 101", "expected 0 to 100"),
         ("DefaultPreemption", "minCandidateNodesAbsolute: 0, minCandidateNodesPercentage: 0", "expected 1 to 100"),
         ("VolumeBinding", "bindTimeoutSeconds: -1", "expected 0 or more"),
-        ("VolumeBinding", "shape: []", "StorageCapacityScoring"),
+        ("VolumeBinding", "shape: [{utilization: 101}]", "shape[0].utilization: expected 0 to 100"),
         ("DynamicResources", "filterTimeout: -1s", "filterTimeout: \"-1s\" is not a duration"),
         ("PodTopologySpread", "defaultConstraints: [{}]", "defaultingType: expected List"),
         ("PodTopologySpread", &listed("{topologyKey: a, whenUnsatisfiable: DoNotSchedule}"), "maxSkew: expected 1"),

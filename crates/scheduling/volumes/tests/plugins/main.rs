@@ -8,3 +8,4 @@ mod provisioning;
 mod races;
 mod random;
 mod reference;
+mod releases;

@@ -110,7 +110,7 @@ pub(crate) fn local_class() -> StorageClass {
 }
 
 pub(crate) fn driver(reports_capacity: bool) -> CsiDriver {
-    CsiDriver { meta: meta("", DRIVER), attach_required: true, reports_capacity }
+    CsiDriver { meta: meta("", DRIVER), attach_required: true, reports_capacity, must_be_installed: false }
 }
 
 pub(crate) fn capacity(name: &str, class: &str, nodes: Selector, bytes: i64) -> StorageCapacity {
@@ -124,7 +124,8 @@ pub(crate) fn capacity(name: &str, class: &str, nodes: Selector, bytes: i64) -> 
 }
 
 pub(crate) fn csi_node(name: &str, driver: &str, limit: i32) -> CsiNode {
-    CsiNode { meta: meta("", name), limits: vec![(Text::from(driver), limit)].into(), ..CsiNode::default() }
+    let (drivers, limits) = (vec![Text::from(driver)].into(), vec![(Text::from(driver), limit)].into());
+    CsiNode { meta: meta("", name), drivers, limits, ..CsiNode::default() }
 }
 
 pub(crate) fn attachment(volume: &str, node: &str) -> VolumeAttachment {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use fastrand::Rng;
+use features::Features;
 use model::storage::topology::ZONE;
 use model::storage::*;
 use model::{Labels, Name, Node, NodeSelector, NodeTerm, Pod, Record, Requirement, Selector};
@@ -73,7 +74,9 @@ impl World {
         let mut rng = Rng::with_seed(seed);
         let pods = (0..7).map(|n| random_pod(&mut rng, &format!("p{n}"))).collect();
         let nodes = [node("a", &[(ZONE, "east")]), node("b", &[(ZONE, "west")]), node("c", &[])];
-        Self { rng, state: Volumes::default(), reference: Reference::default(), nodes, pods, version: 0 }
+        let features = Features::of(if seed.is_multiple_of(2) { features::OLDEST } else { features::NEWEST });
+        let reference = Reference { features, ..Reference::default() };
+        Self { rng, state: Volumes::new(features), reference, nodes, pods, version: 0 }
     }
 
     fn change_storage(&mut self) -> Hint {
@@ -116,8 +119,14 @@ impl World {
                 new.allowed_topologies = one_in(rng, 4).then(|| nodes_with(ZONE, pick(rng, &ZONES)));
                 change(state, &mut reference.classes, new, delete)
             }
-            12 => change(state, &mut reference.drivers, driver(rng.bool()), delete),
-            13 => change(state, &mut reference.csi_nodes, csi_node(pick(rng, &NODES), DRIVER, rng.i32(0..4)), delete),
+            12 => {
+                let new = CsiDriver { must_be_installed: rng.bool(), ..driver(rng.bool()) };
+                change(state, &mut reference.drivers, new, delete)
+            }
+            13 => {
+                let new = csi_node(pick(rng, &NODES), pick(rng, &[DRIVER, DRIVER, DRIVER, "other"]), rng.i32(0..4));
+                change(state, &mut reference.csi_nodes, new, delete)
+            }
             14 => {
                 let nodes = if one_in(rng, 4) { Selector::EVERYTHING } else { selector("host", pick(rng, &NODES)) };
                 let mut new = capacity(pick(rng, &["x", "y"]), pick(rng, &CLASSES), nodes, rng.i64(1..=3));

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use features::{Feature, Features};
 use model::storage::topology::ZONE;
 use model::storage::*;
 use model::{Name, Node, Pod, Text, Uid};
@@ -11,6 +12,7 @@ use volumes::{Plugin, Write};
 /// Objects by name, all claims and pods being in one namespace.
 #[derive(Default)]
 pub(crate) struct Reference {
+    pub features: Features,
     pub claims: BTreeMap<Name, Claim>,
     pub volumes: BTreeMap<Name, PersistentVolume>,
     pub classes: BTreeMap<Name, StorageClass>,
@@ -53,7 +55,9 @@ impl Reference {
         };
         match plugin {
             Plugin::VolumeRestrictions => self.is_unrestricted(pod, &pods(true), &pods(false)),
-            Plugin::NodeVolumeLimits => self.is_within_limits(pod, node, &pods(true), without),
+            Plugin::NodeVolumeLimits => {
+                self.has_drivers(pod, node) && self.is_within_limits(pod, node, &pods(true), without)
+            }
             Plugin::VolumeBinding => self.writes(pod, node).is_some(),
             Plugin::VolumeZone => self.is_in_zone(pod, node),
         }
@@ -119,6 +123,15 @@ impl Reference {
             }
         };
         pod.volumes.iter().filter_map(of_volume).collect()
+    }
+
+    fn has_drivers(&self, pod: &Pod, node: &Node) -> bool {
+        let required = self.drivers.values().filter(|driver| driver.must_be_installed);
+        let is_installed =
+            |driver| self.csi_nodes.get(node.name.as_str()).is_some_and(|csi| csi.drivers.contains(&driver));
+        let mut names = required.map(|driver| Text::from(driver.meta.name.as_str()));
+        !self.features.has(Feature::VolumeLimitScaling)
+            || names.all(|driver| self.handles(pod, &driver).is_empty() || is_installed(driver))
     }
 
     fn is_within_limits(&self, pod: &Pod, node: &Node, neighbours: &[&Pod], gone: &[&Pod]) -> bool {

@@ -3,7 +3,7 @@
 use super::{Filters, Step};
 use crate::Plugin;
 use crate::cluster::{NodeId, NodeSet};
-use crate::plugins::{node_affinity, taints};
+use crate::plugins::{declared_features, node_affinity, taints};
 use crate::rejection::{Reason, Rejection};
 use crate::sieve::{Refusals, Sieve};
 
@@ -76,6 +76,9 @@ impl Filters<'_> {
             },
             Step::Spread => self.spread.iter().for_each(|spread| spread.sift(cluster, &pod.labels, sieve)),
             Step::PodAffinity => self.affinity.iter().for_each(|sums| sums.sift(cluster, &pod.labels, sieve)),
+            Step::DeclaredFeatures => {
+                sieve.sift(declared_features::undeclared(), |nodes| declared_features::narrow(cluster, rules, nodes));
+            }
             Step::Volumes(..) => {}
         }
     }

@@ -12,6 +12,8 @@ use crate::{DefaultSpread, Plugin, Profile, ScoringStrategy};
 pub(super) const NAMESPACES: [&str; 2] = ["default", "other"];
 pub(super) const APPS: [&str; 3] = ["a", "b", "c"];
 
+const FEATURES: [&str; 2] = ["RestartAllContainersOnContainerExits", "UserNamespacesHostNetworkSupport"];
+
 type Generator = fn(&mut Rng) -> Value;
 
 pub(super) fn one_of<T: Clone>(random: &mut Rng, choices: &[T]) -> T {
@@ -41,10 +43,11 @@ pub(super) fn node(r: &mut Rng, name: &str) -> Arc<Node> {
         "pods": one_of(r, &["3", "110", "110"]),
         "example.test/widget": one_of(r, &["0", "0", "2"]),
     });
+    let features: Vec<_> = FEATURES.into_iter().filter(|_| chance(r, 60)).collect();
     record(&json!({
         "metadata": {"name": name, "uid": name, "labels": labels},
         "spec": {"taints": taints, "unschedulable": chance(r, 5)},
-        "status": {"allocatable": allocatable, "images": images},
+        "status": {"allocatable": allocatable, "images": images, "declaredFeatures": features},
     }))
 }
 
@@ -110,12 +113,18 @@ pub(super) fn pod(r: &mut Rng, richness: u8) -> Arc<Pod> {
         let (protocol, ip) = (one_of(r, &["TCP", "TCP", "UDP"]), one_of(r, &["", "127.0.0.1", "127.0.0.2"]));
         container["ports"] = json!([{"hostPort": 80, "protocol": protocol, "hostIP": ip}]);
     }
+    if chance(r, richness) {
+        container["restartPolicyRules"] = json!([{"action": "RestartAllContainers"}]);
+    }
     let mut spec = json!({
+        "hostNetwork": true,
         "containers": [container],
         "priority": one_of(r, &[-5, 0, 0, 0, 10, 100]),
         "preemptionPolicy": if chance(r, 10) { "Never" } else { "PreemptLowerPriority" },
     });
-    let rules: [(&[&str], Generator); 9] = [
+    let rules: [(&[&str], Generator); 11] = [
+        (&["hostUsers"], |r| r.bool().into()),
+        (&["volumes"], |r| json!([{"name": "model", "image": {"reference": format!("image:{}", r.u8(1..4))}}])),
         (&["tolerations"], |r| json!([{"key": one_of(r, &["spot", "gpu", ""]), "operator": "Exists"}])),
         (&["nodeSelector"], |_| json!({"disk": "ssd"})),
         (&["topologySpreadConstraints"], |r| several(r, spread)),
@@ -154,6 +163,7 @@ pub(super) fn profile(r: &mut Rng) -> Profile {
     profile.fit.resources = vec![("cpu".into(), 3), ("memory".into(), 1), ("example.test/widget".into(), 2)];
     profile.balanced_resources.push("example.test/widget".into());
     profile.score.iter_mut().for_each(|(_, weight)| *weight = r.i32(1..5));
+    profile.storage_shape = vec![(20, 1), (70, 10)];
     profile.hard_pod_affinity_weight = r.i32(0..50);
     profile.ignore_preferred_terms_of_existing_pods = r.bool();
     let on = |key: &str, value: &str| NodeTerm {

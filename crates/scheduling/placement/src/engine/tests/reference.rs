@@ -4,9 +4,10 @@ mod filters;
 mod scores;
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use features::{Feature, Features};
 use model::{AffinityTerm, DisruptionBudget, Labels, Node, Pod, Selector, SpreadConstraint, Text, Uid};
 
 use super::objects::{HOST, ZONE};
@@ -36,6 +37,7 @@ pub(super) const DISKS_PER_NODE: usize = 1;
 
 #[derive(Default)]
 pub(super) struct Reference {
+    pub(super) features: Features,
     pub(super) profile: Profile,
     pub(super) nodes: BTreeMap<Text, Arc<Node>>,
     /// Bound and assumed pods.
@@ -63,7 +65,7 @@ pub(super) enum Expected {
     /// Any of these.
     Nodes(Vec<Text>),
     /// With any of the choices of node and victims, if there is one.
-    Failure { message: String, preemptions: Vec<(Text, Vec<Uid>)> },
+    Failure { message: String, preemptions: Vec<(Text, BTreeSet<Uid>)> },
 }
 
 fn describe(node_count: usize, reasons: Vec<String>) -> String {
@@ -127,7 +129,7 @@ impl Reference {
         self.filter(pod, node, occupants)
     }
 
-    fn preempt(&self, pod: &Pod, refusals: &[(&Node, Refusal)]) -> Result<Vec<(Text, Vec<Uid>)>, String> {
+    fn preempt(&self, pod: &Pod, refusals: &[(&Node, Refusal)]) -> Result<Vec<(Text, BTreeSet<Uid>)>, String> {
         if pod.node_rules.never_preempts {
             return Err("not eligible due to preemptionPolicy=Never.".into());
         }

@@ -7,11 +7,12 @@ mod edits;
 mod explaining;
 mod storage;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
+use features::Features;
 use model::{Node, Pod, Text, Uid};
 
 use super::generate::{self, chance};
@@ -50,10 +51,11 @@ impl<'a> Simulation<'a> {
         let profile = generate::profile(&mut random);
         // With the flush out of reach, only the hints can wake a pod.
         let (max_backoff, max_parked) = (Duration::from_secs(1), Duration::MAX);
-        let config = Config { profiles: vec![profile.clone()], max_backoff, max_parked, ..Config::default() };
+        let features = Features::of(random.choice(Vec::from_iter(features::known_releases())).unwrap());
+        let config = Config { features, profiles: vec![profile.clone()], max_backoff, max_parked, ..Config::default() };
         let mut simulation = Self {
             engine: Engine::new(config, seed),
-            reference: Reference { profile, ..Reference::default() },
+            reference: Reference { features, profile, ..Reference::default() },
             now: Duration::ZERO,
             coverage,
             richness: generate::one_of(&mut random, &[0, 5, 15, 15, 30]),
@@ -171,12 +173,16 @@ impl<'a> Simulation<'a> {
     /// Unless `exact`, the decision rests on an older search for devices, and has only to be safe.
     fn take_actions(&mut self, exact: bool) {
         let actions: Vec<_> = self.engine.take_actions().collect();
-        let preemption = actions.iter().find_map(|action| match action {
-            Action::Evict { node, victims, .. } => {
-                Some((node.clone(), victims.iter().map(|v| v.meta.uid.clone()).collect()))
-            }
-            _ => None,
-        });
+        let mut preemption: Option<(Text, BTreeSet<Uid>)> = None;
+        for action in &actions {
+            let (node, victims) = match action {
+                Action::Evict { node, victims, .. } => (node, &victims[..]),
+                Action::ReportRequeued { node, victim, .. } => (node, std::slice::from_ref(victim)),
+                _ => continue,
+            };
+            let (_, all) = preemption.get_or_insert_with(|| (node.clone(), BTreeSet::new()));
+            all.extend(victims.iter().map(|victim| victim.meta.uid.clone()));
+        }
         for action in actions {
             match action {
                 Action::Bind { ref pod, ref node, ref claims, .. } => {
@@ -191,7 +197,9 @@ impl<'a> Simulation<'a> {
                     self.engine.reply(ticket, ActionResult::Written(Ok(())));
                     self.in_flight.extend(self.engine.take_actions());
                 }
-                Action::Report(report) if exact && !report.pod.meta.deleting => {
+                Action::Report(report)
+                    if exact && !report.pod.meta.deleting && !report.message.starts_with("preempted") =>
+                {
                     self.check_failure(&report.pod, &report.message, preemption.as_ref());
                 }
                 Action::Evict { ref victims, .. } => {
@@ -205,7 +213,8 @@ impl<'a> Simulation<'a> {
                     self.answer(ticket, *search, true);
                 }
                 Action::SearchDevices { .. } => self.in_flight.push(action),
-                Action::Report(_) | Action::ClearNomination(_) => {}
+                Action::ReportRequeued { victim, .. } => self.call_off_binding(&victim.meta.uid),
+                Action::Report(_) | Action::Nominate { .. } => {}
                 Action::Deallocate(_) | Action::AskExtenders { .. } | Action::AskAboutVictims { .. } => {
                     panic!("nothing here calls for {action:?}")
                 }
@@ -237,7 +246,7 @@ impl<'a> Simulation<'a> {
         *self.coverage.entry(kind).or_default() += 1;
     }
 
-    fn check_failure(&mut self, pod: &Pod, actual: &str, preemption: Option<&(Text, Vec<Uid>)>) {
+    fn check_failure(&mut self, pod: &Pod, actual: &str, preemption: Option<&(Text, BTreeSet<Uid>)>) {
         let expected = self.reference.decide(pod);
         let Expected::Failure { message, preemptions } = &expected else {
             panic!("{}: {actual}\n{expected:?}", pod.meta)

@@ -84,7 +84,9 @@ impl Story {
             Action::SearchDevices { ticket, .. } => return format!("search for {}", ticket.pod),
             Action::WriteVolumes { ticket, .. } => return format!("write volumes of {}", ticket.pod),
             Action::Deallocate(deallocation) => return format!("deallocate {}", deallocation.claim.meta.name),
-            Action::ClearNomination(pod) => return format!("displace {}", pod.meta.name),
+            Action::Nominate { pod, node: None } => return format!("displace {}", pod.meta.name),
+            Action::Nominate { pod, node: Some(node) } => return format!("expect {} on {node}", pod.meta.name),
+            Action::ReportRequeued { victim, .. } => return format!("requeue {}", victim.meta.name),
             Action::Report(report) => {
                 self.last_message = report.message;
                 return format!(

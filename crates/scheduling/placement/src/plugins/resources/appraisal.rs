@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Appraiser, Scored};
+use super::{Appraiser, Scored, change_of_balance};
 use crate::ScoringStrategy;
 use crate::cluster::{Amounts, Cluster, Entry, Follower, Load, NodeId, NodeSet, Resource};
 use crate::plugins::Column;
@@ -86,10 +86,19 @@ impl Appraiser {
         let (columns, (cpu, memory)) = (&cluster.columns, cpu_and_memory(&self.balanced)?);
         let balance =
             |((a, all_a), (b, all_b)): ((f64, f64), (f64, f64))| (1.0 - ((a / all_a - b / all_b) / 2.0).abs()) * 100.0;
-        Some(whole_scores(cluster.width(), |ids| {
-            let cpu = usage(&columns.cpu, &columns.cpu.requested, cpu.request, ids.clone());
-            cpu.zip(usage(&columns.memory, &columns.memory.requested, memory.request, ids)).map(balance)
-        }))
+        let balances = |cpu, memory| {
+            whole_scores(cluster.width(), |ids| {
+                let cpu = usage(&columns.cpu, &columns.cpu.requested, cpu, ids.clone());
+                cpu.zip(usage(&columns.memory, &columns.memory.requested, memory, ids)).map(balance)
+            })
+        };
+        let mut scores = balances(cpu.request, memory.request);
+        if self.rates_change_of_balance {
+            for (score, without) in scores.iter_mut().zip(balances(0, 0)) {
+                *score = change_of_balance((*score).into(), without.into()) as u8;
+            }
+        }
+        Some(scores)
     }
 }
 
@@ -146,6 +155,7 @@ impl Follower for Appraisal {
 mod tests {
     use std::sync::Arc;
 
+    use features::Features;
     use model::{Node, Pod, Requests, Resources, Text};
 
     use super::*;
@@ -182,7 +192,8 @@ mod tests {
             if random.bool() {
                 profile.fit.strategy = ScoringStrategy::MostAllocated;
             }
-            let mut appraisal = Appraisal::new(&cluster, Appraiser::new(&profile, &requests(&mut random)));
+            let features = Features::of(if random.bool() { features::OLDEST } else { features::NEWEST });
+            let mut appraisal = Appraisal::new(&cluster, Appraiser::new(&profile, &requests(&mut random), features));
             let in_bulk = (appraisal.fitting.clone(), appraisal.fit.clone(), appraisal.balanced.clone());
             (0..cluster.width()).for_each(|id| appraisal.appraise(cluster.load(id), id));
             assert_eq!(in_bulk, (appraisal.fitting, appraisal.fit, appraisal.balanced));

@@ -34,6 +34,9 @@ impl Reference {
         self.volumes(pod, node, occupants)?;
         self.spread(pod, node, occupants)?;
         self.affinity(pod, node, occupants)?;
+        let undeclared = rules.needed_features.iter().any(|feature| !node.declared_features.contains(feature));
+        let checks_features = self.features.has(Feature::NodeDeclaredFeatures);
+        refuse_if(checks_features && undeclared, UNRESOLVABLE, "didn't match Pod's required features")?;
         match self.needs.get(&pod.meta.uid) {
             Some(Need::Gpus(wanted)) if self.free_gpus.get(&node.name).unwrap_or(&0) < wanted => {
                 Err(Refusal { unresolvable: true, reasons: vec!["cannot allocate all claims".into()] })

@@ -1,5 +1,3 @@
-use std::collections::BTreeSet;
-
 use model::Effect;
 
 use super::*;
@@ -8,6 +6,16 @@ use crate::ScoringStrategy;
 fn relative(raw: Vec<i64>) -> Vec<i64> {
     let most = raw.iter().copied().max().unwrap_or(0);
     raw.into_iter().map(|value| if most == 0 { 0 } else { 100 * value / most }).collect()
+}
+
+fn balance(fractions: Vec<f64>) -> i64 {
+    let mean = fractions.iter().sum::<f64>() / fractions.len() as f64;
+    let deviation = match fractions.len() {
+        0 | 1 => 0.0,
+        2 => (fractions[0] - fractions[1]).abs() / 2.0,
+        count => (fractions.iter().map(|f| (f - mean) * (f - mean)).sum::<f64>() / count as f64).sqrt(),
+    };
+    ((1.0 - deviation) * 100.0) as i64
 }
 
 fn along(shape: &[(i64, i64)], x: i64) -> i64 {
@@ -40,6 +48,9 @@ impl Reference {
                 Plugin::NodeResourcesFit => each(&|node| self.fit_score(pod, node, &occupants)),
                 Plugin::NodeResourcesBalancedAllocation => each(&|node| self.balance_score(pod, node, &occupants)),
                 Plugin::ImageLocality => each(&|node| self.image_score(pod, node)),
+                Plugin::VolumeBinding if self.features.has(Feature::StorageCapacityScoring) => {
+                    each(&|node| self.storage_score(pod, node))
+                }
                 Plugin::PodTopologySpread => self.spread_scores(pod, nodes, &occupants),
                 Plugin::InterPodAffinity => self.affinity_scores(pod, nodes),
                 _ => continue,
@@ -83,18 +94,20 @@ impl Reference {
         }
         let counted =
             names.iter().filter(|name| node.allocatable.get(name) > 0 && (own(name) > 0 || !name.contains('/')));
-        let fraction = |name: &Text| {
-            let used = requested(occupants, node, |other| other.requests.real.get(name)) + i128::from(own(name));
+        let fraction = |name: &Text, added: i64| {
+            let used = requested(occupants, node, |other| other.requests.real.get(name)) + i128::from(added);
             (used as f64 / node.allocatable.get(name) as f64).min(1.0)
         };
-        let fractions: Vec<_> = counted.map(fraction).collect();
-        let mean = fractions.iter().sum::<f64>() / fractions.len() as f64;
-        let deviation = match fractions.len() {
-            0 | 1 => 0.0,
-            2 => (fractions[0] - fractions[1]).abs() / 2.0,
-            count => (fractions.iter().map(|f| (f - mean) * (f - mean)).sum::<f64>() / count as f64).sqrt(),
-        };
-        ((1.0 - deviation) * 100.0) as i64
+        let after = balance(counted.clone().map(|name| fraction(name, own(name))).collect());
+        let before = balance(counted.map(|name| fraction(name, 0)).collect());
+        if self.features.has(Feature::BalancedAllocationRatesChange) { (150 + after - before) / 2 } else { after }
+    }
+
+    fn storage_score(&self, pod: &Pod, node: &Node) -> i64 {
+        let Some(&Need::LocalDisk { bytes }) = self.needs.get(&pod.meta.uid) else { return 0 };
+        let free = self.local_disks.values().filter(|disk| disk.owner.is_none() && disk.node == node.name);
+        let smallest = free.map(|disk| disk.bytes).filter(|size| *size >= bytes).min();
+        smallest.map_or(0, |size| along(&self.profile.storage_shape, bytes * 100 / size))
     }
 
     fn image_score(&self, pod: &Pod, node: &Node) -> i64 {
@@ -105,7 +118,9 @@ impl Reference {
             (bytes as f64 * (holders as f64 / self.nodes.len() as f64)) as i64
         };
         let (low, high) = (23 << 20, (1000 << 20) * pod.node_rules.images.len() as i64);
-        100 * (pod.node_rules.images.iter().map(worth).sum::<i64>().clamp(low, high) - low) / (high - low)
+        let volumes = pod.node_rules.volume_images.iter().filter(|_| self.features.has(Feature::ImageVolumeLocality));
+        100 * (pod.node_rules.images.iter().chain(volumes).map(worth).sum::<i64>().clamp(low, high) - low)
+            / (high - low)
     }
 
     fn spread_scores(&self, pod: &Pod, nodes: &[&Node], occupants: &[&Occupant]) -> Vec<i64> {

@@ -93,13 +93,14 @@ impl Simulation<'_> {
     fn edit_node(&mut self) {
         let name = self.any_node_name();
         let (donor, name) = (generate::node(&mut self.random, &name), Text::from(name));
-        let new = match (self.nodes.get(&name), self.random.u8(..6)) {
+        let new = match (self.nodes.get(&name), self.random.u8(..7)) {
             (None, _) => Some(donor),
             (Some(node), 0) => Some(edited(node, |node| node.labels = donor.labels.clone())),
             (Some(node), 1) => Some(edited(node, |node| node.taints = donor.taints.clone())),
             (Some(node), 2) => Some(edited(node, |node| node.allocatable = donor.allocatable.clone())),
             (Some(node), 3) => Some(edited(node, |node| node.images = donor.images.clone())),
             (Some(node), 4) => Some(edited(node, |node| node.unschedulable = !node.unschedulable)),
+            (Some(node), 5) => Some(edited(node, |node| node.declared_features = donor.declared_features.clone())),
             _ => None,
         };
         self.write_node(name, new);

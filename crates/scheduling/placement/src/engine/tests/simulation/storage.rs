@@ -117,6 +117,13 @@ impl Simulation<'_> {
         self.gpus_held.insert(writes.pod.uid.clone(), (node.clone(), gpus));
     }
 
+    /// The engine has taken a pod's place back before anything was written for it.
+    pub(super) fn call_off_binding(&mut self, uid: &Uid) {
+        assert!(self.remove_occupant(uid).is_some());
+        self.in_flight.retain(|action| !matches!(action, Action::Bind { pod, .. } if pod.meta.uid == *uid));
+        self.free_gpus_of(uid);
+    }
+
     fn free_gpus_of(&mut self, pod: &Uid) {
         if let Some((node, gpus)) = self.gpus_held.remove(pod) {
             *self.reference.free_gpus.get_mut(&node).unwrap() += gpus.len();
