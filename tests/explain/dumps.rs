@@ -10,10 +10,21 @@ pub(crate) const ZONE: &str = "topology.kubernetes.io/zone";
 pub(crate) fn files(lists: &[(&str, Vec<Value>)]) -> TempDir {
     let directory = TempDir::new().unwrap();
     for (name, items) in lists {
+        let items = Vec::from_iter(items.iter().map(with_kubelet));
         let list = json!({"apiVersion": "v1", "items": items, "kind": "List"});
         std::fs::write(directory.path().join(name), list.to_string()).unwrap();
     }
     directory
+}
+
+/// A dump's nodes tell its release.
+fn with_kubelet(object: &Value) -> Value {
+    let lacks_it = object["kind"] == "Node" && object["status"]["nodeInfo"].is_null();
+    object.clone().with(if lacks_it {
+        json!({"status": {"nodeInfo": {"kubeletVersion": "v1.34.0"}}})
+    } else {
+        json!({})
+    })
 }
 
 /// As the API server would give it back, in the default namespace.

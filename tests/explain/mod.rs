@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod dumps;
+mod inputs;
 mod kubectl;
 mod offline;
 mod predictions;
@@ -10,6 +11,7 @@ mod unread;
 
 scenarios! { in
     bad_input,
+    inputs,
     kubectl,
     offline,
     predictions,

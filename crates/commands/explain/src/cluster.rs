@@ -1,31 +1,38 @@
 //! Where the cluster's objects come from: an API server, or a dump of one.
 
+mod blocks;
+mod dump;
 mod inventory;
+mod kinds;
+mod live;
+mod objects;
+mod purpose;
+mod release;
 mod snapshot;
 pub(crate) mod unread;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, bail};
 use client::{Client, Config, ConnectionFlags};
+use features::Overrides;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use model::{Encoding, Format, Meta, Text};
-use serde_json::Value;
+use model::Meta;
 
 pub(crate) use self::inventory::{Inventory, Unread};
-pub(crate) use self::snapshot::{Purpose, Snapshot};
-use crate::documents;
-use crate::output::{Warnings, some_of};
-
-const PAGE: usize = 2000;
+pub(crate) use self::kinds::{built_in, misspelt, resolve_built_in};
+pub(crate) use self::objects::{Objects, Stored};
+pub(crate) use self::purpose::Purpose;
+pub(crate) use self::snapshot::Snapshot;
+use crate::output::some_of;
 
 // clap copies global values up to the program's own flags, so these must not share an id with one of those.
 #[derive(Debug, clap::Args)]
 #[group(skip)]
 pub(crate) struct Options {
-    /// Read the cluster from the output of `kubectl get -o yaml` or `-o json`, or - for standard input
-    #[arg(long, global = true, value_name = "FILE", conflicts_with_all = ConnectionFlags::NEED_A_SERVER)]
+    /// Read the cluster from what `kubectl get` or `kubectl cluster-info dump` wrote, or from a support bundle
+    #[arg(long, global = true, value_name = "FILE|DIR|-", conflicts_with_all = ConnectionFlags::NEED_A_SERVER)]
     cluster: Vec<PathBuf>,
 
     /// The namespace [default: the context's, or "default"]
@@ -33,11 +40,15 @@ pub(crate) struct Options {
     namespace: Option<String>,
 
     #[command(flatten)]
+    release: release::Options,
+
+    #[command(flatten)]
     connection: ConnectionFlags,
 }
 
 pub(crate) struct Source {
     origin: Origin,
+    overrides: Overrides,
     pub(crate) namespace: String,
 }
 
@@ -56,7 +67,11 @@ impl Source {
         } else {
             Origin::Dump(options.cluster.clone())
         };
-        Ok(Self { origin, namespace: namespace.unwrap_or_else(|| "default".into()) })
+        Ok(Self {
+            origin,
+            overrides: options.release.overrides(),
+            namespace: namespace.unwrap_or_else(|| "default".into()),
+        })
     }
 
     pub(crate) fn is_dump(&self) -> bool {
@@ -101,58 +116,4 @@ pub(crate) fn progress(template: &str) -> ProgressBar {
         bar.enable_steady_tick(Duration::from_millis(200));
     }
     bar
-}
-
-fn live_progress() -> ProgressBar {
-    progress("{spinner} reading the cluster: {human_pos} objects")
-}
-
-async fn list(
-    client: &Client,
-    path: &client::Path,
-    format: Format,
-    progress: &ProgressBar,
-    mut take: impl FnMut(Encoding, &[u8]),
-) -> client::Result<()> {
-    let mut token = String::new();
-    loop {
-        let mut items = match client.get(path).query("limit", PAGE).query("continue", &token).items(format).await {
-            Ok(items) => items,
-            // The rest then comes from a newer state, as the other resources do anyway.
-            Err(error) => {
-                token = error.continue_token().filter(|offered| *offered != token).ok_or(error.clone())?.into();
-                continue;
-            }
-        };
-        while let Some(object) = items.next().await? {
-            take(items.encoding(), &object);
-            progress.inc(1);
-        }
-        token.clone_from(&items.list_meta().continue_token);
-        if token.is_empty() {
-            return Ok(());
-        }
-    }
-}
-
-/// Gives each object of the files once, and with a UID. Objects of different kinds may share one.
-fn read_dump(files: &[PathBuf], warnings: &mut Warnings, mut take: impl FnMut(&Value) -> Result<()>) -> Result<()> {
-    let (progress, mut seen) =
-        (progress("{spinner} reading the dump: {binary_bytes}"), std::collections::HashSet::new());
-    for file in files {
-        let doubts = documents::read(file, &progress, &mut |mut object, _| {
-            documents::normalise(&mut object);
-            let metadata = &object["metadata"];
-            if metadata["uid"].is_null() {
-                object["metadata"]["uid"] =
-                    format!("{}/{}/{}", object["kind"], metadata["namespace"], metadata["name"]).into();
-            }
-            let uid = model::Uid::from(object["metadata"]["uid"].as_str().unwrap_or_default());
-            let (group, kind) = documents::kind_of(&object);
-            if seen.insert((uid, Text::from(group), Text::from(kind))) { take(&object) } else { Ok(()) }
-        })?;
-        doubts.into_iter().for_each(|doubt| warnings.add(doubt));
-    }
-    ensure!(!seen.is_empty(), "the dump has no objects");
-    Ok(())
 }

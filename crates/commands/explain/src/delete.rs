@@ -40,11 +40,11 @@ pub(crate) async fn explain(args: &Args, source: &Source, format: Format, warnin
         _ => bail!("expected one KIND/NAME, such as deployment/web"),
     };
     let inventory = Inventory::read(source, kind, warnings).await?;
-    let candidates = inventory.objects.get(&inventory.named).into_iter().flatten();
-    let target = source.find(&inventory.named.kind.to_lowercase(), name, candidates, |meta| meta)?;
+    let candidates = inventory.snapshot.objects.of(&inventory.named.group, &inventory.named.kind);
+    let target = source.find(&inventory.named.kind.to_lowercase(), name, candidates, |it| it.meta())?.meta();
     ensure!(!target.uid.is_empty(), "{} {target} has no UID, so nothing can depend on it", inventory.named.kind);
     if source.is_dump() {
-        let mut kinds: Vec<_> = inventory.objects.keys().map(|resource| &resource.plural).collect();
+        let mut kinds: Vec<_> = inventory.snapshot.objects.resources().map(|resource| &resource.plural).collect();
         kinds.sort();
         warnings.add(format!("the answer is incomplete unless the dump has every kind; it has {}", some_of(kinds)));
     }

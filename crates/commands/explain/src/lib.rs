@@ -36,7 +36,6 @@ pub enum Command {
         common: Common,
     },
     /// Predict where pods would go after applying manifests, draining nodes or adding some
-    #[command(args_override_self = true)]
     WhatIf {
         #[command(flatten)]
         changes: what_if::Args,

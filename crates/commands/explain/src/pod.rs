@@ -33,12 +33,12 @@ pub struct Args {
 
 pub(crate) async fn explain(args: &Args, source: &Source, format: Format, warnings: &mut Warnings) -> Result<Answer> {
     let mut config = args.scheduler.load(warnings)?;
-    let snapshot = Snapshot::read(source, Purpose::Scheduling, warnings).await?;
     let name = match args.name.split_once('/') {
         None => &*args.name,
         Some((kind, name)) if matches!(&*kind.to_lowercase(), "pod" | "pods" | "po") => name,
         Some(_) => bail!("expected a pod's name or pod/NAME, not {:?}; -n gives the namespace", args.name),
     };
+    let snapshot = Snapshot::read(source, Purpose::Pod(name), warnings).await?;
     let pod = source.find("pod", name, &snapshot.pods, |pod| &pod.meta)?.clone();
     if pod.finished || (pod.meta.deleting && pod.node_name.is_none()) {
         let state = if pod.finished { "has finished" } else { "is being deleted" };

@@ -63,7 +63,7 @@ pub(crate) async fn predict(args: &Args, source: &Source, format: Format, warnin
     ensure!(!(from_input && source.reads_standard_input()), "--apply and --cluster cannot both read standard input");
     let mut config = args.scheduler.load(warnings)?;
     let manifests = manifests::read(&args.apply, &source.namespace, warnings)?;
-    let mut snapshot = Snapshot::read(source, Purpose::Admission, warnings).await?;
+    let mut snapshot = Snapshot::read(source, Purpose::Simulation, warnings).await?;
     snapshot.pods.retain(|pod| !pod.finished);
     scheduling::adopt_other_schedulers(&mut config, &snapshot, warnings);
     let workloads = manifests.apply(&mut snapshot, warnings)?;

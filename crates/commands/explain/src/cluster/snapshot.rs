@@ -1,36 +1,40 @@
-//! The records that scheduling and attaching read.
+//! The cluster at one moment: the records that scheduling and attaching read, and whole objects.
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
-use client::{Client, ErrorKind, Path};
+use anyhow::Result;
 use devices::{DeviceClass, ResourceClaim, ResourceSlice};
+use features::Features;
+use garbage_collector::ResourceType;
+use jiff::Timestamp;
 use k8s_openapi::api::{core, node, scheduling, storage};
 use model::storage::{Claim, CsiDriver, CsiNode, PersistentVolume, StorageCapacity, StorageClass, VolumeAttachment};
 use model::{
-    DecodeError, DisruptionBudget, Encoding, Format, Kind, Namespace, Node, Pod, Record, ReplicaSet,
-    ReplicationController, Resource, Service, StatefulSet,
+    DecodeError, DisruptionBudget, Encoding, Format, Kind, Meta, Namespace, Node, Pod, Record, ReplicaSet,
+    ReplicationController, Resource, Service, Shared, StatefulSet,
 };
 
+use super::dump::Dump;
+use super::live::Lister;
+use super::objects::{Head, Objects};
 use super::unread::Unread;
-use super::{Origin, Source, list, live_progress, read_dump};
-use crate::documents::{decode, kind_of};
-use crate::output::{Warnings, some_of};
+use super::{Origin, Purpose, Source, release};
+use crate::output::Warnings;
 
-/// Each purpose needs the kinds of those before it too.
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub(crate) enum Purpose {
-    Attaching,
-    Scheduling,
-    Admission,
+/// How one kind becomes records.
+pub(super) struct Reader {
+    resource: Resource,
+    pub(super) format: Format,
+    is_for_attaching: bool,
+    add: fn(&mut Snapshot, Encoding, &[u8]) -> Result<(), DecodeError>,
 }
 
-struct Reader {
-    kind: &'static str,
-    resource: Resource,
-    format: Format,
-    purpose: Purpose,
-    add: fn(&mut Snapshot, Encoding, &[u8]) -> Result<(), DecodeError>,
+/// How much of an object goes into [`Objects`].
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Keep {
+    Nothing,
+    Metadata,
+    Whole,
 }
 
 fn add_record<R: Record>(records: &mut Vec<Arc<R>>, encoding: Encoding, bytes: &[u8]) -> Result<(), DecodeError> {
@@ -41,134 +45,176 @@ fn add_record<R: Record>(records: &mut Vec<Arc<R>>, encoding: Encoding, bytes: &
 }
 
 macro_rules! snapshot {
-    (records { $($field:ident: $record:ty, $kind:literal, $purpose:ident;)* } whole { $($list:ident: $api:ty;)* }) => {
+    ($(attaching: $is_for_attaching:literal { $($field:ident: $record:ty,)* })*) => {
         #[derive(Default)]
         pub(crate) struct Snapshot {
-            $(pub(crate) $field: Vec<Arc<$record>>,)*
-            $(pub(crate) $list: Vec<$api>,)*
+            $($(pub(crate) $field: Vec<Arc<$record>>,)*)*
+            pub(crate) limit_ranges: Vec<core::v1::LimitRange>,
+            pub(crate) priority_classes: Vec<scheduling::v1::PriorityClass>,
+            pub(crate) runtime_classes: Vec<node::v1::RuntimeClass>,
+            pub(crate) storage_classes: Vec<storage::v1::StorageClass>,
+            pub(crate) objects: Objects,
             pub(crate) unread: Unread,
+            pub(crate) features: Features,
+            /// For a dump, the latest time that it mentions.
+            pub(crate) now: Timestamp,
         }
 
-        const READERS: &[Reader] = &[
-            $(Reader {
-                kind: $kind,
-                resource: <$record>::RESOURCE,
-                format: <$record>::FORMAT,
-                purpose: Purpose::$purpose,
-                add: |snapshot, encoding, bytes| add_record(&mut snapshot.$field, encoding, bytes),
-            },)*
-            $(Reader {
-                kind: <$api as k8s_openapi::Resource>::KIND,
-                resource: Resource {
-                    group: <$api as k8s_openapi::Resource>::GROUP,
-                    version: <$api as k8s_openapi::Resource>::VERSION,
-                    plural: <$api as k8s_openapi::Resource>::URL_PATH_SEGMENT,
-                },
-                format: Format::Json,
-                purpose: Purpose::Admission,
-                add: |snapshot, _, bytes| {
-                    snapshot.$list.push(serde_json::from_slice(bytes)?);
-                    Ok(())
-                },
-            },)*
-        ];
+        static READERS: &[Reader] = &[$($(Reader {
+            resource: <$record>::RESOURCE,
+            format: <$record>::FORMAT,
+            is_for_attaching: $is_for_attaching,
+            add: |snapshot, encoding, bytes| add_record(&mut snapshot.$field, encoding, bytes),
+        },)*)*];
     };
 }
 
 snapshot! {
-    records {
-        nodes: Node, "Node", Attaching;
-        pods: Pod, "Pod", Attaching;
-        claims: Claim, "PersistentVolumeClaim", Attaching;
-        volumes: PersistentVolume, "PersistentVolume", Attaching;
-        drivers: CsiDriver, "CSIDriver", Attaching;
-        csi_nodes: CsiNode, "CSINode", Attaching;
-        attachments: VolumeAttachment, "VolumeAttachment", Attaching;
-        classes: StorageClass, "StorageClass", Attaching;
-        namespaces: Namespace, "Namespace", Scheduling;
-        services: Service, "Service", Scheduling;
-        replication_controllers: ReplicationController, "ReplicationController", Scheduling;
-        replica_sets: ReplicaSet, "ReplicaSet", Scheduling;
-        stateful_sets: StatefulSet, "StatefulSet", Scheduling;
-        budgets: DisruptionBudget, "PodDisruptionBudget", Scheduling;
-        capacities: StorageCapacity, "CSIStorageCapacity", Scheduling;
-        device_claims: ResourceClaim, "ResourceClaim", Scheduling;
-        device_classes: DeviceClass, "DeviceClass", Scheduling;
-        device_slices: ResourceSlice, "ResourceSlice", Scheduling;
+    attaching: true {
+        nodes: Node,
+        pods: Pod,
+        claims: Claim,
+        volumes: PersistentVolume,
+        drivers: CsiDriver,
+        csi_nodes: CsiNode,
+        attachments: VolumeAttachment,
+        classes: StorageClass,
     }
-    whole {
-        limit_ranges: core::v1::LimitRange;
-        priority_classes: scheduling::v1::PriorityClass;
-        runtime_classes: node::v1::RuntimeClass;
-        storage_classes: storage::v1::StorageClass;
+    attaching: false {
+        namespaces: Namespace,
+        services: Service,
+        replication_controllers: ReplicationController,
+        replica_sets: ReplicaSet,
+        stateful_sets: StatefulSet,
+        budgets: DisruptionBudget,
+        capacities: StorageCapacity,
+        device_claims: ResourceClaim,
+        device_classes: DeviceClass,
+        device_slices: ResourceSlice,
+    }
+}
+
+impl Reader {
+    pub(super) fn of(resource: &ResourceType, purpose: Purpose<'_>) -> Option<&'static Self> {
+        let mut needed = READERS.iter().filter(|it| it.is_for_attaching || purpose != Purpose::Attaching);
+        needed.find(|it| resource.group == it.resource.group && resource.plural == it.resource.plural)
     }
 }
 
 impl Snapshot {
-    pub(crate) async fn read(source: &Source, purpose: Purpose, warnings: &mut Warnings) -> Result<Self> {
-        let mut snapshot = Self::default();
-        match &source.origin {
-            Origin::Live(client) => snapshot.list(client, purpose, warnings).await?,
-            Origin::Dump(files) => {
-                read_dump(files, warnings, |object| snapshot.add(object, purpose))?;
-                snapshot.warn_of_gaps(purpose, warnings);
+    pub(crate) async fn read(source: &Source, purpose: Purpose<'_>, warnings: &mut Warnings) -> Result<Self> {
+        let is_placing = !matches!(purpose, Purpose::Namespace(_));
+        // No rule of attaching depends on the release.
+        let features = |release, warnings: &mut Warnings| match purpose {
+            Purpose::Attaching => Features::default(),
+            _ => release::features(release, &source.overrides, warnings),
+        };
+        let mut snapshot = match &source.origin {
+            Origin::Live(client) => {
+                let features = features(release::of_server(client).await?, warnings);
+                let (lister, mut snapshot) =
+                    (Lister::new(client), Self { features, now: Timestamp::now(), ..Self::default() });
+                lister.records(&mut snapshot, purpose, |plural| is_placing || plural == "nodes", warnings).await?;
+                let namespace = if purpose.is_local() { &source.namespace } else { "" };
+                lister.objects(&mut snapshot, purpose, namespace, warnings).await?;
+                snapshot
             }
+            Origin::Dump(paths) => {
+                let dump = Dump::read(paths, purpose, &source.namespace, warnings)?;
+                Self { features: features(dump.release, warnings), ..dump.snapshot }
+            }
+        };
+        if is_placing {
+            snapshot.check(source, purpose, warnings)?;
+        }
+        if purpose == Purpose::Simulation {
+            let objects = std::mem::take(&mut snapshot.objects);
+            for resource in objects.resources().filter(|it| it.kind.ends_with("Class") || it.kind == "LimitRange") {
+                objects
+                    .of(&resource.group, &resource.kind)
+                    .iter()
+                    .try_for_each(|it| snapshot.add_whole(objects.json(it)))?;
+            }
+            snapshot.objects = objects;
         }
         Ok(snapshot)
     }
 
-    /// Kinds that were probably left out of the command that made a dump.
-    fn warn_of_gaps(&self, purpose: Purpose, warnings: &mut Warnings) {
+    /// Adds the scheduler's records to what [`Purpose::Namespace`] read. Most answers do without, and on a large cluster
+    /// they take long to list.
+    pub(crate) async fn complete(&mut self, source: &Source, warnings: &mut Warnings) -> Result<()> {
+        let purpose = Purpose::Namespace(&[]);
+        if let Origin::Live(client) = &source.origin {
+            Lister::new(client).records(self, purpose, |plural| plural != "nodes", warnings).await?;
+        }
+        self.check(source, purpose, warnings)
+    }
+
+    /// Warns of kinds that were probably left out of the command that made a dump.
+    fn check(&self, source: &Source, purpose: Purpose<'_>, warnings: &mut Warnings) -> Result<()> {
         let has_claim = |pod: &Arc<Pod>| pod.volumes.iter().any(|volume| volume.claim_name(&pod.meta.name).is_some());
         let is_bound = |claim: &Arc<Claim>| claim.volume_name.is_some();
         let lists_volumes =
             purpose == Purpose::Attaching && self.nodes.iter().any(|node| !node.volumes_attached.is_empty());
-        for (is_missing, what) in [
-            (self.nodes.is_empty(), "nodes"),
-            (self.pods.is_empty(), "pods, so every node counts as empty"),
-            (self.claims.is_empty() && self.pods.iter().any(has_claim), "PersistentVolumeClaims, though pods use some"),
-            (self.volumes.is_empty() && self.claims.iter().any(is_bound), "PersistentVolumes, though claims are bound"),
-            (self.attachments.is_empty() && lists_volumes, "VolumeAttachments, though nodes list attached volumes"),
+        for (plural, matters, what) in [
+            ("nodes", true, "nodes"),
+            ("pods", true, "pods, so every node counts as empty"),
+            ("persistentvolumeclaims", self.pods.iter().any(has_claim), "PersistentVolumeClaims, though pods use some"),
+            ("persistentvolumes", self.claims.iter().any(is_bound), "PersistentVolumes, though claims are bound"),
+            ("volumeattachments", lists_volumes, "VolumeAttachments, though nodes list attached volumes"),
         ] {
-            if is_missing {
+            if matters && source.is_dump() && self.unread.lacks(plural) {
                 warnings.add(format!("the dump has no {what}"));
             }
         }
+        self.unread.require(&["nodes", "pods"], "what runs where")
     }
 
-    /// Ignores a kind that the purpose does not need.
-    pub(crate) fn add(&mut self, object: &serde_json::Value, purpose: Purpose) -> Result<()> {
-        let (group, kind) = kind_of(object);
-        for reader in READERS.iter().filter(|r| r.kind == kind && r.resource.group == group && r.purpose <= purpose) {
-            decode(object, |encoding, bytes| (reader.add)(self, encoding, bytes))
-                .with_context(|| format!("{kind} {}", object["metadata"]["name"]))?;
+    /// An object whose record cannot be decoded is kept all the same, since it may own others.
+    pub(super) fn insert(
+        &mut self,
+        resource: &Shared<ResourceType>,
+        reader: Option<&Reader>,
+        keep: Keep,
+        encoding: Encoding,
+        bytes: &[u8],
+    ) -> Result<(), DecodeError> {
+        let mut pods = Vec::new();
+        let is_pod = resource.group.is_empty() && resource.kind == "Pod";
+        let outcome = match reader {
+            _ if is_pod => add_record(&mut pods, encoding, bytes),
+            Some(reader) => (reader.add)(self, encoding, bytes),
+            None => Ok(()),
+        };
+        self.pods.extend(pods.iter().filter(|_| reader.is_some()).cloned());
+        if keep != Keep::Nothing {
+            let head = match pods.pop() {
+                Some(pod) => Head::Pod(pod),
+                None => Head::Other(Arc::new(Meta::decode(encoding, bytes)?.record)),
+            };
+            self.objects.push(resource, head, (keep == Keep::Whole).then_some(bytes));
+        }
+        outcome
+    }
+
+    pub(crate) fn add(&mut self, object: &serde_json::Value) -> Result<()> {
+        let (group, kind) = crate::documents::kind_of(object);
+        if let Some(reader) = super::built_in(group, kind).and_then(|it| Reader::of(&it, Purpose::Simulation)) {
+            crate::documents::decode(&serde_json::to_vec(object)?, |encoding, bytes| {
+                (reader.add)(self, encoding, bytes)
+            })?;
+        }
+        self.add_whole(object.clone())
+    }
+
+    fn add_whole(&mut self, object: serde_json::Value) -> Result<()> {
+        match crate::documents::kind_of(&object).1 {
+            "LimitRange" => self.limit_ranges.push(serde_json::from_value(object)?),
+            "PriorityClass" => self.priority_classes.push(serde_json::from_value(object)?),
+            "RuntimeClass" => self.runtime_classes.push(serde_json::from_value(object)?),
+            "StorageClass" => self.storage_classes.push(serde_json::from_value(object)?),
+            _ => {}
         }
         Ok(())
-    }
-
-    async fn list(&mut self, client: &Client, purpose: Purpose, warnings: &mut Warnings) -> Result<()> {
-        let (progress, mut forbidden) = (live_progress(), Vec::new());
-        for reader in READERS.iter().filter(|reader| reader.purpose <= purpose) {
-            let Resource { group, version, plural } = reader.resource;
-            let take = |encoding, bytes: &[u8]| {
-                if let Err(error) = (reader.add)(self, encoding, bytes) {
-                    let cause = format!("a {} cannot be decoded: {error}", reader.kind);
-                    warnings.add(format!("the answer is incomplete: {cause}"));
-                    self.unread.add(plural, cause);
-                }
-            };
-            match list(client, &Path::new(group, version, plural), reader.format, &progress, take).await {
-                Err(error) if matches!(reader.kind, "Node" | "Pod") => return Err(error.into()),
-                Err(error) if matches!(error.kind(), ErrorKind::UnknownPath | ErrorKind::Forbidden) => {
-                    forbidden.extend((error.kind() == ErrorKind::Forbidden).then_some(plural));
-                    self.unread.add(plural, error.to_string());
-                }
-                outcome => outcome?,
-            }
-        }
-        if !forbidden.is_empty() {
-            warnings.add(format!("the answer is incomplete: you may not list {}", some_of(forbidden)));
-        }
-        self.unread.require(&["nodes", "pods"], "what runs where")
     }
 }

@@ -1,6 +1,7 @@
 //! The resources that a snapshot lacks, and which answers cannot do without them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
 
 use anyhow::{Result, bail};
 use model::storage::PodSource;
@@ -8,6 +9,7 @@ use model::{Pod, Selector};
 use placement::{Config, DefaultSpread, Profile};
 
 use super::Snapshot;
+use crate::output::Warnings;
 
 pub(crate) const BUDGETS: &str = "poddisruptionbudgets";
 pub(crate) const CLAIMS: &str = "persistentvolumeclaims";
@@ -18,21 +20,43 @@ const DEVICES: [&str; 3] = ["resourceclaims", "deviceclasses", "resourceslices"]
 /// Their selectors say which pods a default constraint spreads.
 const SELECTORS: [&str; 4] = ["services", "replicationcontrollers", "replicasets", "statefulsets"];
 
-/// Why each resource could not be read in full, by its plural.
+/// By the resources' plurals.
 #[derive(Default)]
-pub(crate) struct Unread(BTreeMap<&'static str, String>);
+pub(crate) struct Unread {
+    /// Why each could not be listed in full.
+    failed: BTreeMap<String, String>,
+    /// Those of which a dump has no object. It may have left them out, or there may be none.
+    absent: BTreeSet<&'static str>,
+}
 
 impl Unread {
-    pub(super) fn add(&mut self, plural: &'static str, cause: String) {
-        self.0.entry(plural).or_insert(cause);
+    pub(super) fn add(&mut self, plural: &str, cause: String) {
+        self.failed.entry(plural.into()).or_insert(cause);
     }
 
-    /// Fails unless all of these were read. `question` is what they decide.
-    pub(crate) fn require(&self, plurals: &[&str], question: impl std::fmt::Display) -> Result<()> {
-        let lacking: Vec<_> = self.0.iter().filter(|(plural, _)| plurals.contains(plural)).collect();
+    pub(super) fn add_absent(&mut self, plural: &'static str) {
+        self.absent.insert(plural);
+    }
+
+    pub(crate) fn lacks(&self, plural: &str) -> bool {
+        self.failed.contains_key(plural) || self.absent.contains(plural)
+    }
+
+    /// Fails if one of these could not be listed. `question` is what they decide.
+    pub(crate) fn require(&self, plurals: &[&str], question: impl Display) -> Result<()> {
+        let lacking: Vec<_> = self.failed.iter().filter(|(plural, _)| plurals.contains(&plural.as_str())).collect();
         let Some((_, cause)) = lacking.first() else { return Ok(()) };
-        let names: Vec<_> = lacking.iter().map(|(plural, _)| **plural).collect();
+        let names: Vec<_> = lacking.iter().map(|(plural, _)| plural.as_str()).collect();
         bail!("cannot tell {question} without {}: {cause}", names.join(", "))
+    }
+
+    /// Names those of these that the answer has to do without. `consequence` follows "so".
+    pub(crate) fn warn(&self, plurals: &[&str], consequence: impl Display, warnings: &mut Warnings) {
+        let lacking: Vec<_> = plurals.iter().copied().filter(|plural| self.lacks(plural)).collect();
+        if !lacking.is_empty() {
+            let cause = if self.failed.is_empty() { "the dump has no" } else { "cannot list" };
+            warnings.add(format!("{cause} {}, so {consequence}", lacking.join(", ")));
+        }
     }
 }
 

@@ -67,8 +67,9 @@ impl Rehearsal {
 
     fn new(inventory: &Inventory, target: &ObjectId) -> Self {
         let (mut objects, mut addresses) = (HashMap::new(), HashMap::new());
-        for (resource, listed) in &inventory.objects {
-            for meta in listed {
+        for resource in inventory.snapshot.objects.resources() {
+            for stored in inventory.snapshot.objects.of(&resource.group, &resource.kind) {
+                let meta = Arc::new(stored.meta().clone());
                 let id = ObjectId::new(resource, &meta.uid);
                 addresses.insert((resource.clone(), meta.namespace.clone(), meta.name.clone()), id.clone());
                 let (resource, before, after) = (resource.clone(), meta.clone(), Some(meta.clone()));
@@ -105,7 +106,7 @@ impl Rehearsal {
                 reach.push(id.clone());
             }
         }
-        let collector = Collector::for_rehearsal(inventory.objects.keys().cloned());
+        let collector = Collector::for_rehearsal(inventory.snapshot.objects.resources().cloned());
         Self { objects, below, reach, addresses, collector, held: Vec::new() }
     }
 

@@ -1,168 +1,139 @@
-//! A stream of JSON documents.
+//! A stream of JSON documents, of which only one object at a time is in memory.
 
-use std::cell::Cell;
-use std::fmt;
-use std::io::{BufRead, Read, repeat};
+use std::io::{BufRead, Read};
 
-use anyhow::{Result, anyhow, ensure};
-use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
-use serde_json::{Map, Value};
+use anyhow::{Context, Result, bail, ensure};
 
-use super::{Sink, cause, emptied, inherit_kind, is_list};
+use super::compact::{Cursor, Place, Stop};
+use super::lists::Lists;
+use super::{Object, logs};
 
-/// How much of a file has been read: whole lines, and bytes of the next.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Place {
-    lines: usize,
-    bytes: usize,
+const READ_AT_ONCE: usize = 256 << 10;
+/// Far more than the API server stores.
+const MAX_OBJECT: usize = 64 << 20;
+
+pub(super) struct Stream<'a> {
+    source: &'a mut dyn Read,
+    buffer: Vec<u8>,
+    /// What lies before this in the buffer has been read.
+    start: usize,
+    place: Place,
 }
 
-impl Place {
-    /// Stands in for what was read, so that the rest keeps its line numbers and indentation.
-    pub(super) fn as_blanks(self) -> impl Read {
-        repeat(b'\n').take(self.lines as u64).chain(repeat(b' ').take(self.bytes as u64))
+impl<'a> Stream<'a> {
+    pub(super) fn new(source: &'a mut dyn Read, first_line: usize) -> Self {
+        Self { source, buffer: Vec::new(), start: 0, place: Place { lines: first_line.saturating_sub(1), bytes: 0 } }
     }
-}
 
-#[derive(Default)]
-struct Position {
-    place: Cell<Place>,
-    /// The line of the first `{` since this was last taken.
-    opened: Cell<Option<usize>>,
-}
-
-impl Position {
-    fn line(&self) -> usize {
-        self.place.get().lines + 1
+    /// Stops before a document that is not JSON, and gives its place. At the end of the text, that is the empty place.
+    pub(super) fn documents(&mut self, lists: &mut Lists<'_>) -> Result<Place> {
+        while self.reaches_document()? {
+            self.document(lists)?;
+        }
+        Ok(if self.fill_buf()?.is_empty() { Place::default() } else { self.place })
     }
-}
 
-/// serde_json reads a byte at a time and keeps its position to itself.
-struct Tracked<'a>(&'a mut dyn BufRead, &'a Position);
+    fn document(&mut self, lists: &mut Lists<'_>) -> Result<()> {
+        let (line, empty) = (self.line(), Object { detail: lists.detail, ..Object::default() });
+        let (mut document, mut item) = (Object::default(), Object::default());
+        let mut has_items = self.scan(|text| {
+            document.reset(&empty);
+            text.open(&mut document)?;
+            text.fields(&mut document, b"", 1, true, true)
+        })?;
+        if !has_items {
+            return lists.document(&mut document, line);
+        }
+        while has_items {
+            let mut is_first = true;
+            while self.scan(|text| text.has_more(b']', is_first))? {
+                let line = self.line();
+                self.scan(|text| {
+                    item.reset(&document);
+                    text.object(&mut item)
+                })?;
+                lists.item(&mut item, line)?;
+                is_first = false;
+            }
+            has_items = self.scan(|text| text.fields(&mut document, b"", 1, false, true))?;
+        }
+        lists.end(&document, line)
+    }
 
-impl Read for Tracked<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
-        let (length, Position { place, opened }) = (self.0.read(buffer)?, self.1);
-        for &byte in &buffer[..length] {
-            let Place { lines, bytes } = place.get();
-            place.set(if byte == b'\n' {
-                Place { lines: lines + 1, bytes: 0 }
-            } else {
-                Place { lines, bytes: bytes + 1 }
-            });
-            if byte == b'{' && opened.get().is_none() {
-                opened.set(Some(lines + 1));
+    /// Runs `step` on the unread text, and again on more of it if that was too little.
+    fn scan<T>(&mut self, mut step: impl FnMut(&mut Cursor<'_>) -> Result<T, Stop>) -> Result<T> {
+        loop {
+            let mut cursor = Cursor::new(&self.buffer[self.start..]);
+            let outcome = step(&mut cursor);
+            let (length, place) = (cursor.at, self.place.then(cursor.place()));
+            match outcome {
+                Ok(value) => {
+                    (self.start, self.place) = (self.start + length, place);
+                    return Ok(value);
+                }
+                Err(Stop::Incomplete) if self.buffer.len() - self.start > MAX_OBJECT => {
+                    bail!("line {}: the object is larger than the limit of {} MiB", self.line(), MAX_OBJECT >> 20)
+                }
+                Err(Stop::Incomplete) if self.read_more()? => {}
+                Err(stop) => bail!("line {}, column {}: {}", place.lines + 1, place.bytes + 1, stop.message()),
             }
         }
+    }
+
+    /// At least doubles the unread text, so that a large object is not scanned often. False at the end.
+    fn read_more(&mut self) -> std::io::Result<bool> {
+        self.buffer.drain(..std::mem::take(&mut self.start));
+        let wanted = self.buffer.len().max(READ_AT_ONCE);
+        Ok((&mut *self.source).take(wanted as u64).read_to_end(&mut self.buffer)? > 0)
+    }
+
+    /// Passes space, comments, `---`, byte-order marks and logs, and says whether a JSON document comes next.
+    fn reaches_document(&mut self) -> Result<bool> {
+        while let Some(&next) = self.fill_buf()?.first() {
+            let (line, mut passed) = (self.line(), Vec::new());
+            let is_filler = match next {
+                b'#' => self.skip_until(b'\n')? > 0,
+                b'=' => {
+                    self.read_until(b'\n', &mut passed)?;
+                    logs::skip(&passed, self).with_context(|| format!("line {line}"))?.is_some()
+                }
+                b'-' | 0xef => {
+                    self.by_ref().take(3).read_to_end(&mut passed)?;
+                    passed == b"---" || passed == "\u{feff}".as_bytes()
+                }
+                _ if next.is_ascii_whitespace() => self.read(&mut [0])? > 0,
+                _ => return Ok(next == b'{'),
+            };
+            ensure!(is_filler, "line {line}: expected a Kubernetes object");
+        }
+        Ok(false)
+    }
+
+    fn line(&self) -> usize {
+        self.place.lines + 1
+    }
+}
+
+impl Read for Stream<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
+        let length = self.fill_buf()?.read(buffer)?;
+        self.consume(length);
         Ok(length)
     }
 }
 
-impl Tracked<'_> {
-    /// Passes space, comments, `---` and byte-order marks, and says whether a JSON document comes next.
-    fn reaches_document(&mut self) -> Result<bool> {
-        let mut in_comment = false;
-        while let Some(&next) = self.0.fill_buf()?.first() {
-            in_comment = (in_comment || next == b'#') && next != b'\n';
-            let (line, single) = (self.1.line(), [next]);
-            let filler: &[u8] = match next {
-                _ if in_comment || next.is_ascii_whitespace() => &single,
-                b'-' => b"---",
-                0xef => "\u{feff}".as_bytes(),
-                _ => return Ok(next == b'{'),
-            };
-            let found = &mut [0; 3][..filler.len()];
-            ensure!(self.read_exact(found).is_ok() && found == filler, "line {line}: expected a Kubernetes object");
+impl BufRead for Stream<'_> {
+    fn fill_buf(&mut self) -> std::io::Result<&[u8]> {
+        if self.start == self.buffer.len() {
+            self.read_more()?;
         }
-        Ok(false)
-    }
-}
-
-struct Reader<'a> {
-    take: Sink<'a>,
-    position: &'a Position,
-    /// The sink's error, which serde would flatten.
-    refusal: Option<anyhow::Error>,
-}
-
-/// Stops before a document that is not JSON, and gives its place. At the end of the text, that is the empty place.
-pub(super) fn read(text: &mut dyn BufRead, take: Sink<'_>) -> Result<Place> {
-    let position = Position::default();
-    let (mut text, mut reader) = (Tracked(text, &position), Reader { take, position: &position, refusal: None });
-    while text.reaches_document()? {
-        position.opened.take();
-        let start = position.place.get();
-        let outcome = serde_json::Deserializer::from_reader(&mut text).deserialize_map(&mut reader);
-        outcome.map_err(|error| reader.refusal.take().unwrap_or_else(|| located(&error, start)))?;
-    }
-    Ok(if text.0.fill_buf()?.is_empty() { Place::default() } else { position.place.get() })
-}
-
-/// serde_json counts from the `start` of its document.
-fn located(error: &serde_json::Error, start: Place) -> anyhow::Error {
-    let column = error.column() + if error.line() > 1 { 0 } else { start.bytes };
-    anyhow!("line {}, column {column}: {}", start.lines + error.line().max(1), cause(error))
-}
-
-impl Reader<'_> {
-    fn line(&self) -> usize {
-        self.position.opened.take().unwrap_or(self.position.line())
+        Ok(&self.buffer[self.start..])
     }
 
-    fn give<E: Error>(&mut self, object: Value, line: usize) -> Result<(), E> {
-        self.refusal = (self.take)(object, line).err();
-        if self.refusal.is_some() { Err(E::custom("refused")) } else { Ok(()) }
-    }
-}
-
-impl<'de> Visitor<'de> for &mut Reader<'_> {
-    type Value = ();
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a Kubernetes object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<(), A::Error> {
-        let (line, mut fields, mut listed) = (self.line(), Map::new(), false);
-        while let Some(key) = entries.next_key::<String>()? {
-            if key == "items" && is_list(&fields) {
-                listed = true;
-                entries.next_value_seed(Items(self, &fields))?;
-            } else {
-                fields.insert(key, entries.next_value()?);
-            }
-            self.position.opened.take();
-        }
-        self.give(if listed { emptied(fields) } else { fields.into() }, line)
-    }
-}
-
-struct Items<'a, 'b>(&'a mut Reader<'b>, &'a Map<String, Value>);
-
-impl<'de> DeserializeSeed<'de> for Items<'_, '_> {
-    type Value = ();
-
-    fn deserialize<D: Deserializer<'de>>(self, json: D) -> Result<(), D::Error> {
-        json.deserialize_any(self)
-    }
-}
-
-impl<'de> Visitor<'de> for Items<'_, '_> {
-    type Value = ();
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a list of objects")
-    }
-
-    fn visit_unit<E: Error>(self) -> Result<(), E> {
-        Ok(())
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
-        while let Some(item) = items.next_element()? {
-            let line = self.0.line();
-            self.0.give(inherit_kind(item, self.1), line)?;
-        }
-        Ok(())
+    fn consume(&mut self, length: usize) {
+        let passed = &self.buffer[self.start..self.start + length];
+        let lines = passed.iter().filter(|byte| **byte == b'\n').count();
+        let bytes = passed.iter().rev().take_while(|byte| **byte != b'\n').count();
+        (self.start, self.place) = (self.start + length, self.place.then(Place { lines, bytes }));
     }
 }

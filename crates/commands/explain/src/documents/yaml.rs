@@ -7,27 +7,29 @@ use anyhow::{Result, anyhow, bail, ensure};
 use serde_json::{Map, Number, Value};
 use serde_saphyr::granit_parser::{self, ErrorKind, Event, ParseResult, Parser, ScalarStyle};
 
-use super::{MAX_LEVELS, Sink, emptied, inherit_kind, is_list};
+use super::lists::Lists;
+use super::logs;
+use super::object::may_be_list;
 
+const MAX_LEVELS: usize = 100;
 /// The memory that anchors and aliases may copy in one file, counting a value as its text and `VALUE_BYTES`.
 const MAX_COPIED: usize = 32 << 20;
 const VALUE_BYTES: usize = 64;
 
-struct Reader<'a> {
+struct Reader<'a, 'b> {
     events: &'a mut dyn Iterator<Item = ParseResult<'static>>,
-    take: Sink<'a>,
+    lists: &'a mut Lists<'b>,
     anchors: HashMap<usize, Value>,
     copied: usize,
-    warnings: Vec<String>,
 }
 
-pub(super) fn read(text: &mut dyn BufRead, take: Sink<'_>) -> Result<Vec<String>> {
+pub(super) fn read(text: &mut dyn BufRead, lists: &mut Lists<'_>) -> Result<()> {
     let (mut line, mut at) = (String::new(), 0);
     let chars = std::iter::from_fn(|| {
         if at == line.len() {
             line.clear();
             at = 0;
-            if let Err(error) = text.read_line(&mut line) {
+            if let Err(error) = text.read_line(&mut line).and_then(|_| blank_log(&mut line, text)) {
                 return Some(Err(ErrorKind::InputDecoding { message: error.to_string() }));
             }
             // Files that were joined each bring their own byte-order mark.
@@ -37,21 +39,34 @@ pub(super) fn read(text: &mut dyn BufRead, take: Sink<'_>) -> Result<Vec<String>
     });
     let events =
         &mut Parser::new_from_fallible_iter_with_options(chars, granit_parser::options! { emit_comments: false });
-    let mut reader = Reader { events, take, anchors: HashMap::new(), copied: 0, warnings: Vec::new() };
+    let mut reader = Reader { events, lists, anchors: HashMap::new(), copied: 0 };
     loop {
         match reader.next()? {
-            (Event::StreamEnd, _) => return Ok(reader.warnings),
+            (Event::StreamEnd, _) => return Ok(()),
             (Event::DocumentEnd, _) => reader.anchors.clear(),
             (Event::StreamStart | Event::DocumentStart(..), _) => {}
+            (Event::SequenceStart(..), _) => {
+                while let Some((document, line)) = reader.item(1)? {
+                    reader.lists.value(&document, line, Lists::document)?;
+                }
+            }
             (event, line) => {
                 let document = reader.value(event, line, 0)?;
-                (reader.take)(document, line)?;
+                reader.lists.value(&document, line, Lists::document)?;
             }
         }
     }
 }
 
-impl Reader<'_> {
+/// If a container's log starts at this line, it becomes as many empty lines.
+fn blank_log(line: &mut String, text: &mut dyn BufRead) -> std::io::Result<()> {
+    if let Some(lines) = logs::skip(line.as_bytes(), text)? {
+        *line = "\n".repeat(lines);
+    }
+    Ok(())
+}
+
+impl Reader<'_, '_> {
     fn next(&mut self) -> Result<(Event<'static>, usize)> {
         match self.events.next() {
             Some(Ok((event, span))) => Ok((event, span.start.line())),
@@ -98,7 +113,7 @@ impl Reader<'_> {
 
     /// A List hands over its items as they come, and is left without them.
     fn mapping(&mut self, depth: usize) -> Result<Value> {
-        let (mut fields, mut merged, mut listed) = (Map::new(), Vec::new(), false);
+        let (mut fields, mut merged) = (Map::new(), Vec::new());
         loop {
             let (key, line) = match self.next()? {
                 (Event::MappingEnd, _) => break,
@@ -106,10 +121,11 @@ impl Reader<'_> {
                 (_, line) => bail!("line {line}: a key must be text; is this a template that has not been rendered?"),
             };
             let (event, value_line) = self.next()?;
-            if depth == 1 && key == "items" && is_list(&fields) && matches!(event, Event::SequenceStart(..)) {
-                listed = true;
+            let is_list = || may_be_list(fields.get("kind").and_then(Value::as_str).unwrap_or_default());
+            if depth == 1 && key == "items" && is_list() && matches!(event, Event::SequenceStart(..)) {
+                fields.insert(key, Value::Array(Vec::new()));
                 while let Some((item, line)) = self.item(depth)? {
-                    (self.take)(inherit_kind(item, &fields), line)?;
+                    self.lists.value(&item, line, Lists::item)?;
                 }
                 continue;
             }
@@ -121,8 +137,7 @@ impl Reader<'_> {
                     if let Some(earlier) = fields.get(&key) {
                         ensure!(depth > 1, "line {line}: the key {key:?} is repeated; is a --- missing?");
                         if *earlier != value {
-                            self.warnings
-                                .push(format!("line {line}: the key {key:?} is repeated; the last one counts"));
+                            self.lists.warn(format!("line {line}: the key {key:?} is repeated; the last one counts"));
                         }
                     }
                     fields.insert(key, value);
@@ -132,7 +147,7 @@ impl Reader<'_> {
         for (key, value) in merged.iter().filter_map(Value::as_object).flatten() {
             fields.entry(key).or_insert_with(|| value.clone());
         }
-        Ok(if listed { emptied(fields) } else { fields.into() })
+        Ok(fields.into())
     }
 }
 

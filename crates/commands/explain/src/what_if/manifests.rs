@@ -1,7 +1,7 @@
 //! Reads manifests, checks them as the API server would, and adds what they define to a snapshot.
 
 use std::collections::{BTreeMap, HashSet};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use indicatif::ProgressBar;
@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::fields::check;
 use super::workload::{Kind, Manifest, Workload};
 use super::{MAX_PODS, claims};
-use crate::cluster::{Purpose, Snapshot};
+use crate::cluster::Snapshot;
 use crate::documents::{self, kind_of};
 use crate::output::Warnings;
 
@@ -27,7 +27,7 @@ pub(super) struct Manifests {
 pub(super) fn read(paths: &[PathBuf], namespace: &str, warnings: &mut Warnings) -> Result<Manifests> {
     let (mut manifests, mut objects) = (Manifests::default(), 0);
     for path in paths {
-        for file in files(path).with_context(|| path.display().to_string())? {
+        for file in documents::files(path)? {
             let doubts = documents::read(&file, &ProgressBar::hidden(), &mut |object, line| {
                 objects += 1;
                 manifests.add(object, format!("{}: line {line}", documents::display_name(&file)), namespace, warnings)
@@ -43,31 +43,8 @@ pub(super) fn read(paths: &[PathBuf], namespace: &str, warnings: &mut Warnings) 
     Ok(manifests)
 }
 
-/// A directory gives its YAML and JSON files at any depth, in order of name. Links to directories are not followed.
-fn files(path: &Path) -> Result<Vec<PathBuf>> {
-    if !path.is_dir() {
-        return Ok(vec![path.to_owned()]);
-    }
-    let mut found = Vec::new();
-    for entry in path.read_dir()? {
-        let (entry, is_manifest) = (entry?, |end: &std::ffi::OsStr| {
-            ["yaml", "yml", "json"].iter().any(|known| end.eq_ignore_ascii_case(known))
-        });
-        if entry.file_name().as_encoded_bytes().starts_with(b".") {
-            continue;
-        } else if entry.file_type()?.is_dir() {
-            found.extend(files(&entry.path())?);
-        } else if entry.path().extension().is_some_and(is_manifest) {
-            found.push(entry.path());
-        }
-    }
-    found.sort();
-    Ok(found)
-}
-
 impl Manifests {
     fn add(&mut self, mut object: Value, place: String, namespace: &str, warnings: &mut Warnings) -> Result<()> {
-        documents::normalise(&mut object);
         let kind = kind_of(&object).1.to_owned();
         let is_global =
             matches!(&*kind, "PriorityClass" | "RuntimeClass" | "StorageClass" | "Namespace" | "PersistentVolume");
@@ -147,7 +124,7 @@ impl Manifests {
                 _ => {}
             }
             object["metadata"]["uid"] = format!("applied/{title}").into();
-            snapshot.add(&object, Purpose::Admission).context(place)?;
+            snapshot.add(&object).context(place)?;
         }
         let applied: HashSet<_> = self.workloads.values().map(|(_, manifest)| manifest.key()).collect();
         let mut manifests: Vec<_> = self.workloads.into_values().collect();

@@ -147,7 +147,7 @@ impl Manifest {
         let refusal = admission::admit(&mut spec, namespace, labels, snapshot)?;
         let node_name = spec.node_name.take().filter(|name| !name.is_empty());
         let pod = json!({"metadata": {"namespace": namespace, "name": name, "labels": labels}, "spec": spec});
-        let mut sample = decode(&pod, Pod::decode)?.record;
+        let mut sample = decode(pod.to_string().as_bytes(), Pod::decode)?.record;
         if *kind == Kind::DaemonSet {
             let conditions =
                 ["disk-pressure", "memory-pressure", "pid-pressure", "unschedulable", "network-unavailable"];
@@ -285,7 +285,9 @@ impl Workload {
         snapshot: &mut Snapshot,
     ) -> Result<()> {
         let metadata = template["metadata"].as_object().cloned().unwrap_or_default();
-        let sample = decode(&json!({"metadata": metadata, "spec": template["spec"]}), Claim::decode)?.record;
+        let sample =
+            decode(json!({"metadata": metadata, "spec": template["spec"]}).to_string().as_bytes(), Claim::decode)?
+                .record;
         for pod in self.pods(&snapshot.nodes) {
             let Some(volume) = pod.volumes.iter().find(|other| other.name == *volume) else { continue };
             let Some(name) = volume.claim_name(&pod.meta.name).map(model::Name::new) else { continue };
