@@ -137,7 +137,11 @@ fn pods_that_must_not_be_placed_say_why() {
             "refuse p",
             "sternpost cannot decode this pod; its log gives the cause",
         ),
-        (pod("p", "1", json!({"schedulingGroup": {}})), "refuse p", "sternpost does not support spec.schedulingGroup"),
+        (
+            pod("p", "1", json!({"schedulingGroup": {}})),
+            "refuse p",
+            "sternpost does not support spec.schedulingGroup (gang scheduling)",
+        ),
         (
             pod("p", "1", json!({"affinity": affinity})),
             "refuse p",
