@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use controller::{Requeue, Result, Write};
-use model::{Parts, Pod, Uid};
+use model::{Parts, Pod, ResourceClaim, Uid};
 use serde_json::Value;
 
-use super::{Cx, is_done, records::ResourceClaim};
+use super::{Cx, is_done};
 use crate::object::{Object, items, remove, set_finalizer, update_status};
 
 /// The scheduler adds it before it allocates. Without it, the allocation is someone else's to undo.

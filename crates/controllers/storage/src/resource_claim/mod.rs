@@ -17,9 +17,9 @@ use controller::{
     Watch,
 };
 use metrics::{Counters, Gauges, counters, gauges};
-use model::{Parts, Pod, Uid};
+use model::{Parts, Pod, ResourceClaim, Uid};
 
-use self::records::{PodClaims, ResourceClaim, Template, entries};
+use self::records::{ClaimDetails, PodClaims, Template, entries};
 use crate::{gauge, object::key};
 
 const WORKERS: usize = 50;
@@ -27,8 +27,8 @@ const WORKERS: usize = 50;
 static CREATES: LazyLock<Counters<2>> = LazyLock::new(|| {
     counters("resourceclaim_controller_creates_total", "Attempts to create a ResourceClaim", ["status", "admin_access"])
 });
-static CLAIMS: LazyLock<Gauges<2>> = LazyLock::new(|| {
-    gauges("resourceclaim_controller_resource_claims", "ResourceClaims", ["allocated", "admin_access"])
+static CLAIMS: LazyLock<Gauges<3>> = LazyLock::new(|| {
+    gauges("resourceclaim_controller_resource_claims", "ResourceClaims", ["allocated", "admin_access", "source"])
 });
 
 pub fn register_metrics() {
@@ -85,7 +85,7 @@ pub fn start(context: &Context) -> impl Future<Output = anyhow::Result<()>> + Se
     controller::start(context, WORKERS, |watches| {
         let pods = watches.add(Watch::new(Parts::of::<PodClaims>()).on_change(ResourceClaims::pod_changed));
         // Servers before 1.34 do not have these kinds.
-        let claims = Watch::of(Query::of::<ResourceClaim>().optional(), Parts::NONE);
+        let claims = Watch::of(Query::of::<ResourceClaim>().optional(), Parts::of::<ClaimDetails>());
         let claims = watches.add(claims.on_change(ResourceClaims::claim_changed));
         let templates = Watch::of(Query::of::<Template>().optional(), Parts::NONE);
         ResourceClaims {
@@ -117,6 +117,16 @@ fn label(value: bool) -> &'static str {
     if value { "true" } else { "false" }
 }
 
+fn labels(claim: &ResourceClaim) -> [&'static str; 3] {
+    let details = ClaimDetails::of(claim);
+    let source = match details {
+        Some(ClaimDetails { is_for_extended_resources: true, .. }) => "extended_resource",
+        Some(ClaimDetails { pod_claim_name: Some(_), .. }) => "resource_claim_template",
+        _ => "",
+    };
+    [label(claim.is_allocated), label(details.is_some_and(|it| it.has_admin_access)), source]
+}
+
 impl ResourceClaims {
     fn pod_changed(&mut self, queue: &mut Queue<Key>, old: Option<&Arc<Pod>>, new: Option<&Arc<Pod>>) {
         let Some(pod) = new.or(old) else { return };
@@ -135,7 +145,7 @@ impl ResourceClaims {
         new: Option<&Arc<ResourceClaim>>,
     ) {
         for (claim, change) in new.map(|it| (it, 1)).into_iter().chain(old.map(|it| (it, -1))) {
-            gauge::count(&CLAIMS, [label(claim.is_allocated), label(claim.has_admin_access)], change);
+            gauge::count(&CLAIMS, labels(claim), change);
         }
         let Some(claim) = new.or(old) else { return };
         if new.is_some() {

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use controller::{Event, Requeue, Result, Write};
-use model::{Name, Parts, Pod};
+use model::{Name, Parts, Pod, ResourceClaim};
 use serde_json::{Value, json};
 
 use super::{
     CREATES, Cx, ResourceClaims, label,
-    records::{POD_CLAIM_NAME, PodClaim, ResourceClaim, entries, has_admin_access},
+    records::{ClaimDetails, POD_CLAIM_NAME, PodClaim, entries, has_admin_access},
 };
 use crate::object::{Object, annotate, encoded, from_template, items, reference, update_status};
 
@@ -46,10 +46,11 @@ pub(super) async fn sync(cx: &Cx, pod: &Pod) -> Result<Requeue> {
 impl ResourceClaims {
     /// The claim that the status records, or else one that was created but never recorded.
     fn generated_claim(&self, pod: &Pod, entry: &PodClaim) -> Option<Name> {
-        let owned = self.claims_by_pod.get(&pod.meta.uid).into_iter().filter(|claim| claim.is_owned_by(pod));
+        let owned = self.claims_by_pod.get(&pod.meta.uid).into_iter().filter(|claim| claim.is_owned_by(&pod.meta));
         let candidates = owned.filter_map(|claim| {
             let is_recorded = entry.claim.as_ref() == Some(&claim.meta.name);
-            let is_for_entry = is_recorded || claim.pod_claim_name.as_ref() == Some(&entry.name);
+            let pod_claim_name = ClaimDetails::of(&claim).and_then(|it| it.pod_claim_name.as_ref());
+            let is_for_entry = is_recorded || pod_claim_name == Some(&entry.name);
             is_for_entry.then(|| (!is_recorded, claim.meta.name.clone()))
         });
         candidates.min().map(|(_, name)| name)
@@ -59,7 +60,7 @@ impl ResourceClaims {
         self.claims.get(&pod.meta.namespace, entry.claim.as_ref()?).filter(|claim| {
             let has_room = claim.is_allocated && !claim.meta.deleting && claim.consumers.len() < MAX_CONSUMERS;
             has_room
-                && (entry.template.is_none() || claim.is_owned_by(pod))
+                && (entry.template.is_none() || claim.is_owned_by(&pod.meta))
                 && !claim.consumers.iter().any(|consumer| consumer.uid == pod.meta.uid)
         })
     }
@@ -69,7 +70,7 @@ impl ResourceClaims {
 async fn is_only_unseen(cx: &Cx, pod: &Pod, entry: &PodClaim) -> Result<bool> {
     let Some(name) = &entry.claim else { return Ok(false) };
     let live = cx.get_named::<ResourceClaim>(&pod.meta.namespace, name, Parts::NONE).await?;
-    Ok(live.is_some_and(|live| live.record.is_owned_by(pod)))
+    Ok(live.is_some_and(|live| live.record.is_owned_by(&pod.meta)))
 }
 
 /// Returns the new claim's name, or `None` if there is no such template yet.

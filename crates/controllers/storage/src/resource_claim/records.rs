@@ -1,59 +1,38 @@
 //! What the controller reads of claims, templates and pods.
 
-use model::{Encoding, Extension, Meta, Name, OwnerRef, Pod, Uid, json_record};
+use model::{Encoding, Extension, Meta, Name, Pod, ResourceClaim, json_record};
 use prost::Message;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::object::{Object, annotation, items, resource_version};
+use crate::object::{Object, annotation, items};
 
 /// Says which entry of its pod's `resourceClaims` a generated claim is for.
 pub(super) const POD_CLAIM_NAME: &str = "resource.kubernetes.io/pod-claim-name";
 
 #[derive(Debug, PartialEq)]
-pub(super) struct ResourceClaim {
-    pub(super) meta: Meta,
-    resource_version: Name,
+pub(super) struct ClaimDetails {
     pub(super) pod_claim_name: Option<Name>,
+    pub(super) is_for_extended_resources: bool,
     pub(super) has_admin_access: bool,
-    pub(super) is_allocated: bool,
-    pub(super) consumers: Vec<Consumer>,
 }
 
-/// An entry of `status.reservedFor`.
-#[derive(Debug, PartialEq)]
-pub(super) struct Consumer {
-    pub(super) is_pod: bool,
-    pub(super) name: Name,
-    pub(super) uid: Uid,
+impl ClaimDetails {
+    pub(super) fn of(claim: &ResourceClaim) -> Option<&Self> {
+        claim.extensions.get()
+    }
 }
 
-json_record!(ResourceClaim, "resource.k8s.io", "resourceclaims");
+impl Extension for ClaimDetails {
+    type Of = ResourceClaim;
 
-impl ResourceClaim {
-    fn new(meta: Meta, claim: Value) -> Self {
-        let consumer = |it: &Value| Consumer {
-            is_pod: it["resource"] == "pods" && it["apiGroup"].as_str().is_none_or(str::is_empty),
-            name: it["name"].as_str().unwrap_or_default().into(),
-            uid: it["uid"].as_str().unwrap_or_default().into(),
-        };
-        Self {
-            meta,
-            resource_version: resource_version(&claim),
+    fn decode(_: &ResourceClaim, _: Encoding, bytes: &[u8]) -> Option<Self> {
+        let claim: Value = serde_json::from_slice(bytes).ok()?;
+        Some(Self {
             pod_claim_name: annotation(&claim, POD_CLAIM_NAME).map(Name::new),
+            is_for_extended_resources: annotation(&claim, ResourceClaim::EXTENDED_RESOURCE_ANNOTATION) == Some("true"),
             has_admin_access: has_admin_access(&claim),
-            is_allocated: claim["status"]["allocation"].is_object(),
-            consumers: items(&claim["status"]["reservedFor"]).map(consumer).collect(),
-        }
-    }
-
-    /// The pod that it was generated for.
-    pub(super) fn owner(&self) -> Option<&OwnerRef> {
-        self.meta.controller().filter(|owner| owner.api_version == "v1" && owner.kind == "Pod")
-    }
-
-    pub(super) fn is_owned_by(&self, pod: &Pod) -> bool {
-        self.meta.namespace == pod.meta.namespace && self.owner().is_some_and(|owner| owner.uid == pod.meta.uid)
+        })
     }
 }
 

@@ -7,11 +7,11 @@ use std::{
 };
 
 use controller::{ApiResource, Context, Discovery, ObjectKey};
-use model::{Name, Parts, Pod, Service, Text, storage::Claim};
+use model::{Name, Parts, Pod, ResourceClaim, Service, Text, storage::Claim};
 use tokio::time::Instant;
 
 use super::{
-    evaluators::{ClaimUsage, PodUsage, ResourceClaim, ServiceUsage},
+    evaluators::{ClaimUsage, PodUsage, ResourceClaimUsage, ServiceUsage},
     names::Counted,
     tally::{Effect, Tally},
     usage::Classes,
@@ -62,7 +62,9 @@ impl Monitor {
                 Some(claim.extensions.get::<ClaimUsage>()?.0.clone())
             }),
             Counted::ResourceClaims => {
-                Tally::of_records(context, Parts::NONE, |claim: &ResourceClaim| Some(claim.usage.clone()))
+                Tally::of_records(context, Parts::of::<ResourceClaimUsage>(), |claim: &ResourceClaim| {
+                    Some(claim.extensions.get::<ResourceClaimUsage>()?.0.clone())
+                })
             }
         };
         self.tallies.insert(counted.clone(), tally);

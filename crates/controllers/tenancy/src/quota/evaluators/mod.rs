@@ -7,4 +7,4 @@ mod pod;
 mod resource_claim;
 mod service;
 
-pub(super) use self::{claim::ClaimUsage, pod::PodUsage, resource_claim::ResourceClaim, service::ServiceUsage};
+pub(super) use self::{claim::ClaimUsage, pod::PodUsage, resource_claim::ResourceClaimUsage, service::ServiceUsage};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use model::{DecodeError, Decoded, Encoding, Format, Kind, Meta, Record, Resource, Shared, nullable};
+use model::{Encoding, Extension, ResourceClaim, Shared, nullable};
 
 use crate::quota::{
     amount::Amount,
@@ -14,10 +14,7 @@ use crate::quota::{
 const MAX_DEVICES: i64 = 32;
 
 #[derive(Debug, PartialEq)]
-pub(in crate::quota) struct ResourceClaim {
-    meta: Meta,
-    pub(in crate::quota) usage: Shared<Usage>,
-}
+pub(in crate::quota) struct ResourceClaimUsage(pub(in crate::quota) Shared<Usage>);
 
 model::messages! {
     struct WireClaim {
@@ -67,25 +64,16 @@ impl Request {
     }
 }
 
-impl Record for ResourceClaim {
-    const FORMAT: Format = Format::Protobuf;
+impl Extension for ResourceClaimUsage {
+    type Of = ResourceClaim;
 
-    fn meta(&self) -> &Meta {
-        &self.meta
-    }
-
-    fn decode(encoding: Encoding, bytes: &[u8]) -> Result<Decoded<Self>, DecodeError> {
-        let Decoded { record: meta, resource_version } = Meta::decode(encoding, bytes)?;
-        let WireClaim { spec } = model::decode(encoding, bytes)?;
+    fn decode(_: &ResourceClaim, encoding: Encoding, bytes: &[u8]) -> Option<Self> {
+        let WireClaim { spec } = model::decode(encoding, bytes).ok()?;
         let mut amounts = BTreeMap::<String, Amount>::new();
         for (class, devices) in spec.devices.requests.iter().flat_map(Request::most_by_class) {
             let total = amounts.entry(format!("{class}{DEVICE_CLASS}")).or_default();
             *total = *total + Amount::count(devices);
         }
-        Ok(Decoded { record: Self { meta, usage: Usage::new(amounts, Scopes::None).into() }, resource_version })
+        Some(Self(Usage::new(amounts, Scopes::None).into()))
     }
-}
-
-impl Kind for ResourceClaim {
-    const RESOURCE: Resource = Resource { group: "resource.k8s.io", version: "v1", plural: "resourceclaims" };
 }
