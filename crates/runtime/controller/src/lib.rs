@@ -7,6 +7,7 @@
 //! The driver stands by, catches up, retries, holds a key back until the watches show its own writes, and answers the
 //! probes. The [`Context`] decides where a controller runs: on a cluster, as its shadow, or on the simulator.
 
+mod any_version;
 mod context;
 mod driver;
 mod key;
@@ -23,6 +24,7 @@ mod write;
 
 use std::time::Duration;
 
+pub use any_version::{AnyVersion, Served};
 pub use client::{ApiResource, Discovery, Error, ErrorKind, Event, Flow, ObjectRef, Path, Propagation, Result};
 pub use context::SyncContext;
 pub use driver::start;

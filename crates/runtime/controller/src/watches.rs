@@ -2,7 +2,7 @@
 
 use std::{
     sync::Arc,
-    task::{self, Poll, ready},
+    task::{self, Poll},
 };
 
 use futures::StreamExt;
@@ -76,6 +76,36 @@ impl<C: Controller, R: Record> Watch<C, R> {
     pub fn on_change(self, on_change: ChangeHandler<C, R>) -> Self {
         Self { on_change, ..self }
     }
+
+    pub(crate) fn query(&self) -> Query {
+        self.query.clone().parts(self.parts)
+    }
+
+    pub(crate) fn handle(&self, event: Option<Event<R>>, controller: &mut C, queue: &mut Queue<C::Key>) -> Signal {
+        let Watch { parts, resource, on_add, on_update, on_delete, on_change, .. } = *self;
+        let (verb, old, new) = match event {
+            Some(Event::Added(new)) => {
+                on_add(controller, queue, &new);
+                (Verb::Create, None, Some(new))
+            }
+            Some(Event::Updated { old, new }) if old.differs_for(&new, parts) => {
+                on_update(controller, queue, &old, &new);
+                (Verb::Update, Some(old), Some(new))
+            }
+            Some(Event::Deleted(old)) => {
+                on_delete(controller, queue, &old);
+                (Verb::Delete, Some(old), None)
+            }
+            Some(Event::Synced) => return Signal::Synced,
+            Some(Event::CaughtUp(token)) => return Signal::CaughtUp(token),
+            Some(Event::Updated { .. } | Event::Failed(_)) | None => return Signal::Handled,
+        };
+        on_change(controller, queue, old.as_ref(), new.as_ref());
+        if let (Some(shadow), Some(record)) = (&mut queue.shadow, new.or(old)) {
+            shadow.observe(verb, resource, record.meta());
+        }
+        Signal::Handled
+    }
 }
 
 impl<C: Controller<Key: for<'a> From<&'a Meta>>, R: Kind> Watch<C, R> {
@@ -102,7 +132,7 @@ pub struct Watches<'a, C: Controller> {
 impl<C: Controller> Watches<'_, C> {
     /// The store may be ahead of the handlers, and is never behind them.
     pub fn add<R: Record>(&mut self, watch: Watch<C, R>) -> Store<R> {
-        let events = self.context.subscribe_to(watch.query.clone().parts(watch.parts));
+        let events = self.context.subscribe_to(watch.query());
         let store = events.store().clone();
         self.sources.push(Box::new(Typed { events, watch }));
         store
@@ -131,29 +161,7 @@ struct Typed<C: Controller, R: Record> {
 
 impl<C: Controller, R: Record> Source<C> for Typed<C, R> {
     fn poll(&mut self, cx: &mut task::Context<'_>, controller: &mut C, queue: &mut Queue<C::Key>) -> Poll<Signal> {
-        let Watch { parts, resource, on_add, on_update, on_delete, on_change, .. } = self.watch;
-        let (verb, old, new) = match ready!(self.events.poll_next_unpin(cx)) {
-            Some(Event::Added(new)) => {
-                on_add(controller, queue, &new);
-                (Verb::Create, None, Some(new))
-            }
-            Some(Event::Updated { old, new }) if old.differs_for(&new, parts) => {
-                on_update(controller, queue, &old, &new);
-                (Verb::Update, Some(old), Some(new))
-            }
-            Some(Event::Deleted(old)) => {
-                on_delete(controller, queue, &old);
-                (Verb::Delete, Some(old), None)
-            }
-            Some(Event::Synced) => return Poll::Ready(Signal::Synced),
-            Some(Event::CaughtUp(token)) => return Poll::Ready(Signal::CaughtUp(token)),
-            Some(Event::Updated { .. } | Event::Failed(_)) | None => return Poll::Ready(Signal::Handled),
-        };
-        on_change(controller, queue, old.as_ref(), new.as_ref());
-        if let (Some(shadow), Some(record)) = (&mut queue.shadow, new.or(old)) {
-            shadow.observe(verb, resource, record.meta());
-        }
-        Poll::Ready(Signal::Handled)
+        self.events.poll_next_unpin(cx).map(|event| self.watch.handle(event, controller, queue))
     }
 
     fn resource(&self) -> Option<Resource> {

@@ -132,6 +132,14 @@ impl Write {
         Self { subresource: Some(subresource), ..self }
     }
 
+    /// For a kind that the server has in [another version](crate::Served) than its record names.
+    pub fn in_version(mut self, version: &str) -> Self {
+        if let Some(Resource { group, plural, .. }) = self.target.resource {
+            self.target.collection = Path::new(group, version, plural);
+        }
+        self
+    }
+
     /// Makes a patch or a delete conditional on the object being unchanged.
     pub fn at_version(mut self, version: &str) -> Self {
         match &mut self.operation {

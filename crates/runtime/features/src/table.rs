@@ -41,6 +41,7 @@ table! {
     35 gate DeploymentReplicaSetTerminatingReplicas "Deployments and ReplicaSets report `terminatingReplicas`"
     35 gate HPAConfigurableTolerance "An autoscaler has a tolerance for each direction"
     35 rule GeneratedClaimsDoNotBlock "ResourceClaims from templates omit `blockOwnerDeletion`"
+    35 rule UnissuedRequestsCleaned "A certificate request that is approved but not issued is deleted after a day"
 
     36 rule BalancedAllocationRatesChange "BalancedAllocation scores the change that the pod causes"
     36 rule ImageVolumeLocality "ImageLocality counts image volumes"

@@ -47,6 +47,11 @@ impl Query {
         Self { scope, need: Need::Always, narrowing: None, parts: Parts::DEFAULT }
     }
 
+    pub fn version(mut self, version: &str) -> Self {
+        self.scope.version = version.into();
+        self
+    }
+
     pub fn namespace(mut self, namespace: &str) -> Self {
         self.scope.namespace = namespace.into();
         self
