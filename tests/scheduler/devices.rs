@@ -1,13 +1,16 @@
 //! Dynamic resource allocation.
 
+mod gated;
+
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 use testbed::objects::{self, Edit, items, text, uid};
-use testbed::{ControlPlane, Fault, Process, Tool, When, paths};
+use testbed::{Fault, When, paths};
 
+use self::gated::the_features_of_later_releases;
 use super::scene::{Scene, pod};
-use crate::harness::{Fixture, skip};
+use crate::harness::skip;
 
 const API: &str = "/apis/resource.k8s.io/v1";
 const DRIVER: &str = "gpu.test";
@@ -30,7 +33,7 @@ scenarios! {
     a_pod_whose_claim_is_being_written_gives_way_to_a_late_binding => "reports no foreign write",
     subrequests_and_class_configs => "has issues 137347 and 134789",
     an_unsound_pool_rejects_only_its_node => "has issue 141829, and fails the attempt on an invalid pool",
-    fields_of_gates_that_we_lack_keep_pods_pending => "ignores device taints when their gate is off",
+    the_features_of_later_releases => "leaves a claim behind when the reply to its creation is lost",
 }
 
 fn claims(scene: &Scene) -> String {
@@ -447,28 +450,4 @@ async fn an_unsound_pool_rejects_only_its_node(scene: &Scene) {
     add_pod_with_claim(scene, "second", json!({"allocationMode": "All"})).await;
     let condition = scene.refused("second", "/incomplete is currently being updated").await;
     assert!(text(&condition["message"]).contains("/invalid is invalid: duplicate device name d0"), "{condition}");
-}
-
-async fn fields_of_gates_that_we_lack_keep_pods_pending() {
-    // An older server would not start with a gate that it does not know, so it cannot be asked for its APIs.
-    let server = Process::run(Tool::ApiServer.path(), ["--version"]);
-    let version = server.until_logged("Kubernetes v1.").await;
-    if version.split('.').nth(1).unwrap().parse::<u32>().unwrap() < 34 {
-        skip(&format!("{version} does not serve {API}"));
-    }
-    let scene = &Scene::set_up(ControlPlane::builder().feature_gates("DRADeviceTaints=true").start().await).await;
-    set_up(scene, &[("a", 0)]).await;
-    let mut tainted = slice(scene, "a", 2);
-    tainted["spec"]["devices"][0]["taints"] = json!([{"key": "gpu.test/broken", "effect": "NoSchedule"}]);
-    publish(scene, tainted).await;
-    let _scheduler = scene.scheduler();
-    add_pod_with_claim(scene, "tolerant", json!({"tolerations": [{"operator": "Exists"}]})).await;
-    scene
-        .refused("tolerant", "sets spec.devices.requests[].exactly.tolerations, which sternpost does not support")
-        .await;
-    add_pod_with_claim(scene, "first", json!({})).await;
-    scene.bound("first").await;
-    assert_eq!(devices_of(scene, "first").await, ["r=a/d1"]);
-    add_pod_with_claim(scene, "second", json!({})).await;
-    scene.refused("second", "sets spec.devices[].taints, which sternpost does not support").await;
 }

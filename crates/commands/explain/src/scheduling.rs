@@ -86,6 +86,7 @@ pub(crate) fn engine(config: &Config, snapshot: &Snapshot) -> Engine {
     store(engine, &snapshot.attachments, StorageChange::Attachment);
     equip(engine, &snapshot.device_classes, devices::DeviceChange::Class);
     equip(engine, &snapshot.device_slices, devices::DeviceChange::Slice);
+    equip(engine, &snapshot.device_taint_rules, devices::DeviceChange::Rule);
     equip(engine, &snapshot.device_claims, devices::DeviceChange::Claim);
     built
 }

@@ -38,6 +38,7 @@ macro_rules! table {
 table! {
     35 gate NominatedNodeNameForExpectation "A pod that waits for volumes or devices names its node, for autoscalers"
     35 rule ScoredDeviceAlternatives "Nodes with a claim's earlier `firstAvailable` choices score higher"
+    35 rule IncompletePoolsSkipped "No device is allocated from a pool that lacks some of its slices"
     35 gate DeploymentReplicaSetTerminatingReplicas "Deployments and ReplicaSets report `terminatingReplicas`"
     35 gate HPAConfigurableTolerance "An autoscaler has a tolerance for each direction"
     35 rule GeneratedClaimsDoNotBlock "ResourceClaims from templates omit `blockOwnerDeletion`"

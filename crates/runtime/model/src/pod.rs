@@ -1,6 +1,7 @@
 //! The pod record.
 
 mod autoscaled;
+mod extended;
 mod job;
 mod lifecycle;
 mod requests;
@@ -9,6 +10,7 @@ mod rules;
 mod tests;
 
 pub use self::autoscaled::{Autoscaled, ContainerRequests, Readiness};
+pub use self::extended::ExtendedRequest;
 pub use self::job::{JobPod, PodFailure, Workload};
 pub use self::lifecycle::{Lifecycle, Phase};
 pub use self::requests::Requests;

@@ -29,6 +29,10 @@ impl Quantity {
         Self { nanos: millis as i128 * (NANO / 1000) }
     }
 
+    pub const fn from_nanos(nanos: i128) -> Self {
+        Self { nanos }
+    }
+
     pub const fn nanos(self) -> i128 {
         self.nanos
     }

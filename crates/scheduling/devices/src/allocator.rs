@@ -5,17 +5,17 @@
 //! nowhere, the devices that nothing in the demand can tell from it are not tried in its place; and from the first dead
 //! end on, `pruning` cuts the branches that lack the devices to succeed.
 
+mod picks;
 mod pruning;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use model::Text;
 use smallvec::SmallVec;
 
 use crate::demand::{Ask, Demand};
-use crate::inventory::{NodeDevices, Offer};
-use crate::records::{Amount, Attribute, Grant, MAX_DEVICES, ResourceSlice};
+use crate::inventory::{NodeDevices, Offer, Uses};
+use crate::records::{Amount, Attribute, Device, MAX_DEVICES, ResourceSlice};
 use crate::selector::Failure;
 
 /// A device chosen for an ask.
@@ -23,13 +23,13 @@ use crate::selector::Failure;
 pub(crate) struct Pick {
     pub ask: usize,
     pub slice: Arc<ResourceSlice>,
-    pub device: Text,
+    /// The device's position in the slice.
+    pub index: usize,
 }
 
 impl Pick {
-    pub(crate) fn grant(&self, demand: &Demand) -> Grant {
-        let admin_access = demand.asks[self.ask].wanted.admin_access;
-        Grant { pool: self.slice.pool.clone(), device: self.device.clone(), admin_access }
+    pub(crate) fn device(&self) -> &Device {
+        &self.slice.devices[self.index]
     }
 }
 
@@ -61,7 +61,8 @@ pub(crate) fn allocate(
         halt,
         picks: Vec::new(),
         users: vec![SmallVec::new(); node_devices.offers.len()],
-        agreed: vec![None; demand.constraints.len()],
+        uses: Uses::default(),
+        values: vec![Vec::new(); demand.constraints.len()],
         selected: HashMap::new(),
         kinds: HashMap::new(),
         kind_of: vec![None; node_devices.offers.len()],
@@ -69,8 +70,8 @@ pub(crate) fn allocate(
     };
     allocator.solve()?;
     let pick = |&(ask, offer): &(usize, usize)| {
-        let Offer { slice, device, .. } = node_devices.offers[offer];
-        Pick { ask, slice: slice.clone(), device: device.name.clone() }
+        let Offer { slice, index, .. } = node_devices.offers[offer];
+        Pick { ask, slice: slice.clone(), index }
     };
     Ok(allocator.picks.iter().map(pick).collect())
 }
@@ -92,9 +93,9 @@ enum Goal {
     Devices { ask: usize, missing: usize },
 }
 
-/// All that the demand can observe about a device: whether it is held, each ask's selection (`None` for a failure),
-/// and each constrained attribute.
-type Traits<'a> = (bool, Vec<Option<bool>>, Vec<Option<&'a Attribute>>);
+/// All that the demand can observe about a device: whether it is held, each ask's selection (`None` for a failure)
+/// and toleration, and each constrained attribute. A device with counters or shares is like no other, so it adds itself.
+type Traits<'a> = (bool, Vec<(Option<bool>, bool)>, Vec<Option<&'a Attribute>>, Option<usize>);
 
 struct Allocator<'a> {
     demand: &'a Demand,
@@ -104,8 +105,10 @@ struct Allocator<'a> {
     picks: Vec<(usize, usize)>,
     /// For each offer, the claims that picked it.
     users: Vec<SmallVec<[usize; 1]>>,
-    /// For each constraint, the value that its devices share, and how many picks there were when it was fixed.
-    agreed: Vec<Option<(&'a Attribute, usize)>>,
+    /// One for each pick.
+    uses: Uses<'a>,
+    /// For each constraint, the values of the picks under it.
+    values: Vec<Vec<&'a Attribute>>,
     selected: HashMap<(usize, usize), Result<bool, SelectorFailure>>,
     kinds: HashMap<Traits<'a>, usize>,
     kind_of: Vec<Option<usize>>,
@@ -154,6 +157,9 @@ impl<'a> Allocator<'a> {
                 self.picks.iter().rev().take_while(|(other, _)| self.demand.asks[*other].claim == *claim).count();
             let room = MAX_DEVICES - taken;
             match wanted.amount {
+                _ if wanted.is_met_by(self.node_devices.node) => {
+                    return Ok(Some(self.choice(Goal::Request(request + 1), 0)));
+                }
                 Amount::Exactly(count) if count > room => {}
                 Amount::Exactly(missing) => return Ok(Some(self.choice(Goal::Devices { ask, missing }, 0))),
                 Amount::All if self.pick_all(ask, room)? => {
@@ -200,23 +206,15 @@ impl<'a> Allocator<'a> {
         }
         let obstacle = if wanted.len() > room {
             "a claim cannot hold so many"
-        } else if !wanted.iter().all(|&offer| self.pick(ask, offer)) {
-            "a claim constraint would not be satisfied"
         } else {
-            return Ok(true);
+            match wanted.into_iter().find(|&offer| !self.pick(ask, offer)) {
+                None => return Ok(true),
+                Some(offer) if self.agrees(ask, offer) => return Ok(false),
+                Some(_) => "a claim constraint would not be satisfied",
+            }
         };
         self.cause.get_or_insert_with(|| but(obstacle));
         Ok(false)
-    }
-
-    /// Admin access shares a device with other claims, but no claim has a device twice.
-    fn is_available(&self, ask: usize, offer: usize) -> bool {
-        let (ask, users) = (&self.demand.asks[ask], &self.users[offer]);
-        if ask.wanted.admin_access {
-            users.last() != Some(&ask.claim)
-        } else {
-            users.is_empty() && !self.node_devices.offers[offer].held
-        }
     }
 
     /// A selector that fails on an unsound device may have wanted an attribute that we could not read.
@@ -249,6 +247,7 @@ impl<'a> Allocator<'a> {
                 break;
             }
         }
+        let selected = selected.map(|matches| matches && self.node_devices.offers[offer].has_capacity_for(wanted));
         self.selected.insert((ask, offer), selected.clone());
         Ok(selected)
     }
@@ -267,50 +266,16 @@ impl<'a> Allocator<'a> {
         if let Some(kind) = self.kind_of[offer] {
             return Ok(kind);
         }
-        let selections = (0..self.demand.asks.len()).map(|ask| self.select(ask, offer).map(Result::ok));
-        let selections = selections.collect::<Result<_, _>>()?;
-        let Offer { device, held, .. } = self.node_devices.offers[offer];
-        let attributes = self.demand.constraints.iter().map(|name| device.profile.attribute(name)).collect();
+        let (demand, offered) = (self.demand, self.node_devices.offers[offer]);
+        let Offer { device, held, .. } = offered;
+        let asks = demand.asks.iter().enumerate();
+        let selections = asks.map(|(ask, it)| Ok((self.select(ask, offer)?.ok(), offered.is_tolerated_by(&it.wanted))));
+        let selections = selections.collect::<Result<_, Stop>>()?;
+        let attributes = (0..demand.constraints.len()).map(|constraint| self.value(constraint, offer)).collect();
+        let itself = (device.is_shareable() || !device.terms.counters.is_empty()).then_some(offer);
         let unseen = self.kinds.len();
-        let kind = *self.kinds.entry((held, selections, attributes)).or_insert(unseen);
+        let kind = *self.kinds.entry((held, selections, attributes, itself)).or_insert(unseen);
         self.kind_of[offer] = Some(kind);
         Ok(kind)
-    }
-
-    /// The offer's value of the attribute that a constraint is about.
-    fn value(&self, constraint: usize, offer: usize) -> Option<&'a Attribute> {
-        self.node_devices.offers[offer].device.profile.attribute(&self.demand.constraints[constraint])
-    }
-
-    /// Whether the ask's constraints allow the offer beside the picks so far.
-    fn agrees(&self, ask: usize, offer: usize) -> bool {
-        self.demand.asks[ask].constraints.iter().all(|&constraint| {
-            let agreed = self.agreed[constraint];
-            self.value(constraint, offer).is_some_and(|value| agreed.is_none_or(|(agreed, _)| agreed == value))
-        })
-    }
-
-    /// Takes the offer if the constraints allow it.
-    fn pick(&mut self, ask: usize, offer: usize) -> bool {
-        if !self.agrees(ask, offer) {
-            return false;
-        }
-        let Ask { claim, constraints, .. } = &self.demand.asks[ask];
-        for &constraint in constraints {
-            let fixed = self.value(constraint, offer).zip(Some(self.picks.len()));
-            self.agreed[constraint] = self.agreed[constraint].or(fixed);
-        }
-        self.users[offer].push(*claim);
-        self.picks.push((ask, offer));
-        true
-    }
-
-    fn undo_to(&mut self, picks: usize) {
-        for (ask, offer) in self.picks.drain(picks..) {
-            self.users[offer].pop();
-            for &constraint in &self.demand.asks[ask].constraints {
-                self.agreed[constraint].take_if(|(_, since)| *since >= picks);
-            }
-        }
     }
 }

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use model::{Node, Shared, Uid};
 use smallvec::SmallVec;
 
-use crate::records::{Alternative, ClaimSpec, ClassSpec, QualifiedName, ResourceClaim};
+use crate::extended::Plan;
+use crate::records::{Alternative, ClaimSpec, ClassSpec, QualifiedName, Relation, ResourceClaim};
 
 /// Why no node can take a pod. Preemption cannot help.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -20,22 +21,30 @@ pub struct Prepared {
     pub(crate) allocated: Vec<Arc<ResourceClaim>>,
     /// Those of `allocated` that this pod alone would use, and that hold a device which another claim has too.
     pub(crate) contested: Vec<Uid>,
+    /// Those of `allocated` whose binding conditions have failed or timed out.
+    pub(crate) unbindable: Vec<Uid>,
     /// In the order of `demand.specs`.
     pub(crate) unallocated: Vec<Arc<ResourceClaim>>,
+    /// The last of `demand.specs`, if there is one.
+    pub(crate) extended: Option<Plan>,
+    /// An earlier attempt's claim for extended resources. No node fits until it is deleted.
+    pub(crate) leftover: Option<Arc<ResourceClaim>>,
     pub(crate) demand: Arc<Demand>,
 }
 
 impl Prepared {
     /// False when every claim is allocated already. The search is then trivial, and can run on any task.
     pub fn needs_allocation(&self) -> bool {
-        !self.unallocated.is_empty()
+        !self.demand.specs.is_empty()
     }
 
     /// The allocated claims whose devices cannot be used on `node`.
     pub(crate) fn unavailable_on(&self, node: &Node) -> impl Iterator<Item = &Arc<ResourceClaim>> {
         self.allocated.iter().filter(|claim| {
             let nodes = claim.allocation.as_ref().and_then(|allocation| allocation.nodes.as_ref());
-            self.contested.contains(&claim.meta.uid) || nodes.is_some_and(|nodes| !nodes.matches(node))
+            self.contested.contains(&claim.meta.uid)
+                || self.unbindable.contains(&claim.meta.uid)
+                || nodes.is_some_and(|nodes| !nodes.matches(node))
         })
     }
 }
@@ -48,8 +57,7 @@ pub(crate) struct Demand {
     /// Each request's alternatives, as a range of `asks`.
     pub requests: Vec<Range<usize>>,
     pub asks: Vec<Ask>,
-    /// The attribute of each constraint.
-    pub constraints: Vec<QualifiedName>,
+    pub constraints: Vec<(Relation, QualifiedName)>,
 }
 
 /// One way to meet a request.
@@ -86,7 +94,7 @@ impl Demand {
             }
             self.requests.push(first..self.asks.len());
         }
-        self.constraints.extend(spec.constraints.iter().map(|constraint| constraint.attribute.clone()));
+        self.constraints.extend(spec.constraints.iter().map(|it| (it.relation, it.attribute.clone())));
         self.specs.push(spec.clone());
         Ok(())
     }

@@ -3,6 +3,8 @@
 //! ```text
 //! Pod ──▶ ResourceClaim ──requests──▶ DeviceClass
 //!               └──allocation──▶ device ◀── ResourceSlice ──▶ a node, some nodes or all
+//!                                  ▲
+//!                           DeviceTaintRule
 //! ```
 //!
 //! One task owns a [`Devices`] and feeds it every [`DeviceChange`]. For each attempt to place a pod, it calls:
@@ -14,8 +16,11 @@
 
 mod allocation;
 mod allocator;
+mod classes;
 mod demand;
+mod extended;
 mod inventory;
+mod progress;
 mod records;
 mod search;
 mod selector;
@@ -25,7 +30,14 @@ mod tests;
 mod writes;
 
 pub use demand::{Prepared, Rejection};
-pub use records::{DeviceClass, ResourceClaim, ResourceSlice};
+pub use extended::NewClaim;
+pub use progress::{Awaited, Observed};
+pub use records::{DeviceClass, DeviceTaintRule, ResourceClaim, ResourceSlice};
 pub use search::{DeviceFit, Findings, Progress, Search};
-pub use state::{DeviceChange, Devices, NOTHING_TO_DEALLOCATE, PostFilter, Stale, Wake};
-pub use writes::{ClaimPatch, ClaimWrite, Deallocation, Overtaken, Receipt, Writes};
+pub use state::{DeviceChange, Devices, NOTHING_TO_DEALLOCATE, PostFilter, Stale, Usage, Wake};
+pub use writes::{BINDING_TIMEOUT, ClaimPatch, ClaimWrite, Deallocation, Overtaken, Receipt, Writes};
+
+/// Whether the pod has claims, or requests a resource that a class could provide.
+pub fn may_want_devices(pod: &model::Pod) -> bool {
+    !pod.claims.is_empty() || !pod.requests.extended.is_empty()
+}

@@ -5,6 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
+use features::Feature;
 use model::{Node, Text};
 
 use crate::allocator::{self, Pick, SelectorFailure, Stop};
@@ -15,6 +16,7 @@ use crate::records::{Amount, MAX_DEVICES};
 const CANNOT_ALLOCATE: &str = "cannot allocate all claims";
 const TIMED_OUT: &str = "timed out trying to allocate devices";
 const NOT_AVAILABLE: &str = "resourceclaim not available on the node";
+const LEFTOVER: &str = "cannot schedule extended resource claim";
 
 /// The time for a node in each of the first rounds. One try is not enough, since it may have compiled the selectors.
 const SHORT_LIMIT: Duration = Duration::from_millis(50);
@@ -64,6 +66,9 @@ pub(crate) struct Finding {
     node: Arc<Node>,
     /// The inventory's revision when the search began.
     pub revision: u64,
+    /// Others taking devices can only make the result worse. That is not so for a request for all devices, which leaves
+    /// out the shareable ones that are full.
+    pub only_worsens: bool,
     pub picks: Result<Vec<Pick>, Miss>,
 }
 
@@ -82,7 +87,7 @@ pub enum DeviceFit {
     Rejected(Text),
     /// The node was left out because another fits and the search was slow. Search it if the others fall through.
     Postponed,
-    /// The node was not searched for this demand, or its labels have changed since.
+    /// The node was not searched for this demand, or its labels or allocatable have changed since.
     Unknown,
 }
 
@@ -137,12 +142,14 @@ impl Search {
         };
         let start = clock();
         let timed_out = || !timeout.is_zero() && clock().saturating_sub(start) >= timeout;
-        let outcome = if self.prepared.demand.requests.is_empty() {
+        let (demand, mut only_worsens) = (&self.prepared.demand, true);
+        let outcome = if demand.asks.iter().all(|ask| ask.wanted.is_met_by(&node)) {
             Ok(Vec::new())
         } else {
-            allocator::allocate(&self.prepared.demand, &self.snapshot.node_devices(&node), &|| {
-                timed_out() || interrupt()
-            })
+            let devices = self.snapshot.node_devices(&node);
+            only_worsens = demand.asks.iter().all(|ask| ask.wanted.amount != Amount::All)
+                || devices.offers.iter().all(|offer| !offer.device.is_shareable());
+            allocator::allocate(demand, &devices, &|| timed_out() || interrupt())
         };
         let picks = match outcome {
             Ok(picks) => Ok(picks),
@@ -162,7 +169,7 @@ impl Search {
         if picks.is_ok() && self.prepared.unavailable_on(&node).next().is_none() {
             self.note_fit();
         }
-        self.findings.nodes.insert(node.name.clone(), Finding { node, revision: self.revision, picks });
+        self.findings.nodes.insert(node.name.clone(), Finding { node, revision: self.revision, only_worsens, picks });
         if self.move_on() { Progress::Unfinished } else { Progress::Finished }
     }
 
@@ -178,8 +185,19 @@ impl Search {
     /// The findings so far.
     pub fn finish(mut self) -> Findings {
         for node in self.nodes.into_iter().chain(self.interrupted) {
-            let finding = Finding { node: node.clone(), revision: self.revision, picks: Err(Miss::Postponed) };
+            let finding = Finding {
+                node: node.clone(),
+                revision: self.revision,
+                only_worsens: true,
+                picks: Err(Miss::Postponed),
+            };
             self.findings.nodes.insert(node.name.clone(), finding);
+        }
+        // A timeout may pass, so unless another node fits, it is an error, which is retried.
+        if self.delays.is_none() && self.snapshot.features.has(Feature::DeviceTimeoutRetried) {
+            let timed_out = self.findings.nodes.iter().filter(|(_, finding)| finding.picks == Err(Miss::TimedOut));
+            let error = timed_out.map(|(name, _)| name).min().map(|name| format!("node {name}: {TIMED_OUT}"));
+            self.findings.error = self.findings.error.or(error);
         }
         self.findings
     }
@@ -223,12 +241,23 @@ impl Findings {
     pub fn fit(&self, prepared: &Prepared, node: &Node) -> DeviceFit {
         match self.on(node).filter(|_| self.serves(prepared)).map(|finding| &finding.picks) {
             None => DeviceFit::Unknown,
+            Some(_) if prepared.leftover.is_some() => DeviceFit::Rejected(LEFTOVER.into()),
             Some(Err(Miss::Refused(reason))) => DeviceFit::Rejected(reason.clone()),
             Some(Err(Miss::TimedOut)) => DeviceFit::Rejected(TIMED_OUT.into()),
             Some(Err(Miss::Postponed)) => DeviceFit::Postponed,
             Some(Ok(_)) if prepared.unavailable_on(node).next().is_some() => DeviceFit::Rejected(NOT_AVAILABLE.into()),
             Some(Ok(_)) => DeviceFit::Fits,
         }
+    }
+
+    /// How early in their `firstAvailable` lists the pod's requests are met on the node. Higher is better.
+    pub fn preference(&self, prepared: &Prepared, node: &Node) -> i64 {
+        let Some(Finding { picks: Ok(picks), .. }) = self.on(node).filter(|_| prepared.needs_allocation()) else {
+            return 0;
+        };
+        let chosen = picks.chunk_by(|one, other| one.ask == other.ask).map(|picks| &self.demand.asks[picks[0].ask]);
+        let allocated = prepared.allocated.iter().flat_map(|claim| &claim.allocation).map(|it| it.preference);
+        chosen.map(|ask| ask.wanted.preference).chain(allocated).map(i64::from).sum()
     }
 
     /// Takes in a later search, which need only have covered the nodes that were out of date.
@@ -245,7 +274,7 @@ impl Findings {
     }
 
     pub(crate) fn on(&self, node: &Node) -> Option<&Finding> {
-        self.nodes.get(&node.name).filter(|finding| finding.node.labels == node.labels)
+        self.nodes.get(&node.name).filter(|it| it.node.labels == node.labels && it.node.allocatable == node.allocatable)
     }
 
     /// Whether the node has devices for the unallocated claims.

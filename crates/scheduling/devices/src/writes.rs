@@ -2,20 +2,28 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use model::{Meta, Uid};
 use serde_json::{Value, json};
+use tokio::sync::watch;
 
-use crate::records::{Grant, ResourceClaim};
+use crate::extended::NewClaim;
+use crate::progress::Observed;
+use crate::records::{Binding, FINALIZER, Grant, ResourceClaim};
 
-const FINALIZER: &str = "resource.kubernetes.io/delete-protection";
+/// The default of [`Writes::binding_timeout`].
+pub const BINDING_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// What must be written to a pod's claims before the pod is bound.
 #[derive(Clone, Debug)]
 pub struct Writes {
     pub pod: Meta,
     pub claims: Vec<ClaimWrite>,
+    /// How long after its allocation a claim's binding conditions are awaited.
+    pub binding_timeout: Duration,
     pub(crate) permit: Permit,
+    pub(crate) observed: watch::Sender<Observed>,
 }
 
 /// Taken once, by whoever comes first: the writer, to start, or [`Devices::release`](crate::Devices::release), to call
@@ -31,6 +39,9 @@ pub struct ClaimWrite {
     pub allocation: Option<Value>,
     /// The devices that the claim must hold for the pod to run on the chosen node.
     pub(crate) grants: Vec<Grant>,
+    /// Set if the claim does not exist yet. `claim` then has no UID.
+    pub new: Option<NewClaim>,
+    pub(crate) needs_timestamp: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -54,6 +65,8 @@ pub struct Receipt {
     pub(crate) pod: Uid,
     pub(crate) permit: Permit,
     pub(crate) claims: Vec<Arc<ResourceClaim>>,
+    /// A claim whose binding conditions took too long. The next attempt gives it other devices.
+    pub timed_out: Option<Arc<ResourceClaim>>,
 }
 
 /// Takes a claim's devices back, so that the next attempt can allocate others.
@@ -62,6 +75,8 @@ pub struct Deallocation {
     pub claim: Arc<ResourceClaim>,
     /// Another writer gave the claim a device that was taken.
     pub contested: bool,
+    /// An earlier attempt made the claim for extended resources, so it is deleted instead.
+    pub is_leftover: bool,
 }
 
 impl Permit {
@@ -82,11 +97,29 @@ impl Writes {
 
     /// `latest` holds the newest version that the server has shown of each claim that may have been written.
     pub fn receipt(&self, latest: Vec<Arc<ResourceClaim>>) -> Receipt {
-        Receipt { pod: self.pod.uid.clone(), permit: self.permit.clone(), claims: latest }
+        Receipt { pod: self.pod.uid.clone(), permit: self.permit.clone(), claims: latest, timed_out: None }
+    }
+
+    /// Follows what the watch shows of the claims, until the receipt is handed in.
+    pub fn observe(&self) -> watch::Receiver<Observed> {
+        self.observed.subscribe()
+    }
+
+    pub(crate) fn creates_a_claim(&self) -> bool {
+        self.claims.iter().any(|write| write.new.is_some())
     }
 }
 
 impl ClaimWrite {
+    /// The write as it starts at `now`, on `claim`: its own, or the one that was just created for it.
+    pub fn started(&self, claim: Arc<ResourceClaim>, now: jiff::Timestamp) -> Self {
+        let mut write = Self { claim, ..self.clone() };
+        if let Some(allocation) = write.allocation.as_mut().filter(|_| self.needs_timestamp) {
+            allocation["allocationTimestamp"] = format!("{now:.0}").into();
+        }
+        write
+    }
+
     /// The next patch on the way to `current` being allocated and reserved for `pod`, or `None` if it is. `current` is
     /// `None` when the claim is gone.
     pub fn next_patch(&self, pod: &Meta, current: Option<&ResourceClaim>) -> Result<Option<ClaimPatch>, Overtaken> {
@@ -116,6 +149,19 @@ impl ClaimWrite {
     pub fn undo_patch(pod: &Meta, current: &ResourceClaim) -> Option<ClaimPatch> {
         let index = current.reserved_for.iter().position(|consumer| *consumer == pod.uid)?;
         Some(patch(current, true, [json!({"op": "remove", "path": format!("/status/reservedFor/{index}")})]))
+    }
+}
+
+impl ResourceClaim {
+    /// Whether it has binding conditions that are not all true.
+    pub fn delays_binding(&self) -> bool {
+        self.allocation.as_ref().is_some_and(|allocation| allocation.binding != Binding::Ready)
+    }
+
+    /// The patch that lets a delete take effect at once, if it needs one.
+    pub fn finalizer_removal(&self) -> Option<ClaimPatch> {
+        let index = self.meta.finalizers.iter().position(|held| held == FINALIZER)?;
+        Some(patch(self, false, [json!({"op": "remove", "path": format!("/metadata/finalizers/{index}")})]))
     }
 }
 

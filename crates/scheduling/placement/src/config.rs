@@ -75,6 +75,8 @@ pub struct Profile {
     pub storage_shape: Vec<(i64, i64)>,
     /// The limit on searching one node for devices. Zero means none.
     pub device_filter_timeout: Duration,
+    /// How long a device's binding conditions may take.
+    pub device_binding_timeout: Duration,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -130,7 +132,7 @@ impl Plugin {
     pub fn default_weight(self) -> i32 {
         match self {
             Self::TaintToleration => 3,
-            Self::NodeAffinity | Self::PodTopologySpread | Self::InterPodAffinity => 2,
+            Self::NodeAffinity | Self::PodTopologySpread | Self::InterPodAffinity | Self::DynamicResources => 2,
             _ => 1,
         }
     }
@@ -178,6 +180,7 @@ impl Default for Profile {
             bind_timeout: Duration::from_secs(600),
             storage_shape: vec![(0, 10), (100, 0)],
             device_filter_timeout: Duration::from_secs(10),
+            device_binding_timeout: devices::BINDING_TIMEOUT,
         }
     }
 }

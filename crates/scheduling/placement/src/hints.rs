@@ -88,7 +88,10 @@ impl Waiter<'_> {
             || match event {
                 Event::Node { old, new } => filtered(old) != filtered(new),
                 Event::Volumes(hint) => hint.only_claims().is_none() && self.volume_blockers().next().is_some(),
-                Event::Devices(wake) => wake.only_claims().is_none() && self.blockers.has(Plugin::DynamicResources),
+                Event::Devices(wake) => {
+                    (wake.only_claims().is_none() && self.blockers.has(Plugin::DynamicResources))
+                        || self.may_get_a_class(wake)
+                }
                 _ => self.may_be_helped_by(event),
             }
     }
@@ -105,9 +108,17 @@ impl Waiter<'_> {
                 Event::Namespace => has(Plugin::InterPodAffinity),
                 Event::Workload => has(Plugin::PodTopologySpread) && self.pod.pod_rules.spread.is_empty(),
                 Event::Volumes(hint) => self.volume_blockers().any(|plugin| hint.helps(plugin, self.pod)),
-                Event::Devices(wake) => has(Plugin::DynamicResources) && wake.helps(self.pod),
+                Event::Devices(wake) => {
+                    (has(Plugin::DynamicResources) && wake.helps(self.pod)) || self.may_get_a_class(wake)
+                }
                 Event::ExtenderInput => false,
             }
+    }
+
+    fn may_get_a_class(&self, wake: &devices::Wake) -> bool {
+        wake.may_provide_resources()
+            && self.blockers.has(Plugin::NodeResourcesFit)
+            && self.world.devices.provided(&self.pod.requests.real).next().is_some()
     }
 
     fn volume_blockers(&self) -> impl Iterator<Item = volumes::Plugin> {
@@ -134,6 +145,7 @@ impl Waiter<'_> {
             || (has(Plugin::NodeDeclaredFeatures) && newly(&|node| declared_features::passes(rules, node)))
             || (has(Plugin::NodeAffinity) && newly(&|node| self.affinity_passes(node)))
             || (resized && new.is_some_and(|node| self.could_find_room(&node.name)))
+            || (resized && has(Plugin::DynamicResources) && !self.pod.requests.extended.is_empty())
             || (has(Plugin::PodTopologySpread) && (relabelled || retainted))
             || (has(Plugin::InterPodAffinity) && relabelled)
             || (new.is_some() && relabelled && (has(Plugin::DynamicResources) || self.volume_blockers().count() > 0))
@@ -166,7 +178,8 @@ impl Waiter<'_> {
 
     fn has_room_on(&self, id: NodeId, node: &Text) -> bool {
         let Self { world, profile, pod, .. } = self;
-        let demand = Demand::new(&profile.fit, &pod.requests.real);
+        let demand =
+            Demand::new(&profile.fit, &pod.requests.real).with_devices(world.devices.provided(&pod.requests.real));
         let mut extra = demand.no_extra();
         for nominated in world.nominations.ahead_of(pod, node) {
             demand.account(&mut extra, &nominated.requests, 1);

@@ -2,6 +2,7 @@
 //! single node and gives the reason.
 
 pub(crate) mod declared_features;
+pub(crate) mod dynamic_resources;
 pub(crate) mod images;
 pub(crate) mod node_affinity;
 pub(crate) mod pod_affinity;

@@ -35,7 +35,7 @@ pub struct WriteGroup {
 
 impl WriteGroup {
     pub fn of(pod: &Pod) -> Self {
-        let (has_volumes, has_claims) = (!pod.volumes.is_empty(), !pod.claims.is_empty());
+        let (has_volumes, has_claims) = (!pod.volumes.is_empty(), devices::may_want_devices(pod));
         Self { namespace: pod.meta.namespace.clone(), has_volumes, has_claims }
     }
 }

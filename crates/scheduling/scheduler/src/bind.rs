@@ -159,6 +159,12 @@ impl Bind<'_> {
         self.recorder.v1(pod.scheduler_name(), "Binding", Event::normal(pods::reference(pod), "Scheduled", note));
     }
 
+    pub(crate) fn announce_binding_conditions(&self) {
+        let note = format!("waiting for binding conditions for device on node {}", self.node);
+        let event = Event::normal(pods::reference(self.pod), "BindingConditionsPending", note);
+        self.recorder.v1(self.pod.scheduler_name(), "Scheduling", event);
+    }
+
     fn warn(&self, error: &Error) {
         let Self { pod, node, .. } = self;
         tracing::warn!(pod = %pod.meta, node, "cannot tell whether a pod is bound, and will keep trying: {error}");

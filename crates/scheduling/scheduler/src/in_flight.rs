@@ -301,7 +301,8 @@ impl InFlight {
                 }
             }),
             Write::Claims(placement, claims) => self.spawn_write(flow, |tools, trouble| async move {
-                let (receipt, result) = tools.claims.reporting_to(trouble).reserve(&claims).await;
+                let waiting = || tools.bind(&placement).announce_binding_conditions();
+                let (receipt, result) = tools.claims.reporting_to(trouble).reserve(&claims, waiting).await;
                 Outcome::ClaimsWritten { placement, receipt, result }
             }),
             Write::Volumes(ticket, writes) => self.spawn_write(flow, |tools, trouble| async move {

@@ -2,16 +2,18 @@
 
 use std::sync::Arc;
 
-use devices::DeviceChange;
+use devices::{DeviceChange, DeviceTaintRule};
+use features::Features;
 use futures::stream::{Map, SelectAll};
 use futures::{Stream, StreamExt};
 use informer::{Context, Event, Query, Store, Subscription};
 use model::Release;
 use model::storage::VolumeAttachment;
-use model::{Kind, Pod, Record, Uid};
+use model::{Kind, Parts, Pod, Record, Resource, ResourceClaim, Uid};
 use placement::{Config, Engine, ObjectChange};
 use volumes::{StorageChange, Update};
 
+use crate::devices::ClaimPart;
 use crate::extenders::{Revision, WholeNode};
 
 const UNFINISHED_PODS: &str = "status.phase!=Succeeded,status.phase!=Failed";
@@ -96,9 +98,12 @@ impl Inputs {
         let otherwise = "volume limits count only the volumes of pods, as kube-scheduler did then";
         let attachments = Query::of::<VolumeAttachment>().granted_since(Release(1, 32), otherwise);
         inputs.feed_storage_from(attachments, StorageChange::Attachment);
-        inputs.feed_devices(DeviceChange::Claim, DeviceChange::ClaimDeleted);
+        inputs.watch(Query::of::<ResourceClaim>().parts(Parts::of::<ClaimPart>()).optional(), |change| {
+            ClaimPart::change(change).map_or(Input::Nothing, |change| Input::other(change, Engine::devices_changed))
+        });
         inputs.feed_devices(DeviceChange::Class, DeviceChange::ClassDeleted);
         inputs.feed_devices(DeviceChange::Slice, DeviceChange::SliceDeleted);
+        inputs.feed_taint_rules(config.features);
         (inputs, pods)
     }
 
@@ -142,9 +147,25 @@ impl Inputs {
         });
     }
 
-    /// Servers before 1.34 do not have these kinds.
     fn feed_devices<K: Kind>(&mut self, applied: fn(Arc<K>) -> DeviceChange, deleted: fn(Arc<K>) -> DeviceChange) {
-        self.watch(Query::of::<K>().optional(), move |ObjectChange { old, new }| {
+        self.feed_devices_from(Query::of::<K>(), applied, deleted);
+    }
+
+    fn feed_taint_rules(&mut self, features: Features) {
+        let Resource { group, plural, .. } = DeviceTaintRule::RESOURCE;
+        for version in DeviceTaintRule::versions(features) {
+            self.feed_devices_from(Query::new(group, version, plural), DeviceChange::Rule, DeviceChange::RuleDeleted);
+        }
+    }
+
+    /// Older servers do not have these kinds.
+    fn feed_devices_from<R: Record>(
+        &mut self,
+        query: Query,
+        applied: fn(Arc<R>) -> DeviceChange,
+        deleted: fn(Arc<R>) -> DeviceChange,
+    ) {
+        self.watch(query.optional(), move |ObjectChange { old, new }| {
             let change = new.map(applied).or(old.map(deleted));
             change.map_or(Input::Nothing, |change| Input::other(change, Engine::devices_changed))
         });

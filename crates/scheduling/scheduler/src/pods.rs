@@ -58,9 +58,10 @@ pub(crate) struct LiveSpec {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub(crate) struct LiveStatus {
     pub(crate) conditions: Vec<LiveCondition>,
+    pub(crate) extended_resource_claim_status: serde_json::Value,
 }
 
 #[derive(Default, Deserialize)]

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use devices::{DeviceClass, ResourceClaim, ResourceSlice};
+use devices::{DeviceClass, DeviceTaintRule, ResourceClaim, ResourceSlice};
 use features::Features;
 use garbage_collector::ResourceType;
 use jiff::Timestamp;
@@ -91,6 +91,7 @@ snapshot! {
         device_claims: ResourceClaim,
         device_classes: DeviceClass,
         device_slices: ResourceSlice,
+        device_taint_rules: DeviceTaintRule,
     }
 }
 

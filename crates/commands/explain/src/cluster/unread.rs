@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 
 use anyhow::{Result, bail};
+use features::Feature;
 use model::storage::PodSource;
 use model::{Pod, Selector};
 use placement::{Config, DefaultSpread, Profile};
@@ -71,11 +72,14 @@ impl Snapshot {
             let rules = &pod.pod_rules;
             let has_volume = pod.volumes.iter().any(|volume| !matches!(volume.source, PodSource::Csi { .. }));
             let by_namespace = selects_namespaces(&rules.affinity) || selects_namespaces(&rules.anti_affinity);
+            let wants_devices = !pod.claims.is_empty()
+                || (self.features.has(Feature::DRAExtendedResource) && devices::may_want_devices(pod));
             for (matters, plurals) in [
                 (has_volume, &VOLUMES[..]),
                 (has_volume, &[STORAGE_CLASSES]),
                 (has_volume && has_unbound_claim, &["csistoragecapacities"]),
-                (!pod.claims.is_empty(), &DEVICES),
+                (wants_devices, &DEVICES),
+                (wants_devices && self.features.has(Feature::DRADeviceTaintRules), &["devicetaintrules"]),
                 (by_namespace || repels_by_namespace, &["namespaces"]),
                 (must_spread && rules.spread.is_empty(), &SELECTORS),
             ] {

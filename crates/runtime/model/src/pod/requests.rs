@@ -2,6 +2,7 @@
 
 use smallvec::{SmallVec, smallvec};
 
+use super::extended::{self, ExtendedRequest};
 use crate::{DecodeError, Parts, Quantity, Resources, wire};
 
 /// What scores assume of a container that names no request, so that such pods still spread out.
@@ -17,6 +18,8 @@ pub struct Requests {
     pub assumed_memory: i64,
     /// What NodeResourcesFit scores an incoming pod by: missing requests assumed, pod-level ones ignored.
     pub scored: Resources,
+    /// In the order of the containers.
+    pub extended: Vec<ExtendedRequest>,
 }
 
 /// Exact amounts, sorted by resource. An explicit zero differs from an absent entry.
@@ -195,6 +198,8 @@ impl Requests {
         let wholly_absent: SmallVec<[_; 2]> = ASSUMED.into_iter().filter(|(name, _)| !real.has(name)).collect();
         let with_pod_level = (!pod_level.is_empty()).then(|| Resources::new(total(&wholly_absent, &pod_level).0));
         let Resources { cpu, memory, .. } = *with_pod_level.as_ref().unwrap_or(&scored);
-        Ok(Self { real: Resources::new(real.0), assumed_cpu: cpu, assumed_memory: memory, scored })
+        let real = Resources::new(real.0);
+        let extended = if real.other.is_empty() { Vec::new() } else { extended::requests(spec)? };
+        Ok(Self { real, assumed_cpu: cpu, assumed_memory: memory, scored, extended })
     }
 }

@@ -6,7 +6,7 @@
 use std::collections::{HashMap, HashSet, VecDeque};
 
 use super::{Allocator, Choice, Goal, Stop};
-use crate::records::{Amount, Attribute};
+use crate::records::{Amount, Attribute, Relation};
 
 /// For each ask, the sound offers that it selects and that no other pod keeps from it.
 pub(super) struct Candidates(Vec<Vec<usize>>);
@@ -30,6 +30,9 @@ impl<'a> Allocator<'a> {
             let wanted = &self.demand.asks[ask].wanted;
             let sees_held = wanted.admin_access || wanted.amount == Amount::All;
             let node_devices = self.node_devices;
+            if wanted.is_met_by(node_devices.node) {
+                continue;
+            }
             for offer in (0..node_devices.offers.len()).filter(|&offer| sees_held || !node_devices.offers[offer].held) {
                 match self.is_wanted(ask, offer) {
                     Ok(is_wanted) => offers.extend((is_wanted && self.is_sound(offer)).then_some(offer)),
@@ -60,14 +63,18 @@ impl<'a> Allocator<'a> {
 
     /// `None` if the ask cannot get `count` of the offers from `first` on.
     fn need_of(&self, candidates: &Candidates, ask: usize, count: usize, first: usize) -> Option<Need> {
-        let usable = |&offer: &usize| offer >= first && self.is_available(ask, offer) && self.agrees(ask, offer);
+        let usable = |&offer: &usize| {
+            offer >= first && self.is_available(ask, offer) && self.agrees(ask, offer) && self.is_admitted(ask, offer)
+        };
         let offers: Vec<_> = candidates.0[ask].iter().copied().filter(usable).collect();
-        let exclusive = !self.demand.asks[ask].wanted.admin_access;
+        let exclusive = !self.demand.asks[ask].wanted.admin_access
+            && !offers.iter().any(|&offer| self.node_devices.offers[offer].device.is_shareable());
         (offers.len() >= count).then_some(Need { count, offers, exclusive, ask: Some(ask) })
     }
 
     fn need_of_any(&self, candidates: &Candidates, asks: impl Iterator<Item = usize>) -> Option<Need> {
         let possible = asks.filter_map(|ask| match self.demand.asks[ask].wanted.amount {
+            _ if self.demand.asks[ask].wanted.is_met_by(self.node_devices.node) => Some(Need::default()),
             Amount::Exactly(count) => self.need_of(candidates, ask, count, 0),
             // It involves no choice, so the search itself settles it at once.
             Amount::All => Some(Need::default()),
@@ -80,7 +87,8 @@ impl<'a> Allocator<'a> {
         })
     }
 
-    /// A constraint can only settle on a value that enough devices have for all the requests under it.
+    /// A constraint can only settle on a value that enough devices have for all the requests under it. One for distinct
+    /// values needs a value for each device.
     fn keep_values_that_serve_all(&self, needs: &mut [Need]) {
         let mut bound = vec![Vec::new(); self.demand.constraints.len()];
         for (index, need) in needs.iter().enumerate() {
@@ -88,6 +96,14 @@ impl<'a> Allocator<'a> {
             constraints.for_each(|&constraint| bound[constraint].push(index));
         }
         for (constraint, members) in bound.iter().enumerate() {
+            if self.demand.constraints[constraint].0 == Relation::Distinct {
+                let offers = members.iter().flat_map(|&member| &needs[member].offers);
+                let values: HashSet<_> = offers.map(|&offer| self.value(constraint, offer)).collect();
+                if values.len() < members.iter().map(|&member| needs[member].count).sum() {
+                    members.iter().for_each(|&member| needs[member].offers.clear());
+                }
+                continue;
+            }
             // For each value, how many of the members it serves, and the offers that the exclusive ones could take.
             let mut values: HashMap<Option<&Attribute>, (usize, HashSet<usize>)> = HashMap::new();
             let mut total = 0;

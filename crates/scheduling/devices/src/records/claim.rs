@@ -1,22 +1,24 @@
 //! ResourceClaim.
 
-use k8s_openapi::api::core::v1 as core;
 use model::{
-    DecodeError, Decoded, Encoding, Format, Kind, Meta, Name, NodeSelector, Record, Resource, Shared, Text, Uid,
+    DecodeError, Decoded, Encoding, Format, Kind, Meta, Name, Node, OwnerRef, Record, Resource, Shared, Text, Uid,
 };
 use serde::Deserialize;
 
+use super::capacity::{WireAmounts, amounts};
+use super::status::{Allocation, Grant, WireStatus};
 use super::{
-    Config, Flaw, OtherFields, PoolId, QualifiedName, Selectors, WireConfig, WireObject, WireSelector, unreadable,
-    unsupported,
+    Amounts, Config, Flaw, OtherFields, QualifiedName, Selectors, Toleration, WireConfig, WireObject, WireSelector,
+    unreadable, unsupported,
 };
 
 /// The API's limits on one claim.
 pub(crate) const MAX_DEVICES: usize = 32;
 pub(crate) const MAX_CONSUMERS: usize = 256;
+const MAX_ALTERNATIVES: u32 = 8;
 
-const UNSUPPORTED_IN_REQUEST: [&str; 3] = ["tolerations", "capacity", "derivedAttributes"];
-const UNSUPPORTED_IN_RESULT: [&str; 2] = ["bindingConditions", "bindingFailureConditions"];
+pub(crate) const FINALIZER: &str = "resource.kubernetes.io/delete-protection";
+pub(crate) const EXTENDED_ANNOTATION: &str = model::ResourceClaim::EXTENDED_RESOURCE_ANNOTATION;
 
 #[derive(Debug, PartialEq)]
 pub struct ResourceClaim {
@@ -27,6 +29,8 @@ pub struct ResourceClaim {
     pub(crate) allocation: Option<Allocation>,
     /// The UIDs in `status.reservedFor`, in its order.
     pub(crate) reserved_for: Vec<Uid>,
+    /// A scheduler made it for a pod's extended resources.
+    pub(crate) is_extended: bool,
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -42,7 +46,7 @@ pub(crate) struct Request {
     pub alternatives: Vec<Alternative>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Alternative {
     pub request: Text,
     /// `<request>`, or `<request>/<subrequest>`.
@@ -51,37 +55,33 @@ pub(crate) struct Alternative {
     pub selectors: Selectors,
     pub amount: Amount,
     pub admin_access: bool,
+    pub tolerations: Vec<Toleration>,
+    pub capacity: Amounts,
+    /// What choosing it adds to a node's score. It is zero for `exactly`.
+    pub preference: u32,
+    /// The extended resource that it stands for, if any.
+    pub resource: Option<Text>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) enum Amount {
     Exactly(usize),
+    #[default]
     All,
 }
 
-/// The devices of `requests`, or of all if it is empty, must agree on an attribute.
+/// The devices of `requests`, or of all if it is empty, must have an attribute, with values that are so related.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Constraint {
     pub requests: Vec<Text>,
+    pub relation: Relation,
     pub attribute: QualifiedName,
 }
 
-#[derive(Debug, PartialEq)]
-pub(crate) struct Allocation {
-    pub grants: Vec<Grant>,
-    /// Where the devices can be used. `None` means everywhere.
-    pub nodes: Option<Shared<NodeSelector>>,
-    /// Another scheduler gave it a share of a device, which other claims may rightly hold too.
-    pub has_shares: bool,
-}
-
-/// One device of an allocation.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Grant {
-    pub pool: PoolId,
-    pub device: Text,
-    /// Such a grant leaves the device free for others.
-    pub admin_access: bool,
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Relation {
+    Match,
+    Distinct,
 }
 
 impl Alternative {
@@ -89,11 +89,21 @@ impl Alternative {
     pub(crate) fn is_among(&self, requests: &[Text]) -> bool {
         requests.is_empty() || requests.contains(&self.request) || requests.contains(&self.name)
     }
+
+    /// Whether a device plugin provides the resource there, so that no device is needed.
+    pub(crate) fn is_met_by(&self, node: &Node) -> bool {
+        self.resource.as_ref().is_some_and(|resource| node.allocatable.get_other(resource) > 0)
+    }
 }
 
 impl ResourceClaim {
     pub(crate) fn grants(&self) -> &[Grant] {
         self.allocation.as_ref().map_or(&[], |allocation| &allocation.grants)
+    }
+
+    /// The pod for whose extended resources it was made.
+    pub fn extended_for(&self) -> Option<&OwnerRef> {
+        self.meta.controller().filter(|_| self.is_extended)
     }
 
     /// Versions of one object are decimal numbers that grow with each write.
@@ -134,6 +144,8 @@ struct WireAlternative {
     allocation_mode: Option<String>,
     count: Option<usize>,
     admin_access: Option<bool>,
+    tolerations: Option<Vec<Toleration>>,
+    capacity: Option<WireCapacity>,
     #[serde(flatten)]
     other: OtherFields,
 }
@@ -143,45 +155,14 @@ struct WireAlternative {
 struct WireConstraint {
     requests: Option<Vec<Text>>,
     match_attribute: Option<String>,
+    distinct_attribute: Option<String>,
     #[serde(flatten)]
     other: OtherFields,
 }
 
 #[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct WireStatus {
-    allocation: Option<WireAllocation>,
-    reserved_for: Option<Vec<WireConsumer>>,
-}
-
-#[derive(Deserialize)]
-struct WireConsumer {
-    uid: String,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct WireAllocation {
-    devices: Option<WireResults>,
-    node_selector: Option<core::NodeSelector>,
-}
-
-#[derive(Deserialize)]
-struct WireResults {
-    results: Option<Vec<WireResult>>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct WireResult {
-    driver: Text,
-    pool: Text,
-    device: Text,
-    admin_access: Option<bool>,
-    #[serde(rename = "shareID")]
-    share_id: Option<String>,
-    #[serde(flatten)]
-    other: OtherFields,
+struct WireCapacity {
+    requests: WireAmounts,
 }
 
 fn spec(wire: WireSpec) -> Result<Shared<ClaimSpec>, Flaw> {
@@ -201,12 +182,12 @@ fn request(wire: WireRequest) -> Result<Request, Flaw> {
         (None, listed) => ("firstAvailable[]", listed),
     };
     let path = format!("{PATH}.{field}");
-    let alternatives = listed.into_iter().map(|listed| alternative(listed, &wire.name, &path));
+    let alternatives = listed.into_iter().zip(0..).map(|(listed, rank)| alternative(listed, rank, &wire.name, &path));
     Ok(Request { alternatives: alternatives.collect::<Result<_, _>>()? })
 }
 
-fn alternative(wire: WireAlternative, request: &Text, path: &str) -> Result<Alternative, Flaw> {
-    wire.other.refuse(path, &UNSUPPORTED_IN_REQUEST)?;
+fn alternative(wire: WireAlternative, rank: u32, request: &Text, path: &str) -> Result<Alternative, Flaw> {
+    wire.other.refuse(path, &["derivedAttributes"])?;
     let amount = match wire.allocation_mode.as_deref() {
         // The server's defaults, for objects that come from a file.
         None | Some("" | "ExactCount") => Amount::Exactly(wire.count.unwrap_or(1).max(1)),
@@ -215,39 +196,29 @@ fn alternative(wire: WireAlternative, request: &Text, path: &str) -> Result<Alte
     };
     Ok(Alternative {
         request: request.clone(),
+        preference: if wire.name.is_some() { MAX_ALTERNATIVES.saturating_sub(rank) } else { 0 },
         name: wire.name.map_or_else(|| request.clone(), |name| format!("{request}/{name}").into()),
         class: wire.device_class_name,
         selectors: super::selectors(wire.selectors, path)?,
         amount,
         admin_access: wire.admin_access == Some(true),
+        tolerations: wire.tolerations.unwrap_or_default(),
+        capacity: amounts(wire.capacity.and_then(|capacity| capacity.requests)),
+        resource: None,
     })
 }
 
 fn constraint(wire: WireConstraint) -> Result<Constraint, Flaw> {
-    let attribute = wire.match_attribute.ok_or_else(|| wire.other.unknown_member("spec.devices.constraints[]"))?;
-    Ok(Constraint { requests: wire.requests.unwrap_or_default(), attribute: QualifiedName::parse(&attribute, "") })
-}
-
-/// An allocation holds its devices even if it has a flaw.
-fn allocation(wire: WireAllocation) -> (Allocation, Result<(), Flaw>) {
-    let results = wire.devices.and_then(|devices| devices.results).unwrap_or_default();
-    let supported =
-        |result: &WireResult| result.other.refuse("status.allocation.devices.results[]", &UNSUPPORTED_IN_RESULT);
-    let mut soundness = results.iter().try_for_each(supported);
-    let nodes = wire.node_selector.as_ref().map(NodeSelector::from_api).transpose().unwrap_or_else(|error| {
-        soundness = Err(unreadable(error));
-        None
-    });
-    let has_shares = results.iter().any(|result| result.share_id.is_some());
-    let grant = |result: WireResult| Grant {
-        pool: PoolId { driver: result.driver, name: result.pool },
-        device: result.device,
-        admin_access: result.admin_access == Some(true),
+    let (relation, attribute) = match (wire.match_attribute, wire.distinct_attribute) {
+        (Some(attribute), _) => (Relation::Match, attribute),
+        (None, Some(attribute)) => (Relation::Distinct, attribute),
+        (None, None) => return Err(wire.other.unknown_member("spec.devices.constraints[]")),
     };
-    (
-        Allocation { grants: results.into_iter().map(grant).collect(), nodes: nodes.map(Shared::new), has_shares },
-        soundness,
-    )
+    Ok(Constraint {
+        requests: wire.requests.unwrap_or_default(),
+        relation,
+        attribute: QualifiedName::parse(&attribute, ""),
+    })
 }
 
 impl Record for ResourceClaim {
@@ -260,14 +231,16 @@ impl Record for ResourceClaim {
     fn decode(encoding: Encoding, bytes: &[u8]) -> Result<Decoded<Self>, DecodeError> {
         let object = WireObject::parse(encoding, bytes)?;
         let status: WireStatus = super::part(object.status)?;
-        let (allocation, soundness) = status.allocation.map(allocation).unzip();
-        let spec = super::part(object.spec).map_err(unreadable).and_then(spec);
+        let (spec, reserved_for) = (super::part(object.spec).map_err(unreadable).and_then(spec), status.reserved_for());
+        let (allocation, flaw) = status.allocation(spec.as_deref().ok()).unzip();
+        let annotation = object.metadata.annotations.as_ref().and_then(|all| all.get(EXTENDED_ANNOTATION));
         Ok(object.decoded(Self {
             meta: object.meta(),
             resource_version: object.resource_version(),
-            spec: soundness.unwrap_or(Ok(())).and(spec),
+            spec: flaw.flatten().map_or(spec, Err),
             allocation,
-            reserved_for: status.reserved_for.iter().flatten().map(|entry| entry.uid.as_str().into()).collect(),
+            reserved_for,
+            is_extended: annotation.is_some_and(|value| value == "true"),
         }))
     }
 }

@@ -1,6 +1,6 @@
 //! DeviceClass.
 
-use model::{DecodeError, Decoded, Encoding, Format, Kind, Meta, Record, Resource, Shared};
+use model::{DecodeError, Decoded, Encoding, Format, Kind, Meta, Record, Resource, Shared, Text};
 use serde::Deserialize;
 
 use super::{Config, Flaw, Selectors, WireConfig, WireObject, WireSelector};
@@ -9,6 +9,9 @@ use super::{Config, Flaw, Selectors, WireConfig, WireObject, WireSelector};
 pub struct DeviceClass {
     pub meta: Meta,
     pub(crate) spec: Result<Shared<ClassSpec>, Flaw>,
+    pub(crate) extended_resource: Option<Text>,
+    /// In seconds since the Unix epoch.
+    pub(crate) created: i64,
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -17,9 +20,10 @@ pub(crate) struct ClassSpec {
     pub configs: Vec<Config>,
 }
 
-/// `extendedResourceName` is not read: it changes nothing for a claim that names the class.
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct WireSpec {
+    extended_resource_name: Option<Text>,
     selectors: Option<Vec<WireSelector>>,
     config: Option<Vec<WireConfig>>,
 }
@@ -38,8 +42,13 @@ impl Record for DeviceClass {
 
     fn decode(encoding: Encoding, bytes: &[u8]) -> Result<Decoded<Self>, DecodeError> {
         let object = WireObject::parse(encoding, bytes)?;
-        let spec = super::part(object.spec).map_err(super::unreadable).and_then(spec);
-        Ok(object.decoded(Self { meta: object.meta(), spec }))
+        let wire = super::part::<WireSpec>(object.spec).map_err(super::unreadable);
+        Ok(object.decoded(Self {
+            meta: object.meta(),
+            extended_resource: wire.as_ref().ok().and_then(|wire| wire.extended_resource_name.clone()),
+            spec: wire.and_then(spec),
+            created: object.metadata.creation_timestamp.as_ref().map_or(0, |time| time.0.as_second()),
+        }))
     }
 }
 

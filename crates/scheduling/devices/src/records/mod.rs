@@ -4,9 +4,13 @@
 //! one must not be allocated as if it did not. Such an object, or a malformed one, gets a *flaw*: a phrase that follows
 //! its name in the message of each pod that it holds up.
 
+mod capacity;
 mod claim;
 mod class;
+mod device;
 mod slice;
+mod status;
+mod taint;
 
 use std::collections::BTreeMap;
 
@@ -17,12 +21,19 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+pub(crate) use self::capacity::{Amounts, spell};
 pub use self::claim::ResourceClaim;
-pub(crate) use self::claim::{Alternative, Amount, ClaimSpec, Grant, MAX_CONSUMERS, MAX_DEVICES};
+pub(crate) use self::claim::{
+    Alternative, Amount, ClaimSpec, EXTENDED_ANNOTATION, FINALIZER, MAX_CONSUMERS, MAX_DEVICES, Relation, Request,
+};
 pub(crate) use self::class::ClassSpec;
 pub use self::class::DeviceClass;
+pub(crate) use self::device::{Counter, Device};
+pub(crate) use self::slice::Reach;
 pub use self::slice::ResourceSlice;
-pub(crate) use self::slice::{Device, Reach};
+pub(crate) use self::status::{Binding, Grant, Share};
+pub use self::taint::DeviceTaintRule;
+pub(crate) use self::taint::{Taint, Toleration};
 use crate::selector::Expression;
 pub(crate) use crate::selector::{Attribute, Profile, QualifiedName};
 

@@ -19,6 +19,7 @@ pub(super) fn variable(device: &Profile) -> CelMap<'static> {
     let capacity = device.capacity.iter().map(|(name, value)| (name, Box::new(Object(*value)) as Box<dyn Val>));
     CelMap::from(Entries::from([
         (key("driver"), Box::new(CelString::from(device.driver.to_string())) as Box<dyn Val>),
+        (key("allowMultipleAllocations"), Box::new(CelBool::from(device.allows_multiple_allocations))),
         (key("attributes"), Box::new(Domains::new(attributes))),
         (key("capacity"), Box::new(Domains::new(capacity))),
     ]))

@@ -10,6 +10,7 @@ pub(crate) struct Profile {
     pub driver: Text,
     pub attributes: Vec<(QualifiedName, Attribute)>,
     pub capacity: Vec<(QualifiedName, Quantity)>,
+    pub allows_multiple_allocations: bool,
     pub results: Results,
 }
 

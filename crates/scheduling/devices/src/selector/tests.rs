@@ -203,7 +203,13 @@ fn no_random_expression_panics() {
 
 #[test]
 fn a_device_remembers_a_bounded_number_of_results() {
-    let device = Profile { driver: "a".into(), attributes: vec![], capacity: vec![], results: Results::default() };
+    let device = Profile {
+        driver: "a".into(),
+        attributes: vec![],
+        capacity: vec![],
+        allows_multiple_allocations: false,
+        results: Results::default(),
+    };
     let class = Expression::new("device.driver == 'a'");
     assert_eq!(class.matches(&device), Ok(true));
     let id = class.program.get().unwrap().as_ref().unwrap().id;

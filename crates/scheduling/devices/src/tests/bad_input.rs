@@ -12,26 +12,22 @@ fn unsupported(path: &str) -> String {
 fn a_claim_with_a_field_we_lack_keeps_its_pod_pending() {
     let request = |more| claim("c", vec![exactly("r", more)]);
     let spec = |field, value| with(claim_of_one("c"), [(field, value)]);
-    let sub = wanting(json!({"name": "s", "tolerations": [{"operator": "Exists"}]}));
-    let result = json!({"driver": "gpu.test", "pool": "a", "device": "d0", "bindingConditions": ["Ready"]});
+    let sub = wanting(json!({"name": "s", "derivedAttributes": [{"name": "a/b"}]}));
     for (claim, path) in [
-        (request(json!({"tolerations": [{"operator": "Exists"}]})), "requests[].exactly.tolerations"),
-        (request(json!({"capacity": {"requests": {"memory": "1"}}})), "requests[].exactly.capacity"),
         (request(json!({"derivedAttributes": [{"name": "a/b"}]})), "requests[].exactly.derivedAttributes"),
         (request(json!({"allocationMode": "Half"})), "requests[].exactly.allocationMode to \"Half\""),
         (request(json!({"selectors": [{"wasm": {}}]})), "requests[].exactly.selectors[].wasm"),
-        (claim("c", vec![json!({"name": "r", "firstAvailable": [sub]})]), "requests[].firstAvailable[].tolerations"),
+        (
+            claim("c", vec![json!({"name": "r", "firstAvailable": [sub]})]),
+            "requests[].firstAvailable[].derivedAttributes",
+        ),
         (claim("c", vec![json!({"name": "r", "cheapest": {}})]), "requests[].cheapest"),
-        (spec("/spec/devices/constraints", json!([{"distinctAttribute": "a/b"}])), "constraints[].distinctAttribute"),
         (spec("/spec/devices/config", json!([{"typed": {}}])), "config[].typed"),
-        (spec("/status/allocation", json!({"devices": {"results": [result]}})), "results[].bindingConditions"),
     ] {
-        let parent = if path.starts_with("results") { "status.allocation.devices" } else { "spec.devices" };
         let mut cluster = Cluster::new([slice("a", numbered([1, 2]))], [claim, claim_of_one("sound")]);
-        let expected = format!("resource claim ns/c {}", unsupported(&format!("{parent}.{path}")));
+        let expected = format!("resource claim ns/c {}", unsupported(&format!("spec.devices.{path}")));
         assert_eq!(cluster.outcome(&pod("p", &["c"]), 0), expected);
-        let free = if path.starts_with("results") { "r=d1" } else { "r=d0" };
-        assert_eq!(cluster.outcome(&pod("q", &["sound"]), 0), free);
+        assert_eq!(cluster.outcome(&pod("q", &["sound"]), 0), "r=d0");
     }
 }
 
@@ -52,20 +48,13 @@ fn a_device_with_a_field_we_lack_is_never_allocated_and_is_named_to_pods_that_wa
     let whole = |field: &str| (format!("/spec/{field}"), format!("spec.{field}"));
     let nested = |pointer: &str, path: &str| (device(pointer).0, format!("spec.devices[].{path}"));
     for ((pointer, path), value) in [
-        (device("/taints"), json!([{"key": "broken", "effect": "NoSchedule"}])),
-        (device("/consumesCounters"), json!([{"counterSet": "memory"}])),
-        (device("/allowMultipleAllocations"), json!(true)),
-        (device("/bindsToNode"), json!(true)),
-        (device("/bindingConditions"), json!(["Ready"])),
-        (device("/bindingFailureConditions"), json!(["Failed"])),
+        (device("/nodeAllocatableResourceMappings"), json!({"cpu": {}})),
         (device("/nodeAllocatableResources"), json!({"cpu": {}})),
         (
-            nested("/capacity", "capacity[].requestPolicy"),
-            json!({"m": {"value": "1", "requestPolicy": {"default": "1"}}}),
+            nested("/consumesCounters", "consumesCounters[].compatibilityGroups"),
+            json!([{"counterSet": "card", "compatibilityGroups": ["mig"]}]),
         ),
         (nested("/attributes/links", "attributes[].ints"), json!({"ints": [1, 2]})),
-        (whole("perDeviceNodeSelection"), json!(true)),
-        (whole("sharedCounters"), json!([{"name": "memory"}])),
         (whole("partitionTypeAttribute"), json!("a/b")),
         (whole("skipNodeOperations"), json!(["*"])),
     ] {
@@ -80,6 +69,20 @@ fn a_device_with_a_field_we_lack_is_never_allocated_and_is_named_to_pods_that_wa
         assert_eq!(cluster.outcome(&pod("p", &["all"]), 0), expected);
         assert_eq!(cluster.outcome(&pod("p", &["picky"]), 0), "cannot allocate all claims");
         assert_eq!(cluster.outcome(&pod("p", &["c"]), 1), "r=d0");
+    }
+}
+
+#[test]
+fn a_device_whose_feature_is_off_is_not_allocated_and_the_gate_is_named() {
+    for (field, value, gate) in [
+        ("/consumesCounters", card("counterSet", 1), "DRAPartitionableDevices"),
+        ("/allowMultipleAllocations", json!(true), "DRAConsumableCapacity"),
+        ("/bindingConditions", json!(["Ready"]), "DRADeviceBindingConditions"),
+    ] {
+        let mut cluster =
+            Cluster::new([slice("a", vec![with(json!({"name": "d0"}), [(field, value)])])], [claim_of_one("c")]);
+        let expected = format!("cannot allocate all claims: a device of driver gpu.test needs the feature gate {gate}");
+        assert_eq!(cluster.outcome(&pod("p", &["c"]), 0), expected);
     }
 }
 

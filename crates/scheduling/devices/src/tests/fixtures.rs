@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use features::{Features, NEWEST};
 use model::{ClaimSource, Encoding, Meta, Node, Pod, PodClaim, Record};
 use serde_json::{Value, json};
 
 use crate::{
-    ClaimPatch, ClaimWrite, DeviceChange, DeviceFit, Devices, Findings, Overtaken, Prepared, Receipt, ResourceClaim,
-    Wake, Writes,
+    ClaimPatch, ClaimWrite, DeviceChange, DeviceFit, DeviceTaintRule, Devices, Findings, Overtaken, Prepared, Receipt,
+    ResourceClaim, Wake, Writes,
 };
 
 pub(crate) fn decode<R: Record>(object: &Value) -> Arc<R> {
@@ -80,6 +81,27 @@ pub(super) fn pod(name: &str, claims: &[&str]) -> Pod {
     pod_with(name, claims.iter().map(|claim| ClaimSource::Named((*claim).into())))
 }
 
+/// A pod whose containers have these requests.
+pub(super) fn requesting(name: &str, init: Vec<Value>, containers: Vec<Value>) -> Pod {
+    let spec = json!({"initContainers": init, "containers": containers});
+    Pod::clone(&decode(&json!({"metadata": {"namespace": "ns", "name": name, "uid": name}, "spec": spec})))
+}
+
+pub(super) fn container(name: &str, requests: Value) -> Value {
+    json!({"name": name, "resources": {"requests": requests}})
+}
+
+/// The counter `memory` of the set `card`, as a slice offers it or, with `counterSet`, as a device consumes it.
+pub(super) fn card(key: &str, memory: impl ToString) -> Value {
+    json!([{key: "card", "counters": {"memory": {"value": memory.to_string()}}}])
+}
+
+/// It taints with the key `hot`.
+pub(super) fn rule(selector: Value) -> Arc<DeviceTaintRule> {
+    let spec = json!({"deviceSelector": selector, "taint": {"key": "hot", "effect": "NoSchedule"}});
+    decode(&json!({"metadata": {"name": "rule"}, "spec": spec}))
+}
+
 /// `<request>=<device>` for each result of each new allocation.
 pub(super) fn granted(writes: &Writes) -> Vec<String> {
     let results = writes.claims.iter().flat_map(|write| &write.allocation).flat_map(results_of);
@@ -115,7 +137,11 @@ impl Server {
     }
 
     pub(super) fn delete(&mut self, name: &str) {
-        self.undelivered.extend(self.claims.remove(name).map(|claim| DeviceChange::ClaimDeleted(decode(&claim))));
+        self.undelivered.extend(
+            self.claims
+                .remove(name)
+                .map(|claim| DeviceChange::ClaimDeleted(decode::<ResourceClaim>(&claim).meta.clone())),
+        );
     }
 
     /// Returns whether the patch applied.
@@ -137,6 +163,16 @@ impl Server {
         }
         self.put(claim);
         true
+    }
+
+    /// Returns the write for the claim as created.
+    pub(super) fn create(&mut self, write: &ClaimWrite) -> ClaimWrite {
+        let edits = [
+            ("/metadata/namespace", json!("ns")),
+            ("/metadata/uid", json!(write.claim.meta.name)),
+            ("/status", json!({})),
+        ];
+        write.started(self.put(with(write.new.clone().unwrap().object, edits)), jiff::Timestamp::UNIX_EPOCH)
     }
 
     /// Sends the next patch for one claim, and returns whether there was one.
@@ -168,8 +204,20 @@ pub(super) struct Cluster {
 
 impl Cluster {
     pub(super) fn new(slices: impl IntoIterator<Item = Value>, claims: impl IntoIterator<Item = Value>) -> Self {
+        Self::of(Features::default(), slices, claims)
+    }
+
+    pub(super) fn newest(slices: impl IntoIterator<Item = Value>, claims: impl IntoIterator<Item = Value>) -> Self {
+        Self::of(Features::of(NEWEST), slices, claims)
+    }
+
+    pub(super) fn of(
+        features: Features,
+        slices: impl IntoIterator<Item = Value>,
+        claims: impl IntoIterator<Item = Value>,
+    ) -> Self {
         let nodes = vec![node("a", "1"), node("b", "2")];
-        let mut cluster = Self { devices: Devices::default(), server: Server::default(), nodes };
+        let mut cluster = Self { devices: Devices::new(features), server: Server::default(), nodes };
         cluster.add_class(&class("gpu", json!({})));
         slices.into_iter().for_each(|slice| cluster.publish(&slice));
         claims.into_iter().for_each(|claim| drop(cluster.server.put(claim)));

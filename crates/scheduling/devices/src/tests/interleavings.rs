@@ -1,13 +1,16 @@
-//! Searches, writes, a lagging watch and outside edits in random order.
+//! Searches, writes, a lagging watch, restarts and outside edits in random order.
 
-use std::collections::{BTreeMap, HashSet};
+mod bookings;
+
+use std::collections::BTreeMap;
 
 use fastrand::Rng;
+use features::{Feature, Features, NEWEST};
 use model::Pod;
 use serde_json::{Value, json};
 
 use super::fixtures::*;
-use crate::{ClaimWrite, Deallocation, DeviceChange, DeviceFit, Findings, Wake, Writes};
+use crate::{ClaimWrite, Deallocation, DeviceChange, DeviceFit, Devices, Findings, Wake, Writes};
 
 const CLAIMS: usize = 5;
 
@@ -26,6 +29,8 @@ struct World {
     pods: Vec<(Pod, Stage)>,
     slices: BTreeMap<String, Value>,
     deallocations: Vec<Deallocation>,
+    /// A rule taints the partitioned pool.
+    is_tainted: bool,
     births: usize,
     bindings: usize,
 }
@@ -37,18 +42,58 @@ impl World {
             let claims: Vec<_> = (0..rng.usize(1..3)).map(|_| format!("c{}", rng.usize(..CLAIMS))).collect();
             (pod(&format!("p{index}"), &claims.iter().map(String::as_str).collect::<Vec<_>>()), Stage::Waiting)
         };
-        let pods = (0..6).map(&mut random_pod).collect();
+        let mut pods: Vec<_> = (0..6).map(&mut random_pod).collect();
+        let extended = |name| requesting(name, vec![], vec![container("app", json!({"gpu.test/gpu": "1"}))]);
+        pods.extend(["x", "y"].map(|name| (extended(name), Stage::Waiting)));
         let cluster = Cluster::new([], []);
-        let mut world =
-            Self { rng, cluster, pods, slices: BTreeMap::new(), deallocations: vec![], births: 0, bindings: 0 };
+        let mut world = Self {
+            rng,
+            cluster,
+            pods,
+            slices: BTreeMap::new(),
+            deallocations: vec![],
+            is_tainted: false,
+            births: 0,
+            bindings: 0,
+        };
         (0..CLAIMS).for_each(|index| world.recreate_claim(&format!("c{index}")));
-        (0..4).for_each(|_| world.edit_slice());
+        world.slices.extend((!seed.is_multiple_of(4)).then(|| ("partitioned".into(), bookings::partitioned_slice())));
+        world.restart();
+        (0..seed % 5).for_each(|_| world.edit_slice());
         world
+    }
+
+    /// What has landed stays, whether or not its reply arrived, and all else is forgotten.
+    fn restart(&mut self) {
+        // The edited slices take no care to make up complete pools.
+        self.cluster.devices = Devices::new(Features::of(NEWEST).with(Feature::IncompletePoolsSkipped, false));
+        self.cluster.add_class(&class("gpu", json!({"extendedResourceName": "gpu.test/gpu"})));
+        self.slices.values().for_each(|slice| self.cluster.publish(slice));
+        let server = &mut self.cluster.server;
+        server.undelivered = server.claims.values().map(|claim| DeviceChange::Claim(decode(claim))).collect();
+        self.cluster.deliver();
+        self.deallocations.clear();
+        self.pods.iter_mut().for_each(|(_, stage)| *stage = Stage::Waiting);
+        self.set_rule(self.is_tainted);
+    }
+
+    fn set_rule(&mut self, is_tainted: bool) {
+        self.is_tainted = is_tainted;
+        let change = if is_tainted { DeviceChange::Rule } else { DeviceChange::RuleDeleted };
+        let wake = self.cluster.devices.apply(change(rule(json!({"pool": bookings::POOL}))));
+        self.wake(&wake);
     }
 
     fn recreate_claim(&mut self, name: &str) {
         self.births += 1;
-        let amount = [json!({}), json!({}), json!({"count": 2}), json!({"allocationMode": "All"})];
+        let amount = [
+            json!({}),
+            json!({"tolerations": [{"operator": "Exists"}]}),
+            json!({"count": 2}),
+            json!({"allocationMode": "All", "selectors": [{"cel": {"expression": "!device.allowMultipleAllocations"}}]}),
+            json!({"capacity": {"requests": {"lanes": "1"}}}),
+            json!({"capacity": {"requests": {"lanes": "2"}}}),
+        ];
         let claim = claim(name, vec![exactly("r", self.rng.choice(amount).unwrap())]);
         self.cluster.server.delete(name);
         self.cluster.server.put(with(claim, [("/metadata/uid", json!(format!("uid{}", self.births)))]));
@@ -94,9 +139,8 @@ impl World {
         let queue = &mut self.cluster.server.undelivered;
         let change = queue.remove(0);
         let superseded = |later: &DeviceChange| match (&change, later) {
-            (DeviceChange::Claim(old), DeviceChange::Claim(new) | DeviceChange::ClaimDeleted(new)) => {
-                old.meta.uid == new.meta.uid
-            }
+            (DeviceChange::Claim(old), DeviceChange::Claim(new)) => old.meta.uid == new.meta.uid,
+            (DeviceChange::Claim(old), DeviceChange::ClaimDeleted(gone)) => old.meta.uid == gone.uid,
             _ => false,
         };
         if !(queue.iter().any(superseded) && self.rng.bool()) {
@@ -128,7 +172,9 @@ impl World {
             Stage::Searched(findings) => {
                 self.check_reuse(&pod, &findings);
                 let node = &self.cluster.nodes[self.rng.usize(..2)];
-                self.cluster.devices.reserve(&pod, node, &findings).map_or(Stage::Waiting, Stage::Reserved)
+                let writes = self.cluster.devices.reserve(&pod, node, &findings);
+                writes.iter().filter(|_| self.is_tainted).for_each(bookings::check_tolerated);
+                writes.map_or(Stage::Waiting, Stage::Reserved)
             }
             Stage::Reserved(writes) if writes.begin() => Stage::Writing(writes),
             Stage::Reserved(_) => Stage::Waiting,
@@ -138,12 +184,21 @@ impl World {
         };
     }
 
-    fn write(&mut self, writes: Writes) -> Stage {
-        let server = &mut self.cluster.server;
-        let mut steps = writes.claims.iter().map(|write| server.advance(&writes.pod, write));
-        let step = steps.find(|step| *step != Ok(false));
+    fn write(&mut self, mut writes: Writes) -> Stage {
+        let (server, observed) = (&mut self.cluster.server, writes.observe());
+        for write in writes.claims.iter_mut().filter(|write| write.new.is_some()) {
+            if write.claim.meta.uid.is_empty() {
+                *write = server.create(write);
+            }
+            if observed.borrow().has_shown(&write.claim.meta) == Ok(false) {
+                return Stage::Writing(writes);
+            }
+        }
+        let is_unseen = writes.creates_a_claim() && observed.borrow().ended.is_some();
+        let mut steps = writes.claims.iter().map(|write| server.advance(&writes.pod, write).ok());
+        let step = if is_unseen { Some(None) } else { steps.find(|step| *step != Some(false)) };
         // Sometimes the server refuses the next write.
-        if step == Some(Ok(true)) && self.rng.u8(..8) > 0 {
+        if step == Some(Some(true)) && self.rng.u8(..8) > 0 {
             return Stage::Writing(writes);
         }
         for write in writes.claims.iter().filter(|_| step.is_some()) {
@@ -170,10 +225,7 @@ impl World {
     }
 
     fn check(&self) {
-        let mut granted = HashSet::new();
-        for result in self.cluster.server.claims.values().flat_map(|claim| results_of(&claim["status"]["allocation"])) {
-            assert!(granted.insert((&result["pool"], &result["device"])), "{result} is in two claims");
-        }
+        bookings::check(&self.cluster.server);
         for (pod, _) in self.pods.iter().filter(|(_, stage)| matches!(stage, Stage::Parked)) {
             assert!(!self.fits(pod), "{} is parked and fits", pod.meta);
         }
@@ -189,8 +241,15 @@ impl World {
                 self.wake(&wake);
             }
             4 | 5 if let Some(deallocation) = self.deallocations.pop() => {
-                self.cluster.server.patch(&deallocation.claim.meta.name, &deallocation.patch());
+                let (server, name) = (&mut self.cluster.server, &deallocation.claim.meta.name);
+                if deallocation.is_leftover {
+                    server.delete(name)
+                } else {
+                    _ = server.patch(name, &deallocation.patch())
+                }
             }
+            14 if self.rng.u8(..4) == 0 => self.restart(),
+            15 if self.rng.bool() => self.set_rule(!self.is_tainted),
             6..14 if !self.cluster.server.undelivered.is_empty() => self.deliver(),
             _ => self.advance(pod),
         }
@@ -201,9 +260,10 @@ impl World {
         for index in 0..self.pods.len() {
             while matches!(self.pods[index].1, Stage::Reserved(_) | Stage::Writing(_)) {
                 self.advance(index);
+                self.cluster.deliver();
             }
         }
-        (0..CLAIMS).for_each(|index| self.cluster.server.delete(&format!("c{index}")));
+        self.cluster.server.claims.clone().keys().for_each(|name| self.cluster.server.delete(name));
         let rest = self.slices.values().map(|slice| DeviceChange::SliceDeleted(decode(slice)));
         self.cluster
             .server
@@ -214,7 +274,7 @@ impl World {
 }
 
 #[test]
-fn no_device_is_promised_twice_no_wake_is_missed_and_nothing_leaks() {
+fn nothing_is_overbooked_no_wake_is_missed_and_nothing_leaks() {
     let mut bindings = 0;
     for seed in 0..50 {
         println!("seed {seed}");

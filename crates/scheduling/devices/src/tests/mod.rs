@@ -2,8 +2,12 @@
 
 mod allocation;
 mod bad_input;
+mod conditions;
+mod extended;
 pub(crate) mod fixtures;
 mod interleavings;
 mod reference;
 mod reservations;
+mod sharing;
 mod slow_searches;
+mod taints;

@@ -3,21 +3,27 @@
 use std::cell::Cell;
 use std::time::Duration;
 
+use features::{Features, NEWEST};
 use serde_json::{Value, json};
 
 use super::fixtures::*;
-use crate::{DeviceFit, Progress, Search};
+use crate::{DeviceFit, Findings, Prepared, Progress, Search};
 
 fn refused() -> DeviceFit {
     DeviceFit::Rejected("cannot allocate all claims".into())
 }
 
 /// Searches with a clock that advances a millisecond each time it is read, which is at every step.
-fn verdicts_within(cluster: &Cluster, steps: u64) -> Vec<DeviceFit> {
+fn findings_within(cluster: &Cluster, steps: u64) -> (Prepared, Findings) {
     let prepared = cluster.devices.prepare(&pod("p", &["c"])).unwrap().unwrap();
     let now = Cell::new(Duration::ZERO);
     let clock = || now.replace(now.get() + Duration::from_millis(1));
     let findings = cluster.devices.search(&prepared, cluster.nodes.clone()).run(Duration::from_millis(steps), &clock);
+    (prepared, findings)
+}
+
+fn verdicts_within(cluster: &Cluster, steps: u64) -> Vec<DeviceFit> {
+    let (prepared, findings) = findings_within(cluster, steps);
     cluster.nodes.iter().map(|node| findings.fit(&prepared, node)).collect()
 }
 
@@ -63,15 +69,27 @@ fn a_missing_or_mismatched_half_of_one_pair_is_found_in_few_steps() {
 
 /// Twelve pairs from eleven triples on `a`: there are devices enough, so only trying shows that it cannot be done.
 fn hard_on_a(pairs_on_b: i64) -> Cluster {
+    hard_on_a_with(Features::default(), pairs_on_b)
+}
+
+fn hard_on_a_with(features: Features, pairs_on_b: i64) -> Cluster {
     let slices =
         [slice("a", numbered((0..33).map(|n| n / 3))), slice("b", numbered((0..2 * pairs_on_b).map(|n| n / 2)))];
-    Cluster::new(slices, [matched_groups(12, &[json!({"count": 2})])])
+    Cluster::of(features, slices, [matched_groups(12, &[json!({"count": 2})])])
 }
 
 #[test]
 fn a_slow_search_ends_at_the_timeout_of_each_node() {
     let timed_out = DeviceFit::Rejected("timed out trying to allocate devices".into());
     assert_eq!(verdicts_within(&hard_on_a(12), 1000), [timed_out, DeviceFit::Fits]);
+}
+
+#[test]
+fn newer_releases_retry_a_timeout_unless_another_node_fits() {
+    for (pairs_on_b, expected) in [(0, Some("node a: timed out trying to allocate devices")), (12, None)] {
+        let cluster = hard_on_a_with(Features::of(NEWEST), pairs_on_b);
+        assert_eq!(findings_within(&cluster, 1000).1.error(), expected);
+    }
 }
 
 /// Takes one step, and interrupts it if it is slow.

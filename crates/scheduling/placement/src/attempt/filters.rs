@@ -81,7 +81,7 @@ impl<'a> Filters<'a> {
     ) -> Result<Self, Refusal> {
         let (mut named, mut claims, mut for_volumes) = (None, None, Vec::new());
         let lone_filters = profile.filter.iter().filter(|plugin| !profile.pre_filter.contains(plugin));
-        let has_storage = !pod.volumes.is_empty() || !pod.claims.is_empty();
+        let has_storage = !pod.volumes.is_empty() || devices::may_want_devices(pod);
         for &plugin in profile.pre_filter.iter().chain(lone_filters.take(if has_storage { usize::MAX } else { 0 })) {
             let refuse = |reason: String| Refusal::Unschedulable(plugin, reason);
             if plugin == Plugin::NodeAffinity && profile.pre_filter.contains(&plugin) {
@@ -90,7 +90,7 @@ impl<'a> Filters<'a> {
                     return Err(refuse("pod affinity terms conflict".into()));
                 }
                 named = names.map(|names| node_affinity::named(&world.cluster, &names));
-            } else if plugin == Plugin::DynamicResources && !pod.claims.is_empty() {
+            } else if plugin == Plugin::DynamicResources && devices::may_want_devices(pod) {
                 claims = world.devices.prepare(pod).map_err(|rejection| refuse(rejection.0))?;
             } else if let Some(volume_plugin) = plugin.for_volumes() {
                 let prepared = world.volumes.prepare(volume_plugin, pod).map_err(|rejection| {
@@ -127,7 +127,9 @@ impl<'a> Filters<'a> {
         });
         let steps = steps.collect();
         let claims = claims.filter(|_| profile.filter.contains(&Plugin::DynamicResources));
-        let demand = Demand::new(&profile.fit, &pod.requests.real);
+        let provided =
+            world.devices.provided(&pod.requests.real).filter(|_| profile.filter.contains(&Plugin::DynamicResources));
+        let demand = Demand::new(&profile.fit, &pod.requests.real).with_devices(provided);
         Ok(Self { world, profile, pod, steps, demand, named, spread, affinity, claims, error: None })
     }
 
@@ -136,6 +138,7 @@ impl<'a> Filters<'a> {
         self.named.is_none()
             && self.spread.is_none()
             && self.claims.is_none()
+            && !self.demand.counts_on_devices()
             && self.affinity.as_ref().is_none_or(|affinity| affinity.is_inert())
             && self.world.nominations.is_empty()
             && !self.steps.iter().any(|step| matches!(step, Step::Ports(_) | Step::Volumes(..)))

@@ -6,8 +6,8 @@ use super::Attempt;
 use super::filters::Filters;
 use crate::Plugin;
 use crate::cluster::{NodeId, NodeSet};
-use crate::plugins::resources::Appraisal;
-use crate::plugins::{Column, images, node_affinity, storage_capacity, taints};
+use crate::plugins::resources::{Appraisal, Appraiser};
+use crate::plugins::{Column, dynamic_resources, images, node_affinity, storage_capacity, taints};
 
 /// Up to this sum of weights, every total fits in 16 bits.
 const LIGHT: i64 = i16::MAX as i64 / u8::MAX as i64;
@@ -104,8 +104,29 @@ impl Attempt<'_> {
             let column = match (plugin, spread, affinity) {
                 (Plugin::TaintToleration, ..) => taints::score(cluster, rules, nodes),
                 (Plugin::NodeAffinity, ..) => node_affinity::score(cluster, profile, rules, nodes),
-                (Plugin::NodeResourcesFit, ..) => appraisal.fit_scores(),
-                (Plugin::NodeResourcesBalancedAllocation, ..) => appraisal.balanced_scores(),
+                (Plugin::NodeResourcesFit, ..) => {
+                    let weighs = |resource: &_| profile.fit.resources.iter().any(|(other, _)| other == resource);
+                    dynamic_resources::resource_scores((self.world, profile, pod), nodes, weighs, Appraiser::fit_score)
+                        .unwrap_or_else(|| appraisal.fit_scores())
+                }
+                (Plugin::NodeResourcesBalancedAllocation, ..) => {
+                    let weighs = |resource: &_| profile.balanced_resources.contains(resource);
+                    dynamic_resources::resource_scores(
+                        (self.world, profile, pod),
+                        nodes,
+                        weighs,
+                        Appraiser::balanced_score,
+                    )
+                    .unwrap_or_else(|| appraisal.balanced_scores())
+                }
+                (Plugin::DynamicResources, ..) if self.world.features.has(Feature::ScoredDeviceAlternatives) => {
+                    dynamic_resources::score(
+                        self.world,
+                        filters.claims.as_ref()?,
+                        self.answers.findings.as_ref()?,
+                        nodes,
+                    )
+                }
                 (Plugin::ImageLocality, ..) => images::score(self.world, rules, nodes),
                 (Plugin::VolumeBinding, ..) if self.world.features.has(Feature::StorageCapacityScoring) => {
                     storage_capacity::score(self.world, profile, filters.unbound_claims()?, nodes)

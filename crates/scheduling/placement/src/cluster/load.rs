@@ -48,7 +48,7 @@ impl Gauge {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Load {
     pods: Gauge,
     cpu: Gauge,
@@ -77,6 +77,11 @@ impl Load {
             Resource::Memory => Gauge { requested: self.assumed_memory, ..self.memory },
             _ => self.gauge(resource),
         }
+    }
+
+    /// For scoring a resource that the node has as devices.
+    pub(crate) fn set_devices(&mut self, resource: &Text, usage: devices::Usage) {
+        self.other.insert(resource.clone(), Gauge { allocatable: usage.total, requested: usage.in_use.into() });
     }
 
     pub(super) fn set_allocatable(&mut self, node: Option<&Node>) {

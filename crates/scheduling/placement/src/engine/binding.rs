@@ -33,7 +33,10 @@ impl Engine {
         let uid = &pod.meta.uid;
         let Some(node) = self.world.cluster.node(id).cloned() else { return self.queue.activate(uid, Trigger::FORCED) };
         let claims = match devices.map(|findings| self.world.devices.reserve(pod, &node, findings)).transpose() {
-            Ok(claims) => claims.map(Box::new),
+            Ok(claims) => claims.filter(|writes| !writes.claims.is_empty()).map(|mut writes| {
+                writes.binding_timeout = profile.device_binding_timeout;
+                Box::new(writes)
+            }),
             Err(stale) => {
                 return self.retry_after_error(pod, reserve_error(Plugin::DynamicResources, &stale.to_string()));
             }

@@ -55,7 +55,7 @@ impl Consultations {
     /// The pods of one workload ask for the same devices, so each starts from what the last one found.
     pub(super) fn head_start(&mut self, pod: &Pod) -> Answers {
         let mut answers = Answers::default();
-        answers.findings = self.latest_findings.take_if(|_| !pod.claims.is_empty());
+        answers.findings = self.latest_findings.take_if(|_| devices::may_want_devices(pod));
         answers
     }
 

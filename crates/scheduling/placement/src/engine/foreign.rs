@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use model::{Pod, Shared};
+use model::{Pod, Requests, Shared};
 
 use super::Engine;
 use crate::{ObjectChange, Rating};
@@ -20,7 +20,8 @@ impl Engine {
     /// been seen yet, and a search could hold up the thread.
     pub fn rate_its_node(&mut self, pod: &Pod) -> Option<Rating> {
         let node = pod.node_name.clone().or_else(|| self.assumed_node(&pod.meta.uid))?;
-        self.rate(&Pod { claims: Shared::default(), ..pod.clone() }, &node, &|| Duration::ZERO)
+        let requests = Requests { extended: Vec::new(), ..Requests::clone(&pod.requests) }.into();
+        self.rate(&Pod { claims: Shared::default(), requests, ..pod.clone() }, &node, &|| Duration::ZERO)
     }
 
     /// Takes back the places that a bound pod has spoilt, on any node, from pods whose bindings have not been sent.

@@ -3,6 +3,7 @@
 mod claims;
 mod consulting;
 mod cost;
+mod extended_resources;
 mod generate;
 mod objects;
 mod preemption;

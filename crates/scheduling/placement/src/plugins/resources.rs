@@ -15,7 +15,11 @@ use crate::{FitArgs, Plugin, Profile, ScoringStrategy};
 
 /// What a pod needs free on a node.
 #[derive(Clone)]
-pub(crate) struct Demand(SmallVec<[(Resource, i64); 3]>);
+pub(crate) struct Demand {
+    needs: SmallVec<[(Resource, i64); 3]>,
+    /// On a node whose allocatable lacks one of these, DynamicResources judges it instead.
+    from_devices: Vec<Text>,
+}
 
 /// For each part of a [`Demand`], how much of it pods added to or taken off a node would change.
 pub(crate) type Extra = SmallVec<[i128; 3]>;
@@ -35,36 +39,54 @@ impl Demand {
         needs.retain(|(_, amount): &mut (_, i64)| *amount > 0);
         let other = requests.other.iter().filter(|(name, _)| !is_ignored(args, name));
         needs.extend(other.map(|(name, amount)| (Resource::Other(name.clone()), *amount)));
-        Self(needs)
+        Self { needs, from_devices: Vec::new() }
+    }
+
+    pub(crate) fn with_devices<'a>(self, resources: impl Iterator<Item = &'a Text>) -> Self {
+        Self { from_devices: resources.cloned().collect(), ..self }
+    }
+
+    pub(crate) fn counts_on_devices(&self) -> bool {
+        !self.from_devices.is_empty()
+    }
+
+    #[inline]
+    fn is_left_to_devices(&self, resource: &Resource, load: &Load) -> bool {
+        matches!(resource, Resource::Other(name) if self.from_devices.contains(name))
+            && load.gauge(resource).allocatable == 0
+    }
+
+    #[inline]
+    fn finds(&self, resource: &Resource, amount: i128, load: &Load) -> bool {
+        amount <= load.gauge(resource).free() || self.is_left_to_devices(resource, load)
     }
 
     pub(crate) fn no_extra(&self) -> Extra {
-        self.0.iter().map(|_| 0).collect()
+        self.needs.iter().map(|_| 0).collect()
     }
 
     pub(crate) fn account(&self, extra: &mut Extra, other: &Requests, count: i64) {
-        for ((resource, _), extra) in self.0.iter().zip(extra) {
+        for ((resource, _), extra) in self.needs.iter().zip(extra) {
             *extra += i128::from(resource.amount_in(&other.real) * count);
         }
     }
 
     #[inline]
     pub(crate) fn fits(&self, load: &Load) -> bool {
-        self.0.iter().all(|(resource, amount)| i128::from(*amount) <= load.gauge(resource).free())
+        self.needs.iter().all(|(resource, amount)| self.finds(resource, i128::from(*amount), load))
     }
 
     pub(crate) fn fits_with(&self, load: &Load, extra: &Extra) -> bool {
-        let mut parts = self.0.iter().zip(extra);
-        parts.all(|((resource, amount), extra)| i128::from(*amount) + extra <= load.gauge(resource).free())
+        let mut parts = self.needs.iter().zip(extra);
+        parts.all(|((resource, amount), extra)| self.finds(resource, i128::from(*amount) + extra, load))
     }
 
     pub(crate) fn check(&self, load: &Load, extra: &Extra) -> Result<(), Rejection> {
         let mut rejection =
             Rejection { by: Plugin::NodeResourcesFit.into(), unresolvable: false, reasons: SmallVec::new() };
-        for ((resource, amount), extra) in self.0.iter().zip(extra) {
-            let gauge = load.gauge(resource);
-            if i128::from(*amount) + extra > gauge.free() {
-                rejection.unresolvable |= *resource != Resource::Pods && *amount > gauge.allocatable;
+        for ((resource, amount), extra) in self.needs.iter().zip(extra) {
+            if !self.finds(resource, i128::from(*amount) + extra, load) {
+                rejection.unresolvable |= *resource != Resource::Pods && *amount > load.gauge(resource).allocatable;
                 rejection.reasons.push(lack_of(resource));
             }
         }
@@ -75,14 +97,19 @@ impl Demand {
     /// just the first. No node may be irregular.
     pub(crate) fn refuse(&self, cluster: &Cluster, nodes: &mut NodeSet, refusals: &mut Refusals) {
         let (judged, mut big_enough) = (nodes.clone(), nodes.clone());
-        for (resource, amount) in &self.0 {
+        for (resource, amount) in &self.needs {
             let mut with_room = judged.clone();
             cluster.keep_with_free(resource, *amount, &mut with_room);
+            if self.counts_on_devices() {
+                with_room.extend(judged.ones().filter(|&id| self.is_left_to_devices(resource, cluster.load(id))));
+            }
             nodes.intersect_with(&with_room);
             let short = &judged ^ &with_room;
             refusals.add(&short, Rejection::resolvable(Plugin::NodeResourcesFit, lack_of(resource)));
             if *resource != Resource::Pods && !short.is_clear() {
-                cluster.keep_with_allocatable(resource, *amount, &mut big_enough);
+                let mut could_hold = short;
+                cluster.keep_with_allocatable(resource, *amount, &mut could_hold);
+                big_enough.intersect_with(&(&could_hold | &with_room));
             }
         }
         refusals.resolvable.difference_with(&(&judged ^ &big_enough));

@@ -33,6 +33,7 @@ impl Class {
         let rules = &pod.pod_rules;
         let is_alone = !pod.volumes.is_empty()
             || !pod.claims.is_empty()
+            || world.devices.has_extended_claim(pod)
             || world.nominations.node_of(&pod.meta.uid).is_some()
             || config.extenders_for(pod).next().is_some();
         let must_spread_by_default = rules.spread.is_empty()

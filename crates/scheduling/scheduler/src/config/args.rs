@@ -27,6 +27,8 @@ section! {
     struct DynamicResourcesArgs {
         #[serde(with = "go_duration")]
         filter_timeout: Duration = Profile::default().device_filter_timeout,
+        #[serde(with = "go_duration", skip_serializing_if = "is_default_binding_timeout")]
+        binding_timeout: Duration = Profile::default().device_binding_timeout,
     }
 
     struct InterPodAffinityArgs {
@@ -184,10 +186,16 @@ impl DefaultPreemptionArgs {
     }
 }
 
+/// Releases without binding conditions refuse the field.
+fn is_default_binding_timeout(timeout: &Duration) -> bool {
+    *timeout == Profile::default().device_binding_timeout
+}
+
 impl DynamicResourcesArgs {
-    fn apply(&mut self, _: &Field, profile: &mut Profile) -> Result<()> {
-        profile.device_filter_timeout = self.filter_timeout;
-        Ok(())
+    fn apply(&mut self, field: &Field, profile: &mut Profile) -> Result<()> {
+        (profile.device_filter_timeout, profile.device_binding_timeout) = (self.filter_timeout, self.binding_timeout);
+        let timeout = self.binding_timeout;
+        field.child("bindingTimeout").expect(timeout.as_secs() > 0, "1s or more", format_args!("{timeout:?}"))
     }
 }
 

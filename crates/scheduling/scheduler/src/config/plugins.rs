@@ -78,7 +78,7 @@ fn points(plugin: Plugin) -> &'static [Point] {
             &[PreFilter, Filter, PreScore, Score]
         }
         Plugin::VolumeBinding => &[PreFilter, Filter, PreScore, Score, Reserve, PreBind],
-        Plugin::DynamicResources => &[PreEnqueue, PreFilter, Filter, PostFilter, Reserve, PreBind],
+        Plugin::DynamicResources => &[PreEnqueue, PreFilter, Filter, PostFilter, Score, Reserve, PreBind],
         Plugin::DefaultPreemption => &[PreEnqueue, PostFilter],
         Plugin::NodeResourcesBalancedAllocation => &[PreScore, Score],
         Plugin::ImageLocality => &[Score],
@@ -216,10 +216,12 @@ impl Plugins {
             name: plugin.to_string(),
             weight: if scores(plugin, weight) { weight } else { 0 },
         };
-        // Releases without NodeDeclaredFeatures refuse its name, and the others add it by default.
+        // Releases without NodeDeclaredFeatures refuse its name, and DynamicResources has a weight only in those that
+        // score devices. Each release adds both by default.
         let is_named = |plugin| find(&choice(Point::Multi).enabled, plugin).is_some();
-        let listed =
-            multi_point.iter().filter(|(plugin, _)| *plugin != Plugin::NodeDeclaredFeatures || is_named(*plugin));
+        let listed = multi_point.iter().filter(|(plugin, _)| {
+            !matches!(plugin, Plugin::NodeDeclaredFeatures | Plugin::DynamicResources) || is_named(*plugin)
+        });
         self.0.entry(Point::Multi).or_default().enabled = listed.map(entry).collect();
         Ok(())
     }

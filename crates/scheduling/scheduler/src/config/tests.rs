@@ -40,7 +40,7 @@ profiles:
           nodeSelectorTerms: [{matchExpressions: [{key: generation, operator: Gt, values: ['3']}]}]
   - {name: InterPodAffinity, args: {hardPodAffinityWeight: 0}}
   - {name: VolumeBinding, args: {bindTimeoutSeconds: 0, shape: [{utilization: 50, score: 3}]}}
-  - {name: DynamicResources, args: {filterTimeout: 1m}}
+  - {name: DynamicResources, args: {filterTimeout: 1m, bindingTimeout: 30s}}
   - {name: DefaultPreemption, args: {minCandidateNodesAbsolute: 0}}
   - {name: NodeResourcesBalancedAllocation, args: {resources: [{name: cpu}, {name: ephemeral-storage}]}}
 ";
@@ -68,7 +68,7 @@ fn an_empty_configuration_gives_the_default_profile() {
     assert_eq!(profile.post_filter, [DynamicResources, DefaultPreemption]);
     assert_eq!(profile.filter, [&Plugin::ALL[2..15], &[NodeDeclaredFeatures]].concat());
     assert_eq!(profile.pre_filter, [&Plugin::ALL[5..15], &[NodeDeclaredFeatures]].concat());
-    assert_eq!(profile.score.iter().map(|(_, weight)| *weight).collect::<Vec<_>>(), [3, 2, 1, 1, 2, 2, 1, 1]);
+    assert_eq!(profile.score.iter().map(|(_, weight)| *weight).collect::<Vec<_>>(), [3, 2, 1, 1, 2, 2, 2, 1, 1]);
     let Profile { pre_enqueue, pre_filter, filter, post_filter, score, .. } = profile.clone();
     let profiles = vec![Profile { pre_enqueue, pre_filter, filter, post_filter, score, ..Profile::default() }];
     assert_eq!(configuration.engine, placement::Config { profiles, ..Default::default() });
@@ -149,7 +149,13 @@ fn multi_point_replaces_in_place_and_appends_what_was_disabled() {
         "multiPoint: {enabled: [{name: NodeAffinity, weight: 7}, {name: TaintToleration}, {name: NodeResourcesFit, weight: 4}],
                       disabled: [{name: NodeAffinity}, {name: VolumeBinding}, {name: PodTopologySpread}]}",
     );
-    let rest = [(InterPodAffinity, 2), (NodeResourcesBalancedAllocation, 1), (ImageLocality, 1), (NodeAffinity, 7)];
+    let rest = [
+        (InterPodAffinity, 2),
+        (DynamicResources, 2),
+        (NodeResourcesBalancedAllocation, 1),
+        (ImageLocality, 1),
+        (NodeAffinity, 7),
+    ];
     assert_eq!(profile.score, [&[(TaintToleration, 1), (NodeResourcesFit, 4)], &rest[..]].concat());
 }
 
@@ -240,6 +246,7 @@ fn wrong_plugin_arguments_are_refused() {
         ("DefaultPreemption", "minCandidateNodesAbsolute: 0, minCandidateNodesPercentage: 0", "expected 1 to 100"),
         ("VolumeBinding", "bindTimeoutSeconds: -1", "expected 0 or more"),
         ("VolumeBinding", "shape: [{utilization: 101}]", "shape[0].utilization: expected 0 to 100"),
+        ("DynamicResources", "bindingTimeout: 500ms", "bindingTimeout: expected 1s or more"),
         ("DynamicResources", "filterTimeout: -1s", "filterTimeout: \"-1s\" is not a duration"),
         ("PodTopologySpread", "defaultConstraints: [{}]", "defaultingType: expected List"),
         ("PodTopologySpread", &listed("{topologyKey: a, whenUnsatisfiable: DoNotSchedule}"), "maxSkew: expected 1"),

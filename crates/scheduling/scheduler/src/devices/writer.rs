@@ -3,6 +3,9 @@
 //! The engine frees a pod's devices when it gets the receipt, except for those that the receipt's claims hold. So a
 //! receipt is given only once no write can land any more.
 
+mod conditions;
+mod extended;
+
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
 
@@ -44,25 +47,44 @@ impl ClaimWriter {
         Self { trouble, ..self.clone() }
     }
 
-    /// Allocates the pod's claims and reserves them for it, or else leaves none reserved. The future must run to its
-    /// end, and the engine must get the receipt either way.
-    pub(crate) async fn reserve(&self, writes: &Writes) -> (Receipt, Result<(), String>) {
+    /// Allocates the pod's claims, reserves them for it and awaits their binding conditions, or else leaves none
+    /// reserved. `waiting` is called if there are conditions to await. The future must run to its end, and the engine
+    /// must get the receipt either way.
+    pub(crate) async fn reserve(&self, writes: &Writes, waiting: impl FnOnce()) -> (Receipt, Result<(), String>) {
         if !writes.begin() {
             return (writes.receipt(Vec::new()), Err("the reservation of devices was called off".into()));
         }
-        let (mut seen, mut result) = (Vec::new(), Ok(()));
-        for write in &writes.claims {
-            let mut latest = Some(write.claim.clone());
-            result = self.reserve_claim(&writes.pod, write, &mut latest).await;
-            seen.extend(latest);
-            if result.is_err() {
-                break;
-            }
+        let (mut seen, mut timed_out) = (Vec::new(), None);
+        let mut result = self.write_claims(writes, &mut seen).await;
+        if result.is_ok() && seen.iter().any(|claim| claim.delays_binding()) {
+            waiting();
+            self.trouble.cancel();
+            result = conditions::wait(writes, &seen, self.client.now(), &mut timed_out).await;
         }
         if result.is_err() {
             self.unreserve(writes).await;
         }
-        (writes.receipt(seen), result.map_err(|error| format!("running PreBind plugin \"DynamicResources\": {error}")))
+        let mut receipt = writes.receipt(seen);
+        receipt.timed_out = timed_out;
+        (receipt, result.map_err(|error| format!("running PreBind plugin \"DynamicResources\": {error}")))
+    }
+
+    /// `seen` gets the newest version of each claim that may have been written.
+    async fn write_claims(&self, writes: &Writes, seen: &mut Vec<Arc<ResourceClaim>>) -> Result<(), String> {
+        for write in &writes.claims {
+            let claim = match &write.new {
+                Some(new) => self.create(writes, new).await?,
+                None => write.claim.clone(),
+            };
+            let (started, mut latest) = (write.started(claim.clone(), self.client.now()), Some(claim));
+            let result = self.reserve_claim(&writes.pod, &started, &mut latest).await;
+            seen.extend(latest);
+            result?;
+            if let Some(new) = &write.new {
+                self.record_in_pod(&writes.pod, new).await?;
+            }
+        }
+        Ok(())
     }
 
     /// Takes a pod that could not be bound out of its claims' consumers. It must end before the pod's next attempt.
@@ -76,7 +98,16 @@ impl ClaimWriter {
     /// Ends once the claim has changed, through this write or any other.
     pub(crate) async fn deallocate(&self, deallocation: &Deallocation) {
         let (claim, patch, logged) = (&deallocation.claim, deallocation.patch(), LogLimiter::default());
-        let attempts = (|| self.write(claim, &patch)).retry(BACKOFF).notify(|error, _| {
+        let attempt = || async {
+            match claim.extended_for().filter(|_| deallocation.is_leftover) {
+                Some(pod) => {
+                    let (namespace, name, uid) = (claim.meta.namespace.clone(), pod.name.clone(), pod.uid.clone());
+                    self.delete(&Meta { namespace, name, uid, ..Meta::default() }, &claim.meta).await
+                }
+                None => self.write(claim, &patch).await.map(drop),
+            }
+        };
+        let attempts = attempt.retry(BACKOFF).notify(|error, _| {
             if logged.allows(error.kind()) {
                 tracing::warn!(claim = %claim.meta, "cannot deallocate a claim, and will keep trying: {error}");
             }
@@ -102,13 +133,17 @@ impl ClaimWriter {
     }
 
     async fn try_unreserve(&self, writes: &Writes) -> client::Result<()> {
+        let (created, existing): (Vec<_>, Vec<_>) = writes.claims.iter().partition(|write| write.new.is_some());
+        for write in created {
+            self.delete(&writes.pod, &write.claim.meta).await?;
+        }
         match self.client.get(&Path::of::<Pod>().object(&writes.pod)).record::<Pod>().await {
             // Someone else has bound it, and it needs its claims.
             Ok(live) if live.record.meta.uid == writes.pod.uid && live.record.node_name.is_some() => return Ok(()),
             Err(error) if !error.is_not_found() => return Err(error),
             _ => {}
         }
-        for ClaimWrite { claim, .. } in &writes.claims {
+        for ClaimWrite { claim, .. } in existing {
             let _turn = self.take_turn(&claim.meta.uid).await;
             let mut latest = self.read(&claim.meta).await?;
             for _ in 0..MAX_VERSIONS {

@@ -72,6 +72,9 @@ impl Filters<'_> {
             }
             Step::Resources => match &mut sieve.refusals {
                 Some(refusals) => self.demand.refuse(cluster, &mut sieve.nodes, refusals),
+                None if fitting.is_some() && self.demand.counts_on_devices() => {
+                    sieve.nodes.clone().ones().for_each(|id| sieve.nodes.set(id, self.demand.fits(cluster.load(id))));
+                }
                 None => fitting.iter().for_each(|fitting| sieve.nodes.intersect_with(fitting)),
             },
             Step::Spread => self.spread.iter().for_each(|spread| spread.sift(cluster, &pod.labels, sieve)),

@@ -54,7 +54,7 @@ fn cpu_and_memory(scored: &[Scored]) -> Option<(&Scored, &Scored)> {
 impl Appraiser {
     fn fitting_nodes(&self, cluster: &Cluster) -> NodeSet {
         let mut set = cluster.columns.with_pod_slot.clone();
-        self.demand.0.iter().for_each(|(resource, amount)| cluster.keep_with_free(resource, *amount, &mut set));
+        self.demand.needs.iter().for_each(|(resource, amount)| cluster.keep_with_free(resource, *amount, &mut set));
         set
     }
 
@@ -177,7 +177,13 @@ mod tests {
                     memory: amount(random, units[1]) / 2,
                     other: vec![],
                 };
-                Requests { assumed_cpu: real.cpu, assumed_memory: real.memory, scored: real.clone(), real }
+                Requests {
+                    assumed_cpu: real.cpu,
+                    assumed_memory: real.memory,
+                    scored: real.clone(),
+                    real,
+                    extended: vec![],
+                }
             };
             let mut cluster = Cluster::default();
             for name in (0..70).map(|index| Text::from(index.to_string())) {

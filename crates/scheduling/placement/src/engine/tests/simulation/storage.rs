@@ -151,7 +151,8 @@ impl Simulation<'_> {
             let claim = Meta { namespace: namespace.into(), name: pod.to_string().into(), ..Meta::default() };
             match self.reference.needs.get(pod) {
                 Some(Need::Gpus(_)) => {
-                    self.engine.devices_changed(devices::DeviceChange::ClaimDeleted(record(&gpu_claim(&claim, 1))))
+                    let gone = record::<devices::ResourceClaim>(&gpu_claim(&claim, 1));
+                    self.engine.devices_changed(devices::DeviceChange::ClaimDeleted(gone.meta.clone()))
                 }
                 Some(_) => self
                     .engine
