@@ -19,6 +19,7 @@ mod scaling;
 mod scheduler;
 mod serving;
 mod shadow;
+mod status;
 mod storage;
 mod storage_migration;
 mod tenancy;
@@ -40,6 +41,7 @@ scenarios! { in
     scheduler,
     serving,
     shadow,
+    status,
     storage,
     storage_migration,
     tenancy,

@@ -8,6 +8,7 @@ mod lifecycle;
 mod requests;
 mod restore;
 mod rig;
+mod service_account;
 mod watches;
 
 scenarios! { in
@@ -18,5 +19,6 @@ scenarios! { in
     lifecycle,
     requests,
     restore,
+    service_account,
     watches,
 }

@@ -20,7 +20,7 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 
 use crate::cluster::Source;
-use crate::output::{Answer, Format, Warnings};
+pub use crate::output::{Answer, Format, Page, Warnings, complain, count, some_of};
 
 const NO: u8 = 1;
 const ERROR: u8 = 2;
@@ -75,7 +75,7 @@ pub async fn run(command: Command) -> ExitCode {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::from(NO),
         Err(error) => {
-            output::complain("error", &format!("{error:#}"));
+            complain("error", &format!("{error:#}"));
             ExitCode::from(ERROR)
         }
     }

@@ -13,13 +13,13 @@ const WIDTH: usize = 80;
 const MAX_WARNINGS: usize = 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub(crate) enum Format {
+pub enum Format {
     Text,
     Json,
     Dot,
 }
 
-pub(crate) struct Answer {
+pub struct Answer {
     /// Everything fits and nothing is blocked.
     yes: bool,
     body: Body,
@@ -34,7 +34,7 @@ enum Body {
 
 impl Answer {
     /// The JSON is built only on demand, since it lists what the page only counts.
-    pub(crate) fn new(format: Format, yes: bool, page: Page, json: impl FnOnce() -> Value) -> Self {
+    pub fn new(format: Format, yes: bool, page: Page, json: impl FnOnce() -> Value) -> Self {
         Self { yes, gap: None, body: if format == Format::Json { Body::Json(json()) } else { Body::Text(page.0) } }
     }
 
@@ -43,11 +43,11 @@ impl Answer {
         Self { yes, gap: None, body: Body::Text(dot) }
     }
 
-    pub(crate) fn with_gap(self, gap: Option<String>) -> Self {
+    pub fn with_gap(self, gap: Option<String>) -> Self {
         Self { gap, ..self }
     }
 
-    pub(crate) fn print(self, warnings: &Warnings) -> Result<bool> {
+    pub fn print(self, warnings: &Warnings) -> Result<bool> {
         let text = match self.body {
             Body::Text(text) => text,
             Body::Json(mut json) => {
@@ -66,17 +66,17 @@ impl Answer {
 
 /// What makes an answer less sure.
 #[derive(Default)]
-pub(crate) struct Warnings(Vec<String>);
+pub struct Warnings(Vec<String>);
 
 impl Warnings {
-    pub(crate) fn add(&mut self, warning: impl Into<String>) {
+    pub fn add(&mut self, warning: impl Into<String>) {
         let warning = warning.into();
         if !self.0.iter().take(MAX_WARNINGS).any(|known| *known == warning) {
             self.0.push(warning);
         }
     }
 
-    pub(crate) fn print(&self) {
+    pub fn print(&self) {
         self.0.iter().take(MAX_WARNINGS).for_each(|warning| complain("warning", warning));
         if self.0.len() > MAX_WARNINGS {
             complain("warning", &format!("and {} more, which -o json lists", self.0.len() - MAX_WARNINGS));
@@ -84,7 +84,7 @@ impl Warnings {
     }
 }
 
-pub(crate) fn complain(level: &str, message: &str) {
+pub fn complain(level: &str, message: &str) {
     let _ = writeln!(std::io::stderr(), "{level}: {}", printable(message));
 }
 
@@ -105,31 +105,31 @@ pub(crate) fn printable(text: &str) -> String {
 
 /// Text for people, wrapped to the terminal and coloured only on one.
 #[derive(Default)]
-pub(crate) struct Page(String);
+pub struct Page(String);
 
 impl Page {
-    pub(crate) fn verdict(&mut self, yes: bool, text: impl Display) {
+    pub fn verdict(&mut self, yes: bool, text: impl Display) {
         let style = if yes { Style::new().green() } else { Style::new().red() };
         self.write("", "", &text.to_string(), &style.bold());
     }
 
-    pub(crate) fn heading(&mut self, text: impl Display) {
+    pub fn heading(&mut self, text: impl Display) {
         self.0.push('\n');
         self.write("", "", &text.to_string(), &Style::new().bold());
     }
 
-    pub(crate) fn line(&mut self, depth: usize, text: impl Display) {
+    pub fn line(&mut self, depth: usize, text: impl Display) {
         let indent = "  ".repeat(depth);
         self.hanging(&indent, &format!("{indent}  "), text);
     }
 
     /// `first` starts the line, and `rest` each line that it wraps onto.
-    pub(crate) fn hanging(&mut self, first: &str, rest: &str, text: impl Display) {
+    pub fn hanging(&mut self, first: &str, rest: &str, text: impl Display) {
         self.write(first, rest, &text.to_string(), &Style::new());
     }
 
     /// Says how many items of a list were left out.
-    pub(crate) fn more(&mut self, depth: usize, total: usize, shown: usize) {
+    pub fn more(&mut self, depth: usize, total: usize, shown: usize) {
         if total > shown {
             self.line(depth, format_args!("and {} more; -o json lists them all", total - shown));
         }
@@ -166,12 +166,12 @@ impl Page {
 }
 
 /// `1 node`, `2 nodes`.
-pub(crate) fn count(number: usize, noun: &str) -> String {
+pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 /// `a, b, c and 4 more`.
-pub(crate) fn some_of(items: impl IntoIterator<Item = impl Display>) -> String {
+pub fn some_of(items: impl IntoIterator<Item = impl Display>) -> String {
     first_of(NAMED, items)
 }
 

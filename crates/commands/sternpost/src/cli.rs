@@ -59,6 +59,7 @@ pub(crate) struct Cli {
 pub(crate) enum Command {
     #[command(flatten)]
     Ask(explain::Command),
+    Status(status::Args),
     Migrate(storage_migration::command::Args),
     /// Print a script that completes the flags in a shell
     Completion {
@@ -84,6 +85,14 @@ impl Cli {
         let mut cli = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
         (cli.component, cli.election.component) = (component, component);
         (cli, matches)
+    }
+
+    /// Parses flags as the component would.
+    pub(crate) fn parse_as(component: Component, flags: &[&str]) -> anyhow::Result<(Self, ArgMatches)> {
+        let matches = component.adapt(command()).no_binary_name(true).try_get_matches_from(flags)?;
+        let mut cli = Self::from_arg_matches(&matches)?;
+        (cli.component, cli.election.component) = (component, component);
+        Ok((cli, matches))
     }
 }
 

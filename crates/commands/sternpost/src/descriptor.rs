@@ -100,6 +100,17 @@ impl Descriptor {
         self.lease_group.map(|group| format!("sternpost-{group}"))
     }
 
+    /// What the stock roles must allow it.
+    pub(crate) fn writes_in_stock_place(&self, features: Features) -> impl Iterator<Item = status::Write> {
+        let is_needed = move |it: &&Permission| !it.only_beside && it.only_with.is_none_or(|it| features.has(it));
+        self.permissions.iter().filter(|it| !it.only_reads).filter(is_needed).filter_map(|it| {
+            let &Permission { in_kube_system, only_in, group, resources, names, verbs, .. } = it;
+            let namespace = if in_kube_system { "kube-system" } else { only_in };
+            let service_account = self.service_account;
+            Some(status::Write { service_account, namespace, group: group?, resources, names, verbs })
+        })
+    }
+
     pub(crate) fn is_scheduler(&self) -> bool {
         self.lease_group.is_none()
     }
@@ -150,6 +161,12 @@ pub struct Permission {
     /// Whether a shadow gets it too.
     only_reads: bool,
     in_kube_system: bool,
+    #[serde(skip)]
+    only_beside: bool,
+    #[serde(skip)]
+    only_with: Option<Feature>,
+    #[serde(skip)]
+    only_in: &'static str,
     /// `None` for a path that is no resource.
     group: Option<&'static str>,
     resources: &'static str,
@@ -160,7 +177,18 @@ pub struct Permission {
 
 impl Permission {
     pub(crate) const fn read(group: &'static str, resources: &'static str, verbs: &'static str) -> Self {
-        Self { only_reads: true, in_kube_system: false, group: Some(group), resources, names: "", verbs, why: "" }
+        Self {
+            only_reads: true,
+            in_kube_system: false,
+            only_beside: false,
+            only_with: None,
+            only_in: "",
+            group: Some(group),
+            resources,
+            names: "",
+            verbs,
+            why: "",
+        }
     }
 
     pub(crate) const fn write(group: &'static str, resources: &'static str, verbs: &'static str) -> Self {
@@ -183,6 +211,21 @@ impl Permission {
     /// Objects of these names in any namespace, or in none.
     pub(crate) const fn named_anywhere(self, names: &'static str) -> Self {
         Self { names, ..self }
+    }
+
+    /// In a stock component's place it is not needed, so the stock role may lack it.
+    pub(crate) const fn only_beside(self) -> Self {
+        Self { only_beside: true, ..self }
+    }
+
+    /// Without this feature it is not needed, so the stock role may lack it.
+    pub(crate) const fn only_with(self, feature: Feature) -> Self {
+        Self { only_with: Some(feature), ..self }
+    }
+
+    /// It is used in this one namespace, so the stock role may be confined to that.
+    pub(crate) const fn only_in(self, namespace: &'static str) -> Self {
+        Self { only_in: namespace, ..self }
     }
 
     pub(crate) const fn because(self, why: &'static str) -> Self {

@@ -13,6 +13,7 @@ mod leases;
 mod logging;
 mod manager;
 mod other_replicas;
+mod product;
 mod release;
 mod runtime;
 mod selection;
@@ -31,6 +32,11 @@ pub fn main() -> ExitCode {
     let format = cli.logging.logging_format;
     let outcome = logging::start(&cli.logging, cli.command.is_some()).and_then(|()| match cli.command.take() {
         Some(Command::Ask(command)) => runtime::run(explain::run(command)),
+        Some(Command::Status(args)) => {
+            // The preflight lists every resource, and the server's warnings about deprecated ones would only distract.
+            let silence = tracing::subscriber::NoSubscriber::new();
+            tracing::subscriber::with_default(silence, || runtime::run(status::run(args, product::describe())))
+        }
         Some(Command::Migrate(args)) => runtime::run(storage_migration::command::run(args)),
         Some(Command::Completion { shell }) => cli::print_completions(shell).map(|()| ExitCode::SUCCESS),
         Some(Command::DescribeControllers) => describe::print().map(|()| ExitCode::SUCCESS),

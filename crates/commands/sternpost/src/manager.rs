@@ -1,6 +1,6 @@
 //! The life of the process, in this order:
 //!
-//! 1. Check every flag and file, so that a mistake costs no Lease.
+//! 1. Check every flag and file, so that a mistake costs no Lease. `product.rs` makes the same checks for `status`.
 //! 2. Serve the probes, which must answer while the API server is away.
 //! 3. Connect, learn the server's release, and let every controller subscribe before any task runs, so each shared watch knows all its users.
 //! 4. Each [`LeaseGroup`] stands by until it leads.
@@ -101,10 +101,9 @@ pub(crate) async fn run(cli: Cli, flags: ArgMatches) -> Result<Ending> {
     if !gates.streaming_lists {
         contexts.shared.disable_streaming_lists();
     }
-    let mut identity = election::identity();
+    let identity = election::identity() + stock_manager::STERNPOST_SUFFIX;
     if cli.component == Component::ControllerManager && !cli.shadow {
         contexts.give_way_to_other_replicas(&settings.lease_namespace);
-        identity += stock_manager::STERNPOST_SUFFIX;
     }
     let mut tasks = start(groups, &identity, &settings, &contexts, cli.shadow)?;
     running.set(true);

@@ -8,7 +8,7 @@ use tokio::time::sleep;
 
 use crate::connect::keep_trying;
 
-const OLDEST_SUPPORTED: Release = Release(1, 31);
+pub(crate) const OLDEST_SUPPORTED: Release = Release(1, 31);
 const ASK_EVERY: Duration = Duration::from_secs(10);
 
 /// Returns once the server answers and accepts the credentials. On a control plane node it often starts after us.

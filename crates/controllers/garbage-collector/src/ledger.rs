@@ -7,6 +7,8 @@ use model::Uid;
 
 use crate::catalog::ResourceType;
 
+/// The name of its ConfigMap in kube-system.
+pub const ORPHAN_RECORD: &str = "sternpost-orphaned";
 /// A ConfigMap holds 1 MiB.
 const CAPACITY: usize = 1_000_000;
 
@@ -121,6 +123,11 @@ impl FromIterator<(Scope, Uid)> for Ledger {
         }
         ledger
     }
+}
+
+/// The owners in each scope, from the ConfigMap's data.
+pub fn recorded_orphans(data: &BTreeMap<String, String>) -> BTreeMap<String, Vec<Uid>> {
+    Ledger::from_data(data).0.into_iter().map(|(scope, owners)| (scope.0, Vec::from_iter(owners))).collect()
 }
 
 #[cfg(test)]

@@ -37,6 +37,7 @@ pub use controller::Propagation;
 pub use defined::{API_SERVICES, ApiService, CRDS, is_stateless};
 pub use graph::{GraphChange, ObjectId};
 pub use key::Key;
+pub use ledger::{ORPHAN_RECORD, recorded_orphans};
 pub use viewer::Viewer;
 
 #[derive(Clone, Debug, clap::Args)]

@@ -36,7 +36,7 @@ pub use shadow::{ForeignWrites, IntendedWrite, Observation, Outcome};
 pub use shadowing::{Comparison, Subject, Verb};
 pub use source::{Signal, Source};
 pub use stock_manager::{StockController, manages_field};
-pub use stock_twin::TwinWrites;
+pub use stock_twin::{SECOND_CONTROLLER, TwinWrites};
 pub use watches::{Watch, Watches};
 pub use write::{Target, Write};
 

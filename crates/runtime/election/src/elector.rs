@@ -82,6 +82,14 @@ impl Elector {
         self
     }
 
+    /// Makes our claims name these controllers, unless the Lease is one of sternpost's own, whose name tells.
+    pub(crate) fn announcing(mut self, controllers: &[&str]) -> Self {
+        if !self.name.name.starts_with("sternpost-") {
+            self.candidate.announced.extend(controllers.iter().copied().map(String::from));
+        }
+        self
+    }
+
     pub(crate) fn separate_controllers(&self) -> watch::Receiver<BTreeSet<String>> {
         self.separate.subscribe()
     }

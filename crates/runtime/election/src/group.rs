@@ -46,7 +46,10 @@ impl Election {
             controllers.push((*name, gate.clone(), own));
         }
         let electors = leases.into_iter().enumerate().map(|(index, name)| elector(name, index, gates.clone()));
-        Ok(Self { electors: electors.map(|elector| elector.leaving_out(&absent)).collect(), controllers })
+        Ok(Self {
+            electors: electors.map(|elector| elector.leaving_out(&absent).announcing(&running)).collect(),
+            controllers,
+        })
     }
 
     /// In the order of [`Membership::running`]. Each is open while this replica leads that controller.

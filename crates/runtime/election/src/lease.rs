@@ -12,6 +12,8 @@ use serde_json::{Map, Value};
 
 /// Lists the controllers of a group that are each elected through a Lease of their own, with commas between.
 pub const SEPARATE_CONTROLLERS: &str = "sternpost/separate-controllers";
+/// Lists what the holder runs, on a Lease whose name does not tell. It outlasts a change to a stock holder.
+pub const RUNNING_CONTROLLERS: &str = "sternpost/controllers";
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct LeaseName {
@@ -90,10 +92,11 @@ impl Metadata {
         self.annotations.get(SEPARATE_CONTROLLERS).into_iter().flat_map(|list| list.split_terminator(','))
     }
 
-    pub(crate) fn set_separate_controllers(&mut self, controllers: &BTreeSet<String>) {
+    /// Sets an annotation, unless the list is empty.
+    pub(crate) fn set_controllers(&mut self, annotation: &str, controllers: &BTreeSet<String>) {
         if !controllers.is_empty() {
             let list: Vec<_> = controllers.iter().map(String::as_str).collect();
-            self.annotations.insert(SEPARATE_CONTROLLERS.into(), list.join(","));
+            self.annotations.insert(annotation.into(), list.join(","));
         }
     }
 }

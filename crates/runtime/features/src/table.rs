@@ -55,6 +55,7 @@ table! {
     36 gate DRAPartitionableDevices "Partitions of a device share its counters"
     36 gate DRAConsumableCapacity "A device is shared up to its capacity"
     36 gate DRADeviceBindingConditions "A pod is bound once its devices' binding conditions hold"
+    36 rule ClaimBindingAuthorized "Allocating or reserving a ResourceClaim takes a permission on `resourceclaims/binding`"
     36 rule DeviceTimeoutRetried "A device search that times out is retried with backoff"
     36 gate MutableSchedulingDirectivesForSuspendedJobs "Suspending a Job clears its `startTime`"
     36 rule StorageMigratingCondition "A migration shows as `StorageMigrating` on its CRD"

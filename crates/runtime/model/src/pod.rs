@@ -106,6 +106,11 @@ impl Pod {
         self.workload.as_deref().map(Workload::lifecycle).copied().unwrap_or_default()
     }
 
+    /// [`Pending::unsupported_field`] for any pod, whether or not it has a node.
+    pub fn unsupported_field(encoding: Encoding, bytes: &[u8]) -> Result<Option<&'static str>, DecodeError> {
+        Ok(unsupported_field(&wire::decode::<wire::Pod>(encoding, bytes)?.spec))
+    }
+
     pub fn scheduler_name(&self) -> &Text {
         &self.node_rules.scheduler_name
     }

@@ -35,6 +35,13 @@ pub struct Server {
     _running: Option<oneshot::Sender<()>>,
 }
 
+impl Options {
+    /// Refuses the TLS flags that [`start`] would, and opens no file or port.
+    pub fn check(&self) -> Result<()> {
+        if self.listening.secure_port == 0 { Ok(()) } else { tls::protocols(self).map(drop) }
+    }
+}
+
 /// Returns once the port is open. With `--secure-port=0` it starts nothing.
 pub async fn start(options: &Options, routes: Routes) -> Result<Server> {
     if options.listening.secure_port == 0 {

@@ -2,12 +2,25 @@
 
 use crate::{MANAGER, StockController};
 
+fn words<'a>(command: impl Iterator<Item = &'a str>) -> Vec<String> {
+    command.flat_map(str::split_whitespace).map(|word| word.replace(['\'', '"'], "")).collect()
+}
+
+fn is_program(word: &str, name: &str) -> bool {
+    !word.starts_with('-') && word.rsplit('/').next() == Some(name)
+}
+
+/// The words that follow `program` in a container's command and arguments, if they start it.
+pub fn arguments<'a>(command: impl Iterator<Item = &'a str>, program: &str) -> Option<Vec<String>> {
+    let mut words = words(command).into_iter();
+    words.find(|word| is_program(word, program)).map(|_| words.collect())
+}
+
 /// `command` is a container's command and arguments. It may start the manager through a wrapper or a shell.
 ///
 /// A command line whose flags come from a variable proves nothing, and gives `None`.
 pub(crate) fn runs<'a>(command: impl Iterator<Item = &'a str>, controller: &StockController) -> Option<bool> {
-    let words: Vec<_> = command.flat_map(str::split_whitespace).map(|word| word.replace(['\'', '"'], "")).collect();
-    let is_program = |word: &String, name| !word.starts_with('-') && word.rsplit('/').next() == Some(name);
+    let words = words(command);
     let start = words.iter().position(|word| is_program(word, MANAGER))?;
     if words[..start].iter().any(|word| is_program(word, "sternpost")) {
         return Some(false);

@@ -13,6 +13,7 @@ mod field_managers;
 mod lease;
 mod pods;
 
+pub use command_line::arguments;
 pub use events::StockEvents;
 pub use field_managers::manages_field;
 pub use lease::{has_leader, leader_since};
@@ -21,7 +22,7 @@ pub use pods::{ManagerPods, PodsSay};
 /// The name of the program, and so of its field manager, its container and its Lease.
 const MANAGER: &str = "kube-controller-manager";
 const NAMESPACE: &str = "kube-system";
-/// Ends the identity of a sternpost that holds the manager's Lease. It gives way to `sternpost-*` Leases, so it is no twin.
+/// Ends a sternpost's identity. One that holds the manager's Lease gives way to `sternpost-*` Leases, so it is no twin.
 pub const STERNPOST_SUFFIX: &str = "_sternpost";
 
 /// One of kube-controller-manager's controllers.

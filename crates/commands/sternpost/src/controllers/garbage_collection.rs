@@ -27,6 +27,7 @@ pub(super) const GARBAGE_COLLECTOR: Descriptor = Descriptor {
             .because("This get covers pods/exec and nodes/proxy, so a shadow lists by name instead"),
         EVENTS,
         P::write("", "configmaps", "create")
+            .only_beside()
             .in_kube_system()
             .because("The record of orphaned owners is not a manifest, so that deleting an overlay keeps it"),
         P::write("", "configmaps", "update").named("sternpost-orphaned"),

@@ -155,7 +155,7 @@ pub(super) const BOOTSTRAP_SIGNER: Descriptor = Descriptor {
     permissions: &[
         BOOTSTRAP_TOKENS,
         P::read("", "configmaps", "get list watch").named_anywhere("cluster-info"),
-        P::write("", "configmaps", "update").named_anywhere("cluster-info"),
+        P::write("", "configmaps", "update").named_anywhere("cluster-info").only_in("kube-public"),
     ],
     start: |context, _| Ok(bootstrap::signer::start(context).boxed()),
     ..DEFAULTS

@@ -65,6 +65,7 @@ pub(super) const IPAM: Descriptor = Descriptor {
         P::write("", "nodes", "patch"),
         EVENTS,
         P::write("coordination.k8s.io", "leases", "patch")
+            .only_beside()
             .named(ipam::LEASE)
             .because("Records that the stock controller was seen"),
     ],

@@ -2,6 +2,7 @@
 
 use anyhow::Context as _;
 use clap::Args;
+use features::Feature;
 use futures::FutureExt;
 
 use crate::descriptor::{Descriptor, Permission as P, SelectedBy, StockDefault};
@@ -28,8 +29,11 @@ pub(super) const SCHEDULER: Descriptor = Descriptor {
         P::write("", "pods/binding", "create"),
         P::write("", "pods/status persistentvolumes persistentvolumeclaims", "patch"),
         P::write("", "pods", "delete").because("Preemption"),
-        P::write("resource.k8s.io", "resourceclaims resourceclaims/status resourceclaims/binding", "patch"),
-        P::write("resource.k8s.io", "resourceclaims", "create delete").because("Extended resources from a DeviceClass"),
+        P::write("resource.k8s.io", "resourceclaims resourceclaims/status", "patch"),
+        P::write("resource.k8s.io", "resourceclaims/binding", "patch").only_with(Feature::ClaimBindingAuthorized),
+        P::write("resource.k8s.io", "resourceclaims", "create delete")
+            .only_with(Feature::DRAExtendedResource)
+            .because("Extended resources from a DeviceClass"),
         P::write("events.k8s.io", "events", "create patch"),
     ],
     flags: scheduler::Options::augment_args,

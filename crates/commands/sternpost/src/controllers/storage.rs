@@ -27,6 +27,7 @@ pub(super) const ATTACH_DETACH: Descriptor = Descriptor {
         P::write("storage.k8s.io", "volumeattachments", "create delete"),
         EVENTS,
         P::write("coordination.k8s.io", "leases", "patch")
+            .only_beside()
             .named("sternpost-attach-detach")
             .because("Records that the stock controller was seen"),
     ],

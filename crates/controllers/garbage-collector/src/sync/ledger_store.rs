@@ -6,10 +6,9 @@ use controller::{ErrorKind, Path};
 use k8s_openapi::api::core::v1::ConfigMap;
 
 use super::{Cx, collector};
-use crate::ledger::{Ledger, Unrecordable};
+use crate::ledger::{Ledger, ORPHAN_RECORD as NAME, Unrecordable};
 
 const NAMESPACE: &str = "kube-system";
-const NAME: &str = "sternpost-orphaned";
 /// Of kube-controller-manager's accounts, the only one whose stock role may create a ConfigMap.
 const STOCK_WRITER: &str = "root-ca-cert-publisher";
 

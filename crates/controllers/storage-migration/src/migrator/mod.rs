@@ -9,6 +9,7 @@ mod records;
 mod reporter;
 mod server_check;
 mod source;
+mod summary;
 mod task;
 
 use std::collections::HashMap;
@@ -23,6 +24,7 @@ pub use self::metrics::register_metrics;
 use self::records::{CrdGeneration, MigrationRecord};
 use self::reporter::Reporter;
 use self::source::{Api, MigrationSource};
+pub use self::summary::{MigrationState, Summary};
 use self::task::Task;
 use crate::engine::{CONCURRENCY, Engine, concurrency_range};
 use crate::plan::{REQUEST_TIMEOUT, Settings};

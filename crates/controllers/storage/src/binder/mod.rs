@@ -26,8 +26,8 @@ use model::{
     storage::{Claim, PersistentVolume, StorageClass},
 };
 
-pub use self::metrics::register_metrics;
 use self::{available::AvailableVolumes, class::DefaultClass};
+pub use self::{metrics::register_metrics, volume::unsupported_reclaim};
 use crate::object::{Object, key};
 
 const WORKERS: usize = 10;

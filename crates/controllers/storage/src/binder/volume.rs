@@ -2,7 +2,7 @@
 
 use controller::{Event, Requeue, Result};
 use model::{
-    Parts,
+    Encoding, Extension, Parts,
     storage::{Claim, PersistentVolume, VolumeSource},
 };
 use serde_json::json;
@@ -101,6 +101,13 @@ fn reclaim_failure(volume: &PersistentVolume, details: &VolumeDetails) -> Option
         "Recycle" => Some(("VolumeFailedRecycle", "sternpost does not support the Recycle reclaim policy".into())),
         _ => Some(("VolumeUnknownReclaimPolicy", "Volume has unrecognized PersistentVolumeReclaimPolicy".into())),
     }
+}
+
+/// Why the volume would fail on its release, where Kubernetes would reclaim it. `json` is the whole object.
+pub fn unsupported_reclaim(volume: &PersistentVolume, json: &[u8]) -> Option<String> {
+    let details = VolumeDetails::decode(volume, Encoding::Json, json)?;
+    // The other messages are those of Kubernetes' own failures.
+    reclaim_failure(volume, &details).map(|(_, message)| message).filter(|message| message.starts_with("sternpost "))
 }
 
 fn deletion_failure(volume: &PersistentVolume, details: &VolumeDetails) -> Option<String> {

@@ -72,6 +72,12 @@ impl Config {
         Self::for_command_in(Environment::of_process(), flags)
     }
 
+    /// What [`Config::load`] finds in a pod, with the service account's volume at another path. It lets a test be a pod.
+    pub fn load_in_pod(volume: &Path, host: &str, port: &str) -> Result<Self> {
+        let (service_account, service_host, service_port) = (volume.into(), host.into(), port.into());
+        Self::load_in(Environment { service_account, service_host, service_port, ..Environment::default() }, None, None)
+    }
+
     /// Whether this process runs in a pod that has a service account's token.
     pub fn has_service_account() -> bool {
         Environment::of_process().has_service_account()
@@ -146,6 +152,11 @@ impl Config {
     /// The server's address, spelt so that equal addresses compare equal.
     pub fn server(&self) -> String {
         address(&self.settings.server)
+    }
+
+    /// In Unix time. An exec plugin's certificate is not known here.
+    pub fn client_certificate_expiry(&self) -> Option<i64> {
+        self.settings.login.certificate.as_ref().map(|(identity, _)| identity.expiry())
     }
 
     /// The namespace of the context, or of the pod.

@@ -29,6 +29,7 @@ use tokio::{
     time::{Instant, sleep, sleep_until},
 };
 
+pub use self::stop_mark::SECOND_CONTROLLER;
 use self::writes::HeadStart;
 pub use self::writes::TwinWrites;
 use crate::Key;

@@ -6,7 +6,8 @@ use client::{Client, ErrorKind, Patch, Path};
 use serde_json::{Value, json};
 
 const DEFAULT_NAMESPACE: &str = "kube-system";
-const ANNOTATION: &str = "sternpost/second-controller";
+/// Its value is the evidence.
+pub const SECOND_CONTROLLER: &str = "sternpost/second-controller";
 const RETRY: Duration = Duration::from_secs(2);
 
 pub(super) struct StopMark {
@@ -43,7 +44,7 @@ impl StopMark {
 
     /// Leaves the spec to the election.
     async fn annotate(&self, namespace: &str, evidence: &str) -> client::Result<()> {
-        let lease = json!({"metadata": {"name": self.lease, "annotations": {ANNOTATION: evidence}}});
+        let lease = json!({"metadata": {"name": self.lease, "annotations": {SECOND_CONTROLLER: evidence}}});
         match self.client.patch(&leases(namespace).name(self.lease), Patch::Merge, &lease).discard().await {
             Err(error) if error.is_not_found() => self.client.create(&leases(namespace), &lease).discard().await,
             result => result,
@@ -56,10 +57,10 @@ impl StopMark {
         for namespace in &self.namespaces {
             match self.client.get(&leases(namespace).name(self.lease)).json::<Value>().await {
                 Ok(lease) => {
-                    if let Some(evidence) = lease["metadata"]["annotations"][ANNOTATION].as_str() {
+                    if let Some(evidence) = lease["metadata"]["annotations"][SECOND_CONTROLLER].as_str() {
                         return Ok(Some(format!(
                             "a second controller was seen: {}. Turn off one of the two, then run: \
-                             kubectl -n {namespace} annotate lease {} {ANNOTATION}-",
+                             kubectl -n {namespace} annotate lease {} {SECOND_CONTROLLER}-",
                             evidence.escape_debug(),
                             self.lease
                         )));

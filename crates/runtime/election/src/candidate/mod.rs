@@ -11,7 +11,7 @@ use jiff::Timestamp;
 
 use crate::{
     Timings,
-    lease::{Lease, Spec},
+    lease::{Lease, RUNNING_CONTROLLERS, SEPARATE_CONTROLLERS, Spec},
     timings::whole_seconds,
 };
 
@@ -24,13 +24,16 @@ pub(crate) struct Candidate {
     changed_at: Duration,
     /// The controllers that any holder has left to Leases of their own. None returns, as that Lease may be held.
     pub(crate) separate: BTreeSet<String>,
+    /// The controllers that our claims say we run.
+    pub(crate) announced: BTreeSet<String>,
 }
 
 impl Candidate {
     pub(crate) fn new(identity: &str, name: &str, timings: Timings) -> Self {
         let mut lease = Lease::default();
         lease.metadata.name = name.into();
-        Self { identity: identity.into(), timings, lease, changed_at: Duration::ZERO, separate: BTreeSet::new() }
+        let (separate, announced) = Default::default();
+        Self { identity: identity.into(), timings, lease, changed_at: Duration::ZERO, separate, announced }
     }
 
     /// `None` means that the Lease does not exist.
@@ -82,7 +85,8 @@ impl Candidate {
     /// The Lease as it is to be once we have taken or renewed it.
     pub(crate) fn claim(&self, time: Timestamp, longest_write: Duration) -> Lease {
         let mut lease = self.lease.clone();
-        lease.metadata.set_separate_controllers(&self.separate);
+        lease.metadata.set_controllers(SEPARATE_CONTROLLERS, &self.separate);
+        lease.metadata.set_controllers(RUNNING_CONTROLLERS, &self.announced);
         let spec = &mut lease.spec;
         if !self.is_holder() {
             spec.holder_identity.clone_from(&self.identity);

@@ -11,7 +11,7 @@ pub(crate) use certificate::ServingCertificate;
 pub(crate) use clients::Authorities;
 pub(crate) use reload::Reloading;
 use rustls::{
-    ServerConfig, SupportedCipherSuite,
+    ServerConfig, SupportedCipherSuite, SupportedProtocolVersion,
     crypto::CryptoProvider,
     server::NoServerSessionStorage,
     version::{TLS12, TLS13},
@@ -41,11 +41,10 @@ const WEAK_SUITES: [&str; 16] = [
     "TLS_RSA_WITH_RC4_128_SHA",
 ];
 
-pub(crate) fn acceptor(
+/// The cipher suites and versions that the flags ask for.
+pub(crate) fn protocols(
     options: &Options,
-    certificate: Arc<ServingCertificate>,
-    ask_for_certificates: bool,
-) -> Result<TlsAcceptor> {
+) -> Result<(Vec<SupportedCipherSuite>, Vec<&'static SupportedProtocolVersion>)> {
     ensure!(
         options.tls.tls_sni_cert_key.is_empty(),
         "--tls-sni-cert-key is not supported: put every name in the certificate of --tls-cert-file"
@@ -60,10 +59,19 @@ pub(crate) fn acceptor(
         }
         other => bail!("--tls-min-version={other:?} is unknown: use VersionTLS12 or VersionTLS13"),
     };
+    Ok((cipher_suites, versions.to_vec()))
+}
+
+pub(crate) fn acceptor(
+    options: &Options,
+    certificate: Arc<ServingCertificate>,
+    ask_for_certificates: bool,
+) -> Result<TlsAcceptor> {
+    let (cipher_suites, versions) = protocols(options)?;
     let provider = CryptoProvider { cipher_suites, ..provider() };
     let verifier = clients::AnyKeyHolder::new(&provider, ask_for_certificates);
     let mut config = ServerConfig::builder_with_provider(provider.into())
-        .with_protocol_versions(versions)?
+        .with_protocol_versions(&versions)?
         .with_client_cert_verifier(Arc::new(verifier))
         .with_cert_resolver(certificate);
     // Probes never resume a session and scrapers stay connected, so stored sessions would only take memory.

@@ -8,6 +8,7 @@ mod capacity;
 mod claim;
 mod class;
 mod device;
+mod flaws;
 mod slice;
 mod status;
 mod taint;
