@@ -1,5 +1,6 @@
 //! Jobs and CronJobs, for what the simulator cannot show: protobuf, validation, the stock roles and the stock controllers.
 
+use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use testbed::{
     Api, ControlPlane, Process,
@@ -12,6 +13,7 @@ use crate::support::run;
 scenarios! {
     an_indexed_job_follows_its_policies,
     a_cron_jobs_run_is_counted_once_across_handovers,
+    an_announced_job_is_created_only_if_it_never_existed,
 }
 
 const CONTROLLERS: &str = "job,cronjob";
@@ -106,4 +108,31 @@ async fn a_cron_jobs_run_is_counted_once_across_handovers(plane: &ControlPlane) 
     assert_eq!([api.list(JOBS).await.len(), api.list(&paths::pods("default")).await.len()], [1, 3]);
     let scheduled = &job["metadata"]["annotations"]["batch.kubernetes.io/cronjob-scheduled-timestamp"];
     assert!(objects::text(scheduled).ends_with("-01-01T00:00:00+05:45"), "{scheduled}");
+}
+
+/// As a leader leaves it that is killed just before or just after it creates a Job.
+async fn an_announced_job_is_created_only_if_it_never_existed(plane: &ControlPlane) {
+    const ANNOUNCEMENT: &str = "sternpost/creating-job";
+    let (api, due) = (plane.api(), Timestamp::from_second(Timestamp::now().as_second() - 60).unwrap());
+    let job_name = |cron: &str| format!("{cron}-{}", due.as_second() / 60);
+    let current = api.get(JOBS).await["metadata"]["resourceVersion"].take();
+    let cases = [("absent", objects::text(&current)), ("deleted", objects::text(&current)), ("expired", "1")];
+    for (cron, version) in cases {
+        let spec = json!({"schedule": "@every 1h", "jobTemplate": {"spec": objects::job(cron)["spec"]}});
+        let mut object = objects::object("batch/v1", "CronJob", cron).spec(spec);
+        object["metadata"]["annotations"] = json!({ANNOUNCEMENT: format!("{},{version}", due.as_second()), "a": "b"});
+        api.create(CRON_JOBS, object).await;
+        let last = due - SignedDuration::from_hours(1);
+        api.patch_status(&format!("{CRON_JOBS}/{cron}"), json!({"lastScheduleTime": last.to_string()})).await;
+    }
+    api.create(JOBS, objects::job(&job_name("deleted"))).await;
+    api.delete_with(&format!("{JOBS}/{}", job_name("deleted")), json!({"propagationPolicy": "Background"})).await;
+
+    let _ours = start(plane);
+    for (cron, _) in cases {
+        let is_recorded = |cron: &Value| cron["status"]["lastScheduleTime"] == due.to_string();
+        let cron = api.until(&format!("{CRON_JOBS}/{cron}"), "has recorded the time", is_recorded).await;
+        assert_eq!(cron["metadata"]["annotations"], json!({"a": "b"}));
+    }
+    assert_eq!(Vec::from_iter(api.list(JOBS).await.iter().map(name)), [job_name("absent")]);
 }

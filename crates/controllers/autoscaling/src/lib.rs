@@ -23,6 +23,7 @@ use std::{
 };
 
 use controller::{Context, Controller, Queue, Requeue, Result, StockController, Store, SyncContext, Watch};
+use features::Features;
 use jiff::Timestamp;
 use model::{Meta, Name, Parts, Pod, Selector, Uid};
 use ownership::{ByLabels, BySelector, CachedDiscovery};
@@ -32,6 +33,7 @@ pub use self::{metrics::register_metrics, options::Options};
 
 struct Autoscalers {
     options: Options,
+    features: Features,
     autoscalers: Store<Autoscaler>,
     /// Only the handler adds and removes entries, so a sync cannot leave one behind.
     tracked: HashMap<Uid, Tracked>,
@@ -52,7 +54,11 @@ struct Tracked {
 }
 
 impl Options {
-    pub fn start(&self, context: &Context) -> impl Future<Output = anyhow::Result<()>> + Send + use<> {
+    pub fn start(
+        &self,
+        context: &Context,
+        features: Features,
+    ) -> impl Future<Output = anyhow::Result<()>> + Send + use<> {
         let (options, is_shadow) = (*self, context.is_shadow());
         controller::start(context, options.workers.get(), move |watches| {
             let mut autoscalers = Watch::new(Parts::NONE).on_change(Autoscalers::autoscaler_changed);
@@ -63,6 +69,7 @@ impl Options {
             let pods = watches.add(Watch::<_, Pod>::new(Parts::WORKLOAD | Parts::AUTOSCALING));
             Autoscalers {
                 options,
+                features,
                 autoscalers: watches.add(autoscalers),
                 tracked: HashMap::new(),
                 by_selector: BySelector::default(),
@@ -119,7 +126,9 @@ impl Autoscalers {
         if old.is_none_or(|old| old.status.last_scale_time != new.status.last_scale_time) {
             new.status.last_rescale().into_iter().for_each(|rescale| history.note_rescale(rescale));
         }
-        if old.is_none_or(|old| old.spec != new.spec) {
+        // The step to zero waits until its condition is stored.
+        let is_bound_for_zero = |it: &Autoscaler| it.status.is_scaled_to_zero() && it.status.current_replicas > 0;
+        if old.is_none_or(|old| old.spec != new.spec || (!old.status.is_scaled_to_zero() && is_bound_for_zero(new))) {
             self.evaluate_now(queue, new);
         }
     }

@@ -15,6 +15,7 @@ pub(crate) const KIND: &str = "HorizontalPodAutoscaler";
 #[derive(Debug, PartialEq)]
 pub(crate) struct Autoscaler {
     pub(crate) meta: Meta,
+    pub(crate) generation: i64,
     pub(crate) spec: Spec,
     pub(crate) status: Status,
     /// As JSON. The stock role allows only `update` on the status, which replaces this too.
@@ -172,10 +173,16 @@ impl Record for Autoscaler {
             spec: Spec,
             status: Status,
         }
+        #[derive(Default, Deserialize)]
+        #[serde(default)]
+        struct Counted {
+            generation: i64,
+        }
         let Decoded { record: meta, resource_version } = Meta::decode(encoding, bytes)?;
         let Object { metadata, spec, status } = serde_json::from_slice(bytes)?;
-        let metadata = without_field(encoding, &metadata, (17, "managedFields"))?.into();
-        Ok(Decoded { record: Self { meta, spec, status, metadata }, resource_version })
+        let metadata = without_field(encoding, &metadata, (17, "managedFields"))?;
+        let Counted { generation } = serde_json::from_slice(&metadata)?;
+        Ok(Decoded { record: Self { meta, generation, spec, status, metadata: metadata.into() }, resource_version })
     }
 }
 

@@ -10,6 +10,7 @@ use crate::{history::Rescale, record::Metric};
 pub(crate) const ABLE_TO_SCALE: &str = "AbleToScale";
 pub(crate) const SCALING_ACTIVE: &str = "ScalingActive";
 pub(crate) const SCALING_LIMITED: &str = "ScalingLimited";
+const SCALED_TO_ZERO: &str = "ScaledToZero";
 pub(crate) const SUCCEEDED_RESCALE: &str = "SucceededRescale";
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
@@ -24,9 +25,9 @@ pub(crate) struct Status {
     pub(crate) current_metrics: Vec<Metric>,
     #[serde(deserialize_with = "nullable")]
     pub(crate) conditions: Vec<Condition>,
-    /// Kubernetes 1.34 does not set it, and one that was kept would go stale.
-    #[serde(skip_serializing)]
-    observed_generation: i64,
+    /// Each condition that is set gets it too.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) observed_generation: Option<i64>,
     #[serde(flatten)]
     unknown: Map<String, Value>,
 }
@@ -40,6 +41,8 @@ pub(crate) struct Condition {
     last_transition_time: Option<Time>,
     reason: Name,
     message: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    observed_generation: Option<i64>,
     #[serde(flatten)]
     unknown: Map<String, Value>,
 }
@@ -69,7 +72,21 @@ impl Status {
         if let Some(condition) = self.conditions.iter_mut().find(|condition| condition.kind == kind) {
             let status = if holds { "True" } else { "False" };
             (condition.status, condition.reason, condition.message) = (status.into(), reason.into(), message);
+            condition.observed_generation = self.observed_generation;
         }
+    }
+
+    /// Whether no replicas are the autoscaler's doing, and not a user's way to pause it.
+    pub(crate) fn is_scaled_to_zero(&self) -> bool {
+        self.conditions.iter().any(|condition| condition.kind == SCALED_TO_ZERO && condition.status == "True")
+    }
+
+    pub(crate) fn set_scaled_to_zero(&mut self, holds: bool) {
+        let cause = match holds {
+            true => Cause::new(SCALED_TO_ZERO, "the HPA controller scaled the workload to zero"),
+            false => Cause::new("NotScaledToZero", "the HPA controller did not scale the workload to zero"),
+        };
+        self.set(SCALED_TO_ZERO, holds, cause);
     }
 
     /// Dates the conditions whose status is not what it was in `old`.

@@ -3,6 +3,7 @@
 use std::{cmp::Ordering, sync::Arc};
 
 use controller::{Event, ObjectRef, Requeue, SyncContext, Verb, Write};
+use features::{Feature, Features};
 use model::{Pod, Time};
 use ownership::{Scale, ScaleError};
 
@@ -24,12 +25,13 @@ const RESCALE_ATTEMPTS: usize = 5;
 
 /// A failure is reported on the autoscaler, and gets no earlier retry than the next period.
 pub(crate) async fn sync(cx: &SyncContext<Autoscalers>, key: &Key) -> Requeue {
-    let (autoscaler, options) =
-        cx.state(|it| (it.autoscalers.get(&key.object.namespace, &key.object.name), it.options));
+    let (autoscaler, options, features) =
+        cx.state(|it| (it.autoscalers.get(&key.object.namespace, &key.object.name), it.options, it.features));
     let Some(autoscaler) = autoscaler.filter(|it| Key::from(&**it) == *key) else { return Requeue::OnChange };
-    let (began, status) = (cx.now(), autoscaler.status.clone());
+    let (began, mut status) = (cx.now(), autoscaler.status.clone());
+    status.observed_generation = features.has(Feature::HPAGeneration).then_some(autoscaler.generation);
     let mut evaluation =
-        Evaluation { cx, autoscaler: &autoscaler, options, status, change: Ordering::Equal, failed: false };
+        Evaluation { cx, autoscaler: &autoscaler, options, features, status, change: Ordering::Equal, failed: false };
     let Some(last) = evaluation.tracked(|tracked| tracked.evaluated) else { return Requeue::OnChange };
     let elapsed = last.map(|last| began.duration_since(last).unsigned_abs());
     if let Some(elapsed) = elapsed.filter(|elapsed| *elapsed < options.sync_period) {
@@ -48,6 +50,7 @@ struct Evaluation<'a> {
     cx: &'a SyncContext<Autoscalers>,
     autoscaler: &'a Autoscaler,
     options: Options,
+    features: Features,
     status: Status,
     /// How the replicas compare with what they were.
     change: Ordering,
@@ -61,7 +64,12 @@ impl Evaluation<'_> {
         let (spec, current) = (&self.autoscaler.spec, scale.replicas);
         let min = spec.min_replicas.unwrap_or(1);
         (self.status.current_replicas, self.status.current_metrics) = (current, Vec::new());
-        let (replicas, reason) = if current == 0 && min != 0 {
+        let (marks_zero, was_marked) = (self.features.has(Feature::HPAScaleToZero), self.status.is_scaled_to_zero());
+        if was_marked && current > 0 {
+            self.status.set_scaled_to_zero(false);
+        }
+        let is_paused = current == 0 && if marks_zero { !was_marked } else { min != 0 };
+        let (replicas, reason) = if is_paused {
             self.cx.state(|state| state.by_selector.set(&self.autoscaler.meta, None));
             let message = "scaling is disabled since the replica count of the target is zero";
             self.status.set(SCALING_ACTIVE, false, Cause::new("ScalingDisabled", message));
@@ -80,8 +88,18 @@ impl Evaluation<'_> {
                 _ => (replicas, "All metrics below target".into()),
             }
         };
+        if marks_zero && replicas == 0 && current > 0 {
+            self.status.set_scaled_to_zero(true);
+            // If the condition came second and its write were lost, the target would look paused for good.
+            if !was_marked && !self.cx.is_shadow() {
+                return Some(());
+            }
+        }
         if replicas != current {
             self.rescale(scale, replicas, &reason).await?;
+            if marks_zero && replicas > 0 {
+                self.status.set_scaled_to_zero(false);
+            }
         }
         self.status.desired_replicas = replicas;
         Some(())

@@ -39,7 +39,7 @@ pub(crate) async fn sync(cx: &SyncContext<Budgets>, key: &ObjectKey) -> Result<R
     });
 
     match expected.and_then(|expected| status::counted(terms, expected, &health, now)) {
-        Ok(status) if status == terms.status => {}
+        Ok(status) if status == *terms.status => {}
         Ok(status) => {
             write(cx, budget, terms, &status).await?;
             report(cx, budget, status::needs_scale(terms), &pods, &health);
@@ -47,7 +47,7 @@ pub(crate) async fn sync(cx: &SyncContext<Budgets>, key: &ObjectKey) -> Result<R
         Err(error) => {
             let status = status::failed(&terms.status, &error, now);
             // The stock controller has other words for a failure.
-            if status != terms.status && !(cx.is_shadow() && status::has_failed(&terms.status)) {
+            if status != *terms.status && !(cx.is_shadow() && status::has_failed(&terms.status)) {
                 write(cx, budget, terms, &status).await?;
             }
             let message = format!("Failed to calculate the number of expected pods: {error}");
@@ -69,9 +69,8 @@ async fn write(
     let action = format!(
         "allow {disruptions_allowed} disruptions, with {current_healthy} healthy pods of {desired_healthy} desired"
     );
-    cx.write(Write::update_status(budget, terms.metadata.with_status([API_VERSION, KIND], status), action))
-        .await
-        .map(drop)
+    let object = terms.metadata.with_status([API_VERSION, KIND], &terms.status.with(status));
+    cx.write(Write::update_status(budget, object, action)).await.map(drop)
 }
 
 fn report(

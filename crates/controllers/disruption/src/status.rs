@@ -63,10 +63,10 @@ fn with_condition(mut status: BudgetStatus, reason: &str, message: &str, now: Ti
     };
     match status.conditions.iter_mut().find(|old| old.kind == DISRUPTION_ALLOWED) {
         Some(old) if old.status == condition.status => {
-            *old = BudgetCondition { last_transition_time: old.last_transition_time.take(), ..condition };
+            *old = BudgetCondition { last_transition_time: old.last_transition_time.clone(), ..condition }.into();
         }
-        Some(old) => *old = condition,
-        None => status.conditions.push(condition),
+        Some(old) => *old = condition.into(),
+        None => status.conditions.push(condition.into()),
     }
     status
 }

@@ -40,7 +40,6 @@ table! {
     35 rule ScoredDeviceAlternatives "Nodes with a claim's earlier `firstAvailable` choices score higher"
     35 rule IncompletePoolsSkipped "No device is allocated from a pool that lacks some of its slices"
     35 gate DeploymentReplicaSetTerminatingReplicas "Deployments and ReplicaSets report `terminatingReplicas`"
-    35 gate HPAConfigurableTolerance "An autoscaler has a tolerance for each direction"
     35 rule GeneratedClaimsDoNotBlock "ResourceClaims from templates omit `blockOwnerDeletion`"
     35 rule UnissuedRequestsCleaned "A certificate request that is approved but not issued is deleted after a day"
 
@@ -67,7 +66,7 @@ table! {
     37 gate MaxUnavailableStatefulSet "A StatefulSet updates up to `maxUnavailable` pods at once"
     37 rule OnDeleteAdvancesRevision "An `OnDelete` StatefulSet advances `currentRevision`"
     37 gate HPAScaleToZero "An autoscaler scales to zero, and says so with `ScaledToZero`"
-    37 rule HPAObservedGeneration "An autoscaler reports `observedGeneration`, and acts at once on a new spec"
+    37 gate HPAGeneration "An autoscaler and its conditions report `observedGeneration`"
     37 gate PersistentVolumeClaimUnusedSinceTime "A claim reports since when it is unused"
     37 gate ClusterTrustBundle "The API server's CA is published as a ClusterTrustBundle"
     37 gate PodCertificateRequest "Old PodCertificateRequests are deleted"

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::wire::{self, LabelSelector, ObjectMeta, Time, messages};
 use crate::{
-    DecodeError, Decoded, Encoding, Format, IntOrPercent, Kind, Meta, Metadata, Name, Parts, Pod, Record, Resource,
-    Selector,
+    DecodeError, Decoded, Encoding, Format, IntOrPercent, Kind, LastTag, Lossless, Meta, Metadata, Name, Parts, Pod,
+    Record, Resource, Selector,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -29,7 +29,7 @@ pub struct BudgetTerms {
     pub metadata: Metadata,
     pub min_available: Option<IntOrPercent>,
     pub max_unavailable: Option<IntOrPercent>,
-    pub status: BudgetStatus,
+    pub status: Lossless<BudgetStatus>,
 }
 
 #[derive(Clone, PartialEq, Message, Deserialize, Serialize)]
@@ -50,7 +50,11 @@ pub struct BudgetStatus {
     #[prost(int32, tag = "6")]
     pub expected_pods: i32,
     #[prost(message, repeated, tag = "7")]
-    pub conditions: Vec<BudgetCondition>,
+    pub conditions: Vec<Lossless<BudgetCondition>>,
+}
+
+impl LastTag for BudgetStatus {
+    const LAST_TAG: u32 = 7;
 }
 
 #[derive(Clone, PartialEq, Message, Deserialize, Serialize)]
@@ -71,6 +75,10 @@ pub struct BudgetCondition {
     pub message: String,
 }
 
+impl LastTag for BudgetCondition {
+    const LAST_TAG: u32 = 6;
+}
+
 impl DisruptionBudget {
     /// Whether removing the pod would spend one of the allowed disruptions.
     pub fn is_spent_by(&self, pod: &Pod) -> bool {
@@ -84,7 +92,7 @@ messages! {
     struct Budget {
         #[prost(message, required, tag = "1")] metadata: ObjectMeta,
         #[prost(message, required, tag = "2")] spec: BudgetSpec,
-        #[prost(message, required, tag = "3")] status: BudgetStatus,
+        #[prost(message, required, tag = "3")] status: Lossless<BudgetStatus>,
     }
 
     struct BudgetSpec {

@@ -4,8 +4,8 @@ use prost::Message;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    DecodeError, Decoded, Encoded, Encoding, Format, IntOrPercent, Kind, Meta, Metadata, NewMetadata, Owner, Parts,
-    PodTemplate, Record, Resource, Selector, Shared, StringMap, Time, WireTemplate,
+    DecodeError, Decoded, Encoded, Encoding, Format, IntOrPercent, Kind, LastTag, Lossless, Meta, Metadata,
+    NewMetadata, Owner, Parts, PodTemplate, Record, Resource, Selector, Shared, StringMap, Time, WireTemplate,
     encoded::{merged, verbatim},
     wire,
 };
@@ -30,7 +30,7 @@ pub struct Rollout {
     /// These two are `None` if there is no limit.
     pub revision_history_limit: Option<i32>,
     pub progress_deadline_seconds: Option<i32>,
-    pub status: DeploymentStatus,
+    pub status: Lossless<DeploymentStatus>,
     selector: Box<[u8]>,
 }
 
@@ -58,12 +58,19 @@ pub struct DeploymentStatus {
     pub unavailable_replicas: i32,
     #[prost(message, repeated, tag = "6")]
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub conditions: Vec<DeploymentCondition>,
+    pub conditions: Vec<Lossless<DeploymentCondition>>,
     #[prost(int32, tag = "7")]
     pub ready_replicas: i32,
     #[prost(int32, optional, tag = "8")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub collision_count: Option<i32>,
+    #[prost(int32, optional, tag = "9")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub terminating_replicas: Option<i32>,
+}
+
+impl LastTag for DeploymentStatus {
+    const LAST_TAG: u32 = 9;
 }
 
 #[derive(Clone, PartialEq, Message, Deserialize, Serialize)]
@@ -84,6 +91,10 @@ pub struct DeploymentCondition {
     pub last_transition_time: Option<Time>,
 }
 
+impl LastTag for DeploymentCondition {
+    const LAST_TAG: u32 = 7;
+}
+
 #[derive(Message, Deserialize)]
 #[serde(default)]
 struct Object {
@@ -92,7 +103,7 @@ struct Object {
     #[prost(message, required, tag = "2")]
     spec: Spec,
     #[prost(message, required, tag = "3")]
-    status: DeploymentStatus,
+    status: Lossless<DeploymentStatus>,
 }
 
 #[derive(Message, Deserialize)]

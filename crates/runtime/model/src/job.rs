@@ -11,8 +11,8 @@ use serde::Deserialize;
 pub use self::spec::{JobSpec, PodFailureRule};
 pub use self::status::{JobCondition, JobStatus};
 use crate::{
-    DecodeError, Decoded, Encoding, Format, Kind, Meta, Metadata, Owner, Parts, PodTemplate, Record, Resource,
-    Selector, Shared, Time, WireTemplate,
+    DecodeError, Decoded, Encoding, Format, Kind, Lossless, Meta, Metadata, Owner, Parts, PodTemplate, Record,
+    Resource, Selector, Shared, Time, WireTemplate,
     wire::{self, LabelSelector, ObjectMeta, Str, messages},
 };
 
@@ -46,7 +46,7 @@ pub struct JobRun {
     pub spec: JobSpec,
     pub selector: Shared<Selector>,
     pub template: PodTemplate,
-    pub status: JobStatus,
+    pub status: Lossless<JobStatus>,
 }
 
 messages! {
@@ -89,7 +89,7 @@ struct WithCounts {
     #[prost(message, required, tag = "2")]
     spec: JobSpec,
     #[prost(message, required, tag = "3")]
-    status: JobStatus,
+    status: Lossless<JobStatus>,
 }
 
 impl Job {

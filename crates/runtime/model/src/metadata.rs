@@ -13,6 +13,7 @@ use crate::{
 
 /// They are most of an object's metadata, and the server keeps them when an update has none.
 const MANAGED_FIELDS: (u32, &str) = (17, "managedFields");
+const ANNOTATIONS: (u32, &str) = (12, "annotations");
 
 pub type StringMap = BTreeMap<String, String>;
 
@@ -82,6 +83,15 @@ impl Metadata {
     pub fn with_annotation(&self, key: &str, value: &str) -> Self {
         let changes = Details { annotations: [(key.into(), value.into())].into(), ..Details::default() };
         Self { bytes: merged(self.encoding, &self.bytes, &changes).into(), ..*self }
+    }
+
+    #[must_use]
+    pub fn without_annotation(&self, key: &str) -> Self {
+        let mut others = Details { annotations: self.annotations(), ..Details::default() };
+        match others.annotations.remove(key).and_then(|_| without_field(self.encoding, &self.bytes, ANNOTATIONS).ok()) {
+            Some(rest) => Self { bytes: merged(self.encoding, &rest, &others).into(), ..*self },
+            None => self.clone(),
+        }
     }
 
     /// The object at this version, for its status subresource.

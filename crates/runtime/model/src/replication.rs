@@ -3,7 +3,7 @@
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
-use crate::{DecodeError, Encoding, Labels, Metadata, PodTemplate, Time, WireTemplate, wire};
+use crate::{DecodeError, Encoding, Labels, LastTag, Lossless, Metadata, PodTemplate, Time, WireTemplate, wire};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Replication {
@@ -12,7 +12,7 @@ pub struct Replication {
     pub replicas: i32,
     pub min_ready_seconds: i32,
     pub template: PodTemplate,
-    pub status: ReplicationStatus,
+    pub status: Lossless<ReplicationStatus>,
 }
 
 #[derive(Clone, PartialEq, Message, Deserialize, Serialize)]
@@ -30,7 +30,15 @@ pub struct ReplicationStatus {
     pub available_replicas: i32,
     #[prost(message, repeated, tag = "6")]
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub conditions: Vec<ReplicationCondition>,
+    pub conditions: Vec<Lossless<ReplicationCondition>>,
+    /// Only a ReplicaSet has it.
+    #[prost(int32, optional, tag = "7")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub terminating_replicas: Option<i32>,
+}
+
+impl LastTag for ReplicationStatus {
+    const LAST_TAG: u32 = 7;
 }
 
 #[derive(Clone, PartialEq, Message, Deserialize, Serialize)]
@@ -49,6 +57,10 @@ pub struct ReplicationCondition {
     pub message: String,
 }
 
+impl LastTag for ReplicationCondition {
+    const LAST_TAG: u32 = 5;
+}
+
 #[derive(Message, Deserialize)]
 #[serde(default)]
 struct Object {
@@ -57,7 +69,7 @@ struct Object {
     #[prost(message, required, tag = "2")]
     spec: Spec,
     #[prost(message, required, tag = "3")]
-    status: ReplicationStatus,
+    status: Lossless<ReplicationStatus>,
 }
 
 #[derive(Message, Deserialize)]

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::{
-    DecodeError, Decoded, Encoding, Format, Kind, Meta, Metadata, Name, Owner, Parts, Record, Resource, RevisionData,
-    Selector, Shared, wire, workload::BySelector,
+    DecodeError, Decoded, Encoding, Format, IntOrPercent, Kind, Meta, Metadata, Name, Owner, Parts, Record, Resource,
+    RevisionData, Selector, Shared, wire, workload::BySelector,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -39,8 +39,12 @@ pub struct StatefulWorkload {
 pub enum StatefulStrategy {
     /// Or one from a later release.
     OnDelete,
-    /// The server leaves out the partition if the user gave the strategy's type alone.
-    RollingUpdate { partition: Option<u32> },
+    RollingUpdate {
+        /// The server leaves it out if the user gave the strategy's type alone.
+        partition: Option<u32>,
+        /// In pods, and at least one.
+        max_unavailable: u32,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -121,9 +125,10 @@ struct Strategy {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct RollingUpdate {
     partition: u32,
+    max_unavailable: IntOrPercent,
 }
 
 #[derive(Default, Deserialize)]
@@ -146,13 +151,18 @@ impl StatefulWorkload {
             claim.metadata.labels.extend(spec.selector.match_labels.clone());
             serde_json::to_string(&claim).map(|json| ClaimTemplate { name: claim.metadata.name, json: json.into() })
         };
-        let partition = spec.update_strategy.rolling_update.map(|rolling| rolling.partition);
+        let (rolling, replicas) = (spec.update_strategy.rolling_update, spec.replicas.unwrap_or(1));
+        let max_unavailable =
+            rolling.as_ref().and_then(|it| it.max_unavailable.rounded_down(replicas.try_into().ok()?));
         Ok(Self {
             metadata: Metadata::of_object(Encoding::Json, json)?,
-            ordinals: spec.ordinals.start..spec.ordinals.start.saturating_add(spec.replicas.unwrap_or(1)),
+            ordinals: spec.ordinals.start..spec.ordinals.start.saturating_add(replicas),
             is_parallel: spec.pod_management_policy == "Parallel",
             strategy: match spec.update_strategy.r#type.as_str() {
-                "RollingUpdate" => StatefulStrategy::RollingUpdate { partition },
+                "RollingUpdate" => StatefulStrategy::RollingUpdate {
+                    partition: rolling.map(|it| it.partition),
+                    max_unavailable: max_unavailable.unwrap_or(1).max(1).unsigned_abs(),
+                },
                 _ => StatefulStrategy::OnDelete,
             },
             min_ready_seconds: spec.min_ready_seconds,

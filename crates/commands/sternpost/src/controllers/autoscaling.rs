@@ -32,6 +32,8 @@ pub(super) const HORIZONTAL: Descriptor = Descriptor {
     ],
     flags: autoscaling::Options::augment_args,
     metrics: autoscaling::register_metrics,
-    start: |context, settings| Ok(settings.options::<autoscaling::Options>()?.start(context).boxed()),
+    start: |context, settings| {
+        Ok(settings.options::<autoscaling::Options>()?.start(context, settings.features).boxed())
+    },
     ..Descriptor::DEFAULTS
 };

@@ -30,7 +30,7 @@ pub(super) const JOB: Descriptor = Descriptor {
     ],
     flags: JobOptions::augment_args,
     metrics: job::register_metrics,
-    start: |context, settings| Ok(settings.options::<JobOptions>()?.start(context).boxed()),
+    start: |context, settings| Ok(settings.options::<JobOptions>()?.start(context, settings.features).boxed()),
     ..Descriptor::DEFAULTS
 };
 

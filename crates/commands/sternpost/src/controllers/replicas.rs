@@ -30,7 +30,7 @@ pub(super) const REPLICA_SET: Descriptor = Descriptor {
     ],
     flags: ReplicaSetOptions::augment_args,
     metrics: apps::replica_set::register_metrics,
-    start: |context, settings| Ok(settings.options::<ReplicaSetOptions>()?.start(context).boxed()),
+    start: |context, settings| Ok(settings.options::<ReplicaSetOptions>()?.start(context, settings.features).boxed()),
     ..Descriptor::DEFAULTS
 };
 
@@ -81,6 +81,6 @@ pub(super) const DEPLOYMENT: Descriptor = Descriptor {
         EVENTS,
     ],
     flags: DeploymentOptions::augment_args,
-    start: |context, settings| Ok(settings.options::<DeploymentOptions>()?.start(context).boxed()),
+    start: |context, settings| Ok(settings.options::<DeploymentOptions>()?.start(context, settings.features).boxed()),
     ..Descriptor::DEFAULTS
 };

@@ -34,7 +34,7 @@ pub(super) const STATEFUL_SET: Descriptor = Descriptor {
         EVENTS,
     ],
     flags: StatefulSetOptions::augment_args,
-    start: |context, settings| Ok(settings.options::<StatefulSetOptions>()?.start(context).boxed()),
+    start: |context, settings| Ok(settings.options::<StatefulSetOptions>()?.start(context, settings.features).boxed()),
     ..Descriptor::DEFAULTS
 };
 

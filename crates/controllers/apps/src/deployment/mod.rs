@@ -16,6 +16,7 @@ use std::{collections::HashMap, num::NonZeroUsize, sync::Arc};
 use controller::{
     Context, Controller, Index, ObjectKey, Path, Queue, Requeue, Result, StockController, Store, SyncContext, Watch,
 };
+use features::Features;
 use model::{Deployment, Operator, Owner, Parts, Pod, PodTemplate, ReplicaSet, Uid};
 use ownership::Dependents;
 
@@ -33,6 +34,7 @@ pub struct DeploymentOptions {
 }
 
 struct Deployments {
+    features: Features,
     deployments: Store<Deployment>,
     all_sets: Store<ReplicaSet>,
     sets: Dependents<Deployment, ReplicaSet>,
@@ -43,7 +45,11 @@ struct Deployments {
 }
 
 impl DeploymentOptions {
-    pub fn start(&self, context: &Context) -> impl Future<Output = anyhow::Result<()>> + Send + use<> {
+    pub fn start(
+        &self,
+        context: &Context,
+        features: Features,
+    ) -> impl Future<Output = anyhow::Result<()>> + Send + use<> {
         controller::start::<Deployments, _>(context, self.concurrent_deployment_syncs.get(), |watches| {
             let deployments = watches.add(Watch::primary(Parts::WORKLOAD).on_change(Deployments::deployment_changed));
             let sets = Watch::<Deployments, ReplicaSet>::new(Parts::WORKLOAD);
@@ -51,7 +57,7 @@ impl DeploymentOptions {
             let pods = watches.add(Watch::new(Parts::NONE).on_change(Deployments::pod_changed));
             let pods = pods.index(|pod: &Pod| running_for(pod).map(|owner| owner.uid.clone()));
             let sets = Dependents::new(&all_sets, |_| true);
-            Deployments { deployments, all_sets, sets, pods, equivalents: HashMap::new() }
+            Deployments { features, deployments, all_sets, sets, pods, equivalents: HashMap::new() }
         })
     }
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use controller::{Requeue, Result, SyncContext, Write};
+use features::Feature;
 use jiff::Timestamp;
 use model::{Deployment, DeploymentCondition, DeploymentStatus, Owner, Rollout, Time};
 
@@ -29,7 +30,7 @@ pub(super) struct Status<'a> {
 
 impl<'a> Status<'a> {
     pub(super) fn new(deployment: &'a Deployment, rollout: &'a Rollout, now: Timestamp) -> Self {
-        Self { deployment, rollout, now, status: rollout.status.clone(), revision: None }
+        Self { deployment, rollout, now, status: DeploymentStatus::clone(&rollout.status), revision: None }
     }
 
     /// The deadline does not run while the Deployment is paused, and starts anew afterwards.
@@ -75,6 +76,7 @@ impl<'a> Status<'a> {
             ready_replicas: sum(|set| set.replication.status.ready_replicas),
             available_replicas: available,
             unavailable_replicas: sum(|set| set.replication.replicas).saturating_sub(available).max(0),
+            terminating_replicas: terminating(sets),
             ..std::mem::take(&mut self.status)
         };
         let (status, reason, message) = match i64::from(available) >= sets.bounds.min_available {
@@ -96,7 +98,7 @@ impl<'a> Status<'a> {
             self.status.conditions.retain(|condition| condition.kind != PROGRESSING);
             return Requeue::OnChange;
         };
-        let (old, new) = (&self.rollout.status, &self.status);
+        let (old, new) = (&*self.rollout.status, &self.status);
         // Pods that are lost after a rollout has ended do not begin another.
         if self.progress_reason() == Some(COMPLETE) && new.replicas == new.updated_replicas {
             return Requeue::OnChange;
@@ -146,20 +148,21 @@ impl<'a> Status<'a> {
     }
 
     pub(super) async fn write(&self, cx: &SyncContext<Deployments>) -> Result<()> {
-        if self.status == self.rollout.status && self.revision.is_none() {
+        if self.status == *self.rollout.status && self.revision.is_none() {
             return Ok(());
         }
         let annotated =
             self.revision.as_ref().map(|revision| self.rollout.metadata.with_annotation(REVISION, revision));
         let metadata = annotated.as_ref().unwrap_or(&self.rollout.metadata);
-        let object = metadata.with_status([Deployment::API_VERSION, Deployment::KIND], &self.status);
+        let object =
+            metadata.with_status([Deployment::API_VERSION, Deployment::KIND], &self.rollout.status.with(&self.status));
         let DeploymentStatus { updated_replicas, available_replicas, .. } = self.status;
         let action = format!("report {updated_replicas} updated and {available_replicas} available replicas");
         cx.write(Write::update_status(self.deployment, object, action)).await.map(drop)
     }
 
     fn find(&self, kind: &str) -> Option<&DeploymentCondition> {
-        self.status.conditions.iter().find(|condition| condition.kind == kind)
+        self.status.conditions.iter().map(|it| &**it).find(|condition| condition.kind == kind)
     }
 
     fn progress_reason(&self) -> Option<&str> {
@@ -191,6 +194,16 @@ impl<'a> Status<'a> {
             new.last_transition_time = old.last_transition_time.clone();
         }
         self.status.conditions.retain(|old| old.kind != new.kind);
-        self.status.conditions.push(new);
+        self.status.conditions.push(new.into());
     }
+}
+
+/// `None` if a ReplicaSet has counted its pods, but not these.
+fn terminating(sets: &ReplicaSets) -> Option<i32> {
+    if !sets.cx.state(|state| state.features.has(Feature::DeploymentReplicaSetTerminatingReplicas)) {
+        return None;
+    }
+    sets.all.iter().map(|set| &set.replication.status).try_fold(0, |sum: i32, status| {
+        Some(sum.saturating_add(status.terminating_replicas.or((status.observed_generation == 0).then_some(0))?))
+    })
 }

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, num::NonZeroUsize, time::Duration};
 
 use controller::Context;
+use features::Features;
 use model::RollingUpdate;
 use serde_json::{Value, json};
 use simulator::{Cluster, Faults};
@@ -23,6 +24,7 @@ const WORKERS: NonZeroUsize = NonZeroUsize::new(5).unwrap();
 
 struct Rig {
     cluster: Cluster,
+    features: Features,
     leader: JoinSet<anyhow::Result<()>>,
     /// Terminating pods go at every multiple of it.
     termination_seconds: i64,
@@ -37,7 +39,8 @@ impl Rig {
             "progressDeadlineSeconds": 600, "revisionHistoryLimit": 2,
         });
         cluster.create(DEPLOYMENTS, json!({"metadata": {"name": "web"}, "spec": spec})).unwrap();
-        let mut rig = Self { cluster, leader: JoinSet::new(), termination_seconds: 1 };
+        let mut rig =
+            Self { cluster, features: Features::of(features::NEWEST), leader: JoinSet::new(), termination_seconds: 1 };
         rig.elect(faults, seed);
         rig
     }
@@ -51,8 +54,8 @@ impl Rig {
     fn elect(&mut self, faults: Faults, seed: u64) {
         let context = Context::new(self.cluster.faulty_client(faults, seed));
         self.leader = JoinSet::new();
-        self.leader.spawn(DeploymentOptions { concurrent_deployment_syncs: WORKERS }.start(&context));
-        self.leader.spawn(ReplicaSetOptions { concurrent_replicaset_syncs: WORKERS }.start(&context));
+        self.leader.spawn(DeploymentOptions { concurrent_deployment_syncs: WORKERS }.start(&context, self.features));
+        self.leader.spawn(ReplicaSetOptions { concurrent_replicaset_syncs: WORKERS }.start(&context, self.features));
     }
 
     /// Each second, pods become ready unless their image is `bad`.
@@ -121,6 +124,23 @@ fn rolling(surge: impl Into<Value>, unavailable: impl Into<Value>) -> Value {
 
 fn image(image: &str) -> Value {
     json!({"template": {"spec": {"image": image}}})
+}
+
+#[tokio::test(start_paused = true)]
+async fn terminating_replicas_follow_the_release_and_unknown_status_fields_stay() {
+    let mut rig = Rig::settled(3, rolling(1, 0)).await;
+    rig.cluster.patch(&format!("{WEB}/status"), json!({"status": {"fromTheFuture": 1}})).unwrap();
+    rig.termination_seconds = i64::MAX;
+    rig.change(image("2")).await;
+    rig.change(json!({"replicas": 2})).await;
+    let status = rig.cluster.get(WEB).unwrap()["status"].take();
+    assert_eq!([&status["replicas"], &status["terminatingReplicas"], &status["fromTheFuture"]], [2, 4, 1]);
+
+    rig.features = Features::default();
+    rig.elect(Faults::default(), 0);
+    rig.run(5).await;
+    let all = rig.cluster.list(SETS).into_iter().chain(rig.cluster.list(DEPLOYMENTS));
+    assert_eq!(all.filter(|it| it["status"]["terminatingReplicas"].is_null()).count(), 3);
 }
 
 #[tokio::test(start_paused = true)]
@@ -211,8 +231,10 @@ async fn the_most_replicas_overflow_nothing() {
     let mut rig = Rig::settled(2, rolling("100%", "25%")).await;
     rig.change(image("bad")).await;
     rig.leader = JoinSet::new();
-    rig.leader
-        .spawn(DeploymentOptions { concurrent_deployment_syncs: WORKERS }.start(&Context::new(rig.cluster.client())));
+    rig.leader.spawn(
+        DeploymentOptions { concurrent_deployment_syncs: WORKERS }
+            .start(&Context::new(rig.cluster.client()), rig.features),
+    );
     rig.change(json!({"replicas": i32::MAX})).await;
     assert_eq!(rig.sizes(), json!({"1": i32::MAX / 2, "bad": i32::MAX / 2 + 1}));
 }
@@ -269,8 +291,8 @@ async fn recreate_waits_for_terminating_pods_that_the_watch_has_yet_to_show() {
         // In two processes, a ReplicaSet's status can be ahead of the pods that the Deployment's controller knows.
         let [lagging, prompt] = [rig.cluster.faulty_client(faults, seed), rig.cluster.client()].map(Context::new);
         rig.leader = JoinSet::new();
-        rig.leader.spawn(DeploymentOptions { concurrent_deployment_syncs: WORKERS }.start(&lagging));
-        rig.leader.spawn(ReplicaSetOptions { concurrent_replicaset_syncs: WORKERS }.start(&prompt));
+        rig.leader.spawn(DeploymentOptions { concurrent_deployment_syncs: WORKERS }.start(&lagging, rig.features));
+        rig.leader.spawn(ReplicaSetOptions { concurrent_replicaset_syncs: WORKERS }.start(&prompt, rig.features));
         while rig.cluster.list(PODS).is_empty() {
             rig.run(1).await;
         }

@@ -11,7 +11,7 @@ pub(crate) mod testing;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use controller::{Controller, ErrorKind, ObjectKey, Queue, Result, Store, SyncContext, Watch, Watches, Write};
 use model::{Metadata, NewMetadata, Owner, Parts, Record, RevisionData, Uid};
@@ -26,6 +26,10 @@ pub(crate) use self::{
 
 /// The label by which a pod tells its revision.
 pub(crate) const POD_REVISION_LABEL: &str = "controller-revision-hash";
+
+/// A set's new revision is nearly always its own sync's. Whoever else makes one gets this long to finish editing the
+/// history, since Kubernetes does not react to it at all.
+const NEW_REVISION_DELAY: Duration = Duration::from_secs(60);
 
 type Revision = Arc<ControllerRevision>;
 
@@ -71,6 +75,13 @@ impl<S: Owner> History<S> {
     }
 
     fn changed(&mut self, queue: &mut Queue<ObjectKey>, old: Option<&Revision>, new: Option<&Revision>) {
+        // A shadow must keep up with the real controller.
+        if let (None, Some(new), None) = (old, new, queue.comparison())
+            && let Some(owner) = new.meta.controller().filter(|owner| owner.kind == S::KIND)
+        {
+            let set = ObjectKey { namespace: new.meta.namespace.clone(), name: owner.name.clone() };
+            return queue.add_after(set, NEW_REVISION_DELAY);
+        }
         self.revisions.changed(queue, old, new);
         if let (Some(gone), None) = (old, new) {
             self.equivalent.remove(&gone.meta.uid);

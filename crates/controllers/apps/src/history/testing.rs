@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, num::NonZeroUsize, sync::Arc, time::Duration};
 
 use client::WriteGate;
 use controller::Context;
+use features::Features;
 use serde_json::{Value, json};
 use simulator::{Cluster, Faults};
 use tokio::{task::JoinHandle, time::sleep};
@@ -26,6 +27,8 @@ pub(crate) type Moment = BTreeMap<String, Arc<Value>>;
 
 pub(crate) struct Rig {
     pub(crate) cluster: Cluster,
+    /// For the next leader.
+    pub(crate) features: Features,
     /// `statefulsets` or `daemonsets`. The set's name is `app`.
     plural: &'static str,
     leader: Option<JoinHandle<anyhow::Result<()>>>,
@@ -34,7 +37,8 @@ pub(crate) struct Rig {
 impl Rig {
     /// The set runs image 1, and is changed by `spec`. Nothing controls it yet.
     pub(crate) fn new(plural: &'static str, spec: Value) -> Self {
-        let rig = Self { cluster: Cluster::new("2030-01-01T00:00:00Z".parse().unwrap()), plural, leader: None };
+        let cluster = Cluster::new("2030-01-01T00:00:00Z".parse().unwrap());
+        let rig = Self { cluster, features: Features::default(), plural, leader: None };
         rig.create_set();
         rig.edit(spec);
         rig
@@ -72,7 +76,9 @@ impl Rig {
     fn spawn(&self, context: &Context) -> JoinHandle<anyhow::Result<()>> {
         let workers = NonZeroUsize::MIN;
         match self.plural {
-            "statefulsets" => tokio::spawn(StatefulSetOptions { concurrent_statefulset_syncs: workers }.start(context)),
+            "statefulsets" => {
+                tokio::spawn(StatefulSetOptions { concurrent_statefulset_syncs: workers }.start(context, self.features))
+            }
             _ => tokio::spawn(DaemonSetOptions { concurrent_daemonset_syncs: workers }.start(context)),
         }
     }

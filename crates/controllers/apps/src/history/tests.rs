@@ -143,8 +143,11 @@ async fn a_daemon_sets_copies_of_a_revision_are_merged() {
     copy["metadata"]["name"] = "app-copy".into();
     copy["metadata"]["labels"]["controller-revision-hash"] = "copy".into();
     copy["revision"] = 2.into();
+    rig.run(70).await;
     rig.cluster.create(REVISIONS, copy).unwrap();
     rig.run(20).await;
+    assert_eq!(rig.names(REVISIONS).len(), 2);
+    rig.run(60).await;
     assert_eq!((rig.names(REVISIONS), rig.created("pods").len()), (vec!["app-copy".to_owned()], 2));
     assert!(rig.cluster.list(PODS).iter().all(|pod| pod["metadata"]["labels"]["controller-revision-hash"] == "copy"));
 }

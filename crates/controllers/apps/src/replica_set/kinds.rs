@@ -3,6 +3,7 @@
 use std::num::NonZeroUsize;
 
 use controller::Context;
+use features::{Feature, Features};
 use model::{Owner, ReplicaSet, Replication, ReplicationController};
 
 pub(super) trait Replicated: Owner {
@@ -49,13 +50,18 @@ pub struct ReplicationControllerOptions {
 }
 
 impl ReplicaSetOptions {
-    pub fn start(&self, context: &Context) -> impl Future<Output = anyhow::Result<()>> + Send + use<> {
-        super::start::<ReplicaSet>(context, self.concurrent_replicaset_syncs.get())
+    pub fn start(
+        &self,
+        context: &Context,
+        features: Features,
+    ) -> impl Future<Output = anyhow::Result<()>> + Send + use<> {
+        let counts_terminating = features.has(Feature::DeploymentReplicaSetTerminatingReplicas);
+        super::start::<ReplicaSet>(context, self.concurrent_replicaset_syncs.get(), counts_terminating)
     }
 }
 
 impl ReplicationControllerOptions {
     pub fn start(&self, context: &Context) -> impl Future<Output = anyhow::Result<()>> + Send + use<> {
-        super::start::<ReplicationController>(context, self.concurrent_rc_syncs.get())
+        super::start::<ReplicationController>(context, self.concurrent_rc_syncs.get(), false)
     }
 }

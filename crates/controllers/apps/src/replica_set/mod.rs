@@ -28,16 +28,26 @@ struct Replicas<R> {
     /// A Deployment's ReplicaSets, by its UID.
     sets_by_owner: Index<Uid, R>,
     pods: Dependents<R, Pod>,
+    /// By their owner's UID, if the status counts them.
+    terminating: Option<Index<Uid, Pod>>,
 }
 
-fn start<R: Replicated>(context: &Context, workers: usize) -> impl Future<Output = anyhow::Result<()>> + Send + use<R> {
+fn start<R: Replicated>(
+    context: &Context,
+    workers: usize,
+    counts_terminating: bool,
+) -> impl Future<Output = anyhow::Result<()>> + Send + use<R> {
     controller::start::<Replicas<R>, _>(context, workers, |watches| {
         let sets = Watch::<Replicas<R>, R>::primary(Parts::WORKLOAD);
         let sets = watches.add(sets.on_change(|state, _, old, new| state.pods.owner_changed(old, new)));
         let pods = Watch::<Replicas<R>, Pod>::new(Parts::WORKLOAD);
         let pods = watches.add(pods.on_change(|state, queue, old, new| state.pods.changed(queue, old, new)));
         let sets_by_owner = sets.index(|set: &R| set.meta().controller().map(|owner| owner.uid.clone()));
-        Replicas { sets, sets_by_owner, pods: Dependents::new(&pods, Pod::is_active) }
+        let terminating_for = |pod: &Pod| {
+            pod.meta.controller().filter(|_| pod.meta.deleting && !pod.finished).map(|owner| owner.uid.clone())
+        };
+        let terminating = counts_terminating.then(|| pods.index(terminating_for));
+        Replicas { sets, sets_by_owner, pods: Dependents::new(&pods, Pod::is_active), terminating }
     })
 }
 
@@ -59,21 +69,16 @@ impl<R: Replicated> Controller for Replicas<R> {
         let Some((set, wanted)) = set.as_ref().and_then(|set| Some((set, set.replication()?))) else {
             return Ok(Requeue::OnChange);
         };
-        let candidates = cx.state(|state| state.pods.candidates(set));
+        let (candidates, terminating) = cx.state(|state| (state.pods.candidates(set), state.count_terminating(set)));
         let Some(pods) = ownership::claim(cx, set, candidates, |_| true).await? else { return Ok(Requeue::OnChange) };
 
         let scaled = if set.meta().deleting { Ok(()) } else { scale(cx, &**set, wanted, &pods).await };
-        let (status, requeue) = status::calculate(wanted, &pods, scaled.as_ref().err(), cx.now());
-        if status != wanted.status {
+        let (status, requeue) = status::calculate(wanted, &pods, terminating, scaled.as_ref().err(), cx.now());
+        if status != *wanted.status {
             let action =
                 format!("report {} replicas, {} of them available", status.replicas, status.available_replicas);
-            let written = cx
-                .write(Write::update_status(
-                    &**set,
-                    wanted.metadata.with_status([R::API_VERSION, R::KIND], &status),
-                    action,
-                ))
-                .await;
+            let object = wanted.metadata.with_status([R::API_VERSION, R::KIND], &wanted.status.with(&status));
+            let written = cx.write(Write::update_status(&**set, object, action)).await;
             scaled.clone().and(written)?;
         }
         scaled.map(|()| requeue).inspect_err(|_| cx.keep_timer(requeue))
@@ -100,6 +105,12 @@ async fn scale<R: Replicated>(
 }
 
 impl<R: Replicated> Replicas<R> {
+    fn count_terminating(&self, set: &R) -> Option<usize> {
+        let is_own =
+            |pod: &&Arc<Pod>| pod.meta.namespace == set.meta().namespace && set.selector().matches(&pod.labels);
+        Some(self.terminating.as_ref()?.get(&set.meta().uid).iter().filter(is_own).count())
+    }
+
     /// The pods of every ReplicaSet with the same owner, this one included. None if it has no owner.
     fn pods_of_siblings(&self, set: &R) -> Vec<Arc<Pod>> {
         let siblings = set.meta().controller().map(|owner| self.sets_by_owner.get(&owner.uid)).unwrap_or_default();

@@ -12,6 +12,7 @@ const REPLICA_FAILURE: &str = "ReplicaFailure";
 pub(super) fn calculate(
     set: &Replication,
     pods: &[Arc<Pod>],
+    terminating: Option<usize>,
     failure: Option<&Error>,
     now: Timestamp,
 ) -> (ReplicationStatus, Requeue) {
@@ -30,13 +31,16 @@ pub(super) fn calculate(
                 true => ("FailedCreate", ""),
                 false => ("FailedDelete", "unable to delete pods: "),
             };
-            conditions.push(ReplicationCondition {
-                kind: REPLICA_FAILURE.into(),
-                status: "True".into(),
-                last_transition_time: Some(Time { seconds: now.as_second() }),
-                reason: reason.into(),
-                message: format!("{context}{}", error.message()),
-            });
+            conditions.push(
+                ReplicationCondition {
+                    kind: REPLICA_FAILURE.into(),
+                    status: "True".into(),
+                    last_transition_time: Some(Time { seconds: now.as_second() }),
+                    reason: reason.into(),
+                    message: format!("{context}{}", error.message()),
+                }
+                .into(),
+            );
         }
     }
     let status = ReplicationStatus {
@@ -46,6 +50,7 @@ pub(super) fn calculate(
         ready_replicas: count(waits.len()),
         available_replicas: count(waits.iter().filter(|wait| **wait == Some(Duration::ZERO)).count()),
         conditions,
+        terminating_replicas: terminating.map(count),
     };
     let next = waits.into_iter().flatten().filter(|wait| !wait.is_zero()).min();
     (status, next.map_or(Requeue::OnChange, Requeue::After))

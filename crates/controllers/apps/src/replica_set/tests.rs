@@ -19,7 +19,7 @@ fn cluster() -> Cluster {
 }
 
 fn start(cluster: &Cluster, faults: Faults, seed: u64) -> JoinHandle<anyhow::Result<()>> {
-    tokio::spawn(super::start::<ReplicaSet>(&Context::new(cluster.faulty_client(faults, seed)), 5))
+    tokio::spawn(super::start::<ReplicaSet>(&Context::new(cluster.faulty_client(faults, seed)), 5, true))
 }
 
 fn set(app: &str, replicas: i32) -> Value {
@@ -122,6 +122,28 @@ async fn availability_comes_with_time_alone_and_a_settled_set_is_not_written() {
     let (writes, _successor) = (cluster.history().len(), start(&cluster, Faults::default(), 0));
     sleep(A_WHILE).await;
     assert_eq!(cluster.history().len(), writes);
+}
+
+#[tokio::test(start_paused = true)]
+async fn terminating_pods_are_counted_until_they_end_and_unknown_status_fields_stay() {
+    let cluster = cluster();
+    for name in ["a", "b", "c"] {
+        add_pod(&cluster, name, json!({}), json!({"nodeName": "node"}), ready(&cluster, 0, 0));
+    }
+    cluster.create(SETS, set("web", 0)).unwrap();
+    let foreign = json!({"fromTheFuture": 1, "conditions": [{"type": "Foreign", "fromTheFuture": 2}]});
+    cluster.patch(&format!("{WEB}/status"), json!({"status": foreign})).unwrap();
+    let _running = start(&cluster, Faults::default(), 0);
+    let status = async || {
+        sleep(A_WHILE).await;
+        cluster.get(WEB).unwrap()["status"].take()
+    };
+    assert_eq!(status().await["terminatingReplicas"], 3);
+    cluster.patch(&format!("{PODS}/a/status"), json!({"status": {"phase": "Failed"}})).unwrap();
+    cluster.patch(&format!("{PODS}/b"), json!({"metadata": {"labels": {"app": "other"}}})).unwrap();
+    let status = status().await;
+    assert_eq!([&status["replicas"], &status["terminatingReplicas"]], [0, 1]);
+    assert_eq!([&status["fromTheFuture"], &status["conditions"][0]["fromTheFuture"]], [1, 2]);
 }
 
 #[tokio::test(start_paused = true)]

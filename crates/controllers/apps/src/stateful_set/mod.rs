@@ -15,6 +15,7 @@ use std::{collections::HashSet, num::NonZeroUsize, sync::Arc};
 use controller::{
     Context, Controller, Index, ObjectKey, Queue, Requeue, Result, StockController, Store, SyncContext, Watch,
 };
+use features::Features;
 use model::{
     Name, Parts, Pod, StatefulSet, StatefulSetStatus, StatefulStrategy, StatefulWorkload, Text, storage::Claim,
 };
@@ -32,11 +33,16 @@ pub struct StatefulSetOptions {
 }
 
 impl StatefulSetOptions {
-    pub fn start(&self, context: &Context) -> impl Future<Output = anyhow::Result<()>> + Send + use<> {
+    pub fn start(
+        &self,
+        context: &Context,
+        features: Features,
+    ) -> impl Future<Output = anyhow::Result<()>> + Send + use<> {
         controller::start::<StatefulSets, _>(context, self.concurrent_statefulset_syncs.get(), |watches| {
             let sets = watches.add(Watch::primary(Parts::WORKLOAD).on_change(StatefulSets::set_changed));
             let all_pods = watches.add(Watch::new(Parts::WORKLOAD).on_change(StatefulSets::pod_changed));
             StatefulSets {
+                features,
                 claims: watches.add(Watch::new(Parts::NONE).on_change(StatefulSets::claim_changed)),
                 history: History::new(watches),
                 sets_by_claim_prefix: sets.index(claims::prefixes),
@@ -49,6 +55,7 @@ impl StatefulSetOptions {
 }
 
 struct StatefulSets {
+    features: Features,
     sets: Store<StatefulSet>,
     /// By the namespace and name of their claims, less the ordinal.
     sets_by_claim_prefix: Index<(Text, Name), StatefulSet>,
@@ -119,11 +126,14 @@ impl SetSync<'_> {
         let requeue = status::count(&mut status, spec, &members, cx.now());
 
         let needs_repair = |ordinal, pod: &Pod| self.needs_repair(ordinal, pod);
-        let plan = Plan::new(spec, &members, &revisions.name, cx.now(), needs_repair, |ordinal| self.is_free(ordinal));
+        let features = cx.state(|state| state.features);
+        let plan = Plan::new(spec, &members, &revisions.name, features, cx.now(), needs_repair, |ordinal| {
+            self.is_free(ordinal)
+        });
         let repaired = self.repair(&plan.repair).await;
         let replaced = self.replace(&plan, &revisions, &mut status).await;
         let truncated = self.truncate_history(&revisions, &members).await;
-        status::complete_rollout(&mut status, spec);
+        status::complete_rollout(&mut status, spec, features);
         let reported = self.write_status(status).await;
         replaced.and(repaired).and(truncated).and(reported).map(|()| requeue).inspect_err(|_| cx.keep_timer(requeue))
     }
@@ -145,7 +155,7 @@ impl SetSync<'_> {
             let update = (revisions.name.as_str(), NewPod::new(&**self.set, &self.spec.template));
             let held_back = match self.spec.strategy {
                 StatefulStrategy::OnDelete => 0,
-                StatefulStrategy::RollingUpdate { partition } => {
+                StatefulStrategy::RollingUpdate { partition, .. } => {
                     partition.unwrap_or(status.current_replicas.unsigned_abs())
                 }
             };

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use features::{Feature, Features};
 use jiff::Timestamp;
 use model::{Phase, Pod, StatefulStrategy, StatefulWorkload};
 
@@ -30,6 +31,7 @@ impl Plan {
         spec: &StatefulWorkload,
         members: &Members,
         update_revision: &str,
+        features: Features,
         now: Timestamp,
         needs_repair: impl Fn(u32, &Pod) -> bool,
         is_free: impl Fn(u32) -> bool,
@@ -60,16 +62,10 @@ impl Plan {
         let ended = members.range(attended).filter(|(_, pod)| pod.finished).filter_map(deletable);
         let mut plan =
             Self { create: missing.take(BURST).collect(), ended: ended.take(BURST).collect(), ..Self::default() };
-        let outdated = || {
-            let StatefulStrategy::RollingUpdate { partition } = spec.strategy else { return None };
-            let is_updated = |pod: &Pod| revision_of(pod) == update_revision;
-            let rolled = spec.ordinals.start.saturating_add(partition.unwrap_or(0))..spec.ordinals.end;
-            let next = rolled.rev().find(|n| !members.get(n).is_some_and(|pod| is_healthy(pod) && is_updated(pod)))?;
-            members.get_key_value(&next).filter(|(_, pod)| !is_updated(pod) && !pod.finished)
-        };
+        let outdated = || next_to_update(spec, members, update_revision, features, is_healthy);
         plan.delete = match surplus.split_last() {
             _ if awaited.is_some() => Vec::new(),
-            None => outdated().and_then(deletable).into_iter().collect(),
+            None => outdated().into_iter().filter_map(deletable).take(BURST).collect(),
             Some(_) if spec.is_parallel => {
                 surplus.iter().rev().copied().chain(outdated()).filter_map(deletable).take(BURST).collect()
             }
@@ -82,4 +78,30 @@ impl Plan {
         plan.repair = repair.into_iter().take(BURST).collect();
         plan
     }
+}
+
+/// The outdated pods that a rolling update replaces now. It works from the highest ordinal down.
+fn next_to_update<'a>(
+    spec: &StatefulWorkload,
+    members: &'a Members,
+    update_revision: &str,
+    features: Features,
+    is_healthy: impl Fn(&Pod) -> bool,
+) -> Vec<(&'a u32, &'a Arc<Pod>)> {
+    let StatefulStrategy::RollingUpdate { partition, max_unavailable } = spec.strategy else { return Vec::new() };
+    let is_updated = |pod: &Pod| revision_of(pod) == update_revision;
+    let is_outdated = |(_, pod): &(&u32, &Arc<Pod>)| !is_updated(pod) && !pod.finished;
+    let rolled = spec.ordinals.start.saturating_add(partition.unwrap_or(0)).min(spec.ordinals.end)..spec.ordinals.end;
+    // Without a partition, a pod that went out of turn would come back outdated, and go again.
+    if !features.has(Feature::MaxUnavailableStatefulSet) || partition.is_none() {
+        let next = rolled.rev().find(|n| !members.get(n).is_some_and(|pod| is_healthy(pod) && is_updated(pod)));
+        return next.and_then(|n| members.get_key_value(&n)).filter(is_outdated).into_iter().collect();
+    }
+    let available = members.range(spec.ordinals.clone()).filter(|(_, pod)| is_healthy(pod)).count();
+    let allowance = (max_unavailable as usize).saturating_sub(spec.ordinals.len() - available);
+    // Replacing a pod that is already unavailable takes nothing from the allowance.
+    let (healthy, mut next): (Vec<_>, Vec<_>) =
+        members.range(rolled).rev().filter(is_outdated).partition(|(_, pod)| is_healthy(pod));
+    next.extend(healthy.into_iter().take(allowance));
+    next
 }

@@ -1,6 +1,7 @@
 //! A StatefulSet's status.
 
 use controller::{Requeue, Result, Write};
+use features::{Feature, Features};
 use jiff::Timestamp;
 use model::{Owner, Phase, StatefulSet, StatefulSetStatus, StatefulStrategy, StatefulWorkload};
 
@@ -44,9 +45,10 @@ pub(super) fn count_new_pod(status: &mut StatefulSetStatus, revision: &str) {
     status.updated_replicas += i32::from(revision == status.update_revision);
 }
 
-pub(super) fn complete_rollout(status: &mut StatefulSetStatus, spec: &StatefulWorkload) {
+pub(super) fn complete_rollout(status: &mut StatefulSetStatus, spec: &StatefulWorkload, features: Features) {
     let counts = [status.replicas, status.ready_replicas, status.updated_replicas];
-    if spec.strategy != StatefulStrategy::OnDelete && counts.map(usize::try_from) == [Ok(spec.ordinals.len()); 3] {
+    let advances = spec.strategy != StatefulStrategy::OnDelete || features.has(Feature::OnDeleteAdvancesRevision);
+    if advances && counts.map(usize::try_from) == [Ok(spec.ordinals.len()); 3] {
         status.current_replicas = status.updated_replicas;
         status.current_revision.clone_from(&status.update_revision);
     }

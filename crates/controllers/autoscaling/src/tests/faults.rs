@@ -160,7 +160,7 @@ async fn a_shadow_agrees_with_a_live_controller() {
     let behavior = json!({"scaleUp": {"policies": [{"type": "Pods", "value": 2, "periodSeconds": 120}]}});
     rig.autoscale("web", 1, json!({"metrics": [queue()], "behavior": behavior}));
     let context = Context::new(rig.0.client()).for_controller(&WriteGate::shadow());
-    let _shadow = tokio::spawn(options(&[]).unwrap().start(&context));
+    let _shadow = tokio::spawn(options(&[]).unwrap().start(&context, Features::default()));
     sleep(5 * MOMENT).await;
     let _live = start(rig.0.client(), &[]);
     let count = |label: &str| {

@@ -171,3 +171,14 @@ async fn a_missing_request_fails_the_metric() {
     assert_eq!(rig.sync_once(&[]).await, 1);
     assert!(rig.status("web").to_string().contains("missing request for cpu in container app of Pod a"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_pod_that_lacks_the_container_fails_its_utilization() {
+    let (rig, target) = (Rig::new(), json!({"type": "Utilization", "averageUtilization": 50}));
+    let source = json!({"name": "cpu", "container": "app", "target": target});
+    rig.autoscale("web", 2, json!({"metrics": [{"type": "ContainerResource", "containerResource": source}]}));
+    rig.add_pod("a", Some("1m"), json!({}));
+    rig.add_pod("b", None, json!({"spec": {"containers": [{"name": "renamed"}]}}));
+    assert_eq!(rig.sync_once(&[NO_WINDOW]).await, 2);
+    assert!(rig.status("web").to_string().contains("missing request for cpu in container app of Pod b"));
+}

@@ -3,12 +3,14 @@
 mod faults;
 mod metrics;
 mod pacing;
+mod zero;
 
 use std::time::Duration;
 
 use clap::{Args, Command, FromArgMatches};
 use client::{Client, Method};
 use controller::Context;
+use features::Features;
 use jiff::SignedDuration;
 use serde_json::{Value, json};
 use simulator::Cluster;
@@ -33,7 +35,11 @@ fn options(flags: &[&str]) -> Result<Options, clap::Error> {
 }
 
 fn start(client: Client, flags: &[&str]) -> Running {
-    tokio::spawn(options(flags).unwrap().start(&Context::new(client)))
+    start_with(Features::default(), client, flags)
+}
+
+fn start_with(features: Features, client: Client, flags: &[&str]) -> Running {
+    tokio::spawn(options(flags).unwrap().start(&Context::new(client), features))
 }
 
 fn cpu(percent: i32) -> Value {

@@ -89,6 +89,20 @@ async fn a_target_at_zero_stays_there_unless_the_minimum_is_zero() {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn the_observed_generation_is_reported_from_1_37() {
+    let rig = Rig::new();
+    rig.autoscale("web", 1, json!({"metrics": [queue()]}));
+    rig.set_queue(10);
+    for (minor, expected) in [(37, json!(2)), (36, Value::Null)] {
+        let running = start_with(Features::of(model::Release(1, minor)), rig.0.client(), &[]);
+        sleep(MOMENT).await;
+        running.abort();
+        let status = rig.status("web");
+        assert_eq!([&status["observedGeneration"], &status["conditions"][0]["observedGeneration"]], [&expected; 2]);
+    }
+}
+
 #[test]
 fn senseless_flags_are_refused() {
     for flag in ["sync-period=0s", "tolerance=-1", "tolerance=NaN", "downscale-stabilization=5"] {

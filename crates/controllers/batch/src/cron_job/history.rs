@@ -34,7 +34,7 @@ pub(super) fn recover(
         let Some(time) = cron.minute_of(&job.meta).and_then(time_within) else { continue };
         latest = latest.max(Some(time));
         if job.finish.is_none() && !status.active.iter().any(|active| active.is(&job.meta)) {
-            status.active.push(JobRef::new(&job.meta, ""));
+            status.active.push(JobRef::new(&job.meta, "").into());
         }
     }
     if let Some(seconds) = latest {

@@ -2,9 +2,11 @@
 //!
 //! The rules are those of `pkg/controller/cronjob/cronjob_controllerv2.go`.
 
+mod attempt;
 mod history;
 mod notes;
 mod record;
+mod report;
 mod run;
 mod schedule;
 #[cfg(test)]
@@ -14,7 +16,6 @@ use std::{collections::HashMap, num::NonZeroUsize, sync::Arc};
 
 use controller::{
     Context, Controller, Event, Index, ObjectKey, Queue, Requeue, Result, StockController, Store, SyncContext, Watch,
-    Write,
 };
 use model::{Job, Meta, Parts, Pod, Uid};
 
@@ -22,6 +23,7 @@ pub use self::run::register_metrics;
 use self::{
     notes::{Edit, Notes},
     record::CronJob,
+    report::Report,
     schedule::Schedule,
 };
 use crate::time::until;
@@ -44,7 +46,8 @@ struct CronJobs {
 impl CronJobOptions {
     pub fn start(&self, context: &Context) -> impl Future<Output = anyhow::Result<()>> + Send + use<> {
         controller::start(context, self.concurrent_cron_job_syncs.get(), |watches| {
-            let cron_jobs = watches.add(Watch::primary(Parts::NONE).on_change(CronJobs::cron_job_changed));
+            let cron_jobs = Watch::primary(Parts::NONE).on_update(CronJobs::cron_job_updated);
+            let cron_jobs = watches.add(cron_jobs.on_change(CronJobs::cron_job_changed));
             let jobs = watches.add(Watch::new(Parts::NONE).on_change(CronJobs::job_changed));
             let jobs_by_owner = jobs.index(|job: &Job| {
                 job.meta.controller().filter(|owner| owner.kind == record::KIND).map(|owner| owner.uid.clone())
@@ -77,31 +80,28 @@ impl Controller for CronJobs {
         let Some(cron) = cx.state(|state| state.cron_jobs.get(&key.namespace, &key.name)) else {
             return Ok(Requeue::OnChange);
         };
-        let (mut status, now) = (cron.status.clone(), cx.now().as_second());
+        let (mut report, now) = (Report::new(cron.clone()), cx.now().as_second());
         let jobs = cx.state(|state| state.jobs_of(&cron));
         let (newest_run, earliest) =
             cx.state(|state| state.notes(&cron).map(|notes| (notes.newest_run(now), notes.earliest(now)))).unzip();
         let schedule = run::schedule_of(&cron);
         if let Ok(schedule) = &schedule {
-            history::recover(&cron, schedule, &jobs, newest_run.flatten(), &mut status, now);
+            history::recover(&cron, schedule, &jobs, newest_run.flatten(), &mut report.status, now);
         }
         let schedule = usable(cx, &cron, schedule);
-        let last = cron.last_run(&status);
+        let last = cron.last_run(&report.status);
         let due = schedule.as_ref().and_then(|schedule| schedule.latest(last, now));
         let next = schedule.as_ref().and_then(|schedule| schedule.next(due.unwrap_or(last)));
         let wait = || next.filter(|next| *next > now).map(|next| until(next, cx.now()));
 
         let synced: Result<()> = async {
-            let running = history::settle(cx, &cron, &jobs, &mut status).await?;
+            let running = history::settle(cx, &cron, &jobs, &mut report.status).await?;
             let started = match schedule.as_ref().zip(due.filter(|due| Some(*due) >= earliest.flatten())) {
-                Some((schedule, due)) => run::start(cx, &cron, schedule, due, &running, &mut status).await,
+                Some((schedule, due)) => run::start(cx, &cron, schedule, due, &running, &mut report).await,
                 None => Ok(()),
             };
-            if status != cron.status {
-                let action = format!("report {} active Jobs", status.active.len());
-                cx.write(Write::update_status(&*cron, cron.with_status(&status), action)).await?;
-            }
-            // A Job is the only record of its run until the status has it.
+            report.write(cx).await?;
+            // A Job is the only lasting record of its run until the status has it.
             started.and(history::prune(cx, &cron, &jobs).await)
         }
         .await;
@@ -134,6 +134,13 @@ fn usable(cx: &SyncContext<CronJobs>, cron: &CronJob, schedule: Result<Schedule,
 }
 
 impl CronJobs {
+    /// Announcing a Job that is then refused must not cut the retry's backoff short.
+    fn cron_job_updated(&mut self, queue: &mut Queue<ObjectKey>, old: &Arc<CronJob>, new: &Arc<CronJob>) {
+        if !old.differs_only_in_attempt(new) {
+            queue.add(&new.meta);
+        }
+    }
+
     fn cron_job_changed(&mut self, _: &mut Queue<ObjectKey>, old: Option<&Arc<CronJob>>, new: Option<&Arc<CronJob>>) {
         match (old, new) {
             (None, Some(new)) => drop(self.notes.entry(new.meta.uid.clone()).or_default()),

@@ -2,7 +2,7 @@
 
 #[derive(Default)]
 pub(super) struct Notes {
-    /// The minute of its newest Job. If that is deleted before a status write, nothing else tells that it has run.
+    /// The minute of its newest Job, which may be deleted before a status has it. Kubernetes announces none of its own.
     pub(super) newest_run: Option<i64>,
     /// The last time that an event has reported as not run.
     pub(super) reported: Option<i64>,

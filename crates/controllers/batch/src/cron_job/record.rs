@@ -3,11 +3,13 @@
 use controller::ObjectRef;
 use jiff::{Timestamp, tz::TimeZone};
 use model::{
-    DecodeError, Decoded, Encoded, Encoding, Format, Job, Kind, Meta, Metadata, NewMetadata, Owner, OwnerRef, Record,
-    Resource, Shared, Time, verbatim,
+    DecodeError, Decoded, Encoded, Encoding, Format, Job, Kind, LastTag, Lossless, Meta, Metadata, NewMetadata, Owner,
+    OwnerRef, Record, Resource, Shared, Time, verbatim,
 };
 use prost::Message;
 use serde::{Deserialize, Serialize};
+
+use super::attempt::{self, Attempt};
 
 pub(super) const KIND: &str = "CronJob";
 const API_VERSION: &str = "batch/v1";
@@ -18,7 +20,8 @@ pub(super) struct CronJob {
     pub(super) meta: Meta,
     metadata: Metadata,
     pub(super) spec: Spec,
-    pub(super) status: Status,
+    pub(super) status: Lossless<Status>,
+    pub(super) attempt: Option<Attempt>,
     /// The two halves of the template, which pass through undecoded.
     job_metadata: Shared<Vec<u8>>,
     job_spec: Shared<Vec<u8>>,
@@ -31,7 +34,7 @@ struct Object {
     #[prost(message, required, tag = "2")]
     spec: Spec,
     #[prost(message, required, tag = "3")]
-    status: Status,
+    status: Lossless<Status>,
 }
 
 #[derive(PartialEq, Message, Deserialize)]
@@ -71,11 +74,15 @@ struct Template {
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Status {
     #[prost(message, repeated, tag = "1")]
-    pub(super) active: Vec<JobRef>,
+    pub(super) active: Vec<Lossless<JobRef>>,
     #[prost(message, optional, tag = "4")]
     pub(super) last_schedule_time: Option<Time>,
     #[prost(message, optional, tag = "5")]
     pub(super) last_successful_time: Option<Time>,
+}
+
+impl LastTag for Status {
+    const LAST_TAG: u32 = 5;
 }
 
 #[derive(Clone, PartialEq, Message, Deserialize, Serialize)]
@@ -93,6 +100,10 @@ pub(super) struct JobRef {
     api_version: String,
     #[prost(string, tag = "6")]
     resource_version: String,
+}
+
+impl LastTag for JobRef {
+    const LAST_TAG: u32 = 6;
 }
 
 impl JobRef {
@@ -122,8 +133,17 @@ impl CronJob {
         status.last_schedule_time.as_ref().map_or(self.metadata.created, |time| time.seconds)
     }
 
-    pub(super) fn with_status(&self, status: &Status) -> Encoded {
-        self.metadata.with_status([API_VERSION, KIND], status)
+    pub(super) fn with_status(&self, status: &Status, attempt: Option<Attempt>) -> Encoded {
+        let metadata = match attempt {
+            Some(attempt) => self.metadata.with_annotation(attempt::ANNOTATION, &attempt.to_string()),
+            None => self.metadata.without_annotation(attempt::ANNOTATION),
+        };
+        metadata.with_status([API_VERSION, KIND], &self.status.with(status))
+    }
+
+    pub(super) fn differs_only_in_attempt(&self, other: &Self) -> bool {
+        let rest = |it: &Self| (it.metadata.generation, it.meta.deleting);
+        self.attempt != other.attempt && self.status == other.status && rest(self) == rest(other)
     }
 
     /// The server takes a name once, which is what stops a second run.
@@ -167,8 +187,9 @@ impl Record for CronJob {
         let template = std::mem::take(&mut spec.job_template);
         let (job_metadata, job_spec) = (template.metadata.into(), template.spec.into());
         let metadata = Metadata::of_object(encoding, bytes)?;
+        let attempt = metadata.annotations().get(attempt::ANNOTATION).and_then(|text| Attempt::parse(text));
         Ok(Decoded {
-            record: Self { meta, metadata, spec, status, job_metadata, job_spec, encoding },
+            record: Self { meta, metadata, spec, status, attempt, job_metadata, job_spec, encoding },
             resource_version,
         })
     }

@@ -8,8 +8,11 @@ use metrics::Histogram;
 use model::{Decoded, Job, Meta, Parts, Time};
 
 use super::{
-    CronJobs, history,
-    record::{CronJob, JobRef, Status},
+    CronJobs,
+    attempt::{JobHistory, REPLAY_TIME, job_history},
+    history,
+    record::{CronJob, JobRef},
+    report::Report,
     schedule::{Schedule, find_zone},
 };
 
@@ -41,9 +44,9 @@ pub(super) async fn start(
     schedule: &Schedule,
     due: i64,
     running: &[Meta],
-    status: &mut Status,
+    report: &mut Report,
 ) -> Result<()> {
-    let (last, now) = (cron.last_run(status), cx.now().as_second());
+    let (last, now) = (cron.last_run(&report.status), cx.now().as_second());
     let too_late = cron.spec.starting_deadline_seconds.map_or(i64::MIN, |seconds| now.saturating_sub(seconds));
     if due <= too_late {
         if cx.state(|state| state.is_first_report(cron, due)) {
@@ -67,34 +70,54 @@ pub(super) async fn start(
         }
         return Ok(());
     }
-    match cron.spec.concurrency_policy.as_str() {
-        "Forbid" if !running.is_empty() => {
-            let message = "Not starting job because prior execution is running and concurrency policy is Forbid";
-            cx.event(Event::normal(cron.subject(), "JobAlreadyActive", message));
-            return Ok(());
-        }
-        "Replace" => {
-            for job in running {
-                history::delete(cx, cron, job).await?;
-                status.active.retain(|active| !active.is(job));
-            }
-        }
-        _ => {}
+    if cron.spec.concurrency_policy == "Forbid" && !running.is_empty() {
+        let message = "Not starting job because prior execution is running and concurrency policy is Forbid";
+        cx.event(Event::normal(cron.subject(), "JobAlreadyActive", message));
+        return Ok(());
     }
-    create(cx, cron, due, status).await
+    // A shadow's sync ends at its first write, which must be one that Kubernetes makes too.
+    if !cx.is_shadow() && !announce(cx, cron, due, report).await? {
+        return Ok(());
+    }
+    if cron.spec.concurrency_policy == "Replace" {
+        for job in running {
+            history::delete(cx, cron, job).await.inspect_err(|_| report.withdraw())?;
+            report.status.active.retain(|active| !active.is(job));
+        }
+    }
+    create(cx, cron, due, report).await
 }
 
-async fn create(cx: &SyncContext<CronJobs>, cron: &CronJob, due: i64, status: &mut Status) -> Result<()> {
+/// False if the time has had its Job, or may have.
+async fn announce(cx: &SyncContext<CronJobs>, cron: &CronJob, due: i64, report: &mut Report) -> Result<bool> {
+    match job_history(cx, cron, due).await? {
+        JobHistory::NeverCreated(attempt) => return report.announce(cx, attempt).await.map(|()| true),
+        JobHistory::Unsettled => cx.update(|_, queue| queue.add_after(&cron.meta, REPLAY_TIME)),
+        JobHistory::Deleted => report.status.last_schedule_time = Some(Time { seconds: due }),
+        JobHistory::Forgotten => {
+            let message = format!("Not starting job {}: it may have run already and been deleted", cron.job_name(due));
+            cx.event(Event::warning(cron.subject(), "MissSchedule", message));
+            report.status.last_schedule_time = Some(Time { seconds: due });
+        }
+    }
+    Ok(false)
+}
+
+async fn create(cx: &SyncContext<CronJobs>, cron: &CronJob, due: i64, report: &mut Report) -> Result<()> {
     let zone = cron.spec.time_zone.as_deref().and_then(|name| find_zone(name).ok()).unwrap_or(TimeZone::UTC);
     let (name, job) = (cron.job_name(due), cron.new_job(due, &zone));
     let write = Write::create::<Job>(&cron.meta, job, format!("create the Job {name}"));
-    match cx.write_and_read::<Job>(write, Parts::NONE).await {
+    let created = cx.write_and_read::<Job>(write, Parts::NONE).await;
+    if created.as_ref().is_err_and(|error| !error.may_have_happened() && error.kind() != ErrorKind::AlreadyExists) {
+        report.withdraw();
+    }
+    match created {
         Ok(Decoded { record, resource_version }) => {
             cx.state(|state| state.note_run(cron, &record.meta));
             SKEW.observe(cx.now().as_second().saturating_sub(due) as f64);
             cx.event(Event::normal(cron.subject(), "SuccessfulCreate", format!("Created job {name}")));
-            status.active.push(JobRef::new(&record.meta, &resource_version));
-            status.last_schedule_time = Some(Time { seconds: due });
+            report.status.active.push(JobRef::new(&record.meta, &resource_version).into());
+            report.status.last_schedule_time = Some(Time { seconds: due });
             Ok(())
         }
         Err(error) if error.is_namespace_terminating() => Ok(()),

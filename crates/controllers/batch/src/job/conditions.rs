@@ -1,5 +1,6 @@
 //! A Job's conditions, and the times that go with them.
 
+use features::{Feature, Features};
 use jiff::Timestamp;
 use model::{JobCondition, JobSpec, JobStatus, Time};
 
@@ -22,7 +23,10 @@ pub(super) fn start(status: &mut JobStatus, spec: &JobSpec, now: Timestamp) {
     }
 }
 
-pub(super) fn suspend(status: &mut JobStatus, now: Timestamp) {
+pub(super) fn suspend(status: &mut JobStatus, features: Features, now: Timestamp) {
+    if !is_suspended(status) && features.has(Feature::MutableSchedulingDirectivesForSuspendedJobs) {
+        status.start_time = None;
+    }
     set(status, [SUSPENDED, "True", "JobSuspended", "Job suspended"], now);
 }
 
@@ -49,7 +53,7 @@ fn set(job: &mut JobStatus, [kind, status, reason, message]: [&str; 4], now: Tim
     };
     match job.conditions.iter_mut().find(|old| old.kind == kind) {
         Some(old) if old.status == status => {}
-        Some(old) => *old = condition,
-        None => job.conditions.push(condition),
+        Some(old) => *old = condition.into(),
+        None => job.conditions.push(condition.into()),
     }
 }

@@ -11,8 +11,12 @@ pub(super) enum Action {
     FailJob(String),
 }
 
-/// The first rule that matches decides. One with an unknown action is skipped, as the API asks.
 pub(super) fn action_for(spec: &JobSpec, pod: &Pod) -> Action {
+    action_by_rule(spec, pod).unwrap_or(Action::Count)
+}
+
+/// The first rule that matches decides. One with an unknown action is skipped, as the API asks.
+pub(super) fn action_by_rule(spec: &JobSpec, pod: &Pod) -> Option<Action> {
     let rules = spec.pod_failure_policy.iter().flat_map(|policy| &policy.rules);
     let decide = |(position, rule): (usize, &PodFailureRule)| {
         let cause = cause(rule, pod)?;
@@ -24,7 +28,7 @@ pub(super) fn action_for(spec: &JobSpec, pod: &Pod) -> Action {
             _ => None,
         }
     };
-    rules.enumerate().find_map(decide).unwrap_or(Action::Count)
+    rules.enumerate().find_map(decide)
 }
 
 /// Says how the pod matches the rule, if it does.

@@ -1,18 +1,23 @@
-//! The stable metrics of `pkg/controller/job/metrics`.
+//! The stable and beta metrics of `pkg/controller/job/metrics`.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use jiff::SignedDuration;
 use metrics::{Counters, Histograms};
-use model::{JobRun, JobStatus};
+use model::{JobRun, JobSpec, JobStatus, Pod};
 
-use super::outcome::Outcome;
+use super::{
+    failure_policy::{Action, action_by_rule},
+    outcome::Outcome,
+};
 
 struct Metrics {
     sync_seconds: Histograms<3>,
     syncs: Counters<3>,
     jobs_finished: Counters<3>,
     pods_finished: Counters<2>,
+    failures_by_rule: Counters<1>,
+    ended_and_tracked: Counters<1>,
 }
 
 static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
@@ -31,6 +36,16 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
             "job_controller_job_pods_finished_total",
             "Pods that Jobs have counted",
             of_pod,
+        ),
+        failures_by_rule: metrics::counters(
+            "job_controller_pod_failures_handled_by_failure_policy_total",
+            "Failed pods that matched a rule of their Job's policy",
+            ["action"],
+        ),
+        ended_and_tracked: metrics::counters(
+            "job_controller_terminated_pods_tracking_finalizer_total",
+            "Pods that ended with a Job's finalizer, and that then lost it",
+            ["event"],
         ),
     }
 });
@@ -56,6 +71,26 @@ pub(super) fn counted(run: &JobRun, new: &JobStatus) {
 pub(super) fn finished(run: &JobRun, outcome: &Outcome) {
     let result = if outcome.is_success { "succeeded" } else { "failed" };
     METRICS.jobs_finished.with([mode(run), result, outcome.known_reason()]).inc();
+}
+
+/// The pods have been counted, and have lost their finalizer.
+pub(super) fn released(spec: &JobSpec, pods: &[Arc<Pod>]) {
+    for action in pods.iter().filter(|pod| pod.lifecycle().failed).filter_map(|pod| action_by_rule(spec, pod)) {
+        let action = match action {
+            Action::Count => "Count",
+            Action::Ignore => "Ignore",
+            Action::FailIndex => "FailIndex",
+            Action::FailJob(_) => "FailJob",
+        };
+        METRICS.failures_by_rule.with([action]).inc();
+    }
+}
+
+pub(super) fn pod_changed(old: Option<&Arc<Pod>>, new: Option<&Arc<Pod>>) {
+    let [before, now] = [old, new].map(|pod| pod.is_some_and(|pod| pod.finished && pod.is_tracked_by_job()));
+    if before != now {
+        METRICS.ended_and_tracked.with([if now { "add" } else { "delete" }]).inc();
+    }
 }
 
 fn mode(run: &JobRun) -> &'static str {

@@ -29,6 +29,7 @@ use controller::{
     Context, Controller, Flow, Index, Key, ObjectKey, Queue, Requeue, Result, StockController, Store, SyncContext,
     Watch,
 };
+use features::Features;
 use jiff::Timestamp;
 use model::{Job, JobSpec, Meta, Owner, Parts, Pod, Uid};
 use ownership::Dependents;
@@ -58,6 +59,7 @@ enum JobKey {
 }
 
 struct Jobs {
+    features: Features,
     jobs: Store<Job>,
     /// All but the settled ones, so a sync costs the same however many pods a Job has had.
     pods: Dependents<Job, Pod>,
@@ -70,11 +72,16 @@ struct Jobs {
 }
 
 impl JobOptions {
-    pub fn start(&self, context: &Context) -> impl Future<Output = anyhow::Result<()>> + Send + use<> {
+    pub fn start(
+        &self,
+        context: &Context,
+        features: Features,
+    ) -> impl Future<Output = anyhow::Result<()>> + Send + use<> {
         controller::start(context, self.concurrent_job_syncs.get(), |watches| {
             let jobs = watches.add(Watch::new(Parts::WORKLOAD).on_change(Jobs::job_changed));
             let pods = watches.add(Watch::new(Parts::JOB).on_change(Jobs::pod_changed));
             Jobs {
+                features,
                 jobs,
                 pods: Dependents::new(&pods, is_candidate),
                 settled: pods.index(|pod: &Pod| settled_owner(pod).cloned()),
@@ -134,6 +141,7 @@ impl Jobs {
     }
 
     fn pod_changed(&mut self, queue: &mut Queue<JobKey>, old: Option<&Arc<Pod>>, new: Option<&Arc<Pod>>) {
+        metrics::pod_changed(old, new);
         let [old_orphan, new_orphan] = [old, new].map(|pod| pod.filter(|pod| pod.meta.controller().is_none()));
         self.pods.changed(queue, old_orphan, new_orphan);
         for pod in old.into_iter().chain(new) {

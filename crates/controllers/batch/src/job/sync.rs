@@ -54,7 +54,7 @@ async fn step(
     pods: &[Arc<Pod>],
     action: &mut &'static str,
 ) -> Result<Requeue> {
-    let (spec, mut status, now) = (&run.spec, run.status.clone(), cx.now());
+    let (spec, mut status, now) = (&run.spec, JobStatus::clone(&run.status), cx.now());
     let progress = Progress::new(spec, &run.status, pods);
     conditions::start(&mut status, spec, now);
     let outcome = Outcome::decide(&progress, &status, now);
@@ -89,12 +89,12 @@ async fn step(
     let finish = outcome.as_ref().filter(|_| is_counted && is_stopped);
     match &outcome {
         Some(outcome) => conditions::conclude(&mut status, outcome, finish.is_some(), now),
-        None if is_scaled && spec.suspend => conditions::suspend(&mut status, now),
+        None if is_scaled && spec.suspend => conditions::suspend(&mut status, cx.state(|state| state.features), now),
         None => {}
     }
 
     // Only what is on record may lose its finalizer, and only an outcome on record may stop pods.
-    let is_changed = status != run.status;
+    let is_changed = status != *run.status;
     let recorded = async {
         if is_changed {
             write_status(cx, job, run, &status, finish).await?;
@@ -103,7 +103,7 @@ async fn step(
             released.into_iter().partition(|it| outcome.is_some() && it.is_active());
         let (deleted, released) =
             futures::join!(delete(cx, job, &stopped, &mut counts), finalizers::release(cx, &ended));
-        deleted.and(released)
+        deleted.and(released.inspect(|()| metrics::released(spec, &ended)))
     };
     let recorded = recorded.await;
     if let Err(error) = scaled.and(recorded) {
@@ -173,11 +173,11 @@ async fn write_status(
 ) -> Result<()> {
     let JobStatus { active, succeeded, failed, .. } = status;
     let action = format!("report {active} active, {succeeded} succeeded and {failed} failed pods");
-    cx.write(Write::update_status(job, run.metadata.with_status([Job::API_VERSION, Job::KIND], status), action))
-        .await?;
+    let object = run.metadata.with_status([Job::API_VERSION, Job::KIND], &run.status.with(status));
+    cx.write(Write::update_status(job, object, action)).await?;
 
     metrics::counted(run, status);
-    match [&run.status, status].map(conditions::is_suspended) {
+    match [&*run.status, status].map(conditions::is_suspended) {
         [false, true] => cx.event(Event::normal(subject(job), "Suspended", "Job suspended")),
         [true, false] => cx.event(Event::normal(subject(job), "Resumed", "Job resumed")),
         _ => {}

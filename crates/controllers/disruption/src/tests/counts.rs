@@ -148,3 +148,13 @@ async fn a_shadow_agrees_with_a_live_controller() {
     }
     assert!(count(r#"result="agreed""#) >= 4);
 }
+
+#[tokio::test(start_paused = true)]
+async fn unknown_status_fields_stay() {
+    let rig = Rig::new();
+    rig.protect("web", json!({"minAvailable": 2}));
+    rig.0.patch(&format!("{BUDGETS}/web/status"), json!({"status": {"fromTheFuture": 1}})).unwrap();
+    let _running = start(rig.0.client());
+    assert_eq!(rig.counts("web").await, [0, 2, 0, 0]);
+    assert_eq!(rig.status("web")["fromTheFuture"], 1);
+}

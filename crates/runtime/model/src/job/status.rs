@@ -3,13 +3,13 @@
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
-use crate::Time;
+use crate::{LastTag, Lossless, Time};
 
 #[derive(Clone, PartialEq, Message, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct JobStatus {
     #[prost(message, repeated, tag = "1")]
-    pub conditions: Vec<JobCondition>,
+    pub conditions: Vec<Lossless<JobCondition>>,
     #[prost(message, optional, tag = "2")]
     pub start_time: Option<Time>,
     #[prost(message, optional, tag = "3")]
@@ -32,9 +32,13 @@ pub struct JobStatus {
     pub terminating: Option<i32>,
 }
 
+impl LastTag for JobStatus {
+    const LAST_TAG: u32 = 11;
+}
+
 impl JobStatus {
     pub fn true_condition(&self, kind: &str) -> Option<&JobCondition> {
-        self.conditions.iter().find(|condition| condition.kind == kind && condition.status == "True")
+        self.conditions.iter().map(|it| &**it).find(|condition| condition.kind == kind && condition.status == "True")
     }
 }
 
@@ -54,6 +58,10 @@ pub struct JobCondition {
     pub reason: String,
     #[prost(string, tag = "6")]
     pub message: String,
+}
+
+impl LastTag for JobCondition {
+    const LAST_TAG: u32 = 6;
 }
 
 /// The UIDs of pods that have ended and are in no counter yet.

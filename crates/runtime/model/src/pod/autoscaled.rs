@@ -32,10 +32,13 @@ pub struct ContainerRequests {
 
 impl ContainerRequests {
     /// In thousandths. An empty `container` means the pod. The error names the container that lacks the request, if one does.
-    pub fn of(&self, resource: &str, container: &str) -> Result<i64, Option<&str>> {
+    pub fn of<'a>(&'a self, resource: &str, container: &'a str) -> Result<i64, Option<&'a str>> {
         let find = |amounts: &Amounts| amounts.iter().find(|(name, _)| *name == resource).map(|(_, amount)| *amount);
         if let Some(amounts) = self.pod_level.as_ref().filter(|_| container.is_empty()) {
             return find(amounts).ok_or(None);
+        }
+        if !container.is_empty() && self.containers.iter().all(|(name, _)| *name != container) {
+            return Err(Some(container));
         }
         let mut counted = self.containers.iter().filter(|(name, _)| container.is_empty() || *name == container);
         counted.try_fold(0, |sum: i64, (name, amounts)| Ok(sum.saturating_add(find(amounts).ok_or(Some(&**name))?)))

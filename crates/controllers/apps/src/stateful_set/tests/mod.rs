@@ -1,6 +1,7 @@
 //! The controller on the simulated cluster.
 
 mod histories;
+mod newer_releases;
 
 use std::time::Duration;
 

@@ -5,6 +5,7 @@ mod indexed;
 mod rules;
 
 use controller::Context;
+use features::Features;
 use model::{Job, JobPod};
 use serde_json::{Value, json};
 use simulator::{Cluster, Faults};
@@ -16,7 +17,9 @@ use crate::fixtures::*;
 const WORK: &str = "/apis/batch/v1/namespaces/default/jobs/work";
 
 fn start(context: &Context) -> JoinHandle<anyhow::Result<()>> {
-    tokio::spawn(JobOptions { concurrent_job_syncs: 5.try_into().unwrap() }.start(context))
+    tokio::spawn(
+        JobOptions { concurrent_job_syncs: 5.try_into().unwrap() }.start(context, Features::of(features::NEWEST)),
+    )
 }
 
 /// Its pods have a node, so they stay for a while when they are deleted.
@@ -108,6 +111,7 @@ fn assert_finished(cluster: &Cluster, kind: &str, reason: &str) {
 fn assert_statuses_are_valid(cluster: &Cluster) {
     for change in cluster.history().iter().filter(|change| change.resource == "jobs.batch") {
         let (Some(old), Some(new)) = (&change.old, &change.new) else { continue };
+        let may_restart = new["spec"]["suspend"] == true;
         let (is_elastic, old, new) = (new["spec"]["completionMode"] == "Indexed", &old["status"], &new["status"]);
         let number = |status: &Value, field: &str| status[field].as_i64().unwrap_or(0);
         let has = |status: &Value, kind: &str| conditions(status).iter().any(|it| it.starts_with(kind));
@@ -125,7 +129,7 @@ fn assert_statuses_are_valid(cluster: &Cluster) {
             !(has(new, "FailureTarget") && has(new, "SuccessCriteriaMet")),
             has(new, "Complete") != new["completionTime"].is_null(),
             !(has(new, "Complete") || has(new, "Failed")) || (is_idle && !new["startTime"].is_null()),
-            old["startTime"].is_null() || old["startTime"] == new["startTime"] || has(old, "Suspended"),
+            old["startTime"].is_null() || old["startTime"] == new["startTime"] || may_restart || has(old, "Suspended"),
         ];
         assert_eq!(rules.iter().position(|holds| !holds), None, "from {old} to {new}");
     }

@@ -97,6 +97,27 @@ async fn suspension_fails_no_pod_and_restarts_the_deadline() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn suspension_clears_the_start_time_from_1_36_and_unknown_status_fields_stay() {
+    for (minor, is_cleared) in [(35, false), (36, true)] {
+        let (cluster, options) = (cluster(), JobOptions { concurrent_job_syncs: 1.try_into().unwrap() });
+        cluster.create(JOBS, job(json!({}))).unwrap();
+        cluster.patch(&format!("{WORK}/status"), json!({"status": {"fromTheFuture": 1}})).unwrap();
+        tokio::spawn(options.start(&context(&cluster, Faults::default(), 0), Features::of(model::Release(1, minor))));
+        wait(3).await;
+        cluster.patch(WORK, json!({"spec": {"suspend": true}})).unwrap();
+        wait(3).await;
+        assert_eq!(status(&cluster)["startTime"].is_null(), is_cleared);
+
+        let template = json!({"spec": {"nodeSelector": {"pool": "spare"}}});
+        cluster.patch(WORK, json!({"spec": {"suspend": false, "template": template}})).unwrap();
+        wait(3).await;
+        assert_eq!(active(&cluster)[0]["spec"]["nodeSelector"]["pool"], "spare");
+        assert_eq!(status(&cluster)["startTime"], "2030-01-01T00:00:06Z");
+        assert_eq!(status(&cluster)["fromTheFuture"], 1);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_replacement_policy_says_whether_a_terminating_pod_has_failed() {
     for (policy, meanwhile) in [("TerminatingOrFailed", [1, 1, 0, 1]), ("Failed", [0, 1, 0, 0])] {
         let cluster = running(json!({"podReplacementPolicy": policy})).await;

@@ -1,8 +1,7 @@
 //! The controller on the simulated cluster.
 
-use std::time::Duration;
+mod faults;
 
-use client::{WriteGate, uptime};
 use controller::Context;
 use serde_json::{Value, json};
 use simulator::{Cluster, Faults};
@@ -73,6 +72,8 @@ fn finish(cluster: &Cluster, minute: i64, kind: &str) {
 #[tokio::test(start_paused = true)]
 async fn a_job_gets_the_whole_template_at_the_zones_time() {
     let cluster = running(json!({"schedule": "0 9 * * *", "timeZone": "Asia/Kathmandu"}));
+    let foreign = json!({"metadata": {"annotations": {"a": "b"}}, "status": {"fromTheFuture": 1}});
+    cluster.patch(&format!("{TICK}/status"), foreign).unwrap();
     wait(86_400).await;
     let [job] = &cluster.list(JOBS)[..] else { panic!("{:?}", runs(&cluster)) };
     let annotations = json!({"batch.kubernetes.io/cronjob-scheduled-timestamp": "2030-01-01T09:00:00+05:45"});
@@ -82,6 +83,8 @@ async fn a_job_gets_the_whole_template_at_the_zones_time() {
         [&job["metadata"]["creationTimestamp"], &status(&cluster)["lastScheduleTime"]],
         ["2030-01-01T03:15:00Z"; 2]
     );
+    assert_eq!(cluster.get(TICK).unwrap()["metadata"]["annotations"], json!({"a": "b"}));
+    assert_eq!(status(&cluster)["fromTheFuture"], 1);
 }
 
 #[tokio::test(start_paused = true)]
@@ -162,91 +165,6 @@ async fn jobs_that_others_made_stop_at_most_their_own_time() {
     wait(130).await;
     assert_eq!((active(&cluster), events(&cluster, "FailedCreate")), (vec![2], 1));
     assert!(events(&cluster, "UnexpectedJob") > 0);
-}
-
-fn stand_by(cluster: &Cluster, faults: Faults, seed: u64) -> (JoinHandle<anyhow::Result<()>>, WriteGate) {
-    let gate = WriteGate::leased(Duration::from_secs(60), 1);
-    (start(&context(cluster, faults, seed).for_controller(&gate)), gate)
-}
-
-fn lead(gate: &WriteGate) {
-    gate.open_until(0, uptime() + Duration::from_secs(1_000_000));
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_job_that_is_deleted_before_any_status_has_it_does_not_run_again() {
-    let cluster = with_cron_job(json!({}));
-    let (_, gate) = stand_by(&cluster, Faults::default(), 0);
-    wait(61).await;
-    add_job(&cluster, 1, true);
-    cluster.delete(&path(1), Value::Null).unwrap();
-    wait(15).await;
-    lead(&gate);
-    wait(60).await;
-    assert_eq!(runs(&cluster), [1, 2]);
-}
-
-/// A Job that someone deletes before a status or any watch has it leaves no trace, so that is left out.
-#[tokio::test(start_paused = true)]
-async fn through_lag_lost_replies_and_new_leaders_no_time_runs_twice() {
-    for seed in 0..15 {
-        let policy = ["Allow", "Forbid", "Replace"][seed as usize % 3];
-        let cluster = with_cron_job(json!({"concurrencyPolicy": policy, "successfulJobsHistoryLimit": 0}));
-        let (mut rng, faults) = (fastrand::Rng::with_seed(seed), Faults { failed_writes: 0.4, ..FAULTS });
-        let stand_by = |seed| stand_by(&cluster, faults, seed);
-        let (mut leader, mut next) = (stand_by(seed), stand_by(seed + 100));
-        lead(&leader.1);
-        wait(30).await;
-        for round in 1..=8 {
-            // Everything happens in the seconds after the minute, while the run is being recorded.
-            tokio::time::sleep(Duration::from_secs(round * 60) - cluster_age(&cluster)).await;
-            let takeover = rng.u8(..24);
-            for step in 0..12 {
-                tokio::time::sleep(Duration::from_millis(rng.u64(..1000))).await;
-                let unfinished: Vec<_> = cluster.list(JOBS).into_iter().filter(|job| job["status"].is_null()).collect();
-                assert!(policy == "Allow" || unfinished.len() <= 1, "seed {seed}");
-                match (rng.u8(..8), rng.choice(minutes(unfinished.iter().map(name)))) {
-                    (0, Some(minute)) => finish(&cluster, minute, "Complete"),
-                    (1..3, Some(minute)) if age(&cluster, minute) > 2 * faults.watch_lag => {
-                        cluster.delete(&path(minute), Value::Null).unwrap();
-                    }
-                    _ => {}
-                }
-                if step == takeover {
-                    leader.0.abort();
-                    leader = std::mem::replace(&mut next, stand_by(seed + round));
-                    lead(&leader.1);
-                }
-            }
-        }
-        wait(45).await;
-        [leader.0, next.0].iter().for_each(JoinHandle::abort);
-        let runs = runs(&cluster);
-        assert!(runs.is_sorted_by(|a, b| a < b), "seed {seed}: {runs:?}");
-        assert!(policy == "Forbid" || runs.len() == 8, "seed {seed}: {runs:?}");
-    }
-}
-
-fn age(cluster: &Cluster, minute: i64) -> Duration {
-    let created = cluster.get(&path(minute)).unwrap()["metadata"]["creationTimestamp"].take();
-    cluster.now().duration_since(serde_json::from_value(created).unwrap()).unsigned_abs()
-}
-
-fn cluster_age(cluster: &Cluster) -> Duration {
-    cluster.now().as_duration().unsigned_abs() - Duration::from_secs(START as u64 * 60)
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_job_whose_status_write_was_lost_is_active_for_the_next_leader() {
-    let cluster = with_cron_job(json!({"concurrencyPolicy": "Forbid"}));
-    let first = start(&context(&cluster, Faults::default(), 0));
-    wait(70).await;
-    first.abort();
-    cluster.patch(&format!("{TICK}/status"), json!({"status": {"active": null, "lastScheduleTime": null}})).unwrap();
-    wait(120).await;
-    start(&context(&cluster, Faults::default(), 0));
-    wait(1).await;
-    assert_eq!((runs(&cluster), active(&cluster), events(&cluster, "UnexpectedJob")), (vec![1], vec![1], 0));
 }
 
 #[tokio::test(start_paused = true)]
