@@ -24,6 +24,7 @@ scenarios! {
     a_restart_goes_on_from_an_expired_token,
     an_unchecked_server_holds_back_success,
     starts_when_an_api_appears,
+    a_newer_release_shows_the_migration_on_the_crd,
 }
 
 const PROGRESS: &str = "sternpost/migration-progress";
@@ -311,4 +312,28 @@ async fn starts_when_an_api_appears(plane: &ControlPlane) {
         until_ended(api, &format!("{migrations}/{version}"), "Succeeded").await;
     }
     assert_eq!(migrator.log().matches(absent).count(), 1, "{}", migrator.log());
+}
+
+async fn a_newer_release_shows_the_migration_on_the_crd() {
+    let plane = &Apis::Migration.builder().start().await;
+    let (api, kind, proxy) = (plane.api(), Kind::stale(plane, "Shown", 3).await, Proxy::start(plane).await);
+    let _migrator = run("svm", &proxy.kubeconfig_flag(), &["--emulated-version=1.36"]);
+    let shows = async |reason| {
+        api.until(&kind.crd(), reason, |crd| condition(crd, "StorageMigrating")["reason"] == reason).await
+    };
+    let held = proxy.inject(When::patch(&kind.matching("*")), Fault::Hold);
+    let abandoned = migrate(api, GROUP, &kind.plural).await;
+    assert_eq!(condition(&shows("MigrationRunning").await, "StorageMigrating")["status"], "True");
+    api.delete(&abandoned).await;
+    shows("MigrationFailed").await;
+
+    migrate(api, GROUP, &kind.plural).await;
+    shows("MigrationRunning").await;
+    held.release();
+    let crd = shows("MigrationSucceeded").await;
+    assert_eq!(
+        [&condition(&crd, "StorageMigrating")["status"], &condition(&crd, "Established")["status"]],
+        ["False", "True"]
+    );
+    kind.assert_migrated("v2", 3).await;
 }

@@ -31,7 +31,7 @@ pub(super) const MIGRATOR: Descriptor = Descriptor {
     ],
     flags: migrator::Options::augment_args,
     metrics: migrator::register_metrics,
-    start: |context, settings| Ok(migrator::start(context, &settings.options()?).boxed()),
+    start: |context, settings| Ok(migrator::start(context, &settings.options()?, settings.features).boxed()),
     ..Descriptor::DEFAULTS
 };
 

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use client::{Client, Patch, Path, lock};
 use jiff::Timestamp;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinitionNames;
-use model::{Format, Uid};
+use model::{Format, Meta, Uid};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -60,8 +60,21 @@ struct Status {
 
 impl Definition {
     pub(super) fn is_established(&self) -> bool {
-        let mut conditions = self.status.conditions.iter().flatten();
-        conditions.any(|condition| condition["type"] == "Established" && condition["status"] == "True")
+        self.conditions().iter().any(|condition| condition["type"] == "Established" && condition["status"] == "True")
+    }
+
+    pub(crate) fn conditions(&self) -> &[Value] {
+        self.status.conditions.as_deref().unwrap_or_default()
+    }
+
+    pub(crate) fn generation(&self) -> i64 {
+        self.metadata.generation
+    }
+
+    /// What a write to the CRD with this name needs, and the version that was read.
+    pub(crate) fn identity(&self, name: &str) -> (Meta, &str) {
+        let meta = Meta { name: name.into(), uid: self.metadata.uid.as_str().into(), ..Meta::default() };
+        (meta, &self.metadata.resource_version)
     }
 
     /// Through the storage version, an object is converted once rather than there and back.
@@ -119,11 +132,16 @@ impl Definition {
 
 /// The CRD that defines `target`, if any does.
 pub(crate) async fn read(engine: &Engine, target: &Target) -> client::Result<Option<Definition>> {
+    named(engine, &target.to_string()).await
+}
+
+/// `name` is a resource and its group, such as `widgets.example.com`.
+pub(crate) async fn named(engine: &Engine, name: &str) -> client::Result<Option<Definition>> {
     // A CRD's group must have a dot, so Secrets need no permission on CRDs.
-    if !target.group.contains('.') {
+    if name.matches('.').count() < 2 {
         return Ok(None);
     }
-    find(&engine.client, &CRDS.into(), &target.to_string()).await
+    find(&engine.client, &CRDS.into(), name).await
 }
 
 pub(crate) struct Summary {

@@ -3,6 +3,7 @@
 //! The API's conditions are those of `pkg/controller/storageversionmigrator/storageversionmigrator.go`.
 
 mod conditions;
+mod crd_condition;
 mod forecast;
 mod metrics;
 mod records;
@@ -17,6 +18,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use controller::{Context, Controller, ObjectKey, Queue, Requeue, Result, SyncContext, Watch};
+use features::{Feature, Features};
 use model::{Parts, Uid};
 
 use self::conditions::State;
@@ -45,6 +47,7 @@ struct Migrator {
     /// Set while a version of the API is served and has been listed.
     api: Option<Api>,
     turns: HashMap<ObjectKey, Turn>,
+    shows_on_crds: bool,
 }
 
 /// The migration that a resource is busy with, until the watch shows its end.
@@ -54,7 +57,11 @@ struct Turn {
     paused: Option<Task>,
 }
 
-pub fn start(context: &Context, options: &Options) -> impl Future<Output = anyhow::Result<()>> + Send + use<> {
+pub fn start(
+    context: &Context,
+    options: &Options,
+    features: Features,
+) -> impl Future<Output = anyhow::Result<()>> + Send + use<> {
     let concurrency = options.concurrent_storage_migration_writes.into();
     let settings = Settings { concurrency, give_up_after: None, dry_run: false, request_timeout: REQUEST_TIMEOUT };
     let (engine, source) = (Engine::new(context.client().clone(), settings), MigrationSource::new(context));
@@ -63,7 +70,12 @@ pub fn start(context: &Context, options: &Options) -> impl Future<Output = anyho
         let crds =
             Watch::new(Parts::NONE).on_add(Migrator::crd_seen).on_update(|it, queue, _, new| it.crd_seen(queue, new));
         watches.add(crds.on_delete(|migrator, _, crd| migrator.engine.crd_edits.forget(&crd.meta.uid)));
-        Migrator { engine, api: None, turns: HashMap::new() }
+        Migrator {
+            engine,
+            api: None,
+            turns: HashMap::new(),
+            shows_on_crds: features.has(Feature::StorageMigratingCondition),
+        }
     })
 }
 
@@ -77,17 +89,22 @@ impl Controller for Migrator {
 
     fn enqueue_all(&mut self, queue: &mut Queue<ObjectKey>) {
         let all = self.api.iter().flat_map(|api| api.migrations.all());
-        all.filter(|migration| migration.is_pending()).for_each(|migration| queue.add(migration.resource()));
+        all.for_each(|migration| queue.add(migration.resource()));
     }
 
     async fn sync(cx: &SyncContext<Self>, resource: &ObjectKey) -> Result<Requeue> {
         if cx.is_shadow() {
             return Ok(forecast::foresee(cx, resource).await);
         }
-        let Some((version, cached)) = cx.state(|state| state.take_turn(resource)) else { return Ok(Requeue::OnChange) };
+        let Some((version, cached)) = cx.state(|state| state.take_turn(resource)) else {
+            return crd_condition::show(cx, &resource.name, None).await.map(|()| Requeue::OnChange);
+        };
         let Some((reporter, migration)) = Reporter::open(cx, version, &cached.meta).await? else {
             return Ok(Requeue::OnChange);
         };
+        if let Err(error) = crd_condition::show(cx, &resource.name, Some(&migration)).await {
+            tracing::warn!(migration = %migration.meta.name, "cannot show the migration on its CRD: {error}");
+        }
         let mut task = cx.state(|state| {
             let paused = state.turns.get_mut(resource).and_then(|turn| turn.paused.take());
             paused.unwrap_or_else(|| Task::new(&state.engine, &migration))
