@@ -5,6 +5,7 @@ mod credentials;
 mod events;
 mod flags;
 mod lifecycle;
+mod release;
 mod requests;
 mod restore;
 mod rig;
@@ -17,6 +18,7 @@ scenarios! { in
     events,
     flags,
     lifecycle,
+    release,
     requests,
     restore,
     service_account,

@@ -49,6 +49,10 @@ async fn kubeadms_command_line_serves_every_page(Cluster { plane, reader_token, 
     assert_eq!(configz["componentconfig"]["profiles"][0]["schedulerName"], "default-scheduler");
     assert_eq!(configz["componentconfig"]["leaderElection"]["resourceName"], "kube-scheduler");
     assert_eq!(caller.get_with(GRAPH, ADMIN_TOKEN).await.status, 404);
+    let flagz = caller.get_with("/flagz", ADMIN_TOKEN).await.body;
+    assert!(flagz.starts_with("sternpost flagz\n") && flagz.contains("\nleader-elect=\"true\"\n"), "{flagz}");
+    let statusz = caller.get_with("/statusz", ADMIN_TOKEN).await.body;
+    assert!(statusz.contains("\nemulationVersion=\"1.3") && statusz.contains("\"/flagz\""), "{statusz}");
     assert!(!scheduler.process.log().contains("WARN"), "{}", scheduler.process.log());
 
     let flags = [delegating_to(plane.kubeconfig()), vec!["--controllers=garbagecollector".into()]].concat();

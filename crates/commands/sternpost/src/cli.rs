@@ -134,7 +134,7 @@ fn as_kubectl_plugin(command: clap::Command) -> clap::Command {
     plugin.mut_args(|arg| arg.hide(true)).override_usage("kubectl sternpost <COMMAND>").after_help(None::<&str>)
 }
 
-fn command() -> clap::Command {
+pub(crate) fn command() -> clap::Command {
     let after_help = format!("Controllers:\n{}\n\nExamples:\n{EXAMPLES}", catalogue());
     // Go also spells booleans True, t and 1.
     let go_booleans = |arg: Arg| {

@@ -78,7 +78,8 @@ pub(crate) async fn run(cli: Cli, flags: ArgMatches) -> Result<Ending> {
 
     let mut signals = Signals::listen()?;
     let running = Readiness::new("running");
-    let (routes, in_force) = endpoints::routes(&selected, &settings, &cli);
+    let in_force = endpoints::InForce::default();
+    let routes = endpoints::routes(&selected, &in_force, &settings, &cli);
     let opening = async {
         let server = serving::start(&cli.serving, routes).await?;
         let (shared, scheduler) = shared_and_scheduler(&cli, &selected, settings.scheduling.as_ref()).await?;
@@ -91,7 +92,7 @@ pub(crate) async fn run(cli: Cli, flags: ArgMatches) -> Result<Ending> {
         opened = opening => opened?,
         () = signals.next() => return Ok(Ending::Stopped),
     };
-    in_force.set(&selected, settings.features);
+    in_force.get_or_init(|| (selected.clone(), settings.features));
     if cli.component == Component::Sternpost {
         selection::log_left_out(&cli.controllers, &selected);
     }

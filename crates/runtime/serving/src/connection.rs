@@ -113,7 +113,7 @@ impl Site {
             }
             match self.health.answer(&request.uri) {
                 Some(response) => response,
-                None => self.routes.answer(&request.uri).await,
+                None => self.routes.answer(request).await,
             }
         };
         let late = |_| response::text(StatusCode::GATEWAY_TIMEOUT, "the request took too long\n");

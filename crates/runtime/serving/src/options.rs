@@ -76,6 +76,10 @@ pub(crate) struct Tls {
     #[arg(long, value_name = "LIST")]
     pub(crate) tls_cipher_suites: Vec<List>,
 
+    /// The key exchanges to offer, by their numbers in TLS, such as 23 for P-256 and 29 for X25519
+    #[arg(long, value_name = "LIST")]
+    pub(crate) tls_curve_preferences: Vec<List>,
+
     #[arg(long, hide = true)]
     pub(crate) tls_sni_cert_key: Vec<String>,
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use anyhow::Result;
 use bytes::Bytes;
 use futures::{FutureExt, future::BoxFuture};
-use http::{StatusCode, Uri};
+use http::{StatusCode, Uri, header::ACCEPT, request::Parts};
 
 use crate::response::{self, Response};
 
@@ -20,17 +20,25 @@ impl Page {
     }
 }
 
-/// A request's parameters.
-pub struct Query(String);
+/// What a request asks for, besides its path.
+pub struct Query {
+    parameters: String,
+    accept: String,
+}
 
 impl Query {
     pub(crate) fn of(uri: &Uri) -> Self {
-        Self(uri.query().unwrap_or_default().into())
+        Self { parameters: uri.query().unwrap_or_default().into(), accept: String::new() }
+    }
+
+    /// Whether the `Accept` header has this media type or parameter.
+    pub fn accepts(&self, item: &str) -> bool {
+        self.accept.split([',', ';']).any(|it| it.trim() == item)
     }
 
     /// Every value given for `name`.
     pub fn all(&self, name: &str) -> Vec<String> {
-        let pairs = form_urlencoded::parse(self.0.as_bytes());
+        let pairs = form_urlencoded::parse(self.parameters.as_bytes());
         pairs.filter(|(key, _)| key == name).map(|(_, value)| value.into_owned()).collect()
     }
 }
@@ -57,9 +65,15 @@ impl Routes {
         self.0.insert(path, Box::new(move |query| handler(query).boxed()));
     }
 
-    pub(crate) async fn answer(&self, uri: &Uri) -> Response {
+    /// With those of the probes.
+    pub fn paths(&self) -> Vec<&'static str> {
+        self.0.keys().copied().chain(["/healthz", "/livez", "/readyz"]).collect()
+    }
+
+    pub(crate) async fn answer(&self, Parts { uri, headers, .. }: &Parts) -> Response {
         let Some(handler) = self.0.get(uri.path()) else { return response::not_found() };
-        match handler(Query::of(uri)).await {
+        let accept = headers.get(ACCEPT).and_then(|value| value.to_str().ok()).unwrap_or_default().into();
+        match handler(Query { accept, ..Query::of(uri) }).await {
             Ok(page) => response::typed(StatusCode::OK, page.content_type, page.body),
             Err(error) => response::text(StatusCode::SERVICE_UNAVAILABLE, format!("{error:#}\n")),
         }

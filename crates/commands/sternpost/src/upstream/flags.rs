@@ -49,6 +49,12 @@ const GROUPS: &[Group] = &[
     },
     Group {
         refused: false,
+        reason: "no rule depends on how far the cluster may be rolled back",
+        switches: &[],
+        valued: &["min-compatibility-version"],
+    },
+    Group {
+        refused: false,
         reason: "controllers start together",
         switches: &[],
         valued: &["controller-start-interval"],

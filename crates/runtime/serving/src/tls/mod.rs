@@ -6,13 +6,13 @@ mod reload;
 
 use std::sync::Arc;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 pub(crate) use certificate::ServingCertificate;
 pub(crate) use clients::Authorities;
 pub(crate) use reload::Reloading;
 use rustls::{
     ServerConfig, SupportedCipherSuite, SupportedProtocolVersion,
-    crypto::CryptoProvider,
+    crypto::{CryptoProvider, SupportedKxGroup},
     server::NoServerSessionStorage,
     version::{TLS12, TLS13},
 };
@@ -42,9 +42,7 @@ const WEAK_SUITES: [&str; 16] = [
 ];
 
 /// The cipher suites and versions that the flags ask for.
-pub(crate) fn protocols(
-    options: &Options,
-) -> Result<(Vec<SupportedCipherSuite>, Vec<&'static SupportedProtocolVersion>)> {
+pub(crate) fn protocols(options: &Options) -> Result<(CryptoProvider, Vec<&'static SupportedProtocolVersion>)> {
     ensure!(
         options.tls.tls_sni_cert_key.is_empty(),
         "--tls-sni-cert-key is not supported: put every name in the certificate of --tls-cert-file"
@@ -59,7 +57,8 @@ pub(crate) fn protocols(
         }
         other => bail!("--tls-min-version={other:?} is unknown: use VersionTLS12 or VersionTLS13"),
     };
-    Ok((cipher_suites, versions.to_vec()))
+    let kx_groups = key_exchanges(&items(&options.tls.tls_curve_preferences))?;
+    Ok((CryptoProvider { cipher_suites, kx_groups, ..provider() }, versions.to_vec()))
 }
 
 pub(crate) fn acceptor(
@@ -67,8 +66,7 @@ pub(crate) fn acceptor(
     certificate: Arc<ServingCertificate>,
     ask_for_certificates: bool,
 ) -> Result<TlsAcceptor> {
-    let (cipher_suites, versions) = protocols(options)?;
-    let provider = CryptoProvider { cipher_suites, ..provider() };
+    let (provider, versions) = protocols(options)?;
     let verifier = clients::AnyKeyHolder::new(&provider, ask_for_certificates);
     let mut config = ServerConfig::builder_with_provider(provider.into())
         .with_protocol_versions(&versions)?
@@ -101,9 +99,29 @@ fn cipher_suites(wanted: &[String]) -> Result<Vec<SupportedCipherSuite>> {
     Ok(suites)
 }
 
+/// One that we lack is left out, so that nothing is offered that the operator did not name.
+fn key_exchanges(wanted: &[String]) -> Result<Vec<&'static dyn SupportedKxGroup>> {
+    let numbers = wanted.iter().map(|number| number.parse()).collect::<Result<Vec<u16>, _>>();
+    let numbers = numbers.context("--tls-curve-preferences takes numbers")?;
+    let mut groups = provider().kx_groups;
+    groups.retain(|group| numbers.is_empty() || numbers.contains(&group.name().into()));
+    ensure!(!groups.is_empty(), "--tls-curve-preferences names none of 23 (P-256), 24 (P-384) and 29 (X25519)");
+    Ok(groups)
+}
+
 #[cfg(test)]
 mod tests {
     use rustls::CipherSuite::*;
+
+    #[test]
+    fn only_the_named_key_exchanges_are_offered() {
+        let offered = |list: &str| {
+            let groups = super::key_exchanges(&Vec::from_iter(list.split_terminator(',').map(String::from))).ok()?;
+            Some(Vec::from_iter(groups.iter().map(|group| u16::from(group.name()))))
+        };
+        assert_eq!([offered("4588,23"), offered("4588"), offered("X25519")], [Some(vec![23]), None, None]);
+        assert!(offered("").unwrap().contains(&29));
+    }
 
     #[test]
     fn suites_go_by_their_names_in_go() {
