@@ -242,6 +242,7 @@ fn copy(like: &Node, number: usize) -> Arc<Node> {
         labels: labels.collect(),
         taints: like.taints.iter().filter(|taint| !taint.key.starts_with("node.kubernetes.io/")).cloned().collect(),
         allocatable: like.allocatable.clone(),
+        declared_features: like.declared_features.clone(),
         name,
         ..Node::default()
     })

@@ -18,6 +18,7 @@ fn the_engine_decides_as_the_reference_promises_nothing_twice_and_leaves_no_fitt
         });
         assert!(catch_unwind(history).is_ok(), "seed {seed} failed");
     }
+    assert!(coverage.contains_key("requeued"), "no victim was unbound in {coverage:?}");
     for kind in
         ["placed", "placed with volumes", "placed with devices", "refused", "preempted", "bind failed", "parked"]
     {

@@ -126,7 +126,8 @@ impl Reference {
         if crowded.len() > occupants.len() {
             self.filter(pod, node, &crowded)?;
         }
-        self.filter(pod, node, occupants)
+        self.filter(pod, node, occupants)?;
+        self.devices(pod, node)
     }
 
     fn preempt(&self, pod: &Pod, refusals: &[(&Node, Refusal)]) -> Result<Vec<(Text, BTreeSet<Uid>)>, String> {

@@ -18,7 +18,7 @@ use model::{Node, Pod, Text, Uid};
 use super::generate::{self, chance};
 use super::objects::{bound, edited};
 use super::reference::{Expected, Occupant, Reference};
-use crate::{Action, ActionResult, Config, Engine, ObjectChange, Ticket};
+use crate::{Action, ActionResult, Config, Engine, ObjectChange, Stage, Ticket};
 
 /// How often each kind of outcome was checked.
 pub(super) type Coverage = BTreeMap<&'static str, usize>;
@@ -90,11 +90,19 @@ impl<'a> Simulation<'a> {
 
     /// Lets everything under way finish, and then requires that no waiting pod could be placed or could preempt.
     pub(super) fn settle(&mut self) {
-        for _ in 0..2 {
+        for round in 0.. {
+            // A requeued victim sits out a backoff.
+            if round >= 2 && self.engine.pending_pods(Stage::Backoff) == 0 {
+                break;
+            }
+            assert!(round < 100, "pods keep backing off");
             self.pass(Duration::from_secs(3));
             for turn in 0.. {
                 assert!(turn < 20_000, "the engine never comes to rest");
-                if !(self.deliver() || self.finish_a_write(false) || self.attempt() || self.end_a_grace_period()) {
+                if self.deliver() || (chance(&mut self.random, 90) && self.attempt()) {
+                    continue;
+                }
+                if !(self.finish_a_write(false) || self.attempt() || self.end_a_grace_period()) {
                     break;
                 }
             }
@@ -188,6 +196,9 @@ impl<'a> Simulation<'a> {
                 Action::Bind { ref pod, ref node, ref claims, .. } => {
                     self.check_placement(pod, node, exact);
                     claims.iter().for_each(|writes| self.hold_gpus(writes, node));
+                    if claims.is_some() && chance(&mut self.random, 70) {
+                        self.create_rival(node);
+                    }
                     self.in_flight.push(action);
                 }
                 Action::WriteVolumes { ticket, writes, .. } => {

@@ -36,7 +36,10 @@ impl Reference {
         self.affinity(pod, node, occupants)?;
         let undeclared = rules.needed_features.iter().any(|feature| !node.declared_features.contains(feature));
         let checks_features = self.features.has(Feature::NodeDeclaredFeatures);
-        refuse_if(checks_features && undeclared, UNRESOLVABLE, "didn't match Pod's required features")?;
+        refuse_if(checks_features && undeclared, UNRESOLVABLE, "didn't match Pod's required features")
+    }
+
+    pub(super) fn devices(&self, pod: &Pod, node: &Node) -> Result<(), Refusal> {
         match self.needs.get(&pod.meta.uid) {
             Some(Need::Gpus(wanted)) if self.free_gpus.get(&node.name).unwrap_or(&0) < wanted => {
                 Err(Refusal { unresolvable: true, reasons: vec!["cannot allocate all claims".into()] })

@@ -4,7 +4,7 @@ use model::{DisruptionBudget, Namespace, Service};
 use serde_json::json;
 
 use super::super::generate::{APPS, NAMESPACES, one_of};
-use super::super::objects::{metadata, record};
+use super::super::objects::{HOST, metadata, pod, record};
 use super::*;
 
 impl Simulation<'_> {
@@ -69,6 +69,14 @@ impl Simulation<'_> {
             };
             self.write_pod(&pod.meta.uid.clone(), Some(pod));
         }
+    }
+
+    /// An urgent pod that wants all of a node. Chance alone seldom finds a victim whose claims are yet to be written.
+    pub(super) fn create_rival(&mut self, node: &Text) {
+        self.created += 1;
+        let (name, cpu) = (format!("p{}", self.created), self.reference.nodes[node].allocatable.cpu);
+        let rival = pod(&name, &format!("{cpu}m"), json!({"priority": 50, "nodeSelector": {HOST: node}}));
+        self.write_pod(&rival.meta.uid.clone(), Some(rival));
     }
 
     fn edit_pod(&mut self) {

@@ -122,6 +122,7 @@ impl Simulation<'_> {
         assert!(self.remove_occupant(uid).is_some());
         self.in_flight.retain(|action| !matches!(action, Action::Bind { pod, .. } if pod.meta.uid == *uid));
         self.free_gpus_of(uid);
+        *self.coverage.entry("requeued").or_default() += 1;
     }
 
     fn free_gpus_of(&mut self, pod: &Uid) {
