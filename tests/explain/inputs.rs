@@ -34,7 +34,7 @@ fn a_support_bundle_is_read_but_for_its_other_files() {
     assert_eq!((column(&done.json()["nodes"], "name"), fitting), (vec!["a".into(), "b".into()], vec![true, false]));
     assert_eq!(done.json()["warnings"], json!(["no object could be read from 1 file: ./pvs-errors.json"]));
 
-    write(here.path(), "pods/default.json", pods.replace("}]}", "}, {"));
+    write(here.path(), "pods/default.json", &pods[..pods.len() / 2]);
     let done = run(here.path(), "explain pod new --cluster .");
     assert!(done.code == 2 && done.err.contains("default.json: line 1"), "{}", done.err);
 }
@@ -49,7 +49,10 @@ fn what_needs_rendering_or_mending_says_how() {
         ("what-if --cluster dump -f app", "`kubectl kustomize app | sternpost what-if -f -`"),
         ("what-if --cluster dump -f chart/Chart.yaml", "`helm template chart |"),
         ("explain pod a --cluster bundle.tgz", "unpack it with `tar -xf`"),
-        ("explain pod a --cluster slip", "slip: line 1: there is no kind \"node\" in v1; did you mean Node?"),
+        (
+            "explain pod a --cluster slip",
+            "slip: line 1: node \"a\": there is no kind \"node\" in v1; did you mean Node?",
+        ),
         ("explain pod a --cluster dump --emulated-version 1.99", "the newest release"),
     ] {
         let done = run(here.path(), line);

@@ -6,6 +6,7 @@ mod inputs;
 mod kubectl;
 mod offline;
 mod predictions;
+mod questions;
 mod rig;
 mod unread;
 
@@ -15,5 +16,6 @@ scenarios! { in
     kubectl,
     offline,
     predictions,
+    questions,
     unread,
 }

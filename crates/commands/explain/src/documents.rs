@@ -33,6 +33,16 @@ pub(crate) use self::object::{Detail, Object, WrittenTime};
 /// Takes an object and the line on which it starts.
 type Sink<'a> = &'a mut dyn FnMut(&mut Object, usize) -> Result<()>;
 
+/// The text ends inside a JSON value.
+#[derive(Debug)]
+pub(crate) struct CutShort;
+
+impl std::fmt::Display for CutShort {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("the text ends too soon; was the file cut short?")
+    }
+}
+
 pub(crate) fn display_name(path: &Path) -> String {
     if path == "-" { "standard input".into() } else { path.display().to_string() }
 }

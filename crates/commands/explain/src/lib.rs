@@ -1,25 +1,34 @@
 //! `sternpost explain` and `sternpost what-if`. They only read, and the controllers' own cores reach every verdict.
 //!
 //! ```text
-//! API server ──────────────┐             ┌─ pod, what_if ─▶ placement ─────────┐
-//!                          ├─▶ cluster ──┼─ delete ───────▶ garbage-collector ─┼─▶ Answer: text, JSON, DOT
-//! a dump ──▶ documents ────┘             └─ volume ───────▶ attach-detach ─────┘
+//!                                    ┌─ pod ─────────────────────────▶ placement ─────────────┐
+//! API server ───────────┐            ├─ workload, service, autoscaler ▶ the controllers' rules ─┤
+//!                       ├▶ cluster ──┼─ volume ──────────────────────▶ attach-detach ─────────┼▶ Answer
+//! a dump ─▶ documents ──┘            └─ what_if, delete ─────────────▶ a simulated cluster ───┘
 //! ```
 
+mod autoscaler;
 mod cluster;
 mod delete;
+mod diagnosis;
 mod documents;
+mod object;
 mod output;
 mod pod;
+#[cfg(test)]
+mod questions;
 mod scheduling;
+mod service;
 mod volume;
 mod what_if;
+mod workload;
 
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 
 use crate::cluster::Source;
+use crate::diagnosis::Question;
 pub use crate::output::{Answer, Format, Page, Warnings, complain, count, some_of};
 
 const NO: u8 = 1;
@@ -27,11 +36,15 @@ const ERROR: u8 = 2;
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
-    /// Say why a pod fits or does not, what a delete would take with it, or what a volume waits for
-    #[command(args_override_self = true)]
+    /// Say why a pod, workload, Service, autoscaler or volume is as it is, or what a delete would take with it
+    #[command(args_override_self = true, subcommand_negates_reqs = true, arg_required_else_help = true)]
     Explain {
         #[command(subcommand)]
-        subject: Subject,
+        subject: Option<Subject>,
+        #[command(flatten)]
+        object: object::Args,
+        #[command(flatten)]
+        scheduler: scheduling::Options,
         #[command(flatten)]
         common: Common,
     },
@@ -46,7 +59,7 @@ pub enum Command {
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Subject {
-    /// Every reason against every node, the smallest change that would help, and the scores
+    /// Every reason against every node, the smallest change that would help, the scores, and what its status shows
     #[command(visible_aliases = ["pods", "po"])]
     Pod(pod::Args),
     /// What a delete would remove and keep, or what a deletion is waiting for
@@ -83,18 +96,20 @@ pub async fn run(command: Command) -> ExitCode {
 
 async fn answer(command: &Command, warnings: &mut Warnings) -> Result<Answer> {
     let (Command::Explain { common, .. } | Command::WhatIf { common, .. }) = command;
-    if common.output == Format::Dot && !matches!(command, Command::Explain { subject: Subject::Delete(_), .. }) {
+    if common.output == Format::Dot && !matches!(command, Command::Explain { subject: Some(Subject::Delete(_)), .. }) {
         bail!("only `explain delete` has -o dot");
     }
     let (source, format) = (Source::open(&common.source).await?, common.output);
     match command {
-        Command::Explain { subject: Subject::Pod(args), .. } => pod::explain(args, &source, format, warnings).await,
-        Command::Explain { subject: Subject::Delete(args), .. } => {
-            delete::explain(args, &source, format, warnings).await
-        }
-        Command::Explain { subject: Subject::Volume(args), .. } => {
-            volume::explain(args, &source, format, warnings).await
-        }
+        Command::Explain { subject, object, scheduler, .. } => match subject {
+            None => object::explain(object, scheduler, &source, format, warnings).await,
+            Some(_) if object.is_given() => bail!("expected one KIND/NAME, such as deployment/web"),
+            Some(Subject::Pod(args)) => {
+                pod::explain(&Question { source: &source, scheduler, name: args.name()?, format }, warnings).await
+            }
+            Some(Subject::Delete(args)) => delete::explain(args, &source, format, warnings).await,
+            Some(Subject::Volume(args)) => volume::explain(args, &source, format, warnings).await,
+        },
         Command::WhatIf { changes, .. } => what_if::predict(changes, &source, format, warnings).await,
     }
 }

@@ -48,6 +48,10 @@ impl Answer {
     }
 
     pub fn print(self, warnings: &Warnings) -> Result<bool> {
+        self.write(warnings, &mut std::io::stdout())
+    }
+
+    pub(crate) fn write(self, warnings: &Warnings, out: &mut dyn std::io::Write) -> Result<bool> {
         let text = match self.body {
             Body::Text(text) => text,
             Body::Json(mut json) => {
@@ -57,7 +61,7 @@ impl Answer {
                 escaped(&format!("{json:#}\n"), |c| c != '\n' && is_control(c), escape)
             }
         };
-        match std::io::stdout().write_all(text.as_bytes()) {
+        match out.write_all(text.as_bytes()) {
             Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
             _ => self.gap.map_or(Ok(self.yes), |gap| Err(anyhow::Error::msg(gap))),
         }
@@ -150,7 +154,9 @@ impl Page {
     }
 
     fn write(&mut self, first: &str, rest: &str, text: &str, style: &Style) {
-        let width = Term::stdout().size_checked().map_or(WIDTH, |(_, columns)| columns.into());
+        // Tests run in terminals of any width.
+        let size = Term::stdout().size_checked().filter(|_| !cfg!(test));
+        let width = size.map_or(WIDTH, |(_, columns)| columns.into());
         let (mut lead, mut line) = (first, String::new());
         for word in printable(text).split(' ') {
             if !line.is_empty() && lead.chars().count() + line.chars().count() + 1 + word.chars().count() > width {
@@ -168,6 +174,19 @@ impl Page {
 /// `1 node`, `2 nodes`.
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// `45s`, `12m`, `3h` or `2d`, as kubectl gives an age.
+pub(crate) fn duration(seconds: i64) -> String {
+    let mut units = [(86_400, 'd'), (3600, 'h'), (60, 'm')].into_iter();
+    let (length, unit) = units.find(|(length, _)| seconds >= 2 * length).unwrap_or((1, 's'));
+    format!("{}{unit}", seconds.max(0) / length)
+}
+
+/// With a capital and a full stop.
+pub(crate) fn sentence(words: &str) -> String {
+    let mut letters = words.trim_end_matches('.').chars();
+    letters.next().iter().flat_map(|first| first.to_uppercase()).chain(letters).chain(['.']).collect()
 }
 
 /// `a, b, c and 4 more`.

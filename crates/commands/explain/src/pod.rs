@@ -1,6 +1,8 @@
 //! `explain pod`.
 
-mod wording;
+mod state;
+pub(crate) mod status;
+pub(crate) mod wording;
 
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
@@ -10,10 +12,13 @@ use model::Pod;
 use placement::{Explanation, Finding, NodeReport};
 use serde_json::{Map, Value, json};
 
+use self::state::State;
+use self::status::Symptom;
 use crate::cluster::unread::BUDGETS;
-use crate::cluster::{Purpose, Snapshot, Source};
-use crate::output::{Answer, Format, NAMED, Page, Warnings, count, first_of};
-use crate::scheduling::{self, added};
+use crate::cluster::{Purpose, Snapshot, resolve_built_in};
+use crate::diagnosis::Question;
+use crate::output::{Answer, NAMED, Page, Warnings, count, first_of};
+use crate::scheduling;
 
 const NEAREST: usize = 3;
 const GROUPS: usize = 8;
@@ -27,17 +32,21 @@ const SHORT_NAME: usize = 13;
 pub struct Args {
     /// The pod
     name: String,
-    #[command(flatten)]
-    scheduler: scheduling::Options,
 }
 
-pub(crate) async fn explain(args: &Args, source: &Source, format: Format, warnings: &mut Warnings) -> Result<Answer> {
-    let mut config = args.scheduler.load(warnings)?;
-    let name = match args.name.split_once('/') {
-        None => &*args.name,
-        Some((kind, name)) if matches!(&*kind.to_lowercase(), "pod" | "pods" | "po") => name,
-        Some(_) => bail!("expected a pod's name or pod/NAME, not {:?}; -n gives the namespace", args.name),
-    };
+impl Args {
+    pub(crate) fn name(&self) -> Result<&str> {
+        match self.name.split_once('/') {
+            None => Ok(&self.name),
+            Some((kind, name)) if resolve_built_in(kind).is_ok_and(|it| it.kind == "Pod") => Ok(name),
+            Some(_) => bail!("expected a pod's name or pod/NAME, not {:?}; -n gives the namespace", self.name),
+        }
+    }
+}
+
+pub(crate) async fn explain(question: &Question<'_>, warnings: &mut Warnings) -> Result<Answer> {
+    let Question { source, scheduler, name, format } = *question;
+    let mut config = scheduler.load(warnings)?;
     let snapshot = Snapshot::read(source, Purpose::Pod(name), warnings).await?;
     let pod = source.find("pod", name, &snapshot.pods, |pod| &pod.meta)?.clone();
     if pod.finished || (pod.meta.deleting && pod.node_name.is_none()) {
@@ -45,17 +54,20 @@ pub(crate) async fn explain(args: &Args, source: &Source, format: Format, warnin
         warnings.add(format!("the pod {state}, so this is the answer for a new one like it"));
     }
     scheduling::adopt_other_schedulers(&mut config, &snapshot, warnings);
-    snapshot.require_to_place([&*pod].into_iter(), &config)?;
-    let mut engine = scheduling::engine(&config, &snapshot);
-    snapshot.nodes.iter().for_each(|node| engine.node_changed(added(node)));
-    snapshot.pods.iter().for_each(|pod| engine.pod_changed(added(pod)));
-    let mut explanation = engine.explain(&pod, &scheduling::clock);
+    snapshot.check_to_place(&pod, &config, warnings)?;
+    let mut explanation = scheduling::filled_engine(&config, &snapshot).explain(&pod, &scheduling::clock);
+    let state = State::new(&pod, &snapshot);
+    if state.is_static {
+        explanation.nodes.retain(|report| Some(&report.node.name) == pod.node_name.as_ref());
+        (explanation.summary, explanation.preemption) = (None, None);
+    }
     if matches!(explanation.preemption, Some(Ok(_))) && pod.node_name.is_none() {
         snapshot.unread.require(&[BUDGETS], "which pods would be preempted")?;
+        snapshot.unread.warn(&[BUDGETS], "no budget protects a victim", warnings);
     }
     rank(&mut explanation);
     let yes = explanation.fits() || pod.node_name.is_some();
-    Ok(Answer::new(format, yes, page(&pod, &explanation, yes), || to_json(&pod, &explanation)))
+    Ok(Answer::new(format, yes, page(&pod, &state, &explanation, yes), || to_json(&pod, &state, &explanation)))
 }
 
 /// Puts the best nodes first, and then the nearest misses.
@@ -79,21 +91,28 @@ fn change_for(report: &NodeReport) -> Option<String> {
     Some(format!("on {}: {}.", report.node.name, remedies.join("; and ")))
 }
 
-fn page(pod: &Pod, explanation: &Explanation, yes: bool) -> Page {
+fn page(pod: &Pod, state: &State, explanation: &Explanation, yes: bool) -> Page {
     let (mut page, name, all) = (Page::default(), &pod.meta, count(explanation.nodes.len(), "node"));
     let (passed, refused) = explanation.nodes.split_at(explanation.nodes.partition_point(|n| n.findings.is_empty()));
     let fitting = passed.len();
     let verdict = match (&pod.node_name, passed.first()) {
+        (Some(node), _) if state.is_static => format!("Pod {name} is a static pod of {node}, and cannot move."),
         (Some(node), _) => format!("Pod {name} is bound to {node}. Today it would fit {fitting} of {all}."),
         (None, Some(best)) if yes => format!("Pod {name} fits {fitting} of {all}. The best is {}.", best.node.name),
         (None, Some(_)) => format!("Pod {name} is held back. Otherwise it would fit {fitting} of {all}."),
         (None, None) => format!("Pod {name} fits 0 of {all}."),
     };
     page.verdict(yes, verdict);
+    if state.is_static {
+        page.line(0, "The kubelet runs it from a file, and no scheduler places it.");
+        state.write(&mut page);
+        return page;
+    }
     if let Some(node) = pod.nominated_node() {
         page.line(0, format_args!("It is nominated to {node}, which is tried first."));
     }
     explanation.refusals.iter().for_each(|refusal| page.line(1, &refusal.message));
+    state.write(&mut page);
     if let Some(own) = refused.iter().find(|report| Some(&report.node.name) == pod.node_name.as_ref()) {
         page.heading("Its own node would refuse it now");
         reasons(&mut page, own);
@@ -193,7 +212,7 @@ fn groups(page: &mut Page, heading: &str, refused: &[NodeReport]) {
     page.more(1, refused.len(), groups.iter().take(GROUPS).map(|(_, members)| members.len()).sum());
 }
 
-fn to_json(pod: &Pod, explanation: &Explanation) -> Value {
+fn to_json(pod: &Pod, state: &State, explanation: &Explanation) -> Value {
     let reason = |finding: &Finding| {
         let plugin = finding.plugin.map(|plugin| plugin.to_string()).unwrap_or_default();
         json!({"plugin": plugin, "message": finding.message, "detail": wording::particulars(finding)})
@@ -208,9 +227,13 @@ fn to_json(pod: &Pod, explanation: &Explanation) -> Value {
         let victims: Vec<_> = candidate.victims.iter().map(|victim| victim.meta.to_string()).collect();
         json!({"node": candidate.node, "victims": victims, "budgetViolations": candidate.budget_violations})
     });
+    let symptom = |it: &Symptom| json!({"reason": it.reason, "container": it.container, "message": it.message});
     json!({
         "pod": pod.meta.to_string(),
         "boundTo": pod.node_name,
+        "static": state.is_static,
+        "phase": state.phase,
+        "status": state.symptoms.iter().map(symptom).collect::<Vec<_>>(),
         "fits": explanation.fits(),
         "message": explanation.summary,
         "reasons": explanation.refusals.iter().map(reason).collect::<Vec<_>>(),

@@ -16,9 +16,9 @@ pub(crate) const HOSTNAME: &str = "kubernetes.io/hostname";
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]
-pub(crate) struct Options {
+pub struct Options {
     /// The scheduler's KubeSchedulerConfiguration [default: kube-scheduler's defaults]
-    #[arg(long, value_name = "FILE")]
+    #[arg(id = "scheduler-config", long = "config", global = true, value_name = "FILE")]
     config: Option<PathBuf>,
 }
 
@@ -58,6 +58,13 @@ pub(crate) fn added<T>(record: &Arc<T>) -> ObjectChange<T> {
     ObjectChange { old: None, new: Some(record.clone()) }
 }
 
+pub(crate) fn filled_engine(config: &Config, snapshot: &Snapshot) -> Engine {
+    let mut engine = engine(config, snapshot);
+    snapshot.nodes.iter().for_each(|node| engine.node_changed(added(node)));
+    snapshot.pods.iter().for_each(|pod| engine.pod_changed(added(pod)));
+    engine
+}
+
 /// An engine that has been shown everything but the nodes and pods. Its seed is fixed, so that answers repeat.
 pub(crate) fn engine(config: &Config, snapshot: &Snapshot) -> Engine {
     fn feed<T>(engine: &mut Engine, records: &[Arc<T>], apply: fn(&mut Engine, ObjectChange<T>)) {
@@ -69,7 +76,7 @@ pub(crate) fn engine(config: &Config, snapshot: &Snapshot) -> Engine {
     fn equip<T>(engine: &mut Engine, records: &[Arc<T>], kind: fn(Arc<T>) -> devices::DeviceChange) {
         records.iter().for_each(|record| engine.devices_changed(kind(record.clone())));
     }
-    let mut built = Engine::new(config.clone(), 0);
+    let mut built = Engine::new(Config { features: snapshot.features, ..config.clone() }, 0);
     let engine = &mut built;
     feed(engine, &snapshot.namespaces, Engine::namespace_changed);
     feed(engine, &snapshot.services, Engine::service_changed);

@@ -24,6 +24,12 @@ pub struct Args {
     disable_force_detach_on_timeout: bool,
 }
 
+impl Args {
+    pub(crate) fn named(kind: &str, name: &str) -> Self {
+        Self { name: format!("{kind}/{name}"), disable_force_detach_on_timeout: false }
+    }
+}
+
 pub(crate) async fn explain(args: &Args, source: &Source, format: Format, warnings: &mut Warnings) -> Result<Answer> {
     let (kind, name) = args.name.split_once('/').unwrap_or(("pv", &args.name));
     let by_claim = match kind.to_lowercase().as_str() {

@@ -4,6 +4,7 @@
 
 mod calculator;
 mod history;
+pub mod inspect;
 mod key;
 mod metrics;
 mod metrics_apis;

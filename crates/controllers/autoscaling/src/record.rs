@@ -1,5 +1,8 @@
 //! The HorizontalPodAutoscaler record.
 
+use std::ops::RangeInclusive;
+
+use features::{Feature, Features};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use model::{
     DecodeError, Decoded, Encoded, Encoding, Format, Kind, Meta, Name, Record, Resource, nullable, verbatim,
@@ -7,13 +10,13 @@ use model::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::status::Status;
+use crate::{quantity, status::Status};
 
 pub(crate) const API_VERSION: &str = "autoscaling/v2";
 pub(crate) const KIND: &str = "HorizontalPodAutoscaler";
 
 #[derive(Debug, PartialEq)]
-pub(crate) struct Autoscaler {
+pub struct Autoscaler {
     pub(crate) meta: Meta,
     pub(crate) generation: i64,
     pub(crate) spec: Spec,
@@ -126,6 +129,18 @@ pub(crate) struct Policy {
     pub(crate) period_seconds: u32,
 }
 
+impl Spec {
+    /// The ratios of usage to target that change nothing.
+    pub(crate) fn tolerated(&self, default: f64) -> RangeInclusive<f64> {
+        let tolerance = |rules: Option<&Rules>| {
+            let millis = rules.and_then(|rules| quantity::parse(rules.tolerance.as_ref()?).ok());
+            millis.map_or(default, |millis| millis as f64 / 1000.0)
+        };
+        let (down, up) = self.behavior.as_ref().map(|it| (&it.scale_down, &it.scale_up)).unzip();
+        1.0 - tolerance(down)..=1.0 + tolerance(up)
+    }
+}
+
 impl Metric {
     /// The status of this entry of the spec.
     pub(crate) fn with_current(&self, current: &Amount) -> Self {
@@ -139,6 +154,15 @@ impl Metric {
 }
 
 impl Autoscaler {
+    /// Scaling the target to zero by hand turns the autoscaler off.
+    pub(crate) fn is_paused(&self, replicas: i32, features: Features) -> bool {
+        let is_its_doing = match features.has(Feature::HPAScaleToZero) {
+            true => self.status.is_scaled_to_zero(),
+            false => self.spec.min_replicas == Some(0),
+        };
+        replicas == 0 && !is_its_doing
+    }
+
     /// The object at this version, for its status subresource.
     pub(crate) fn with_status(&self, status: &Status) -> Encoded {
         #[derive(Serialize)]

@@ -14,8 +14,7 @@ use crate::{
     metrics,
     metrics_apis::MetricsApis,
     proposal::{Proposal, propose},
-    quantity,
-    record::{API_VERSION, Autoscaler, KIND, Metric, Rules},
+    record::{API_VERSION, Autoscaler, KIND, Metric},
     selector,
     status::{ABLE_TO_SCALE, Cause, SCALING_ACTIVE, SCALING_LIMITED, SUCCEEDED_RESCALE, Status},
 };
@@ -68,8 +67,7 @@ impl Evaluation<'_> {
         if was_marked && current > 0 {
             self.status.set_scaled_to_zero(false);
         }
-        let is_paused = current == 0 && if marks_zero { !was_marked } else { min != 0 };
-        let (replicas, reason) = if is_paused {
+        let (replicas, reason) = if self.autoscaler.is_paused(current, self.features) {
             self.cx.state(|state| state.by_selector.set(&self.autoscaler.meta, None));
             let message = "scaling is disabled since the replica count of the target is zero";
             self.status.set(SCALING_ACTIVE, false, Cause::new("ScalingDisabled", message));
@@ -136,16 +134,11 @@ impl Evaluation<'_> {
     /// While any metric fails, the others may ask for more replicas, but not for fewer.
     async fn highest_proposal(&mut self, scale: &Scale) -> Result<Proposal, String> {
         let (cx, autoscaler, options, pods) = (self.cx, self.autoscaler, self.options, self.pods(scale)?);
-        let tolerance = |rules: Option<&Rules>| {
-            let millis = rules.and_then(|rules| quantity::parse(rules.tolerance.as_ref()?).ok());
-            millis.map_or(options.tolerance, |millis| millis as f64 / 1000.0)
-        };
-        let (down, up) = autoscaler.spec.behavior.as_ref().map(|it| (&it.scale_down, &it.scale_up)).unzip();
         let calculator = Calculator {
             pods: &pods,
             replicas: scale.replicas,
             status_replicas: scale.status_replicas,
-            tolerated: 1.0 - tolerance(down)..=1.0 + tolerance(up),
+            tolerated: autoscaler.spec.tolerated(options.tolerance),
             options: &options,
             now: cx.now(),
         };

@@ -2,6 +2,7 @@
 
 mod endpoint_slice;
 mod endpoints;
+pub mod inspect;
 mod mirroring;
 mod recent_writes;
 mod records;

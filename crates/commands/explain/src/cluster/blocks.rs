@@ -16,7 +16,7 @@ pub(super) struct Blocks {
     unpacked: Mutex<Option<(u32, Vec<u8>)>>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) struct Extent {
     block: u32,
     start: u32,

@@ -10,10 +10,11 @@ use jiff::Timestamp;
 use model::{Name, Uid};
 use serde_json::Value;
 
+use super::blocks::Extent;
 use super::kinds::{BUILT_IN, Definition, misspelt};
 use super::snapshot::{Keep, Reader};
-use super::{Purpose, Snapshot, progress, release};
-use crate::documents::{self, Detail, Object, decode, group_of};
+use super::{Purpose, Snapshot, Source, progress, release};
+use crate::documents::{self, CutShort, Detail, Object, decode, group_of};
 use crate::output::{Warnings, count, some_of};
 
 pub(super) struct Dump<'a> {
@@ -23,7 +24,9 @@ pub(super) struct Dump<'a> {
     /// By group and kind.
     kinds: BTreeMap<(Name, Name), Kind>,
     /// That of the newest kubelet.
-    pub(super) release: Option<Release>,
+    release: Option<Release>,
+    /// What a pod requests depends on the release, and nodes may come last. True for those that are kept whole.
+    undecoded_pods: Vec<(Extent, bool)>,
     newest: Option<documents::WrittenTime>,
 }
 
@@ -37,13 +40,13 @@ struct Kind {
 
 impl<'a> Dump<'a> {
     pub(super) fn read(
+        source: &'a Source,
         paths: &[PathBuf],
         purpose: Purpose<'a>,
-        namespace: &'a str,
         warnings: &mut Warnings,
     ) -> Result<Self> {
-        let (snapshot, kinds, release, newest) = Default::default();
-        let mut dump = Self { purpose, namespace, snapshot, kinds, release, newest };
+        let (snapshot, kinds, release, undecoded_pods, newest) = Default::default();
+        let mut dump = Self { purpose, namespace: &source.namespace, snapshot, kinds, release, undecoded_pods, newest };
         let (progress, mut objects, mut skipped) =
             (progress("{spinner} reading the dump: {binary_bytes}"), 0, Vec::new());
         for path in paths {
@@ -51,7 +54,7 @@ impl<'a> Dump<'a> {
                 let before = objects;
                 let notes = documents::read_objects(&file, Detail::Pruned, &progress, &mut |object, _| {
                     objects += 1;
-                    dump.add(object)
+                    dump.add(object).with_context(|| format!("{} {:?}", object.kind, object.name))
                 });
                 match notes {
                     Ok(notes) => {
@@ -61,7 +64,9 @@ impl<'a> Dump<'a> {
                         }
                     }
                     // A support bundle also has settings, analyses and lists of errors.
-                    Err(_) if file != *path && objects == before => skipped.push(documents::display_name(&file)),
+                    Err(error) if file != *path && objects == before && !error.is::<CutShort>() => {
+                        skipped.push(documents::display_name(&file))
+                    }
                     Err(error) => return Err(error),
                 }
             }
@@ -71,6 +76,8 @@ impl<'a> Dump<'a> {
             warnings.add(format!("no object could be read from {files}: {}", some_of(&skipped)));
         }
         ensure!(objects > 0, "the dump has no objects");
+        dump.snapshot.features = release::features(dump.release, source, purpose, warnings);
+        dump.decode_pods()?;
         dump.finish();
         Ok(dump)
     }
@@ -121,15 +128,33 @@ impl<'a> Dump<'a> {
         if reader.is_none() && keep == Keep::Nothing {
             return Ok(());
         }
-        object.ensure_uid()?;
+        object.complete(if resource.namespaced { self.namespace } else { "" })?;
         if !seen.insert(object.uid.as_str().into()) {
             return Ok(());
         }
         if resource.kind == "Node" && reader.is_some() {
             self.release = self.release.max(release::of_kubelet(&object.json));
+        } else if resource.kind == "Pod" && reader.is_some() {
+            self.undecoded_pods.push((self.snapshot.objects.blocks.push(&object.json), keep == Keep::Whole));
+            return Ok(());
         }
         decode(&object.json, |encoding, bytes| self.snapshot.insert(resource, *reader, keep, encoding, bytes))
-            .with_context(|| format!("{} {:?}", object.kind, object.name))
+    }
+
+    fn decode_pods(&mut self) -> Result<()> {
+        let Some(Kind { definition, reader, seen, .. }) = self.kinds.get_mut(&("".into(), "Pod".into())) else {
+            return Ok(());
+        };
+        *seen = HashSet::new();
+        for (extent, is_kept) in std::mem::take(&mut self.undecoded_pods) {
+            let (json, keep) =
+                (self.snapshot.objects.blocks.get(extent), if is_kept { Keep::Packed(extent) } else { Keep::Nothing });
+            let name =
+                || Object::of_json(&json, Detail::Whole, "").map(|pod| format!("{}/{}", pod.namespace, pod.name));
+            decode(&json, |encoding, bytes| self.snapshot.insert(&definition.resource, *reader, keep, encoding, bytes))
+                .with_context(|| format!("Pod {:?} in the dump", name().unwrap_or_default()))?;
+        }
+        Ok(())
     }
 
     fn finish(&mut self) {

@@ -57,7 +57,7 @@ impl Inventory {
         let named = discovery.versions(&target.group, &target.plural).next().map(resource_type);
         let named = named.ok_or_else(|| anyhow!("the server has no resource {typed:?}"))?;
         let namespace = if named.namespaced { &*source.namespace } else { "" };
-        let features = release::features(release::of_server(client).await?, &source.overrides, warnings);
+        let features = release::features(release::of_server(client).await?, source, Purpose::Deletion, warnings);
         let mut snapshot = Snapshot { features, now: Timestamp::now(), ..Snapshot::default() };
         lister.objects(&mut snapshot, Purpose::Deletion, namespace, warnings).await?;
 
@@ -95,13 +95,12 @@ impl Inventory {
     }
 
     fn load(source: &Source, paths: &[PathBuf], typed: &str, warnings: &mut Warnings) -> Result<Self> {
-        let dump = Dump::read(paths, Purpose::Deletion, &source.namespace, warnings)?;
+        let dump = Dump::read(source, paths, Purpose::Deletion, warnings)?;
         let target = resource_names::resolve(typed, &Vec::from_iter(dump.definitions().map(Definition::entry)));
         let target = target.map_err(|error| anyhow!(error.to_string().replace("the server", "the dump")))?;
         let named = dump.snapshot.objects.resources().find(|resource| resource.to_string() == target.to_string());
         let named = named.cloned().ok_or_else(|| anyhow!("the dump has no {target}"))?;
-        let features = release::features(dump.release, &source.overrides, warnings);
-        Ok(Self { named, snapshot: Snapshot { features, ..dump.snapshot }, unread: Vec::new() })
+        Ok(Self { named, snapshot: dump.snapshot, unread: Vec::new() })
     }
 }
 

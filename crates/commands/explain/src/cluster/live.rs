@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use client::{Client, ErrorKind, Path};
+use devices::DeviceTaintRule;
 use garbage_collector::ResourceType;
 use indicatif::ProgressBar;
 use model::{Encoding, Format, Shared};
@@ -48,11 +49,16 @@ impl<'a> Lister<'a> {
             let Some(reader) = Reader::of(resource, purpose) else { continue };
             let keep = if !purpose.is_local() && purpose.keeps(&resource.plural) { Keep::Whole } else { Keep::Nothing };
             let listing = Listing { resource, namespace: "", field_selector: "", reader: Some(reader), keep };
-            if tolerate(self.fill(snapshot, listing, warnings).await)? == Some(ErrorKind::Forbidden) {
+            let outcome = match resource.kind.as_str() {
+                "DeviceTaintRule" => self.fill_taint_rules(snapshot, listing, warnings).await,
+                _ => self.fill(snapshot, listing, warnings).await,
+            };
+            if tolerate(outcome)? == Some(ErrorKind::Forbidden) {
                 forbidden.push(&resource.plural);
             }
         }
-        if !forbidden.is_empty() {
+        // An answer about one namespace names only what it turns out to need.
+        if !forbidden.is_empty() && !matches!(purpose, Purpose::Namespace(_)) {
             warnings.add(format!("the answer is incomplete: you may not list {}", some_of(forbidden)));
         }
         Ok(())
@@ -85,6 +91,23 @@ impl<'a> Lister<'a> {
             }
         }
         snapshot.objects.sort();
+        Ok(())
+    }
+
+    /// Their version depends on the release and its flags, and a server that does not serve them has none.
+    async fn fill_taint_rules(
+        &self,
+        snapshot: &mut Snapshot,
+        listing: Listing<'_>,
+        warnings: &mut Warnings,
+    ) -> client::Result<()> {
+        for version in DeviceTaintRule::versions(snapshot.features) {
+            let resource = &ResourceType { version: (*version).into(), ..ResourceType::clone(listing.resource) }.into();
+            match self.fill(snapshot, Listing { resource, ..listing }, warnings).await {
+                Err(error) if error.kind() == ErrorKind::UnknownPath => snapshot.unread.remove(&resource.plural),
+                outcome => return outcome,
+            }
+        }
         Ok(())
     }
 

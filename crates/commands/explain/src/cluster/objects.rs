@@ -15,7 +15,7 @@ use crate::documents::decode;
 pub(crate) struct Objects {
     /// By group and kind.
     kinds: BTreeMap<(Name, Name), (Shared<ResourceType>, Vec<Stored>)>,
-    blocks: Blocks,
+    pub(super) blocks: Blocks,
 }
 
 #[derive(Clone)]
@@ -102,8 +102,8 @@ impl Objects {
         self.kinds.remove(&key(resource));
     }
 
-    pub(super) fn push(&mut self, resource: &Shared<ResourceType>, head: Head, json: Option<&[u8]>) {
-        let stored = Stored { resource: resource.clone(), head, json: json.map(|json| self.blocks.push(json)) };
+    pub(super) fn push(&mut self, resource: &Shared<ResourceType>, head: Head, json: Option<Extent>) {
+        let stored = Stored { resource: resource.clone(), head, json };
         self.kinds.entry(key(resource)).or_insert_with(|| (resource.clone(), Vec::new())).1.push(stored);
     }
 

@@ -5,6 +5,7 @@ use client::{Client, ErrorKind};
 use features::{EmulatedVersion, Features, Gate, NEWEST, Overrides, Release, TABLE};
 use serde::Deserialize;
 
+use super::{Purpose, Source};
 use crate::output::Warnings;
 
 #[derive(Debug, clap::Args)]
@@ -53,8 +54,16 @@ pub(super) fn of_kubelet(node: &[u8]) -> Option<Release> {
 }
 
 /// A cluster that hides its release gets the newest rules, since the older ones would overlook its newer fields.
-pub(super) fn features(found: Option<Release>, overrides: &Overrides, warnings: &mut Warnings) -> Features {
+pub(super) fn features(
+    found: Option<Release>,
+    source: &Source,
+    purpose: Purpose<'_>,
+    warnings: &mut Warnings,
+) -> Features {
+    let overrides = &source.overrides;
     match overrides.release.or(found) {
+        // No rule of attaching depends on the release.
+        _ if purpose == Purpose::Attaching => {}
         None => {
             warnings.add(format!("the release is unknown, so {NEWEST}'s rules apply; name it with --emulated-version"))
         }

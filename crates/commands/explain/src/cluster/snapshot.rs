@@ -1,6 +1,7 @@
 //! The cluster at one moment: the records that scheduling and attaching read, and whole objects.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
 use devices::{DeviceClass, DeviceTaintRule, ResourceClaim, ResourceSlice};
@@ -10,10 +11,11 @@ use jiff::Timestamp;
 use k8s_openapi::api::{core, node, scheduling, storage};
 use model::storage::{Claim, CsiDriver, CsiNode, PersistentVolume, StorageCapacity, StorageClass, VolumeAttachment};
 use model::{
-    DecodeError, DisruptionBudget, Encoding, Format, Kind, Meta, Namespace, Node, Pod, Record, ReplicaSet,
-    ReplicationController, Resource, Service, Shared, StatefulSet,
+    DecodeError, DisruptionBudget, Encoding, Format, Kind, Meta, Namespace, Node, Parts, Pod, Record, ReplicaSet,
+    ReplicationController, Resource, Service, Shared, StatefulSet, Text,
 };
 
+use super::blocks::Extent;
 use super::dump::Dump;
 use super::live::Lister;
 use super::objects::{Head, Objects};
@@ -35,11 +37,18 @@ pub(super) enum Keep {
     Nothing,
     Metadata,
     Whole,
+    /// Whole, and already in its blocks.
+    Packed(Extent),
 }
 
-fn add_record<R: Record>(records: &mut Vec<Arc<R>>, encoding: Encoding, bytes: &[u8]) -> Result<(), DecodeError> {
-    let decoded =
-        R::decode(encoding, bytes).inspect_err(|_| records.extend(R::salvage(encoding, bytes).map(Arc::new)))?;
+fn add_record<R: Record>(
+    records: &mut Vec<Arc<R>>,
+    parts: Parts,
+    encoding: Encoding,
+    bytes: &[u8],
+) -> Result<(), DecodeError> {
+    let decoded = R::decode_parts(encoding, bytes, parts)
+        .inspect_err(|_| records.extend(R::salvage(encoding, bytes).map(Arc::new)))?;
     records.push(Arc::new(decoded.record));
     Ok(())
 }
@@ -58,13 +67,15 @@ macro_rules! snapshot {
             pub(crate) features: Features,
             /// For a dump, the latest time that it mentions.
             pub(crate) now: Timestamp,
+            pub(super) pod_parts: OnceLock<Parts>,
+            pub(super) nodes_by_name: OnceLock<HashMap<Text, Arc<Node>>>,
         }
 
         static READERS: &[Reader] = &[$($(Reader {
             resource: <$record>::RESOURCE,
             format: <$record>::FORMAT,
             is_for_attaching: $is_for_attaching,
-            add: |snapshot, encoding, bytes| add_record(&mut snapshot.$field, encoding, bytes),
+            add: |snapshot, encoding, bytes| add_record(&mut snapshot.$field, Parts::DEFAULT, encoding, bytes),
         },)*)*];
     };
 }
@@ -105,14 +116,9 @@ impl Reader {
 impl Snapshot {
     pub(crate) async fn read(source: &Source, purpose: Purpose<'_>, warnings: &mut Warnings) -> Result<Self> {
         let is_placing = !matches!(purpose, Purpose::Namespace(_));
-        // No rule of attaching depends on the release.
-        let features = |release, warnings: &mut Warnings| match purpose {
-            Purpose::Attaching => Features::default(),
-            _ => release::features(release, &source.overrides, warnings),
-        };
         let mut snapshot = match &source.origin {
             Origin::Live(client) => {
-                let features = features(release::of_server(client).await?, warnings);
+                let features = release::features(release::of_server(client).await?, source, purpose, warnings);
                 let (lister, mut snapshot) =
                     (Lister::new(client), Self { features, now: Timestamp::now(), ..Self::default() });
                 lister.records(&mut snapshot, purpose, |plural| is_placing || plural == "nodes", warnings).await?;
@@ -120,13 +126,11 @@ impl Snapshot {
                 lister.objects(&mut snapshot, purpose, namespace, warnings).await?;
                 snapshot
             }
-            Origin::Dump(paths) => {
-                let dump = Dump::read(paths, purpose, &source.namespace, warnings)?;
-                Self { features: features(dump.release, warnings), ..dump.snapshot }
-            }
+            Origin::Dump(paths) => Dump::read(source, paths, purpose, warnings)?.snapshot,
         };
         if is_placing {
-            snapshot.check(source, purpose, warnings)?;
+            snapshot.warn_of_gaps(source, purpose, warnings);
+            snapshot.unread.require(&["nodes", "pods"], "what runs where")?;
         }
         if purpose == Purpose::Simulation {
             let objects = std::mem::take(&mut snapshot.objects);
@@ -148,11 +152,18 @@ impl Snapshot {
         if let Origin::Live(client) = &source.origin {
             Lister::new(client).records(self, purpose, |plural| plural != "nodes", warnings).await?;
         }
-        self.check(source, purpose, warnings)
+        self.warn_of_gaps(source, purpose, warnings);
+        Ok(())
+    }
+
+    pub(crate) fn node(&self, name: &Text) -> Option<&Arc<Node>> {
+        self.nodes_by_name
+            .get_or_init(|| self.nodes.iter().map(|node| (node.name.clone(), node.clone())).collect())
+            .get(name)
     }
 
     /// Warns of kinds that were probably left out of the command that made a dump.
-    fn check(&self, source: &Source, purpose: Purpose<'_>, warnings: &mut Warnings) -> Result<()> {
+    fn warn_of_gaps(&self, source: &Source, purpose: Purpose<'_>, warnings: &mut Warnings) {
         let has_claim = |pod: &Arc<Pod>| pod.volumes.iter().any(|volume| volume.claim_name(&pod.meta.name).is_some());
         let is_bound = |claim: &Arc<Claim>| claim.volume_name.is_some();
         let lists_volumes =
@@ -168,7 +179,11 @@ impl Snapshot {
                 warnings.add(format!("the dump has no {what}"));
             }
         }
-        self.unread.require(&["nodes", "pods"], "what runs where")
+    }
+
+    /// What the engine's pods must be decoded with.
+    pub(crate) fn pod_parts(&self) -> Parts {
+        *self.pod_parts.get_or_init(|| placement::Config { features: self.features, ..Default::default() }.pod_parts())
     }
 
     /// An object whose record cannot be decoded is kept all the same, since it may own others.
@@ -183,7 +198,7 @@ impl Snapshot {
         let mut pods = Vec::new();
         let is_pod = resource.group.is_empty() && resource.kind == "Pod";
         let outcome = match reader {
-            _ if is_pod => add_record(&mut pods, encoding, bytes),
+            _ if is_pod => add_record(&mut pods, self.pod_parts(), encoding, bytes),
             Some(reader) => (reader.add)(self, encoding, bytes),
             None => Ok(()),
         };
@@ -193,7 +208,12 @@ impl Snapshot {
                 Some(pod) => Head::Pod(pod),
                 None => Head::Other(Arc::new(Meta::decode(encoding, bytes)?.record)),
             };
-            self.objects.push(resource, head, (keep == Keep::Whole).then_some(bytes));
+            let json = match keep {
+                Keep::Whole => Some(self.objects.blocks.push(bytes)),
+                Keep::Packed(extent) => Some(extent),
+                Keep::Nothing | Keep::Metadata => None,
+            };
+            self.objects.push(resource, head, json);
         }
         outcome
     }

@@ -35,6 +35,10 @@ impl Unread {
         self.failed.entry(plural.into()).or_insert(cause);
     }
 
+    pub(super) fn remove(&mut self, plural: &str) {
+        self.failed.remove(plural);
+    }
+
     pub(super) fn add_absent(&mut self, plural: &'static str) {
         self.absent.insert(plural);
     }
@@ -62,19 +66,31 @@ impl Unread {
 }
 
 impl Snapshot {
-    /// Fails if something unread could keep one of these pods off a node, or let it on. What only weighs on the scores
-    /// is not required.
-    pub(crate) fn require_to_place<'a>(&self, pods: impl Iterator<Item = &'a Pod>, config: &Config) -> Result<()> {
+    /// Fails if something unread could keep one of these pods off a node, or let it on.
+    pub(crate) fn require_to_place<'a>(&self, mut pods: impl Iterator<Item = &'a Pod>, config: &Config) -> Result<()> {
+        let deciding = self.deciding(config);
+        pods.try_for_each(|pod| self.unread.require(&deciding(pod), format_args!("where pod {} fits", pod.meta)))
+    }
+
+    /// Like [`Self::require_to_place`], and also names the kinds that a dump lacks.
+    pub(crate) fn check_to_place(&self, pod: &Pod, config: &Config, warnings: &mut Warnings) -> Result<()> {
+        self.require_to_place([pod].into_iter(), config)?;
+        self.unread.warn(&self.deciding(config)(pod), "the answer assumes that there are none", warnings);
+        Ok(())
+    }
+
+    /// The resources that decide where a pod fits. What only weighs on the scores is left out.
+    fn deciding(&self, config: &Config) -> impl Fn(&Pod) -> Vec<&'static str> {
         let has_unbound_claim = self.claims.iter().any(|claim| claim.volume_name.is_none());
         let repels_by_namespace = self.pods.iter().any(|pod| selects_namespaces(&pod.pod_rules.anti_affinity));
         let must_spread = config.profiles.iter().any(spreads_strictly);
-        for pod in pods {
+        move |pod| {
             let rules = &pod.pod_rules;
             let has_volume = pod.volumes.iter().any(|volume| !matches!(volume.source, PodSource::Csi { .. }));
             let by_namespace = selects_namespaces(&rules.affinity) || selects_namespaces(&rules.anti_affinity);
             let wants_devices = !pod.claims.is_empty()
                 || (self.features.has(Feature::DRAExtendedResource) && devices::may_want_devices(pod));
-            for (matters, plurals) in [
+            let all = [
                 (has_volume, &VOLUMES[..]),
                 (has_volume, &[STORAGE_CLASSES]),
                 (has_volume && has_unbound_claim, &["csistoragecapacities"]),
@@ -82,13 +98,9 @@ impl Snapshot {
                 (wants_devices && self.features.has(Feature::DRADeviceTaintRules), &["devicetaintrules"]),
                 (by_namespace || repels_by_namespace, &["namespaces"]),
                 (must_spread && rules.spread.is_empty(), &SELECTORS),
-            ] {
-                if matters {
-                    self.unread.require(plurals, format_args!("where pod {} fits", pod.meta))?;
-                }
-            }
+            ];
+            all.into_iter().filter(|(matters, _)| *matters).flat_map(|(_, plurals)| plurals).copied().collect()
         }
-        Ok(())
     }
 }
 

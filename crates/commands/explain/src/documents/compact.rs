@@ -19,8 +19,12 @@ pub(super) enum Stop {
 }
 
 impl Stop {
-    pub(super) fn message(&self) -> &'static str {
-        if let Self::Invalid(message) = self { message } else { "the text ends too soon; was the file cut short?" }
+    pub(super) fn into_error(self) -> anyhow::Error {
+        if let Self::Invalid(message) = self {
+            anyhow::Error::msg(message)
+        } else {
+            anyhow::Error::msg(super::CutShort)
+        }
     }
 }
 

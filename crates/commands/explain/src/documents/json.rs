@@ -75,7 +75,13 @@ impl<'a> Stream<'a> {
                     bail!("line {}: the object is larger than the limit of {} MiB", self.line(), MAX_OBJECT >> 20)
                 }
                 Err(Stop::Incomplete) if self.read_more()? => {}
-                Err(stop) => bail!("line {}, column {}: {}", place.lines + 1, place.bytes + 1, stop.message()),
+                Err(stop) => {
+                    return Err(stop.into_error().context(format!(
+                        "line {}, column {}",
+                        place.lines + 1,
+                        place.bytes + 1
+                    )));
+                }
             }
         }
     }

@@ -1,10 +1,10 @@
 //! One object as compact JSON, with what identifies it.
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use model::Name;
 use serde_json::Value;
 
-use super::compact::Cursor;
+use super::compact::{Cursor, Stop};
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) enum Detail {
@@ -42,7 +42,7 @@ impl Object {
     /// `kind` counts unless the text has its own.
     pub(crate) fn of_json(text: &[u8], detail: Detail, kind: &str) -> Result<Self> {
         let mut object = Self { detail, kind: kind.into(), ..Self::default() };
-        Cursor::new(text).object(&mut object).map_err(|stop| anyhow!(stop.message()))?;
+        Cursor::new(text).object(&mut object).map_err(Stop::into_error)?;
         Ok(object)
     }
 
@@ -64,12 +64,18 @@ impl Object {
         self.kind.strip_suffix("List").filter(|kind| !kind.is_empty())
     }
 
-    /// Owners and indexes need a UID, and a dump that was written by hand may have none.
-    pub(crate) fn ensure_uid(&mut self) -> Result<()> {
-        if self.uid.is_empty() {
-            self.uid = format!("{}/{}/{}", self.kind, self.namespace, self.name).into();
+    /// Gives it what a dump that was written by hand may lack. `namespace` is empty for a kind that has none.
+    pub(crate) fn complete(&mut self, namespace: &str) -> Result<()> {
+        let lacks_namespace = self.namespace.is_empty() && !namespace.is_empty();
+        if self.uid.is_empty() || lacks_namespace {
             let mut object = self.to_value()?;
-            object["metadata"]["uid"] = self.uid.as_str().into();
+            if lacks_namespace {
+                (self.namespace, object["metadata"]["namespace"]) = (namespace.into(), namespace.into());
+            }
+            if self.uid.is_empty() {
+                self.uid = format!("{}/{}/{}", self.kind, self.namespace, self.name).into();
+                object["metadata"]["uid"] = self.uid.as_str().into();
+            }
             self.json = serde_json::to_vec(&object)?;
         }
         Ok(())
@@ -91,8 +97,8 @@ impl Object {
             (
                 4,
                 b"containers" | b"initContainers" | b"ephemeralContainers",
-                b"env" | b"envFrom" | b"command" | b"args" | b"lifecycle" | b"volumeMounts" | b"livenessProbe"
-                | b"readinessProbe" | b"startupProbe",
+                b"env" | b"envFrom" | b"command" | b"args" | b"lifecycle" | b"livenessProbe" | b"readinessProbe"
+                | b"startupProbe",
             ) => Some("Pod"),
             (
                 4,

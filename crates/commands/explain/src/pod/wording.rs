@@ -152,7 +152,7 @@ fn spelt(Taint { key, value, effect }: &Taint) -> String {
     format!("{key}{}{value}:{effect:?}", if value.is_empty() { "" } else { "=" })
 }
 
-fn condition(Requirement { key, operator }: &Requirement) -> String {
+pub(crate) fn condition(Requirement { key, operator }: &Requirement) -> String {
     let listed = |values: &[Text]| values.iter().map(Text::as_str).collect::<Vec<_>>().join(",");
     match operator {
         Operator::In(values) if values.len() == 1 => format!("{key}={}", listed(values)),
@@ -165,7 +165,7 @@ fn condition(Requirement { key, operator }: &Requirement) -> String {
     }
 }
 
-fn labels(selector: &Selector) -> String {
+pub(crate) fn labels(selector: &Selector) -> String {
     match selector {
         Selector::Nothing => "a missing labelSelector".into(),
         Selector::All(requirements) if requirements.is_empty() => "any labels".into(),

@@ -39,13 +39,13 @@ impl From<&Rules<'_>> for Basis {
 pub(super) struct Coverage {
     pub(super) basis: Basis,
     placement: Placement,
-    totals: Totals,
+    pub(super) totals: Totals,
     /// The nodes that have changed since the last sync, or had work then.
     unsettled: HashSet<Text>,
     /// When time alone unsettles a node.
     timers: HashMap<Text, Timestamp>,
     /// The pods that wait for their turn in a rollout, by node.
-    outdated: BTreeMap<Text, Arc<Pod>>,
+    pub(super) outdated: BTreeMap<Text, Arc<Pod>>,
     /// With surge, such pods on nodes that get no successor.
     misscheduled: BTreeMap<Text, Arc<Pod>>,
     /// Our own pods that name no node, as when a webhook has replaced their affinity.
@@ -128,7 +128,7 @@ impl Coverage {
     }
 
     /// Returns whether the node has work.
-    fn plan_node(
+    pub(super) fn plan_node(
         &mut self,
         rules: &Rules<'_>,
         node: &Text,
@@ -156,7 +156,7 @@ impl Coverage {
     }
 
     /// Gives as many outdated pods their turn as the limit allows.
-    fn roll(&self, strategy: &Strategy, plan: &mut Plan) {
+    pub(super) fn roll(&self, strategy: &Strategy, plan: &mut Plan) {
         let (desired, in_progress) = (self.totals.of(Count::Desired), self.totals.of(Count::InProgress));
         let room = |limit: i32, used: i32| usize::try_from(limit.saturating_sub(used)).unwrap_or(0);
         match strategy {

@@ -5,6 +5,7 @@
 mod backoff;
 mod counts;
 mod coverage;
+mod inspect;
 mod node_plan;
 mod placement;
 mod record;
@@ -26,7 +27,11 @@ use self::{
     coverage::{Basis, Coverage, Plan},
     node_plan::Rules,
     placement::{Placement, node_of},
-    record::{DaemonSet, Status},
+    record::Status,
+};
+pub use self::{
+    inspect::{Inspection, inspect},
+    record::DaemonSet,
 };
 use crate::history::{self, History, KeepsHistory, Wanted};
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 #[derive(Debug, PartialEq)]
-pub(super) struct DaemonSet {
+pub struct DaemonSet {
     pub(super) meta: Meta,
     pub(super) metadata: Metadata,
     pub(super) selector: Shared<Selector>,

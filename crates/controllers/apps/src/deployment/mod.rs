@@ -3,6 +3,7 @@
 //! The rules are those of `pkg/controller/deployment`.
 
 mod annotations;
+mod inspect;
 mod replica_sets;
 mod rollback;
 mod sizes;
@@ -20,6 +21,7 @@ use features::Features;
 use model::{Deployment, Operator, Owner, Parts, Pod, PodTemplate, ReplicaSet, Uid};
 use ownership::Dependents;
 
+pub use self::inspect::{Inspection, NextStep, inspect};
 use self::{
     replica_sets::{Creation, ReplicaSets},
     status::Status,

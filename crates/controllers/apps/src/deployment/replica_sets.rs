@@ -25,7 +25,7 @@ pub(super) struct Revision {
 }
 
 impl Revision {
-    fn new(set: &ReplicaSet, is_new: bool) -> Option<Self> {
+    pub(super) fn new(set: &ReplicaSet, is_new: bool) -> Option<Self> {
         let replication = Replication::clone(set.replication.as_ref()?);
         let (annotations, status) = (replication.metadata.annotations(), &replication.status);
         let size = Size {

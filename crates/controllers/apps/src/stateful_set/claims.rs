@@ -25,10 +25,14 @@ pub(super) fn prefixes(set: &StatefulSet) -> Vec<(Text, Name)> {
     templates.map(|claim| (set.meta.namespace.clone(), format!("{}-{}", claim.name, set.meta.name).into())).collect()
 }
 
+pub(super) fn claim_name(template: &ClaimTemplate, set: &str, ordinal: u32) -> String {
+    format!("{}-{set}-{ordinal}", template.name)
+}
+
 impl SetSync<'_> {
     pub(super) fn claims(&self, ordinal: u32) -> impl Iterator<Item = WantedClaim<'_>> + Send {
         self.spec.claim_templates.iter().map(move |template| {
-            let name = format!("{}-{}-{ordinal}", template.name, self.set.meta.name);
+            let name = claim_name(template, &self.set.meta.name, ordinal);
             let existing = self.cx.state(|state| state.claims.get(&self.set.meta.namespace, &name));
             WantedClaim { template, name, existing }
         })

@@ -3,6 +3,7 @@
 //! The rules are those of `pkg/controller/statefulset/stateful_set_control.go`.
 
 mod claims;
+mod inspect;
 mod plan;
 mod pods;
 mod retention;
@@ -21,6 +22,7 @@ use model::{
 };
 use ownership::{Dependents, pods::in_batches};
 
+pub use self::inspect::{Awaited, Holder, Inspection, inspect};
 use self::plan::{Members, Plan};
 use crate::history::{self, History, KeepsHistory, NewPod, Revisions, Wanted};
 

@@ -16,6 +16,8 @@ pub(super) type Members = BTreeMap<u32, Arc<Pod>>;
 
 #[derive(Default)]
 pub(super) struct Plan {
+    /// In order, nothing happens beyond the first ordinal that lacks a healthy pod.
+    pub(super) awaited: Option<u32>,
     /// Pods whose labels or claims are not as they should be.
     pub(super) repair: Members,
     /// Pods to delete so that they can run again.
@@ -40,7 +42,6 @@ impl Plan {
             let lifecycle = pod.lifecycle();
             pod.is_active() && lifecycle.phase == Phase::Running && lifecycle.is_available(spec.min_ready_seconds, now)
         };
-        // In order, nothing happens beyond the first ordinal that lacks a healthy pod.
         let lacks_healthy_pod = |ordinal: &u32| !members.get(ordinal).is_some_and(|pod| is_healthy(pod));
         let awaited = if spec.is_parallel { None } else { spec.ordinals.clone().find(lacks_healthy_pod) };
         let attended = awaited.map_or(spec.ordinals.clone(), |ordinal| ordinal..ordinal + 1);
@@ -60,8 +61,12 @@ impl Plan {
 
         let missing = attended.clone().filter(|ordinal| !members.contains_key(ordinal) && is_free(*ordinal));
         let ended = members.range(attended).filter(|(_, pod)| pod.finished).filter_map(deletable);
-        let mut plan =
-            Self { create: missing.take(BURST).collect(), ended: ended.take(BURST).collect(), ..Self::default() };
+        let mut plan = Self {
+            awaited,
+            create: missing.take(BURST).collect(),
+            ended: ended.take(BURST).collect(),
+            ..Self::default()
+        };
         let outdated = || next_to_update(spec, members, update_revision, features, is_healthy);
         plan.delete = match surplus.split_last() {
             _ if awaited.is_some() => Vec::new(),

@@ -1,7 +1,7 @@
 //! Creating, repairing and deleting the pod of one ordinal, as in `pkg/controller/statefulset/stateful_pod_control.go`.
 
 use controller::{Error, ErrorKind, Event, Result, Write};
-use model::{Phase, Pod};
+use model::{Meta, Phase, Pod, StatefulWorkload};
 use ownership::{pods::in_batches, subject};
 use serde_json::json;
 
@@ -32,8 +32,7 @@ impl SetSync<'_> {
                 if claim.meta.deleting {
                     self.pod_event(Verb::Create, &name, Some(&format!("pvc {} is being deleted", claim.meta.name)));
                 }
-                let is_of_earlier_pod = claim.meta.owners.iter().any(|owner| owner.kind == "Pod" && owner.name == name);
-                !(claim.meta.deleting || (is_of_earlier_pod && self.spec.deletes_claims_when_scaled))
+                !is_going(self.spec, &name, &claim.meta)
             })
     }
 
@@ -133,6 +132,12 @@ impl SetSync<'_> {
             Some(why) => Event::warning(subject(&**self.set), failed, format!("{what} failed error: {why}")),
         });
     }
+}
+
+/// Whether a claim is being deleted, or will be since it belongs to an earlier pod of this name.
+pub(super) fn is_going(spec: &StatefulWorkload, pod: &str, claim: &Meta) -> bool {
+    let is_of_earlier_pod = claim.owners.iter().any(|owner| owner.kind == "Pod" && owner.name == pod);
+    claim.deleting || (is_of_earlier_pod && spec.deletes_claims_when_scaled)
 }
 
 /// The others only mean that a watch is behind, or that the work is no longer ours.

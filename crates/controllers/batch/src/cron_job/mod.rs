@@ -4,6 +4,7 @@
 
 mod attempt;
 mod history;
+mod inspect;
 mod notes;
 mod record;
 mod report;
@@ -19,10 +20,13 @@ use controller::{
 };
 use model::{Job, Meta, Parts, Pod, Uid};
 
-pub use self::run::register_metrics;
+pub use self::{
+    inspect::{Due, Inspection, inspect},
+    record::CronJob,
+    run::register_metrics,
+};
 use self::{
     notes::{Edit, Notes},
-    record::CronJob,
     report::Report,
     schedule::Schedule,
 };

@@ -16,7 +16,7 @@ const API_VERSION: &str = "batch/v1";
 const SCHEDULED_TIMESTAMP: &str = "batch.kubernetes.io/cronjob-scheduled-timestamp";
 
 #[derive(Debug, PartialEq)]
-pub(super) struct CronJob {
+pub struct CronJob {
     pub(super) meta: Meta,
     metadata: Metadata,
     pub(super) spec: Spec,
@@ -131,6 +131,11 @@ impl CronJob {
     /// The time after which, by this status, nothing has run.
     pub(super) fn last_run(&self, status: &Status) -> i64 {
         status.last_schedule_time.as_ref().map_or(self.metadata.created, |time| time.seconds)
+    }
+
+    /// A time up to this one is past its starting deadline.
+    pub(super) fn too_late(&self, now: i64) -> i64 {
+        self.spec.starting_deadline_seconds.map_or(i64::MIN, |seconds| now.saturating_sub(seconds))
     }
 
     pub(super) fn with_status(&self, status: &Status, attempt: Option<Attempt>) -> Encoded {

@@ -30,11 +30,15 @@ pub fn register_metrics() {
 
 /// The error is the event that says why the CronJob cannot run.
 pub(super) fn schedule_of(cron: &CronJob) -> Result<Schedule, Event> {
-    let (text, warning) = (&cron.spec.schedule, |reason, message| Event::warning(cron.subject(), reason, message));
-    let zone = find_zone(cron.spec.time_zone.as_deref().unwrap_or("Local"))
-        .map_err(|error| warning("UnknownTimeZone", format!("invalid timeZone: {error}")))?;
+    schedule_in(cron, "Local").map_err(|(reason, message)| Event::warning(cron.subject(), reason, message))
+}
+
+/// The zone counts unless the CronJob names one. The error is a reason and a message.
+pub(super) fn schedule_in(cron: &CronJob, zone: &str) -> Result<Schedule, (&'static str, String)> {
+    let (text, zone) = (&cron.spec.schedule, find_zone(cron.spec.time_zone.as_deref().unwrap_or(zone)));
+    let zone = zone.map_err(|error| ("UnknownTimeZone", format!("invalid timeZone: {error}")))?;
     Schedule::parse(text, zone)
-        .map_err(|error| warning("UnparseableSchedule", format!("unparseable schedule {text:?}: {error}")))
+        .map_err(|error| ("UnparseableSchedule", format!("unparseable schedule {text:?}: {error}")))
 }
 
 /// `running` are the Jobs in the active list.
@@ -47,7 +51,7 @@ pub(super) async fn start(
     report: &mut Report,
 ) -> Result<()> {
     let (last, now) = (cron.last_run(&report.status), cx.now().as_second());
-    let too_late = cron.spec.starting_deadline_seconds.map_or(i64::MIN, |seconds| now.saturating_sub(seconds));
+    let too_late = cron.too_late(now);
     if due <= too_late {
         if cx.state(|state| state.is_first_report(cron, due)) {
             let time = Timestamp::from_second(due).unwrap_or_default();

@@ -8,6 +8,7 @@ mod counting;
 mod failure_policy;
 mod finalizers;
 mod indexes;
+mod inspect;
 mod metrics;
 mod new_pod;
 mod outcome;
@@ -35,7 +36,10 @@ use model::{Job, JobSpec, Meta, Owner, Parts, Pod, Uid};
 use ownership::Dependents;
 
 use self::backoff::Backoff;
-pub use self::metrics::register_metrics;
+pub use self::{
+    inspect::{Inspection, NextStep, inspect},
+    metrics::register_metrics,
+};
 
 /// The most pods that one sync creates, deletes or counts.
 const BURST: usize = 500;

@@ -141,10 +141,9 @@ impl SliceController {
 
     fn plan(&mut self, key: &ObjectKey, service: &Service, routing: &Routing) -> (Plan, Vec<Event>) {
         let (mut backends, mut events) = (self.selection.backends(service, routing), Vec::new());
-        // A pod's readiness says nothing once its node is gone. If the node has only not been seen yet, its arrival
-        // brings the pod back.
-        let has_node = |pod: &Pod| pod.node_name.as_ref().is_some_and(|node| self.topology.zone(node).is_some());
-        let skipped = backends.extract_if(.., |(pod, _)| !routing.publishes_unready && !has_node(pod));
+        // If a pod's node has only not been seen yet, its arrival brings the pod back.
+        let skipped =
+            backends.extract_if(.., |(pod, _)| !routing.lists(pod, |node| self.topology.zone(node).is_some()));
         if let Some((pod, _)) = skipped.min_by(|a, b| a.0.meta.name.cmp(&b.0.meta.name)) {
             let (name, node) = (&pod.meta.name, pod.node_name.as_deref().unwrap_or_default());
             events.push(failure(service, &format!("skipping Pod {name} for Service {key}: Node {node} Not Found")));
@@ -185,7 +184,7 @@ impl SliceController {
                 hostname: backend.hostname_in(&service.name),
                 zone: pod.node_name.as_ref().and_then(|node| self.topology.zone(node)?.clone()),
                 hints: None,
-                ready: Some(routing.publishes_unready || (backend.is_ready && !pod.meta.deleting)),
+                ready: Some(routing.is_ready(pod, backend)),
                 serving: Some(backend.is_ready),
                 terminating: Some(pod.meta.deleting),
             })

@@ -1,8 +1,8 @@
 //! What decides a Service's endpoints, besides its selector.
 
-use model::{Encoding, Extension, Labels, Selector, Service, Shared, Text};
+use model::{Encoding, Extension, Labels, Pod, Selector, Service, Shared, Text};
 
-use super::{Family, Port, Ports, edited, non_empty, wire};
+use super::{Backend, Family, Port, Ports, edited, non_empty, wire};
 
 const HEADLESS: &str = "service.kubernetes.io/headless";
 /// The first that is present counts.
@@ -41,6 +41,15 @@ impl Routing {
 
     pub(crate) fn has_ports(&self) -> bool {
         !self.ports.is_empty()
+    }
+
+    /// A pod's readiness says nothing once its node is gone.
+    pub(crate) fn lists(&self, pod: &Pod, node_exists: impl Fn(&Text) -> bool) -> bool {
+        self.publishes_unready || pod.node_name.as_ref().is_some_and(node_exists)
+    }
+
+    pub(crate) fn is_ready(&self, pod: &Pod, backend: &Backend) -> bool {
+        self.publishes_unready || (backend.is_ready && !pod.meta.deleting)
     }
 
     /// The Service's ports on a pod with these named ports. One that the pod lacks is left out.
