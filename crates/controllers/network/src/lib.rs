@@ -12,6 +12,6 @@ mod slices;
 #[cfg(test)]
 mod tests;
 
-pub use endpoint_slice::EndpointSliceOptions;
+pub use endpoint_slice::{EndpointSliceOptions, register_metrics};
 pub use endpoints::EndpointsOptions;
 pub use mirroring::MirroringOptions;

@@ -31,6 +31,7 @@ pub(super) const ENDPOINT_SLICE: Descriptor = Descriptor {
         EVENTS,
     ],
     flags: EndpointSliceOptions::augment_args,
+    metrics: network::register_metrics,
     start: |context, settings| Ok(settings.options::<EndpointSliceOptions>()?.start(context).boxed()),
     ..Descriptor::DEFAULTS
 };

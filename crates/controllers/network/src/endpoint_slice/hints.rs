@@ -21,7 +21,7 @@ pub(super) fn set(drafts: &mut [Draft], distribution: Distribution, topology: &T
         let (zone, node) = match distribution {
             _ if !endpoint.is_ready() => (None, None),
             Distribution::Anywhere => (None, None),
-            Distribution::SameZone => (endpoint.zone.clone(), None),
+            Distribution::Close | Distribution::SameZone => (endpoint.zone.clone(), None),
             Distribution::SameNode => (endpoint.zone.clone(), endpoint.address.node.clone()),
             Distribution::ByCapacity => (allocated.next(), None),
         };

@@ -3,6 +3,7 @@
 //! The rules are those of `staging/src/k8s.io/endpointslice/reconciler.go`.
 
 mod hints;
+mod metrics;
 mod topology;
 
 use std::{sync::Arc, time::Duration};
@@ -15,6 +16,7 @@ use controller::{
 use hashbrown::HashMap;
 use model::{Node, Parts, Pod, Record, Service, Text};
 
+pub use self::metrics::register_metrics;
 use self::{hints::Outcome, topology::Topology};
 use crate::records::{Backend, Endpoint, EndpointSlice, Family, Ports, Routing, SliceManager};
 use crate::selection::Selection;
@@ -44,8 +46,13 @@ impl EndpointSliceOptions {
             context,
             self.concurrent_service_endpoint_syncs.into(),
             move |watches| {
-                let services = Watch::<SliceController, Service>::new(Parts::of::<Routing>())
-                    .on_change(|state, queue, old, new| state.selection.service_changed(queue, old, new));
+                let services = Watch::<SliceController, Service>::new(Parts::of::<Routing>()).on_change(
+                    |state, queue, old, new| {
+                        old.into_iter().for_each(|service| metrics::count_service(service, -1));
+                        new.into_iter().for_each(|service| metrics::count_service(service, 1));
+                        state.selection.service_changed(queue, old, new);
+                    },
+                );
                 let pods = Watch::<SliceController, Pod>::new(Parts::of::<Backend>())
                     .on_change(|state, queue, old, new| state.selection.pod_changed(queue, old, new));
                 let slices = Watch::<SliceController, EndpointSlice>::new(Parts::NONE)
@@ -55,6 +62,7 @@ impl EndpointSliceOptions {
                 SliceController {
                     selection: Selection::new(services, &pods, batch_period),
                     backends_by_node: pods.index(|pod: &Pod| Backend::of(pod).and(pod.node_name.clone())),
+                    _gauges: metrics::count_slices(slices.clone(), max_endpoints.max(1).into()),
                     slices: Slices::new(slices, SliceManager::Selector, batch_period),
                     topology: Topology::default(),
                     by_capacity: HashMap::new(),
@@ -73,6 +81,7 @@ struct SliceController {
     /// The Services in `Auto` mode, with what was last reported of each family.
     by_capacity: HashMap<ObjectKey, [Option<Outcome>; 2]>,
     max_endpoints: usize,
+    _gauges: ::metrics::ScrapeHook,
 }
 
 impl Controller for SliceController {
@@ -105,6 +114,7 @@ impl Controller for SliceController {
             return Ok(Requeue::OnChange);
         };
         let (plan, events) = cx.state(|state| state.plan(key, service, routing));
+        metrics::count_changes(&plan);
         let written = slices::write(cx, &service.meta, routing.encoding, plan, trigger).await;
         events.into_iter().for_each(|event| cx.event(event));
         if let Some(error) = written.as_ref().err().filter(|error| !error.is_conflict() && !error.is_not_found()) {

@@ -28,10 +28,24 @@ pub(crate) struct Routing {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Distribution {
     Anywhere,
+    /// The older name of `SameZone`.
+    Close,
     SameZone,
     SameNode,
     /// `topology-mode: Auto`, which overrides `trafficDistribution`.
     ByCapacity,
+}
+
+impl Distribution {
+    /// Its `trafficDistribution`.
+    pub(crate) fn name(self) -> Option<&'static str> {
+        match self {
+            Self::Close => Some("PreferClose"),
+            Self::SameZone => Some("PreferSameZone"),
+            Self::SameNode => Some("PreferSameNode"),
+            Self::Anywhere | Self::ByCapacity => None,
+        }
+    }
 }
 
 impl Routing {
@@ -98,7 +112,8 @@ impl Extension for Routing {
             publishes_unready: spec.publish_not_ready_addresses,
             distribution: match (mode.map(String::as_str), spec.traffic_distribution.as_str()) {
                 (Some("Auto" | "auto"), _) => Distribution::ByCapacity,
-                (_, "PreferClose" | "PreferSameZone") => Distribution::SameZone,
+                (_, "PreferClose") => Distribution::Close,
+                (_, "PreferSameZone") => Distribution::SameZone,
                 (_, "PreferSameNode") => Distribution::SameNode,
                 _ => Distribution::Anywhere,
             },

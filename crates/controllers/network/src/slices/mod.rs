@@ -65,7 +65,7 @@ pub(crate) async fn write<C: WritesSlices>(
     cx: &SyncContext<C>,
     owner: &Meta,
     encoding: Encoding,
-    Plan { mut drafts, surplus }: Plan,
+    Plan { mut drafts, surplus, .. }: Plan,
     trigger: Option<Timestamp>,
 ) -> Result<()> {
     let key = &ObjectKey::from(owner);

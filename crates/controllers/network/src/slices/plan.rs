@@ -36,12 +36,21 @@ pub(crate) struct Plan {
     pub(super) drafts: Vec<Draft>,
     /// The slices that no draft uses.
     pub(super) surplus: Vec<Arc<EndpointSlice>>,
+    /// How many endpoints the slices had, how many of them stay, and how many are new.
+    before: usize,
+    kept: usize,
+    pub(crate) added: usize,
 }
 
 impl Plan {
     /// Deletes them all, until [`Self::pack`] finds a use for them.
     pub(crate) fn new(existing: Vec<Arc<EndpointSlice>>) -> Self {
-        Self { drafts: Vec::new(), surplus: existing }
+        let before = existing.iter().map(|slice| slice.content.endpoints.len()).sum();
+        Self { drafts: Vec::new(), surplus: existing, before, kept: 0, added: 0 }
+    }
+
+    pub(crate) fn removed(&self) -> usize {
+        self.before - self.kept
     }
 
     /// Adds and returns the drafts of one family. An endpoint that stays keeps its hints.
@@ -66,10 +75,12 @@ impl Plan {
             let kept = slice.content.endpoints.iter().filter_map(|old| {
                 Some(Endpoint { hints: old.hints.clone(), ..unplaced.remove(&(ports.clone(), old.address.clone()))? })
             });
-            let kept = kept.collect();
+            let kept: Vec<_> = kept.collect();
+            self.kept += kept.len();
             drafts.push(draft(Some(slice), ports, kept));
         }
 
+        self.added += unplaced.len();
         let mut by_ports: HashMap<Ports, Vec<Endpoint>> = HashMap::new();
         unplaced.into_iter().for_each(|((ports, _), endpoint)| by_ports.entry(ports).or_default().push(endpoint));
         let mut new = Vec::new();
