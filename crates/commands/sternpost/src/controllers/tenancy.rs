@@ -38,7 +38,7 @@ pub(super) const RESOURCE_QUOTA: Descriptor = Descriptor {
     service_account: Some("resourcequota-controller"),
     permissions: &[P::read("*", "*", "list watch"), P::write("", "resourcequotas/status", "update")],
     flags: QuotaOptions::augment_args,
-    start: |context, settings| Ok(settings.options::<QuotaOptions>()?.start(context).boxed()),
+    start: |context, settings| Ok(settings.options::<QuotaOptions>()?.start(context, settings.features).boxed()),
     ..Descriptor::DEFAULTS
 };
 

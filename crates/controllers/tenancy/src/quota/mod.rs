@@ -7,6 +7,7 @@
 
 mod amount;
 mod evaluators;
+mod extended;
 mod monitor;
 mod names;
 mod record;
@@ -28,6 +29,7 @@ use std::{
 use controller::{
     Context, Controller, Flow, ObjectKey, Queue, Requeue, Result, Signal, Source, Store, SyncContext, Watch, Write,
 };
+use features::Features;
 use model::Parts;
 use tokio::time::Instant;
 
@@ -68,11 +70,15 @@ enum Key {
 }
 
 impl QuotaOptions {
-    pub fn start(&self, context: &Context) -> impl Future<Output = anyhow::Result<()>> + Send + use<> {
+    pub fn start(
+        &self,
+        context: &Context,
+        features: Features,
+    ) -> impl Future<Output = anyhow::Result<()>> + Send + use<> {
         // Zero turns off Kubernetes' periodic recount.
         let period = Some(self.resource_quota_sync_period).filter(|period| !period.is_zero());
         let excess_lifetime = period.map_or(LONGEST_WRITE, |period| period.min(LONGEST_WRITE));
-        let monitor = Monitor::new(context);
+        let monitor = Monitor::new(context, features);
         controller::start(context, self.concurrent_resource_quota_syncs.get(), move |watches| {
             let quotas = watches.add(Watch::new(Parts::NONE).on_change(Quotas::quota_changed));
             watches.add_source(MonitorSource { signals: [Signal::Synced].into() });
@@ -111,7 +117,9 @@ async fn sync_quota(cx: &SyncContext<Quotas>, key: &ObjectKey) -> Result<Requeue
     let Some(quota) = cx.state(|state| state.quotas.get(&key.namespace, &key.name)) else {
         return Ok(Requeue::OnChange);
     };
-    let wait = cx.state(|state| quota.counted().iter().map(|counted| state.monitor.first_list_wait(counted)).max());
+    let wait = cx.state(|state| {
+        quota.counted(state.monitor.features).iter().map(|counted| state.monitor.first_list_wait(counted)).max()
+    });
     if let Some(wait) = wait.filter(|wait| !wait.is_zero()) {
         return Ok(Requeue::After(wait));
     }
@@ -119,7 +127,7 @@ async fn sync_quota(cx: &SyncContext<Quotas>, key: &ObjectKey) -> Result<Requeue
     let lower_at = cx.state(|state| state.lower_at.remove(key));
     let may_lower = lower_at.is_some_and(|time| time <= now);
     let (recount, next) = cx.state(|state| {
-        let recount = Recount::of(&quota, |counted| state.monitor.classes(counted, &key.namespace), may_lower, clock);
+        let recount = Recount::of(&quota, &state.monitor, may_lower, clock);
         let excess_ends = [lower_at, Some(now + state.excess_lifetime)].map(|it| it.filter(|_| recount.has_excess));
         let pod_ends = recount.next_end.map(|end| now + Duration::from_secs(end.abs_diff(clock)).min(LONGEST_TIMER));
         let next = excess_ends.into_iter().flatten().chain(pod_ends).min();
@@ -151,7 +159,8 @@ impl Quotas {
         if old.zip(new).is_some_and(|(old, new)| old.hard == new.hard && old.scopes == new.scopes) {
             return queue.add_after(Key::Quota(key), CHECK_DELAY);
         }
-        let [before, after] = [old, new].map(|quota| quota.map(|quota| quota.counted()).unwrap_or_default());
+        let [before, after] =
+            [old, new].map(|quota| quota.map(|quota| quota.counted(self.monitor.features)).unwrap_or_default());
         before.difference(&after).for_each(|counted| self.monitor.remove(counted, &key));
         for counted in after.difference(&before) {
             if self.monitor.add(counted, &key) {
@@ -170,6 +179,8 @@ impl Quotas {
         let (namespace, delay) = match &effect {
             Effect::None => return,
             Effect::Failed => return queue.add_after(Key::Discovery, CHECK_DELAY),
+            // A class is in no namespace, and bears on all.
+            Effect::Added(_) | Effect::Changed(_) if *counted == Counted::DeviceClasses => (None, RELEASE_DELAY),
             Effect::Added(namespace) => {
                 let quotas = self.monitor.quotas(counted, Some(namespace));
                 return quotas.into_iter().for_each(|key| queue.add_after(Key::Quota(key), CHECK_DELAY));

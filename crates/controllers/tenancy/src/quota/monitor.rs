@@ -6,22 +6,29 @@ use std::{
     time::Duration,
 };
 
-use controller::{ApiResource, Context, Discovery, ObjectKey};
-use model::{Name, Parts, Pod, ResourceClaim, Service, Text, storage::Claim};
+use controller::{ApiResource, Context, Discovery, ObjectKey, Query, Store};
+use features::{Feature, Features};
+use informer::Subscription;
+use model::{Kind, Name, Parts, Pod, ResourceClaim, Service, Text, Uid, storage::Claim};
 use tokio::time::Instant;
 
 use super::{
-    evaluators::{ClaimUsage, PodUsage, ResourceClaimUsage, ServiceUsage},
+    evaluators::{ClaimUsage, DeviceClass, PodUsage, ResourceClaimUsage, ServiceUsage},
     names::Counted,
     tally::{Effect, Tally},
-    usage::Classes,
+    usage::{Class, Classes},
 };
 
 /// Admission refuses what a quota limits and has no figure for, so a new watch gets this long to give one.
 const FIRST_LIST_WAIT: Duration = Duration::from_secs(2);
 
+type UsageOfPod = fn(&Pod) -> Class;
+
 pub(super) struct Monitor {
     context: Context,
+    pub(super) features: Features,
+    /// Present while pods are tallied, with the way to read their usage.
+    pods: Option<(Store<Pod>, UsageOfPod)>,
     named: HashMap<Counted, Named>,
     /// It lacks the resources that discovery has not found.
     tallies: HashMap<Counted, Tally>,
@@ -36,10 +43,10 @@ struct Named {
 }
 
 impl Monitor {
-    pub(super) fn new(context: &Context) -> Self {
+    pub(super) fn new(context: &Context, features: Features) -> Self {
         // A context of its own, or the replica would not stand for election while one of these watches cannot list.
         let context = context.for_controller(context.client().gate());
-        Self { context, named: HashMap::new(), tallies: HashMap::new() }
+        Self { context, features, pods: None, named: HashMap::new(), tallies: HashMap::new() }
     }
 
     /// Returns whether discovery must be asked for the resource.
@@ -52,19 +59,29 @@ impl Monitor {
         let tally = match counted {
             _ if !is_new => return false,
             Counted::Discovered(_) => return true,
-            Counted::Pods => Tally::of_records(context, Parts::of::<PodUsage>(), |pod: &Pod| {
-                Some(pod.extensions.get::<PodUsage>()?.0.clone())
+            Counted::Pods => {
+                let (parts, usage_of): (_, UsageOfPod) = if self.features.has(Feature::SeparateResourceTotals) {
+                    (Parts::of::<PodUsage<true>>(), PodUsage::<true>::of)
+                } else {
+                    (Parts::of::<PodUsage<false>>(), PodUsage::<false>::of)
+                };
+                let events = subscribe::<Pod>(context, parts);
+                self.pods = Some((events.store().clone(), usage_of));
+                Tally::of_records(events, usage_of)
+            }
+            Counted::Services => Tally::of_records(subscribe(context, Parts::of::<ServiceUsage>()), |it: &Service| {
+                Some(it.extensions.get::<ServiceUsage>()?.0.clone())
             }),
-            Counted::Services => Tally::of_records(context, Parts::of::<ServiceUsage>(), |service: &Service| {
-                Some(service.extensions.get::<ServiceUsage>()?.0.clone())
-            }),
-            Counted::Claims => Tally::of_records(context, Parts::of::<ClaimUsage>(), |claim: &Claim| {
-                Some(claim.extensions.get::<ClaimUsage>()?.0.clone())
+            Counted::Claims => Tally::of_records(subscribe(context, Parts::of::<ClaimUsage>()), |it: &Claim| {
+                Some(it.extensions.get::<ClaimUsage>()?.0.clone())
             }),
             Counted::ResourceClaims => {
-                Tally::of_records(context, Parts::of::<ResourceClaimUsage>(), |claim: &ResourceClaim| {
-                    Some(claim.extensions.get::<ResourceClaimUsage>()?.0.clone())
+                Tally::of_records(subscribe(context, Parts::of::<ResourceClaimUsage>()), |it: &ResourceClaim| {
+                    Some(it.extensions.get::<ResourceClaimUsage>()?.0.clone())
                 })
+            }
+            Counted::DeviceClasses => {
+                Tally::of_records(subscribe(context, Parts::NONE), |it: &DeviceClass| Some(it.usage.clone()))
             }
         };
         self.tallies.insert(counted.clone(), tally);
@@ -79,6 +96,7 @@ impl Monitor {
         if quotas.is_empty() {
             self.named.remove(counted);
             self.tallies.remove(counted);
+            self.pods.take_if(|_| *counted == Counted::Pods);
         }
     }
 
@@ -123,6 +141,11 @@ impl Monitor {
         self.tallies.get(counted)?.classes(namespace)
     }
 
+    pub(super) fn usage_of_pod(&self, namespace: &str, name: &str, uid: &Uid) -> Class {
+        let (pods, usage_of) = self.pods.as_ref()?;
+        pods.get(namespace, name).filter(|pod| pod.meta.uid == *uid).and_then(|pod| usage_of(&pod))
+    }
+
     /// The quotas that name the resource, in one namespace or in all.
     pub(super) fn quotas(&self, counted: &Counted, namespace: Option<&Text>) -> Vec<ObjectKey> {
         let Some(Named { quotas, .. }) = self.named.get(counted) else { return Vec::new() };
@@ -148,4 +171,10 @@ impl Monitor {
     fn is_current(&self, counted: &Counted) -> bool {
         self.tallies.get(counted).is_some_and(Tally::is_current)
     }
+}
+
+/// A server may have the APIs of devices turned off, and extended resources must still be counted there.
+fn subscribe<R: Kind>(context: &Context, parts: Parts) -> Subscription<R> {
+    let query = Query::of::<R>().parts(parts);
+    context.subscribe_to(if R::RESOURCE.group.is_empty() { query } else { query.optional() })
 }

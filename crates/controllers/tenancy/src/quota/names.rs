@@ -4,6 +4,8 @@ use model::Text;
 
 pub(super) const STORAGE_CLASS: &str = ".storageclass.storage.k8s.io/";
 pub(super) const DEVICE_CLASS: &str = ".deviceclass.resource.k8s.io/devices";
+/// Before a class's name, it makes an extended resource.
+pub(super) const IMPLICIT_RESOURCE: &str = "deviceclass.resource.kubernetes.io/";
 
 /// A resource that is watched for quotas.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -12,6 +14,7 @@ pub(super) enum Counted {
     Services,
     Claims,
     ResourceClaims,
+    DeviceClasses,
     /// Any other, such as `secrets` or `jobs.batch`, of which only the number of objects matters.
     Discovered(Text),
 }
@@ -52,7 +55,13 @@ pub(super) fn meaning(name: &str) -> Option<(Counted, Measure)> {
 fn is_of_pods(name: &str) -> bool {
     match name.split_once('.') {
         Some(("requests" | "limits", "cpu" | "memory" | "ephemeral-storage")) => true,
-        Some(("requests", it)) => it.starts_with("hugepages-") || (it.contains('/') && !it.contains("kubernetes.io/")),
+        Some(("requests", it)) => it.starts_with("hugepages-") || is_extended(name),
         _ => name == "pods",
     }
+}
+
+/// Whether it is the name of an extended resource, which may stand for the devices of a class.
+pub(super) fn is_extended(name: &str) -> bool {
+    name.strip_prefix("requests.")
+        .is_some_and(|it| it.starts_with(IMPLICIT_RESOURCE) || (it.contains('/') && !it.contains("kubernetes.io/")))
 }

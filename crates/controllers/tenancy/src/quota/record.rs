@@ -2,12 +2,13 @@
 
 use std::collections::HashSet;
 
+use features::{Feature, Features};
 use model::{DecodeError, Decoded, Encoding, Format, Kind, Meta, Metadata, Record, Requirement, Resource};
 use serde::{Deserialize, Serialize};
 
 use super::{
     amount::ResourceList,
-    names::{Counted, meaning},
+    names::{Counted, is_extended, meaning},
 };
 
 #[derive(Debug, PartialEq)]
@@ -53,9 +54,18 @@ model::messages! {
 }
 
 impl ResourceQuota {
-    /// The resources that it names.
-    pub(super) fn counted(&self) -> HashSet<Counted> {
-        self.hard.keys().filter_map(|name| Some(meaning(name)?.0)).collect()
+    /// The resources that its figures depend on.
+    pub(super) fn counted(&self, features: Features) -> HashSet<Counted> {
+        let mut counted: HashSet<_> = self.hard.keys().filter_map(|name| Some(meaning(name)?.0)).collect();
+        if self.hard.keys().any(|name| self.counts_devices_as(name, features)) {
+            counted.extend([Counted::ResourceClaims, Counted::DeviceClasses]);
+        }
+        counted
+    }
+
+    /// Whether claims may be charged under this name, besides pods. They are in no scope.
+    pub(super) fn counts_devices_as(&self, name: &str, features: Features) -> bool {
+        features.has(Feature::DRAExtendedResource) && self.scopes.is_empty() && is_extended(name)
     }
 }
 

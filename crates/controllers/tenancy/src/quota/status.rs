@@ -2,7 +2,9 @@
 
 use super::{
     amount::{Amount, ResourceList, WireQuantity},
-    names::{Counted, Measure, meaning},
+    extended,
+    monitor::Monitor,
+    names::{Measure, meaning},
     record::{ResourceQuota, Status},
     usage::Classes,
 };
@@ -18,17 +20,19 @@ pub(super) struct Recount {
 }
 
 impl Recount {
-    /// `classes` gives `None` for a resource whose objects are not known. It then keeps its old figures.
-    pub(super) fn of<'a>(
-        quota: &ResourceQuota,
-        classes: impl Fn(&Counted) -> Option<&'a Classes>,
-        may_lower: bool,
-        now: i64,
-    ) -> Self {
+    /// A resource whose objects are not known keeps its old figures.
+    pub(super) fn of(quota: &ResourceQuota, monitor: &Monitor, may_lower: bool, now: i64) -> Self {
         let (mut recount, mut used) = (Self::default(), ResourceList::new());
         for name in quota.hard.keys() {
             let old = quota.status.used.get(name);
-            let counted = meaning(name).and_then(|(of, measure)| recount.add_up(quota, classes(&of)?, &measure, now));
+            let counted = meaning(name).and_then(|(of, measure)| {
+                let namespace = &quota.meta.namespace;
+                let total = recount.add_up(quota, monitor.classes(&of, namespace)?, &measure, now)?;
+                if !quota.counts_devices_as(name, monitor.features) {
+                    return Some(total);
+                }
+                Some(total + extended::claimed(monitor, namespace, &name.into(), now)?)
+            });
             let figure = match (old.and_then(WireQuantity::parse), counted) {
                 (Some(held), Some(counted)) if held.value == counted.value => old.cloned(),
                 (Some(held), Some(counted)) if held.value > counted.value && !may_lower => {

@@ -6,9 +6,9 @@ use std::{
     task::{self, Poll, ready},
 };
 
-use controller::{ApiResource, Context, Query};
+use controller::{ApiResource, Context};
 use informer::{Event, HasMeta, MetadataWatches, Subscription, WatchId};
-use model::{Kind, Parts, Record, Shared, Text};
+use model::{Record, Shared, Text};
 
 use super::usage::{Class, Classes};
 
@@ -67,8 +67,8 @@ impl Feed for (MetadataWatches, WatchId) {
 }
 
 impl Tally {
-    pub(super) fn of_records<R: Kind>(context: &Context, parts: Parts, class: fn(&R) -> Class) -> Self {
-        Self::new(Box::new((context.subscribe_to::<R>(Query::of::<R>().parts(parts)), class)))
+    pub(super) fn of_records<R: Record>(events: Subscription<R>, class: fn(&R) -> Class) -> Self {
+        Self::new(Box::new((events, class)))
     }
 
     pub(super) fn of_metadata(context: &Context, resource: &ApiResource) -> Self {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use model::{Requirement, Shared, Text};
+use model::{Name, Requirement, Shared, Text, Uid};
 
 use super::amount::Amount;
 
@@ -14,6 +14,18 @@ pub(super) struct Usage {
     /// When the amounts stop counting, in seconds since the Unix epoch.
     pub(super) ends_at: Option<i64>,
     scopes: Scopes,
+    pub(super) link: Link,
+}
+
+/// What else decides how an object is charged for extended resources.
+#[derive(Debug, Default, PartialEq, Eq, Hash)]
+pub(super) enum Link {
+    #[default]
+    None,
+    /// Of a ResourceClaim: the pod that it was made for, which is charged for the same devices.
+    Pod(Box<(Name, Uid)>),
+    /// Of a DeviceClass: the name that its devices have in the usage of a claim.
+    Devices(Text),
 }
 
 #[derive(Debug, Default, PartialEq, Eq, Hash)]
@@ -43,6 +55,7 @@ impl Usage {
             amounts: amounts.into_iter().map(|(name, amount)| (name.into(), amount)).collect(),
             ends_at: None,
             scopes,
+            link: Link::None,
         }
     }
 

@@ -3,8 +3,13 @@
 //! The rules are those of `pkg/quota/v1/evaluator/core`.
 
 mod claim;
+mod device_class;
 mod pod;
+mod pod_wire;
 mod resource_claim;
 mod service;
 
-pub(super) use self::{claim::ClaimUsage, pod::PodUsage, resource_claim::ResourceClaimUsage, service::ServiceUsage};
+pub(super) use self::{
+    claim::ClaimUsage, device_class::DeviceClass, pod::PodUsage, resource_claim::ResourceClaimUsage,
+    service::ServiceUsage,
+};

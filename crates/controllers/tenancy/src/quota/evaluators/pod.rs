@@ -1,95 +1,27 @@
 //! What a pod costs. Its totals are those of `k8s.io/component-helpers/resource`.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::Add};
 
-use model::{Encoding, Extension, Pod, Shared, Time, nullable};
+use model::{Encoding, Extension, Pod, Shared};
 
+use super::pod_wire::{Container, ContainerStatus, Metadata, Resources, Spec, WirePod};
 use crate::quota::{
     amount::{Amount, ResourceList},
-    usage::{Scopes, Usage},
+    usage::{Class, Scopes, Usage},
 };
 
+/// During a resize, a pod costs the most of what it wants and what it has. With `BY_TOTALS` that is judged for its
+/// totals, and otherwise for each container.
 #[derive(Debug, PartialEq)]
-pub(in crate::quota) struct PodUsage(pub(in crate::quota) Shared<Usage>);
+pub(in crate::quota) struct PodUsage<const BY_TOTALS: bool>(pub(in crate::quota) Shared<Usage>);
 
-model::messages! {
-    struct WirePod {
-        #[prost(message, required, tag = "1")] metadata: Metadata,
-        #[prost(message, required, tag = "2")] spec: Spec,
-        #[prost(message, required, tag = "3")] status: Status,
-    }
-
-    struct Metadata {
-        #[prost(message, optional, tag = "9")] deletion_timestamp: Option<Time>,
-        #[prost(int64, optional, tag = "10")] deletion_grace_period_seconds: Option<i64>,
-    }
-
-    struct Spec {
-        #[prost(message, repeated, tag = "2")] #[serde(deserialize_with = "nullable")] containers: Vec<Container>,
-        #[prost(int64, optional, tag = "5")] active_deadline_seconds: Option<i64>,
-        #[prost(message, required, tag = "18")] affinity: Affinity,
-        #[prost(message, repeated, tag = "20")] init_containers: Vec<Container>,
-        #[prost(string, tag = "24")] priority_class_name: String,
-        #[prost(btree_map = "string, message", tag = "32")] overhead: ResourceList,
-        #[prost(message, optional, tag = "40")] resources: Option<Resources>,
-    }
-
-    struct Container {
-        #[prost(string, tag = "1")] name: String,
-        #[prost(message, required, tag = "8")] resources: Resources,
-        #[prost(string, tag = "24")] restart_policy: String,
-    }
-
-    struct Resources {
-        #[prost(btree_map = "string, message", tag = "1")] limits: ResourceList,
-        #[prost(btree_map = "string, message", tag = "2")] requests: ResourceList,
-    }
-
-    struct Affinity {
-        #[prost(message, required, tag = "2")] pod_affinity: Terms,
-        #[prost(message, required, tag = "3")] pod_anti_affinity: Terms,
-    }
-
-    struct Terms {
-        #[prost(message, repeated, tag = "1")]
-        #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
-        required: Vec<Term>,
-        #[prost(message, repeated, tag = "2")]
-        #[serde(rename = "preferredDuringSchedulingIgnoredDuringExecution")]
-        preferred: Vec<WeightedTerm>,
-    }
-
-    struct WeightedTerm {
-        #[prost(message, required, tag = "2")] pod_affinity_term: Term,
-    }
-
-    struct Term {
-        #[prost(string, repeated, tag = "2")] namespaces: Vec<String>,
-        #[prost(message, optional, tag = "4")] namespace_selector: Option<Present>,
-    }
-
-    struct Present {}
-
-    struct Status {
-        #[prost(message, repeated, tag = "2")] conditions: Vec<Condition>,
-        #[prost(message, repeated, tag = "8")] container_statuses: Vec<ContainerStatus>,
-        #[prost(string, tag = "9")] qos_class: String,
-        #[prost(message, repeated, tag = "10")] init_container_statuses: Vec<ContainerStatus>,
-    }
-
-    struct Condition {
-        #[prost(string, tag = "1")] #[serde(rename = "type")] kind: String,
-        #[prost(string, tag = "5")] reason: String,
-    }
-
-    struct ContainerStatus {
-        #[prost(string, tag = "1")] name: String,
-        #[prost(btree_map = "string, message", tag = "10")] allocated_resources: ResourceList,
-        #[prost(message, optional, tag = "11")] resources: Option<Resources>,
+impl<const BY_TOTALS: bool> PodUsage<BY_TOTALS> {
+    pub(in crate::quota) fn of(pod: &Pod) -> Class {
+        Some(pod.extensions.get::<Self>()?.0.clone())
     }
 }
 
-impl Extension for PodUsage {
+impl<const BY_TOTALS: bool> Extension for PodUsage<BY_TOTALS> {
     type Of = Pod;
 
     fn decode(record: &Pod, encoding: Encoding, bytes: &[u8]) -> Option<Self> {
@@ -99,7 +31,9 @@ impl Extension for PodUsage {
         }
         let mut amounts = BTreeMap::from([("pods".to_owned(), Amount::count(1))]);
         for (side, prefix) in [(Side::Requests, "requests"), (Side::Limits, "limits")] {
-            amounts.extend(pod.total(side)?.into_iter().map(|(name, amount)| (format!("{prefix}.{name}"), amount)));
+            let containers = if BY_TOTALS { pod.largest_total(side) } else { pod.add_up(|it| pod.resized(it, side)) };
+            let total = pod.total(containers?, side)?;
+            amounts.extend(total.into_iter().map(|(name, amount)| (format!("{prefix}.{name}"), amount)));
         }
         let mut usage = Usage::new(amounts, pod.scopes());
         // The timestamp has the grace period in it already, but admission adds it again.
@@ -134,43 +68,77 @@ impl Resources {
 }
 
 impl WirePod {
-    fn total(&self, side: Side) -> Option<Totals<'_>> {
-        let add = |a, b| a + b;
+    /// The most that the containers hold at once.
+    fn add_up<'a>(&'a self, amounts_of: impl Fn(&'a Container) -> Option<Totals<'a>>) -> Option<Totals<'a>> {
         let (mut total, mut while_starting) = (Totals::new(), Totals::new());
         for container in &self.spec.init_containers {
+            let mut amounts = amounts_of(container)?;
             if container.restart_policy == "Always" {
-                combine(&mut total, &self.resized(container, side)?, add);
+                combine(&mut total, &amounts, Amount::add);
             } else {
                 // It runs beside the sidecars that started before it.
-                let mut running = parse(container.resources.side(side))?;
-                combine(&mut running, &total, add);
-                combine(&mut while_starting, &running, Amount::max);
+                combine(&mut amounts, &total, Amount::add);
+                combine(&mut while_starting, &amounts, Amount::max);
             }
         }
         for container in &self.spec.containers {
-            combine(&mut total, &self.resized(container, side)?, add);
+            combine(&mut total, &amounts_of(container)?, Amount::add);
         }
         combine(&mut total, &while_starting, Amount::max);
+        Some(total)
+    }
+
+    /// Applies the pod's own resources and its overhead. Admission charges only the spec during a pod-level resize.
+    fn total<'a>(&'a self, mut total: Totals<'a>, side: Side) -> Option<Totals<'a>> {
         if let Some(resources) = &self.spec.resources {
             let is_pod_level = |name: &str| matches!(name, "cpu" | "memory") || name.starts_with("hugepages-");
             total.extend(parse(resources.side(side))?.into_iter().filter(|(name, _)| is_pod_level(name)));
         }
         let mut overhead = parse(&self.spec.overhead)?;
         overhead.retain(|name, _| side == Side::Requests || total.get(name).is_some_and(|limit| !limit.is_zero()));
-        combine(&mut total, &overhead, add);
+        combine(&mut total, &overhead, Amount::add);
         Some(total)
     }
 
-    /// During a resize, the most of what a container wants and what it has. A resize that is infeasible costs nothing.
+    fn status_of(&self, container: &Container) -> Option<&ContainerStatus> {
+        let mut statuses = self.status.container_statuses.iter().chain(&self.status.init_container_statuses);
+        statuses.find(|it| it.name == container.name)
+    }
+
+    /// What such a resize wants costs nothing.
+    fn is_infeasible(&self) -> bool {
+        self.status.conditions.iter().any(|it| it.kind == "PodResizePending" && it.reason == "Infeasible")
+    }
+
+    /// The largest of the wanted, the allocated and the actual total. Each falls back on the one before.
+    fn largest_total(&self, side: Side) -> Option<Totals<'_>> {
+        let (is_infeasible, mut most) = (self.is_infeasible(), Totals::new());
+        for stages in 1..=3 {
+            let total = self.add_up(|container| {
+                let status = self.status_of(container);
+                let lists = [
+                    Some(container.resources.side(side)).filter(|_| !is_infeasible),
+                    status.map(|it| &it.allocated_resources).filter(|_| side == Side::Requests),
+                    status.and_then(|it| Some(it.resources.as_ref()?.side(side))),
+                ];
+                let latest = lists[..stages].iter().flatten().rfind(|it| !it.is_empty());
+                latest.map_or(Some(Totals::new()), |list| parse(list))
+            });
+            combine(&mut most, &total?, Amount::max);
+        }
+        Some(most)
+    }
+
+    /// The most of what a container wants and what it has. A plain init container is never resized.
     fn resized<'a>(&'a self, container: &'a Container, side: Side) -> Option<Totals<'a>> {
-        let Status { conditions, container_statuses, init_container_statuses, .. } = &self.status;
         let wanted = parse(container.resources.side(side))?;
-        let status = container_statuses.iter().chain(init_container_statuses).find(|it| it.name == container.name);
+        let is_plain_init = container.restart_policy != "Always"
+            && self.spec.init_containers.iter().any(|it| it.name == container.name);
+        let status = self.status_of(container).filter(|_| !is_plain_init);
         let Some(ContainerStatus { resources: Some(actual), allocated_resources, .. }) = status else {
             return Some(wanted);
         };
-        let is_infeasible = conditions.iter().any(|it| it.kind == "PodResizePending" && it.reason == "Infeasible");
-        let mut most = if is_infeasible { Totals::new() } else { wanted };
+        let mut most = if self.is_infeasible() { Totals::new() } else { wanted };
         combine(&mut most, &parse(actual.side(side))?, Amount::max);
         if side == Side::Requests {
             combine(&mut most, &parse(allocated_resources)?, Amount::max);

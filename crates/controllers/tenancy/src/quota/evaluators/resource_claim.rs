@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use model::{Encoding, Extension, ResourceClaim, Shared, nullable};
+use model::{Encoding, Extension, ResourceClaim, Shared, StringMap, nullable};
 
 use crate::quota::{
     amount::Amount,
     names::DEVICE_CLASS,
-    usage::{Scopes, Usage},
+    usage::{Link, Scopes, Usage},
 };
 
 /// What a request for all devices is charged, since no allocation holds more.
@@ -18,7 +18,12 @@ pub(in crate::quota) struct ResourceClaimUsage(pub(in crate::quota) Shared<Usage
 
 model::messages! {
     struct WireClaim {
+        #[prost(message, required, tag = "1")] metadata: Metadata,
         #[prost(message, required, tag = "2")] spec: Spec,
+    }
+
+    struct Metadata {
+        #[prost(btree_map = "string, string", tag = "12")] annotations: StringMap,
     }
 
     struct Spec {
@@ -67,13 +72,18 @@ impl Request {
 impl Extension for ResourceClaimUsage {
     type Of = ResourceClaim;
 
-    fn decode(_: &ResourceClaim, encoding: Encoding, bytes: &[u8]) -> Option<Self> {
-        let WireClaim { spec } = model::decode(encoding, bytes).ok()?;
+    fn decode(claim: &ResourceClaim, encoding: Encoding, bytes: &[u8]) -> Option<Self> {
+        let WireClaim { metadata, spec } = model::decode(encoding, bytes).ok()?;
         let mut amounts = BTreeMap::<String, Amount>::new();
         for (class, devices) in spec.devices.requests.iter().flat_map(Request::most_by_class) {
             let total = amounts.entry(format!("{class}{DEVICE_CLASS}")).or_default();
             *total = *total + Amount::count(devices);
         }
-        Some(Self(Usage::new(amounts, Scopes::None).into()))
+        let mut usage = Usage::new(amounts, Scopes::None);
+        let mark = metadata.annotations.get(ResourceClaim::EXTENDED_RESOURCE_ANNOTATION);
+        if let Some(pod) = claim.owner().filter(|_| mark.is_some_and(|it| it == "true")) {
+            usage.link = Link::Pod(Box::new((pod.name.clone(), pod.uid.clone())));
+        }
+        Some(Self(usage.into()))
     }
 }

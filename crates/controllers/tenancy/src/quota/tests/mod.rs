@@ -1,5 +1,6 @@
 //! The controller on the simulated cluster.
 
+mod newer;
 mod timing;
 mod usage;
 
@@ -14,8 +15,12 @@ const QUOTAS: &str = "/api/v1/namespaces/team/resourcequotas";
 const PODS: &str = "/api/v1/namespaces/team/pods";
 
 fn run(context: &Context) -> JoinHandle<anyhow::Result<()>> {
+    run_as(context, Features::default())
+}
+
+fn run_as(context: &Context, features: Features) -> JoinHandle<anyhow::Result<()>> {
     let (concurrent_resource_quota_syncs, resource_quota_sync_period) = (NonZeroUsize::MIN, Duration::from_secs(300));
-    tokio::spawn(QuotaOptions { concurrent_resource_quota_syncs, resource_quota_sync_period }.start(context))
+    tokio::spawn(QuotaOptions { concurrent_resource_quota_syncs, resource_quota_sync_period }.start(context, features))
 }
 
 fn running() -> (Cluster, Network) {
