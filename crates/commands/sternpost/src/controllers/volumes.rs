@@ -2,7 +2,7 @@
 
 use clap::Args;
 use futures::FutureExt;
-use storage::{binder::BinderOptions, ephemeral::EphemeralOptions, protection};
+use storage::{binder::BinderOptions, ephemeral::EphemeralOptions, protection, resource_claim};
 
 use super::{EVENTS, STOCK_EVENTS, STOCK_LEASE};
 use crate::descriptor::{Descriptor, Permission as P};
@@ -62,8 +62,9 @@ pub(super) const CLAIM_PROTECTION: Descriptor = Descriptor {
         P::read("", "persistentvolumeclaims", "get list watch"),
         P::read("", "pods", "list watch"),
         P::write("", "persistentvolumeclaims", "update"),
+        P::write("", "persistentvolumeclaims/status", "update").because("Reports since when a claim is unused"),
     ],
-    start: |context, _| Ok(protection::claim::start(context).boxed()),
+    start: |context, settings| Ok(protection::claim::start(context, settings.features).boxed()),
     ..Descriptor::DEFAULTS
 };
 
@@ -132,12 +133,13 @@ pub(super) const RESOURCE_CLAIM: Descriptor = Descriptor {
         STOCK_EVENTS,
         STOCK_LEASE,
         P::write("resource.k8s.io", "resourceclaims", "create update delete"),
-        P::write("resource.k8s.io", "resourceclaims/status", "update"),
+        P::write("resource.k8s.io", "resourceclaims/status resourceclaims/binding", "update"),
         P::write("", "pods/status", "patch"),
         OWNS_AS_POD,
         EVENTS,
     ],
-    metrics: storage::resource_claim::register_metrics,
-    start: |context, _| Ok(storage::resource_claim::start(context).boxed()),
+    flags: resource_claim::Options::augment_args,
+    metrics: resource_claim::register_metrics,
+    start: |context, settings| Ok(resource_claim::start(context, &settings.options()?, settings.features).boxed()),
     ..Descriptor::DEFAULTS
 };

@@ -4,6 +4,7 @@ pub mod attributes_class;
 pub mod claim;
 #[cfg(test)]
 mod tests;
+mod unused;
 pub mod volume;
 
 use model::Meta;

@@ -9,6 +9,7 @@ mod tests;
 
 use std::{
     fmt,
+    num::NonZeroUsize,
     sync::{Arc, LazyLock},
 };
 
@@ -16,13 +17,20 @@ use controller::{
     Context, Controller, Flow, Index, ObjectKey, Query, Queue, Requeue, Result, StockController, Store, SyncContext,
     Watch,
 };
+use features::{Feature, Features};
 use metrics::{Counters, Gauges, counters, gauges};
 use model::{Parts, Pod, ResourceClaim, Uid};
 
 use self::records::{ClaimDetails, PodClaims, Template, entries};
 use crate::{gauge, object::key};
 
-const WORKERS: usize = 50;
+#[derive(Clone, Debug, clap::Args)]
+#[group(skip)]
+pub struct Options {
+    /// How many ResourceClaims are created or freed at once
+    #[arg(long, value_name = "N", default_value = "50")]
+    pub concurrent_resourceclaim_syncs: NonZeroUsize,
+}
 
 static CREATES: LazyLock<Counters<2>> = LazyLock::new(|| {
     counters("resourceclaim_controller_creates_total", "Attempts to create a ResourceClaim", ["status", "admin_access"])
@@ -43,6 +51,8 @@ struct ResourceClaims {
     claims_by_pod: Index<Uid, ResourceClaim>,
     pods_by_claim: Index<ObjectKey, Pod>,
     pods_by_template: Index<ObjectKey, Pod>,
+    /// Whether a generated claim holds up the foreground deletion of its pod.
+    claims_block: bool,
 }
 
 type Cx = SyncContext<ResourceClaims>;
@@ -81,8 +91,12 @@ impl From<&Arc<ResourceClaim>> for Key {
     }
 }
 
-pub fn start(context: &Context) -> impl Future<Output = anyhow::Result<()>> + Send + use<> {
-    controller::start(context, WORKERS, |watches| {
+pub fn start(
+    context: &Context,
+    options: &Options,
+    features: Features,
+) -> impl Future<Output = anyhow::Result<()>> + Send + use<> {
+    controller::start(context, options.concurrent_resourceclaim_syncs.get(), move |watches| {
         let pods = watches.add(Watch::new(Parts::of::<PodClaims>()).on_change(ResourceClaims::pod_changed));
         // Servers before 1.34 do not have these kinds.
         let claims = Watch::of(Query::of::<ResourceClaim>().optional(), Parts::of::<ClaimDetails>());
@@ -102,6 +116,7 @@ pub fn start(context: &Context) -> impl Future<Output = anyhow::Result<()>> + Se
                     entries(pod).iter().filter_map(|it| Some(key(&pod.meta.namespace, it.template.as_ref()?))),
                 )
             }),
+            claims_block: !features.has(Feature::GeneratedClaimsDoNotBlock),
             pods,
             claims,
         }

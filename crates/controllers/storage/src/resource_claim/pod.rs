@@ -10,7 +10,7 @@ use super::{
     CREATES, Cx, ResourceClaims, label,
     records::{ClaimDetails, POD_CLAIM_NAME, PodClaim, entries, has_admin_access},
 };
-use crate::object::{Object, annotate, encoded, from_template, items, reference, update_status};
+use crate::object::{Object, annotate, encoded, from_template, items, reference, remove, update_status};
 
 const FIELD_MANAGER: &str = "ResourceClaimController";
 const MAX_CONSUMERS: usize = 256;
@@ -86,6 +86,9 @@ async fn generate(cx: &Cx, pod: &Pod, entry: &PodClaim, template: &str) -> Resul
         return Ok(None);
     };
     let mut claim = from_template(&serde_json::from_str(&found.spec).unwrap_or_default(), &pod.meta);
+    if !cx.state(|state| state.claims_block) {
+        remove(&mut claim["metadata"]["ownerReferences"][0], "blockOwnerDeletion");
+    }
     claim["metadata"]["generateName"] = name_prefix(&pod.meta.name, &entry.name).into();
     annotate(&mut claim, POD_CLAIM_NAME, Some(&entry.name));
     let (admin_access, action) =

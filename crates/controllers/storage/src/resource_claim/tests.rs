@@ -2,16 +2,26 @@
 
 use std::time::Duration;
 
+use controller::Context;
+use features::{Features, NEWEST};
 use serde_json::{Value, json};
 
-use super::{pod::name_prefix, start};
+use super::{Options, pod::name_prefix};
 use crate::{
-    fixtures::{FAULTS, PODS, Rig, assert_shadow_agrees, settle},
+    fixtures::{FAULTS, PODS, Rig, Work, assert_shadow_agrees, settle},
     object::items,
 };
 
 const CLAIMS: &str = "/apis/resource.k8s.io/v1/namespaces/default/resourceclaims";
 const TEMPLATES: &str = "/apis/resource.k8s.io/v1/namespaces/default/resourceclaimtemplates";
+
+fn start_as(context: &Context, features: Features) -> impl Work + use<> {
+    super::start(context, &Options { concurrent_resourceclaim_syncs: 50.try_into().unwrap() }, features)
+}
+
+fn start(context: &Context) -> impl Work + use<> {
+    start_as(context, Features::default())
+}
 
 fn add_template(rig: &Rig) {
     rig.add(TEMPLATES, json!({"metadata": {"name": "t"}, "spec": {"spec": {"novel": 1}}}));
@@ -115,6 +125,34 @@ async fn pods_that_the_watch_has_not_shown_and_other_consumers_keep_their_reserv
     settle().await;
     rig.stall(None);
     assert_eq!(consumers(&rig).await, ["new", "reused", "other"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_older_releases_let_a_claim_block_its_pod() {
+    for (features, blocks) in [(Features::default(), json!(true)), (Features::of(NEWEST), Value::Null)] {
+        let rig = Rig::new();
+        add_template(&rig);
+        add_wanting_pod(&rig, "p");
+        rig.run(|context| start_as(context, features));
+        settle().await;
+        assert_eq!(rig.cluster.list(CLAIMS)[0]["metadata"]["ownerReferences"][0]["blockOwnerDeletion"], blocks);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_claim_for_extended_resources_ends_with_a_pod_whose_spec_does_not_name_it() {
+    let rig = Rig::new();
+    let uid = rig.add(PODS, json!({"metadata": {"name": "p"}, "spec": {"nodeName": "a"}}))["metadata"]["uid"].take();
+    add_shared_claim(&rig, json!([{"resource": "pods", "name": "p", "uid": uid}]));
+    let owner = json!({"apiVersion": "v1", "kind": "Pod", "name": "p", "uid": uid, "controller": true});
+    let annotations = json!({"resource.kubernetes.io/extended-resource-claim": "true"});
+    rig.patch(CLAIMS, "shared", json!({"metadata": {"ownerReferences": [owner], "annotations": annotations}}));
+    rig.run(start);
+    assert_eq!(consumers(&rig).await, ["p"]);
+    assert!(metrics::encode().contains(r#"{allocated="true",admin_access="false",source="extended_resource"} 1"#));
+    rig.patch(PODS, "p/status", json!({"status": {"phase": "Succeeded"}}));
+    settle().await;
+    assert!(rig.cluster.list(CLAIMS).is_empty());
 }
 
 #[test]
