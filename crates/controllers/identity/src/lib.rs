@@ -12,9 +12,12 @@ mod document;
 mod fixtures;
 pub mod legacy_tokens;
 mod namespaces;
+pub mod pod_certificates;
 pub mod root_ca;
+mod sync_metrics;
 mod time;
 pub mod tokens;
+pub mod trust_bundle;
 mod wire;
 
 /// For the controllers that have no flag for it. One namespace's slow webhook then leaves workers for the others.

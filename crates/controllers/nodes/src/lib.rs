@@ -2,6 +2,7 @@
 //!
 //! A watch only raises a suspicion. Whatever harms a node or a pod is first confirmed with the server.
 
+pub mod device_eviction;
 pub mod eviction;
 #[cfg(test)]
 mod fixtures;

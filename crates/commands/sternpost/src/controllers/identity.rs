@@ -1,8 +1,9 @@
 //! Accounts, tokens and certificates.
 
 use clap::Args;
+use features::Feature;
 use futures::FutureExt;
-use identity::{accounts, bootstrap, certificates, legacy_tokens, root_ca, tokens};
+use identity::{accounts, bootstrap, certificates, legacy_tokens, pod_certificates, root_ca, tokens, trust_bundle};
 
 use super::{STOCK_EVENTS, STOCK_LEASE};
 use crate::descriptor::{Descriptor, Permission as P, StockDefault};
@@ -45,6 +46,7 @@ pub(super) const ROOT_CA: Descriptor = Descriptor {
     ],
     flags: root_ca::Options::augment_args,
     check: |settings| settings.options::<root_ca::Options>()?.check(),
+    metrics: root_ca::register_metrics,
     start: |context, settings| Ok(root_ca::start(context, &settings.options()?)?.boxed()),
     ..DEFAULTS
 };
@@ -140,7 +142,46 @@ pub(super) const CSR_CLEANER: Descriptor = Descriptor {
     component: ("csr-cleaner", "Deletes old certificate requests."),
     service_account: Some("certificate-controller"),
     permissions: &[P::read(CERTIFICATES, REQUESTS, "list watch"), P::write(CERTIFICATES, REQUESTS, "delete")],
-    start: |context, _| Ok(certificates::cleaner::start(context).boxed()),
+    start: |context, settings| Ok(certificates::cleaner::start(context, settings.features).boxed()),
+    ..DEFAULTS
+};
+
+pub(super) const TRUST_BUNDLE_PUBLISHER: Descriptor = Descriptor {
+    name: "kube-apiserver-serving-clustertrustbundle-publisher-controller",
+    probe: "clustertrustbundle-publisher",
+    title: "ClusterTrustBundle publisher",
+    component: (
+        "clustertrustbundle-publisher",
+        "Publishes the API server's CA as a ClusterTrustBundle. Turn off the stock controller first.",
+    ),
+    stock_default: StockDefault::Gated(Feature::ClusterTrustBundle),
+    service_account: Some("kube-apiserver-serving-clustertrustbundle-publisher"),
+    permissions: &[
+        P::read(CERTIFICATES, "clustertrustbundles", "list watch"),
+        STOCK_PODS,
+        STOCK_EVENTS,
+        STOCK_LEASE,
+        P::write(CERTIFICATES, "clustertrustbundles", "create update delete"),
+        P::write(CERTIFICATES, "signers", "attest").named_anywhere("kubernetes.io/kube-apiserver-serving"),
+    ],
+    check: |settings| settings.options::<root_ca::Options>()?.check(),
+    metrics: trust_bundle::register_metrics,
+    start: |context, settings| Ok(trust_bundle::start(context, &settings.options()?)?.boxed()),
+    ..DEFAULTS
+};
+
+pub(super) const POD_CERTIFICATE_CLEANER: Descriptor = Descriptor {
+    name: "podcertificaterequest-cleaner-controller",
+    probe: "podcertificaterequest-cleaner",
+    title: "PodCertificateRequest cleaner",
+    component: ("podcertificaterequest-cleaner", "Deletes old PodCertificateRequests."),
+    stock_default: StockDefault::Gated(Feature::PodCertificateRequest),
+    service_account: Some("podcertificaterequestcleaner"),
+    permissions: &[
+        P::read(CERTIFICATES, "podcertificaterequests", "list watch"),
+        P::write(CERTIFICATES, "podcertificaterequests", "delete"),
+    ],
+    start: |context, _| Ok(pod_certificates::start(context).boxed()),
     ..DEFAULTS
 };
 

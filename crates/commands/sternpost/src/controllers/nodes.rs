@@ -1,11 +1,12 @@
 //! The controllers of nodes, and of the pods that they lose.
 
 use clap::Args;
+use features::Feature;
 use futures::FutureExt;
-use nodes::{eviction, ipam, lifecycle, pod_collector};
+use nodes::{device_eviction, eviction, ipam, lifecycle, pod_collector};
 
 use super::{EVENTS, STOCK_EVENTS, STOCK_LEASE};
-use crate::descriptor::{Descriptor, Permission as P};
+use crate::descriptor::{Descriptor, Permission as P, StockDefault};
 
 const NODES: P = P::read("", "nodes", "get list watch");
 const PODS: P = P::read("", "pods", "list watch");
@@ -43,6 +44,31 @@ pub(super) const TAINT_EVICTION: Descriptor = Descriptor {
     permissions: &[NODES, PODS, P::write("", "pods/status", "patch"), P::write("", "pods", "delete"), EVENTS],
     metrics: eviction::register_metrics,
     start: |context, _| Ok(eviction::start(context).boxed()),
+    ..Descriptor::DEFAULTS
+};
+
+pub(super) const DEVICE_TAINT_EVICTION: Descriptor = Descriptor {
+    name: "device-taint-eviction-controller",
+    probe: "device-taint-eviction",
+    title: "Device taint eviction",
+    component: ("device-taint-eviction", "Evicts pods whose devices have a NoExecute taint."),
+    stock_default: StockDefault::Gated(Feature::DRADeviceTaints),
+    lease_group: Some("nodes"),
+    service_account: Some("device-taint-eviction-controller"),
+    permissions: &[
+        PODS,
+        P::read("resource.k8s.io", "resourceclaims", "list watch"),
+        P::read("resource.k8s.io", "resourceslices devicetaintrules", "get list watch"),
+        P::write("", "pods/status", "patch"),
+        P::write("", "pods", "delete"),
+        P::write("resource.k8s.io", "devicetaintrules/status", "patch"),
+        EVENTS,
+    ],
+    flags: device_eviction::Options::augment_args,
+    metrics: device_eviction::register_metrics,
+    start: |context, settings| {
+        Ok(settings.options::<device_eviction::Options>()?.start(context, settings.features).boxed())
+    },
     ..Descriptor::DEFAULTS
 };
 

@@ -18,9 +18,5 @@ pub(crate) const CLOUD_CONTROLLERS: &[&str] = &[
 ];
 
 /// They are off by default. Turning one on is refused.
-pub(crate) const LACKING_CONTROLLERS: &[&str] = &[
-    "device-taint-eviction-controller",
-    "kube-apiserver-serving-clustertrustbundle-publisher-controller",
-    "podcertificaterequest-cleaner-controller",
-    "selinux-warning-controller",
-];
+pub(crate) const LACKING_CONTROLLERS: &[&str] =
+    &["podgroup-protection-controller", "resourcepoolstatusrequest-controller", "selinux-warning-controller"];

@@ -3,9 +3,10 @@
 //! The rules are those of `pkg/controller/certificates/cleaner/cleaner.go`.
 
 use controller::{Context, Controller, ObjectKey, Queue, Requeue, Result, Store, SyncContext, Watch, Write};
+use features::{Feature, Features};
 use model::Parts;
 
-use super::record::{APPROVED, Csr, DENIED, FAILED};
+use super::record::{APPROVED, Condition, Csr, DENIED, FAILED};
 use crate::{
     WORKERS,
     time::{DAY, HOUR, parse_time, until},
@@ -13,10 +14,14 @@ use crate::{
 
 struct Cleaner {
     requests: Store<Csr>,
+    features: Features,
 }
 
-pub fn start(context: &Context) -> impl Future<Output = anyhow::Result<()>> + Send + use<> {
-    controller::start(context, WORKERS, |watches| Cleaner { requests: watches.add(Watch::primary(Parts::NONE)) })
+pub fn start(context: &Context, features: Features) -> impl Future<Output = anyhow::Result<()>> + Send + use<> {
+    controller::start(context, WORKERS, move |watches| Cleaner {
+        requests: watches.add(Watch::primary(Parts::NONE)),
+        features,
+    })
 }
 
 impl Controller for Cleaner {
@@ -31,7 +36,10 @@ impl Controller for Cleaner {
 
     async fn sync(cx: &SyncContext<Self>, key: &ObjectKey) -> Result<Requeue> {
         let csr = cx.state(|state| state.requests.get("", &key.name)).filter(|csr| !csr.meta.deleting);
-        let Some((due, csr)) = csr.and_then(|csr| Some((due(&csr)?, csr))) else { return Ok(Requeue::OnChange) };
+        let features = cx.state(|state| state.features);
+        let Some((due, csr)) = csr.and_then(|csr| Some((due(&csr, features)?, csr))) else {
+            return Ok(Requeue::OnChange);
+        };
         if let Some(wait) = until(due, cx.now()) {
             return Ok(Requeue::After(wait));
         }
@@ -40,12 +48,18 @@ impl Controller for Cleaner {
     }
 }
 
-fn due(csr: &Csr) -> Option<i64> {
+fn due(csr: &Csr, features: Features) -> Option<i64> {
     if csr.conditions.is_empty() {
         return Some(csr.created? + DAY);
     }
-    let is_final = |kind: &str| kind == DENIED || kind == FAILED || (kind == APPROVED && csr.is_issued);
-    let ends = csr.conditions.iter().filter(|it| is_final(&it.kind));
-    let ends = ends.filter_map(|it| parse_time(it.last_update_time.as_deref()?));
-    ends.map(|time| time + HOUR).chain(csr.approval().and(csr.expiry)).min()
+    let end = |condition: &Condition| {
+        let lifetime = match condition.kind.as_str() {
+            DENIED | FAILED => HOUR,
+            APPROVED if csr.is_issued => HOUR,
+            APPROVED if features.has(Feature::UnissuedRequestsCleaned) => DAY,
+            _ => return None,
+        };
+        Some(parse_time(condition.last_update_time.as_deref()?)? + lifetime)
+    };
+    csr.conditions.iter().filter_map(end).chain(csr.approval().and(csr.expiry)).min()
 }

@@ -8,7 +8,7 @@ use crate::given;
 #[derive(Clone, Debug, Default, clap::Args)]
 #[group(skip)]
 pub struct Options {
-    /// The PEM bundle for `kube-root-ca.crt` and for token Secrets, in place of the kubeconfig's CA
+    /// The PEM bundle for `kube-root-ca.crt`, token Secrets and the ClusterTrustBundle, in place of the kubeconfig's CA
     #[arg(long, value_name = "FILE")]
     pub root_ca_file: Option<String>,
 }

@@ -6,6 +6,8 @@ mod bundle;
 #[cfg(test)]
 mod tests;
 
+use std::sync::LazyLock;
+
 use client::Client;
 use controller::{
     Context, Controller, ObjectKey, Query, Queue, Requeue, Result, StockController, Store, SyncContext, Watch, Write,
@@ -19,6 +21,7 @@ use crate::{
     WORKERS, config_map,
     document::Document,
     namespaces,
+    sync_metrics::SyncMetrics,
     wire::{Details, Digest, digest},
 };
 
@@ -28,6 +31,14 @@ const DESCRIPTION_ANNOTATION: &str = "kubernetes.io/description";
 const DESCRIPTION: &str = "Contains a CA bundle that can be used to verify the kube-apiserver when using internal \
     endpoints such as the internal service IP or kubernetes.default.svc. No other usage is guaranteed across \
     distributions of Kubernetes clusters.";
+
+static METRICS: LazyLock<SyncMetrics> = LazyLock::new(|| {
+    SyncMetrics::new("root_ca_cert_publisher_sync_total", "root_ca_cert_publisher_sync_duration_seconds")
+});
+
+pub fn register_metrics() {
+    LazyLock::force(&METRICS);
+}
 
 /// What is kept of a `kube-root-ca.crt`.
 #[derive(Debug, PartialEq)]
@@ -99,24 +110,28 @@ impl Controller for Publisher {
     }
 
     async fn sync(cx: &SyncContext<Self>, key: &ObjectKey) -> Result<Requeue> {
-        if !cx.state(|state| namespaces::is_active(&state.namespaces, &key.namespace)) {
-            return Ok(Requeue::OnChange);
-        }
-        let Some(published) = cx.state(|state| state.published.get(&key.namespace, NAME)) else {
-            let object = cx.state(|state| state.fill(Document(json!({"metadata": {"name": NAME}}))));
-            return namespaces::create::<_, Published>(cx, key, object, "create the ConfigMap").await;
-        };
-        // Without a bundle of our own, whatever is there is better than nothing.
-        if cx.state(|state| state.bundle.as_ref().is_none_or(|(_, digest)| published.digest == Some(*digest))) {
-            return Ok(Requeue::OnChange);
-        }
-        let client = cx.state(|state| state.process_client.clone());
-        let Some(document) = Document::read_with(cx, &*published, |path| client.get(path)).await? else {
-            return Ok(Requeue::SOON);
-        };
-        cx.write(Write::update(&*published, cx.state(|state| state.fill(document)), "restore the CA bundle")).await?;
-        Ok(Requeue::OnChange)
+        METRICS.measure(publish(cx, key)).await
     }
+}
+
+async fn publish(cx: &SyncContext<Publisher>, key: &ObjectKey) -> Result<Requeue> {
+    if !cx.state(|state| namespaces::is_active(&state.namespaces, &key.namespace)) {
+        return Ok(Requeue::OnChange);
+    }
+    let Some(published) = cx.state(|state| state.published.get(&key.namespace, NAME)) else {
+        let object = cx.state(|state| state.fill(Document(json!({"metadata": {"name": NAME}}))));
+        return namespaces::create::<_, Published>(cx, key, object, "create the ConfigMap").await;
+    };
+    // Without a bundle of our own, whatever is there is better than nothing.
+    if cx.state(|state| state.bundle.as_ref().is_none_or(|(_, digest)| published.digest == Some(*digest))) {
+        return Ok(Requeue::OnChange);
+    }
+    let client = cx.state(|state| state.process_client.clone());
+    let Some(document) = Document::read_with(cx, &*published, |path| client.get(path)).await? else {
+        return Ok(Requeue::SOON);
+    };
+    cx.write(Write::update(&*published, cx.state(|state| state.fill(document)), "restore the CA bundle")).await?;
+    Ok(Requeue::OnChange)
 }
 
 impl Publisher {

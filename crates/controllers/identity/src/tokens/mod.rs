@@ -189,8 +189,15 @@ async fn fill(cx: &SyncContext<Tokens>, secret: &TokenSecret, account: Meta) -> 
 }
 
 async fn unlist(cx: &SyncContext<Tokens>, secret: &ObjectKey, account: &str, uid: &Uid) -> Result<Requeue> {
-    let account = cx.state(|state| state.account(&secret.namespace, account, uid));
-    let Some(account) = account.filter(|account| account.lists(&secret.name)) else { return Ok(Requeue::OnChange) };
+    // The watch may not show that the account lists the Secret. An entry that stayed would make a later Secret of this
+    // name look generated, and so liable to be cleaned up.
+    let account = if cx.is_shadow() {
+        cx.state(|state| state.accounts.get(&secret.namespace, account))
+    } else {
+        cx.get_named::<ServiceAccount>(&secret.namespace, account, Parts::NONE).await?.map(|it| Arc::new(it.record))
+    };
+    let account = account.filter(|account| account.answers_to(uid) && account.lists(&secret.name));
+    let Some(account) = account else { return Ok(Requeue::OnChange) };
     let Some(mut document) = Document::read(cx, &*account).await? else { return Ok(Requeue::SOON) };
     if let Some(listed) = document["secrets"].as_array_mut() {
         listed.retain(|reference| reference["name"] != *secret.name);

@@ -193,3 +193,21 @@ async fn a_deleted_token_is_unlisted_and_a_shadow_agrees() {
     assert!(cluster.list(SECRETS).is_empty());
     assert_shadow_agreed("serviceaccount-token", 4);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_deleted_token_is_unlisted_though_the_watch_never_showed_it_listed() {
+    let (cluster, pki) = (cluster(), Pki::new(P256));
+    cluster.create(ACCOUNTS, named("robot")).unwrap();
+    cluster.create(SECRETS, token_secret("a", "robot")).unwrap();
+    let client = cluster.intercepted_client(Default::default(), 0, |request| {
+        let target = request.uri().to_string();
+        let is_stalled = target.contains("/serviceaccounts?") && target.contains("resourceVersion=");
+        if is_stalled { Interception::Hang } else { Interception::Pass }
+    });
+    run(&Context::new(client), &pki);
+    seconds(5).await;
+    cluster.patch(&format!("{ACCOUNTS}/robot"), json!({"secrets": [{"name": "a"}]})).unwrap();
+    cluster.delete(&format!("{SECRETS}/a"), json!({})).unwrap();
+    seconds(5).await;
+    assert_eq!(cluster.get(&format!("{ACCOUNTS}/robot")).unwrap()["secrets"], json!([]));
+}

@@ -1,5 +1,7 @@
 //! Requests from their creation to their deletion.
 
+use features::Features;
+
 use super::*;
 
 const USAGES: &str = "digital signature,client auth";
@@ -82,7 +84,7 @@ async fn requests_are_deleted_when_they_are_due_and_shadows_agree() {
     let (cluster, ca) = (cluster_of_today(), Pki::new(P256));
     let [shadow, live] = shadow_and_live(&cluster);
     for context in [&shadow, &live] {
-        tokio::spawn(cleaner::start(context));
+        tokio::spawn(cleaner::start(context, Features::default()));
         tokio::spawn(signer::start(context, &options(&ca)).unwrap());
     }
     tokio::spawn(approver::start(&shadow));
@@ -123,7 +125,7 @@ async fn a_request_that_was_approved_unseen_is_not_cleaned() {
     let cluster = cluster();
     cluster.create(CSRS, csr("r", CLIENT, USAGES, "")).unwrap();
     seconds(24 * 3600 - 100).await;
-    tokio::spawn(cleaner::start(&lagging(&cluster)));
+    tokio::spawn(cleaner::start(&lagging(&cluster), Features::default()));
     seconds(99).await;
     decide(&cluster, "r", "Approved");
     seconds(600).await;
@@ -134,7 +136,7 @@ async fn a_request_that_was_approved_unseen_is_not_cleaned() {
 async fn a_request_approved_on_the_last_day_of_time_is_signed_and_cleaned() {
     let ca = Pki::new(P256);
     let cluster = with_signer(&options(&ca));
-    tokio::spawn(cleaner::start(&context(&cluster)));
+    tokio::spawn(cleaner::start(&context(&cluster), Features::default()));
     cluster.create(CSRS, csr("r", CLIENT, USAGES, request(&node(), &[]))).unwrap();
     let approval = json!({"type": "Approved", "status": "True", "lastUpdateTime": "9999-12-31T23:59:59Z"});
     cluster.patch(&format!("{CSRS}/r/approval"), json!({"status": {"conditions": [approval]}})).unwrap();
@@ -142,4 +144,17 @@ async fn a_request_approved_on_the_last_day_of_time_is_signed_and_cleaned() {
     verified(&ca, &status(&cluster, "r"));
     seconds(49 * 3600).await;
     assert!(cluster.list(CSRS).is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn newer_releases_give_a_signer_a_day_from_the_approval() {
+    let cluster = cluster();
+    cluster.create(CSRS, csr("r", "foreign", USAGES, "")).unwrap();
+    tokio::spawn(cleaner::start(&context(&cluster), Features::of(features::NEWEST)));
+    seconds(3600).await;
+    decide(&cluster, "r", "Approved");
+    for (wait, left) in [(24 * 3600 - 5, 1), (10, 0)] {
+        seconds(wait).await;
+        assert_eq!(cluster.list(CSRS).len(), left);
+    }
 }
