@@ -13,8 +13,8 @@ scenarios! {
 }
 
 /// As the manual gives them.
-const KINDS: &str = "nodes,pods,ns,svc,rc,rs,sts,pdb,pv,pvc,sc,csidrivers,csinodes,csistoragecapacities,\
-                     volumeattachments,limits,pc,runtimeclasses";
+const KINDS: &str = "all,nodes,ns,controllerrevisions,endpointslices,events,pdb,quota,limits,pc,runtimeclasses,pv,pvc,sc,\
+                     csidrivers,csinodes,csistoragecapacities,volumeattachments";
 
 async fn the_plugin_follows_kubectls_habits_and_reads_its_dumps(plane: &ControlPlane) {
     let (api, here) = (plane.api(), plane.sandbox().dir());
@@ -44,5 +44,13 @@ async fn the_plugin_follows_kubectls_habits_and_reads_its_dumps(plane: &ControlP
     for format in ["yaml", "json"] {
         plane.sandbox().write("dump", kubectl(&format!("get {KINDS} -A -o {format}")).out);
         assert_eq!(kubectl("sternpost explain po web -n shop --cluster dump").out, live.out);
+        plane.sandbox().write("info", kubectl(&format!("cluster-info dump -A -o {format}")).out);
+        kubectl(&format!("cluster-info dump -A -o {format} --output-directory={format}"));
+        for dump in ["info", format] {
+            let done = kubectl(&format!("sternpost explain po web -n shop --cluster {dump} --emulated-version=1.34"));
+            assert_eq!((&done.out, &*done.err), (&live.out, ""), "{dump} as {format}");
+        }
     }
+    plane.sandbox().write("info", kubectl("cluster-info dump").out);
+    assert!(kubectl("sternpost explain po web -n shop --cluster info").err.contains("cluster-info dump -A"));
 }

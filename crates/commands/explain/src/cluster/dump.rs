@@ -49,6 +49,7 @@ impl<'a> Dump<'a> {
         let mut dump = Self { purpose, namespace: &source.namespace, snapshot, kinds, release, undecoded_pods, newest };
         let (progress, mut objects, mut skipped) =
             (progress("{spinner} reading the dump: {binary_bytes}"), 0, Vec::new());
+        let mut event_lists = 0;
         for path in paths {
             for file in documents::files_under(path)? {
                 let before = objects;
@@ -61,6 +62,7 @@ impl<'a> Dump<'a> {
                         notes.warnings.into_iter().for_each(|warning| warnings.add(warning));
                         for (api_version, kind) in &notes.listed {
                             dump.note_kind(api_version, kind, true).with_context(|| documents::display_name(&file))?;
+                            event_lists += usize::from(kind == "Event");
                         }
                     }
                     // A support bundle also has settings, analyses and lists of errors.
@@ -74,6 +76,10 @@ impl<'a> Dump<'a> {
         if !skipped.is_empty() {
             let files = count(skipped.len(), "file");
             warnings.add(format!("no object could be read from {files}: {}", some_of(&skipped)));
+        }
+        // `kubectl cluster-info dump` has such a list for each namespace, and every cluster has four namespaces.
+        if (1..4).contains(&event_lists) && dump.kinds.contains_key(&("".into(), "ReplicationController".into())) {
+            warnings.add("the dump lacks the pods of most namespaces; make it with `kubectl cluster-info dump -A`");
         }
         ensure!(objects > 0, "the dump has no objects");
         dump.snapshot.features = release::features(dump.release, source, purpose, warnings);
