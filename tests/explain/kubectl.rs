@@ -2,6 +2,7 @@
 
 use std::process::Command;
 
+use serde_json::json;
 use testbed::objects::{Edit, node, pod};
 use testbed::{ControlPlane, Tool, paths};
 
@@ -18,9 +19,10 @@ const KINDS: &str = "all,nodes,ns,controllerrevisions,endpointslices,events,pdb,
 
 async fn the_plugin_follows_kubectls_habits_and_reads_its_dumps(plane: &ControlPlane) {
     let (api, here) = (plane.api(), plane.sandbox().dir());
-    api.create_all(paths::NODES, ["a", "b"].map(node)).await;
+    let kubelet = json!({"status": {"nodeInfo": {"kubeletVersion": api.get("/version").await["gitVersion"]}}});
+    api.create_all(paths::NODES, ["a", "b"].map(|name| node(name).with(kubelet.clone()))).await;
     api.create(&paths::pods("default"), pod("placed").on_node("a")).await;
-    let gated = pod("web").spec(serde_json::json!({"schedulingGates": [{"name": "example.test/wait"}]}));
+    let gated = pod("web").spec(json!({"schedulingGates": [{"name": "example.test/wait"}]}));
     api.create(&paths::pods(api.create_namespace("shop").await), gated).await;
     std::os::unix::fs::symlink(BINARY, here.join("kubectl-sternpost")).unwrap();
     let kubeconfig = plane.sandbox().write("copy", std::fs::read(plane.kubeconfig()).unwrap());
@@ -47,7 +49,7 @@ async fn the_plugin_follows_kubectls_habits_and_reads_its_dumps(plane: &ControlP
         plane.sandbox().write("info", kubectl(&format!("cluster-info dump -A -o {format}")).out);
         kubectl(&format!("cluster-info dump -A -o {format} --output-directory={format}"));
         for dump in ["info", format] {
-            let done = kubectl(&format!("sternpost explain po web -n shop --cluster {dump} --emulated-version=1.34"));
+            let done = kubectl(&format!("sternpost explain po web -n shop --cluster {dump}"));
             assert_eq!((&done.out, &*done.err), (&live.out, ""), "{dump} as {format}");
         }
     }

@@ -31,23 +31,24 @@ async fn each_answer_reaches_the_first_cause(Cluster(plane): &Cluster) {
     let containers = json!([container("app", json!({"cpu": "1"})), {"name": "shipper", "image": "shipper"}]);
     let web =
         objects::deployment("web", 1).spec(json!({"template": {"spec": {"containers": containers, "nodeName": "a"}}}));
-    create(&shop, "deployments", web).await;
+    create(shop, "deployments", web).await;
     let ports = json!({"selector": {"app": "web"}, "ports": [{"port": 80}]});
-    create(&shop, "services", object("v1", "Service", "web").spec(ports)).await;
+    create(shop, "services", object("v1", "Service", "web").spec(ports)).await;
     let target =
         json!({"scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}, "maxReplicas": 3});
-    create(&shop, "horizontalpodautoscalers", object("autoscaling/v2", "HorizontalPodAutoscaler", "web").spec(target))
+    create(shop, "horizontalpodautoscalers", object("autoscaling/v2", "HorizontalPodAutoscaler", "web").spec(target))
         .await;
     let big = json!({"template": {"spec": {"containers": [container("app", json!({"cpu": "9"}))]}}});
-    create(&shop, "statefulsets", objects::deployment("db", 2).with(json!({"kind": "StatefulSet"})).spec(big)).await;
+    create(shop, "statefulsets", objects::deployment("db", 2).with(json!({"kind": "StatefulSet"})).spec(big)).await;
     let nightly = json!({"schedule": "0 0 29 2 *", "jobTemplate": {"spec": objects::job("nightly")["spec"]}});
-    create(&shop, "cronjobs", object("batch/v1", "CronJob", "nightly").spec(nightly)).await;
-    create(&full, "resourcequotas", object("v1", "ResourceQuota", "ceiling").spec(json!({"hard": {"pods": "0"}})))
-        .await;
-    create(&full, "deployments", objects::deployment("web", 1)).await;
-    create(&full, "jobs", objects::job("once")).await;
+    create(shop, "cronjobs", object("batch/v1", "CronJob", "nightly").spec(nightly)).await;
+    create(full, "resourcequotas", object("v1", "ResourceQuota", "ceiling").spec(json!({"hard": {"pods": "0"}}))).await;
+    let quota = format!("{}/ceiling", paths::namespaced("v1", full, "resourcequotas"));
+    api.until(&quota, "is in force", |quota| quota["status"]["used"].is_object()).await;
+    create(full, "deployments", objects::deployment("web", 1)).await;
+    create(full, "jobs", objects::job("once")).await;
     let agent = objects::deployment("agent", 1).with(json!({"kind": "DaemonSet", "spec": {"replicas": null}}));
-    create(&full, "daemonsets", agent.spec(json!({"template": {"spec": {"tolerations": [{"operator": "Exists"}]}}})))
+    create(full, "daemonsets", agent.spec(json!({"template": {"spec": {"tolerations": [{"operator": "Exists"}]}}})))
         .await;
 
     for workload in ["deploy/web", "job/once", "ds/agent"] {
@@ -58,13 +59,13 @@ async fn each_answer_reaches_the_first_cause(Cluster(plane): &Cluster) {
     says("reader", &format!("hpa/web -n {shop}"), 1, "1 container: shipper").await;
     says("reader", &format!("svc/web -n {shop}"), 1, "the kubelet on a has not started it").await;
 
-    let pods = api.list(&format!("{}?labelSelector=app%3Dweb", paths::pods(&shop))).await;
+    let pods = api.list(&format!("{}?labelSelector=app%3Dweb", paths::pods(shop))).await;
     let (name, waiting) = (objects::name(&pods[0]), json!({"waiting": {"reason": "ImagePullBackOff"}}));
-    api.patch_status(&paths::pod(&shop, name), json!({"containerStatuses": [{"name": "app", "state": waiting}]})).await;
+    api.patch_status(&paths::pod(shop, name), json!({"containerStatuses": [{"name": "app", "state": waiting}]})).await;
     says("reader", &format!("deploy/web -n {shop}"), 1, "ImagePullBackOff").await;
     says("reader", &format!("pod {name} -n {shop}"), 0, "ImagePullBackOff").await;
     let ready = json!({"phase": "Running", "podIP": "10.0.0.1", "conditions": [{"type": "Ready", "status": "True"}]});
-    api.patch_status(&paths::pod(&shop, name), ready).await;
+    api.patch_status(&paths::pod(shop, name), ready).await;
 
     // Someone who may not list nodes is answered too.
     let rules =
