@@ -1,21 +1,19 @@
 //! One evaluation of an autoscaler: it reads the scale and the metrics, rescales, and reports.
 
-use std::{cmp::Ordering, sync::Arc};
+mod recommendation;
+
+use std::cmp::Ordering;
 
 use controller::{Event, ObjectRef, Requeue, SyncContext, Verb, Write};
 use features::{Feature, Features};
-use model::{Pod, Time};
+use model::Time;
 use ownership::{Scale, ScaleError};
 
 use crate::{
     Autoscalers, Key, Options, Tracked,
-    calculator::Calculator,
     history::Rescale,
     metrics,
-    metrics_apis::MetricsApis,
-    proposal::{Proposal, propose},
-    record::{API_VERSION, Autoscaler, KIND, Metric},
-    selector,
+    record::{API_VERSION, Autoscaler, KIND},
     status::{ABLE_TO_SCALE, Cause, SCALING_ACTIVE, SCALING_LIMITED, SUCCEEDED_RESCALE, Status},
 };
 
@@ -129,70 +127,6 @@ impl Evaluation<'_> {
             self.cx.update(|_, queue| queue.observed(Verb::Update, &scale.meta));
         }
         Some(scale)
-    }
-
-    /// While any metric fails, the others may ask for more replicas, but not for fewer.
-    async fn highest_proposal(&mut self, scale: &Scale) -> Result<Proposal, String> {
-        let (cx, autoscaler, options, pods) = (self.cx, self.autoscaler, self.options, self.pods(scale)?);
-        let calculator = Calculator {
-            pods: &pods,
-            replicas: scale.replicas,
-            status_replicas: scale.status_replicas,
-            tolerated: autoscaler.spec.tolerated(options.tolerance),
-            options: &options,
-            now: cx.now(),
-        };
-        let mut apis = MetricsApis::new(cx, &autoscaler.meta.namespace, &scale.selector);
-        let (mut highest, mut failures) = (None::<Proposal>, Vec::new());
-        for metric in &autoscaler.spec.metrics {
-            let (began, outcome) = (cx.now(), propose(metric, &mut apis, &calculator).await);
-            let change = outcome.as_ref().ok().map(|proposal| proposal.replicas.cmp(&scale.replicas));
-            metrics::proposed(&metric.kind, change, cx.now().duration_since(began));
-            let status = outcome.as_ref().map_or_else(|_| Metric::default(), |it| metric.with_current(&it.current));
-            self.status.current_metrics.push(status);
-            match outcome {
-                Ok(new) => highest = highest.filter(|highest| highest.replicas >= new.replicas).or(Some(new)),
-                Err(cause) => {
-                    self.warn(cause.reason, cause.message.clone());
-                    failures.push(cause);
-                }
-            }
-        }
-        if let Some(highest) = highest.filter(|highest| failures.is_empty() || highest.replicas >= scale.replicas) {
-            let message =
-                format!("the HPA was able to successfully calculate a replica count from {}", highest.description);
-            self.status.set(SCALING_ACTIVE, true, Cause::new("ValidMetricFound", message));
-            return Ok(highest);
-        }
-        let Cause { reason, message } = failures.first().ok_or("the spec has no metrics")?;
-        let cause = Cause::new(reason, format!("the HPA was unable to compute the replica count: {message}"));
-        self.status.set(SCALING_ACTIVE, false, cause);
-        let (invalid, all) = (failures.len(), autoscaler.spec.metrics.len());
-        Err(format!("invalid metrics ({invalid} invalid out of {all}), first error is: {message}"))
-    }
-
-    /// The target's pods, which no other autoscaler may have.
-    fn pods(&mut self, Scale { selector: text, .. }: &Scale) -> Result<Vec<Arc<Pod>>, String> {
-        let (event, reason, message) = match selector::parse(text) {
-            _ if text.is_empty() => {
-                ("SelectorRequired", "InvalidSelector", "the HPA target's scale is missing a selector".into())
-            }
-            Err(error) => {
-                ("InvalidSelector", "InvalidSelector", format!("the selector of the HPA's target is invalid: {error}"))
-            }
-            Ok(selector) => match self.cx.state(|state| state.select(self.autoscaler, selector)) {
-                (pods, sharing) if sharing.len() <= 1 => return Ok(pods),
-                (_, sharing) => {
-                    let some: Vec<_> = sharing.iter().take(10).map(|name| name.as_str()).collect();
-                    let message =
-                        format!("pods by selector {text} are controlled by multiple HPAs: {}", some.join(", "));
-                    ("AmbiguousSelector", "AmbiguousSelector", message)
-                }
-            },
-        };
-        self.status.set(SCALING_ACTIVE, false, Cause::new(reason, &message));
-        self.warn(event, message.clone());
-        Err(message)
     }
 
     fn stabilize_and_limit(&mut self, current: i32, recommended: i32) -> Option<i32> {
