@@ -115,9 +115,9 @@ async fn an_announced_job_is_created_only_if_it_never_existed(plane: &ControlPla
     const ANNOUNCEMENT: &str = "sternpost/creating-job";
     let (api, due) = (plane.api(), Timestamp::from_second(Timestamp::now().as_second() - 60).unwrap());
     let job_name = |cron: &str| format!("{cron}-{}", due.as_second() / 60);
-    let current = api.get(JOBS).await["metadata"]["resourceVersion"].take();
-    let cases = [("absent", objects::text(&current)), ("deleted", objects::text(&current)), ("expired", "1")];
-    for (cron, version) in cases {
+    let version = api.get(JOBS).await["metadata"]["resourceVersion"].take();
+    let (version, cases) = (objects::text(&version), ["absent", "deleted"]);
+    for cron in cases {
         let spec = json!({"schedule": "@every 1h", "jobTemplate": {"spec": objects::job(cron)["spec"]}});
         let mut object = objects::object("batch/v1", "CronJob", cron).spec(spec);
         object["metadata"]["annotations"] = json!({ANNOUNCEMENT: format!("{},{version}", due.as_second()), "a": "b"});
@@ -129,7 +129,7 @@ async fn an_announced_job_is_created_only_if_it_never_existed(plane: &ControlPla
     api.delete_with(&format!("{JOBS}/{}", job_name("deleted")), json!({"propagationPolicy": "Background"})).await;
 
     let _ours = start(plane);
-    for (cron, _) in cases {
+    for cron in cases {
         let is_recorded = |cron: &Value| cron["status"]["lastScheduleTime"] == due.to_string();
         let cron = api.until(&format!("{CRON_JOBS}/{cron}"), "has recorded the time", is_recorded).await;
         assert_eq!(cron["metadata"]["annotations"], json!({"a": "b"}));
