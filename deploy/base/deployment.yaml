@@ -23,7 +23,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: sternpost
-          # No image is published. Build ../Containerfile, and name your copy under `images:` in an overlay.
+          # No image is published. Load the one from `cargo xtask image`, or name your copy under `images:` in an overlay.
           image: localhost/sternpost:0.1.0
           args:
             - --secure-port=10259

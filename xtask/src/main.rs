@@ -1,11 +1,13 @@
 //! Project automation, run as `cargo xtask`.
 
+mod archive;
 mod bench;
 mod cargo;
 mod chaos;
 mod demo;
 mod dist;
 mod generate;
+mod image;
 mod layers;
 
 use clap::Parser;
@@ -23,6 +25,8 @@ enum Task {
     Dist(dist::Options),
     /// Write the manifests and the page that come from the table of controllers
     Generate(generate::Options),
+    /// Build the container image, as an archive that ctr, Podman and Docker load
+    Image(image::Options),
     /// Check that each crate depends only on its own layer or lower ones
     Layers,
 }
@@ -35,6 +39,7 @@ async fn main() -> anyhow::Result<()> {
         Task::Demo(options) => demo::run(options).await,
         Task::Dist(options) => dist::run(options),
         Task::Generate(options) => generate::run(options),
+        Task::Image(options) => image::run(options),
         Task::Layers => layers::run(),
     }
 }
