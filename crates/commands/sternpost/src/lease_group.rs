@@ -7,9 +7,13 @@ use client::{Event, WriteGate};
 use election::Election;
 use futures::future::select_all;
 use informer::Context;
+use metrics::ScrapeHook;
 use tokio::{runtime::Handle, sync::oneshot, task::JoinSet};
 
-use crate::descriptor::{Controller, Settings};
+use crate::{
+    descriptor::{Controller, Settings},
+    leading,
+};
 
 pub(crate) struct LeaseGroup {
     /// With the runtime that it runs on, where no controller's work can delay a renewal.
@@ -17,13 +21,14 @@ pub(crate) struct LeaseGroup {
     /// The gate of every member when there is no election.
     gate: WriteGate,
     members: Vec<Context>,
+    reports: Vec<ScrapeHook>,
     running: JoinSet<Result<()>>,
 }
 
 impl LeaseGroup {
     pub(crate) fn new(election: Option<(Election, Handle)>, shadow: bool) -> Self {
         let gate = if shadow { WriteGate::shadow() } else { WriteGate::open() };
-        Self { election, gate, members: Vec::new(), running: JoinSet::new() }
+        Self { election, gate, members: Vec::new(), reports: Vec::new(), running: JoinSet::new() }
     }
 
     /// Starts the election's next controller, on a context whose writes depend on leading it.
@@ -35,6 +40,7 @@ impl LeaseGroup {
         let context = context.for_controller(gate);
         let work = (controller.start)(&context, settings).with_context(|| format!("cannot start {controller}"))?;
         self.members.push(context.clone());
+        self.reports.push(leading::report(controller, &context));
         self.running.spawn(async move {
             work.await.with_context(|| format!("{controller} failed"))?;
             ensure!(context.is_stopping(), "{controller} stopped");

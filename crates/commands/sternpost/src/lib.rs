@@ -8,6 +8,7 @@ mod controllers;
 mod describe;
 mod descriptor;
 mod endpoints;
+mod leading;
 mod lease_group;
 mod leases;
 mod logging;
