@@ -30,49 +30,27 @@ impl Installer {
             micromamba: "micromamba".into(),
             kubernetes_releases: "https://dl.k8s.io/release".to_owned(),
             etcd_releases: "https://github.com/etcd-io/etcd/releases/download".to_owned(),
-            // Not `eprintln!`, which a test harness would hide while the user wonders about the wait.
-            announce: |message| drop(writeln!(io::stderr(), "{message}")),
+            announce,
         }
     }
 
     /// Returns the directory that holds every [`Tool`], installing them unless an earlier call finished doing so.
     pub(crate) fn install(&self) -> Result<PathBuf> {
-        let (bin, complete) = (self.prefix.join("bin"), self.prefix.join(".complete"));
-        if complete.exists() {
-            return Ok(bin);
-        }
-        let _lock = self.lock().with_context(|| format!("cannot lock {}", self.prefix.display()))?;
-        if complete.exists() {
-            return Ok(bin);
-        }
-        (self.announce)(&format!("Installing Kubernetes {} and etcd into {}", self.version, self.prefix.display()));
-        if self.prefix.exists() {
-            fs::remove_dir_all(&self.prefix)?;
-        }
-        match self.micromamba().output() {
-            Err(error) if error.kind() == ErrorKind::NotFound => self.download(&bin)?,
-            output => drop(succeeded("micromamba", output)?),
-        }
-        for tool in Tool::ALL {
-            ensure!(bin.join(tool.name()).is_file(), "the installation has no {}", tool.name());
-        }
-        File::create(complete)?;
+        let bin = self.prefix.join("bin");
+        install_once(&self.prefix, || {
+            (self.announce)(&format!("Installing Kubernetes {} and etcd into {}", self.version, self.prefix.display()));
+            let mut micromamba = micromamba_create(&self.micromamba, &self.prefix);
+            micromamba.arg("etcd").args(["server", "client"].map(|part| format!("kubernetes-{part}={}", self.version)));
+            match micromamba.output() {
+                Err(error) if error.kind() == ErrorKind::NotFound => self.download(&bin)?,
+                output => drop(succeeded("micromamba", output)?),
+            }
+            for tool in Tool::ALL {
+                ensure!(bin.join(tool.name()).is_file(), "the installation has no {}", tool.name());
+            }
+            Ok(())
+        })?;
         Ok(bin)
-    }
-
-    fn lock(&self) -> io::Result<File> {
-        fs::create_dir_all(self.prefix.parent().unwrap_or(&self.prefix))?;
-        let file = File::create(self.prefix.with_added_extension("lock"))?;
-        file.lock()?;
-        Ok(file)
-    }
-
-    fn micromamba(&self) -> Command {
-        let mut command = Command::new(&self.micromamba);
-        command.args(["create", "--yes", "--quiet", "--override-channels", "--channel=conda-forge", "--prefix"]);
-        command.arg(&self.prefix).arg("etcd");
-        command.args(["server", "client"].map(|part| format!("kubernetes-{part}={}", self.version)));
-        command
     }
 
     fn download(&self, bin: &Path) -> Result<()> {
@@ -100,6 +78,44 @@ impl Installer {
     }
 }
 
+/// Has `fill` make the directory `prefix` from nothing, unless an earlier call in any process finished doing so.
+pub(crate) fn install_once(prefix: &Path, fill: impl FnOnce() -> Result<()>) -> Result<()> {
+    let complete = prefix.join(".complete");
+    if complete.exists() {
+        return Ok(());
+    }
+    let _lock = lock_beside(prefix).with_context(|| format!("cannot lock {}", prefix.display()))?;
+    if complete.exists() {
+        return Ok(());
+    }
+    if prefix.exists() {
+        fs::remove_dir_all(prefix)?;
+    }
+    fill()?;
+    Ok(fs::write(complete, "")?)
+}
+
+fn lock_beside(prefix: &Path) -> io::Result<File> {
+    fs::create_dir_all(prefix.parent().unwrap_or(prefix))?;
+    let file = File::create(prefix.with_added_extension("lock"))?;
+    file.lock()?;
+    Ok(file)
+}
+
+/// The command still needs the names of its packages.
+pub(crate) fn micromamba_create(program: &Path, prefix: &Path) -> Command {
+    let mut command = Command::new(program);
+    command
+        .args(["create", "--yes", "--quiet", "--override-channels", "--channel=conda-forge", "--prefix"])
+        .arg(prefix);
+    command
+}
+
+/// Not `eprintln!`, which a test harness would hide while the user wonders about the wait.
+pub(crate) fn announce(message: &str) {
+    let _ = writeln!(io::stderr(), "{message}");
+}
+
 fn architecture() -> Result<&'static str> {
     match (std::env::consts::OS, std::env::consts::ARCH) {
         ("linux", "x86_64") => Ok("amd64"),
@@ -121,7 +137,7 @@ fn fetch_checked(url: &str, expected: &str) -> Result<Vec<u8>> {
 }
 
 /// The standard output of a program that ran and succeeded.
-fn succeeded(program: &str, output: io::Result<Output>) -> Result<Vec<u8>> {
+pub(crate) fn succeeded(program: &str, output: io::Result<Output>) -> Result<Vec<u8>> {
     let Output { status, stdout, stderr } = output.with_context(|| format!("cannot run {program}"))?;
     ensure!(status.success(), "{program} failed ({status}): {}", String::from_utf8_lossy(&stderr).trim());
     Ok(stdout)

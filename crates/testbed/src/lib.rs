@@ -24,7 +24,7 @@
 //! | [`Proxy`] | Faults between a program and the API server, and a record of its requests |
 //! | [`Nodes`], [`Attacher`] | Simulated kubelets and a CSI driver, which watch through kube-runtime |
 //! | [`Port`], [`Authority`], [`Sandbox`] | A reserved port, certificates and a directory, for a test's own servers |
-//! | [`Tool`] | The binaries of Kubernetes and etcd |
+//! | [`Tool`], [`Program`] | The binaries of Kubernetes and etcd, and those of Helm and Prometheus |
 //!
 //! Functions here panic with a message when something goes wrong, as a test wants. Everything is stopped and removed
 //! on drop, or when the process dies without dropping anything. The proxy and the simulations run on the test's
@@ -39,6 +39,7 @@ mod pki;
 mod plane;
 mod port;
 mod process;
+mod programs;
 mod proxy;
 mod sandbox;
 mod server;
@@ -59,6 +60,7 @@ pub use pki::{Authority, Identity};
 pub use plane::{ADMIN, ADMIN_TOKEN, Builder, ControlPlane, FRONT_PROXY, SCHEDULER};
 pub use port::Port;
 pub use process::Process;
+pub use programs::Program;
 pub use proxy::{Ending, Fault, Proxy, Rule, Seen, When};
 pub use sandbox::Sandbox;
 pub use server::ApiServer;

@@ -18,7 +18,7 @@ const DEFAULT_VERSION: &str = "1.34.3";
 /// | Source | Notes |
 /// |---|---|
 /// | `TEST_ASSET_ETCD`, `TEST_ASSET_KUBE_APISERVER`, ... | One file each, as in envtest. A path that is not a file is an error |
-/// | `KUBEBUILDER_ASSETS` | A directory. It may lack some of the five |
+/// | `KUBEBUILDER_ASSETS` | A directory. It may lack some |
 /// | `~/.cache/sternpost/kubernetes-VERSION` | Follows `XDG_CACHE_HOME`. `TEST_KUBERNETES_VERSION` picks the release |
 ///
 /// The cache is filled on first use: from conda-forge if `micromamba` is installed, and otherwise with `curl` and `tar`
@@ -31,10 +31,12 @@ pub enum Tool {
     Scheduler,
     ControllerManager,
     Kubectl,
+    Kubeadm,
 }
 
 impl Tool {
-    pub const ALL: [Self; 5] = [Self::Etcd, Self::ApiServer, Self::Scheduler, Self::ControllerManager, Self::Kubectl];
+    pub const ALL: [Self; 6] =
+        [Self::Etcd, Self::ApiServer, Self::Scheduler, Self::ControllerManager, Self::Kubectl, Self::Kubeadm];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -43,6 +45,7 @@ impl Tool {
             Self::Scheduler => "kube-scheduler",
             Self::ControllerManager => "kube-controller-manager",
             Self::Kubectl => "kubectl",
+            Self::Kubeadm => "kubeadm",
         }
     }
 
@@ -53,7 +56,6 @@ impl Tool {
 
     /// Finds the binary, and installs it if need be.
     pub fn locate(self) -> Result<PathBuf> {
-        let environment = |name: &str| env::var_os(name).filter(|value| !value.is_empty());
         let path = match self.configured(environment)? {
             Some(path) => path,
             None => {
@@ -67,9 +69,7 @@ impl Tool {
     }
 
     fn configured(self, environment: impl Fn(&str) -> Option<OsString>) -> Result<Option<PathBuf>> {
-        let variable = format!("TEST_ASSET_{}", self.name().to_uppercase().replace('-', "_"));
-        if let Some(file) = environment(&variable).map(PathBuf::from) {
-            ensure!(file.is_file(), "{variable} is {}, which is not a file", file.display());
+        if let Some(file) = asset(self.name(), &environment)? {
             return Ok(Some(file));
         }
         let Some(dir) = environment(ASSETS).map(PathBuf::from) else { return Ok(None) };
@@ -79,7 +79,20 @@ impl Tool {
     }
 }
 
-fn cache(environment: impl Fn(&str) -> Option<OsString>) -> Result<PathBuf> {
+/// An empty variable is not set.
+pub(crate) fn environment(name: &str) -> Option<OsString> {
+    env::var_os(name).filter(|value| !value.is_empty())
+}
+
+/// The file that a program's `TEST_ASSET_*` variable names.
+pub(crate) fn asset(program: &str, environment: impl Fn(&str) -> Option<OsString>) -> Result<Option<PathBuf>> {
+    let variable = format!("TEST_ASSET_{}", program.to_uppercase().replace('-', "_"));
+    let Some(file) = environment(&variable).map(PathBuf::from) else { return Ok(None) };
+    ensure!(file.is_file(), "{variable} is {}, which is not a file", file.display());
+    Ok(Some(file))
+}
+
+pub(crate) fn cache(environment: impl Fn(&str) -> Option<OsString>) -> Result<PathBuf> {
     let home = || environment("HOME").map(|home| PathBuf::from(home).join(".cache"));
     let caches = environment("XDG_CACHE_HOME").map(PathBuf::from).or_else(home);
     Ok(caches.context("neither XDG_CACHE_HOME nor HOME is set")?.join("sternpost"))
