@@ -39,7 +39,7 @@ patches:
         path: /rules/-
         value:
           apiGroups: ["*"]
-          resources: [*/scale]
+          resources: ["*/scale"]
           verbs: [get]
       # Shows whether the stock controller is running too.
       - op: add

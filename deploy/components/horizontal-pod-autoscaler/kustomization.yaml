@@ -26,7 +26,7 @@ patches:
         path: /rules/-
         value:
           apiGroups: ["*"]
-          resources: [*/scale]
+          resources: ["*/scale"]
           verbs: [get]
       - op: add
         path: /rules/-
@@ -75,7 +75,7 @@ patches:
         path: /rules/-
         value:
           apiGroups: ["*"]
-          resources: [*/scale]
+          resources: ["*/scale"]
           verbs: [update]
       - op: add
         path: /rules/-

@@ -68,4 +68,36 @@ impl Controller {
         });
         self.permissions.iter().cloned().chain(on_leases).collect()
     }
+
+    /// The permissions by the role that they go in, `read` or `write`, and its kind. No list is empty.
+    pub(super) fn roles(&self) -> Vec<(&'static str, &'static str, Vec<Permission>)> {
+        let mut roles = Vec::new();
+        for (only_reads, role) in [(true, "read"), (false, "write")] {
+            for (in_kube_system, kind) in [(false, "ClusterRole"), (true, "Role")] {
+                let mut own = self.permissions();
+                own.retain(|it| (it.only_reads, it.in_kube_system) == (only_reads, in_kube_system));
+                roles.extend((!own.is_empty()).then_some((role, kind, own)));
+            }
+        }
+        roles
+    }
+}
+
+impl Permission {
+    /// The fields of its RBAC rule, each as a line of YAML.
+    pub(super) fn fields(&self) -> Vec<String> {
+        let mut fields = match &self.group {
+            Some(group) => vec![("apiGroups", group), ("resources", &self.resources)],
+            None => vec![("nonResourceURLs", &self.resources)],
+        };
+        fields.extend((!self.names.is_empty()).then_some(("resourceNames", &self.names)));
+        fields.push(("verbs", &self.verbs));
+        fields.iter().map(|(name, items)| format!("{name}: [{}]", list(items))).collect()
+    }
+}
+
+fn list(items: &str) -> String {
+    // YAML takes a leading star for an alias.
+    let quoted = |item: &str| if item.is_empty() || item.starts_with('*') { format!("{item:?}") } else { item.into() };
+    Vec::from_iter(items.split(' ').map(quoted)).join(", ")
 }
