@@ -18,9 +18,20 @@ pub(crate) fn manifest(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../deploy").join(path).canonicalize().unwrap()
 }
 
+/// What a program prints, or its complaint if it fails.
+pub(crate) async fn outcome(command: &mut Command) -> Result<String, String> {
+    let output = command.kill_on_drop(true).output().await.unwrap();
+    let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    if output.status.success() { Ok(stdout) } else { Err(stdout + &stderr) }
+}
+
+pub(crate) async fn stdout(command: &mut Command) -> String {
+    outcome(command).await.unwrap_or_else(|complaint| panic!("{:?}: {complaint}", command.as_std()))
+}
+
 pub(crate) struct Cluster {
     pub(crate) plane: ControlPlane,
-    files: Sandbox,
+    pub(crate) files: Sandbox,
 }
 
 impl Fixture for Cluster {
@@ -46,19 +57,17 @@ impl Cluster {
     pub(crate) async fn kubectl(&self, args: &[&str], path: &Path) -> Value {
         let mut kubectl = Command::new(Tool::Kubectl.path());
         kubectl.env("HOME", self.files.dir()).arg(self.plane.kubeconfig_flag()).arg("--output=json");
-        let output = kubectl.args(args).arg(path).kill_on_drop(true).output().await.unwrap();
-        let complaint = String::from_utf8_lossy(&output.stderr);
-        assert!(output.status.success(), "kubectl {args:?} {}: {complaint}", path.display());
-        serde_json::from_slice(&output.stdout).unwrap()
+        serde_json::from_str(&stdout(kubectl.args(args).arg(path)).await).unwrap()
     }
 
-    /// Writes an overlay with one component, as the manual tells users to.
-    pub(crate) fn overlay_of(&self, component: &str) -> PathBuf {
+    /// Writes an overlay with these components, as the manual tells users to. It is named after the first.
+    pub(crate) fn overlay_of(&self, components: &[&str]) -> PathBuf {
+        let component = components[0];
         let overlay = json!({
             "nameSuffix": format!("-{component}"),
             "labels": [{"pairs": {"app.kubernetes.io/instance": component}, "includeSelectors": true}],
             "resources": ["../deploy/base"],
-            "components": [format!("../deploy/components/{component}")],
+            "components": Vec::from_iter(components.iter().map(|it| format!("../deploy/components/{it}"))),
         });
         let dir = self.files.dir().join(component);
         fs::create_dir(&dir).unwrap();

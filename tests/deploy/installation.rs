@@ -1,4 +1,4 @@
-//! An applied overlay, and the identity that it gives its pod.
+//! An applied overlay or chart, and the identity that it gives its pod.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -16,7 +16,8 @@ pub(crate) struct Installation<'a> {
     pub(crate) cluster: &'a Cluster,
     /// As the API server returned them.
     objects: Vec<Value>,
-    pub(crate) pod_spec: Value,
+    /// The Deployment's template.
+    pub(crate) pod: Value,
     pub(crate) user: String,
     pub(crate) kubeconfig: PathBuf,
     /// A client that the API server takes for the pod.
@@ -24,12 +25,16 @@ pub(crate) struct Installation<'a> {
 }
 
 impl<'a> Installation<'a> {
-    /// Applies an overlay with a Deployment, and takes a token for its service account.
     pub(crate) async fn apply(cluster: &'a Cluster, overlay: &Path) -> Self {
-        let (plane, objects) = (&cluster.plane, apply(cluster, overlay).await);
+        Self::of(cluster, &cluster.kubectl(&["apply", "--warnings-as-errors", "-k"], overlay).await).await
+    }
+
+    /// Takes a token for the service account of the Deployment in kubectl's `list`.
+    pub(crate) async fn of(cluster: &'a Cluster, list: &Value) -> Self {
+        let (plane, objects) = (&cluster.plane, items(&list["items"]).to_vec());
         let deployment = objects.iter().find(|object| object["kind"] == "Deployment").expect("a Deployment");
-        let pod_spec = deployment["spec"]["template"]["spec"].clone();
-        let (namespace, account) = (namespace(deployment), text(&pod_spec["serviceAccountName"]));
+        let pod = deployment["spec"]["template"].clone();
+        let (namespace, account) = (namespace(deployment), text(&pod["spec"]["serviceAccountName"]));
 
         let tokens = format!("{}/{account}/token", paths::namespaced("v1", namespace, "serviceaccounts"));
         let token = &plane.api().create(&tokens, json!({"spec": {}})).await["status"]["token"];
@@ -38,16 +43,7 @@ impl<'a> Installation<'a> {
         let kubeconfig = plane.sandbox().write(&format!("{account}.kubeconfig"), config.to_string());
 
         let user = format!("system:serviceaccount:{namespace}:{account}");
-        Self { api: plane.api_as(&user), cluster, objects, pod_spec, user, kubeconfig }.once_in_force().await
-    }
-
-    /// Applies an overlay that starts nothing, and signs a client certificate for `user`.
-    pub(crate) async fn apply_for_static_pod(cluster: &'a Cluster, overlay: &Path, pod: &Path, user: &str) -> Self {
-        let (plane, objects) = (&cluster.plane, apply(cluster, overlay).await);
-        assert!(objects.iter().all(|object| object["kind"] != "Deployment"));
-        let pod_spec = cluster.kubectl(&["create", "--dry-run=server", "-f"], pod).await["spec"].take();
-        let (api, kubeconfig) = (plane.api_as(user), plane.kubeconfig_for(user));
-        Self { cluster, objects, pod_spec, user: user.into(), kubeconfig, api }.once_in_force().await
+        Self { api: plane.api_as(&user), cluster, objects, pod, user, kubeconfig }.once_in_force().await
     }
 
     async fn once_in_force(self) -> Self {
@@ -81,8 +77,4 @@ impl<'a> Installation<'a> {
         })
         .await;
     }
-}
-
-async fn apply(cluster: &Cluster, overlay: &Path) -> Vec<Value> {
-    items(&cluster.kubectl(&["apply", "--warnings-as-errors", "-k"], overlay).await["items"]).to_vec()
 }

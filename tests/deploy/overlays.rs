@@ -3,7 +3,7 @@
 use futures::future::join_all;
 use serde_json::json;
 use testbed::objects::{self, items, text};
-use testbed::{Method, paths, until};
+use testbed::{Method, paths};
 
 use super::chores::{self, Chore, Controller};
 use super::cluster::{Cluster, manifest};
@@ -21,15 +21,21 @@ scenarios! {
     the_migrator_works_alone,
     replica_sets_work_alone,
     replication_controllers_work_alone,
-    the_static_pod_replaces_everything,
 }
 
 async fn shadow_decides_and_cannot_write(cluster: &Cluster) {
+    decides_and_cannot_write(cluster, &Installation::apply(cluster, &manifest("overlays/shadow")).await).await;
+    assert_eq!(
+        lists_secrets(&Installation::apply(cluster, &cluster.overlay_of(&["read-everything"])).await).await,
+        200
+    );
+}
+
+pub(super) async fn decides_and_cannot_write(cluster: &Cluster, installation: &Installation<'_>) {
     let api = cluster.api();
-    let installation = Installation::apply(cluster, &manifest("overlays/shadow")).await;
     installation.until_served_at("workload-low", paths::NODES).await;
 
-    let pod = Pod::start(&installation).await;
+    let pod = Pod::start(installation).await;
     let noticed = async |controller| Chore::set(api, controller, "shadow").await.until_noticed_by(pod.process()).await;
     join_all(Controller::ALL.map(noticed)).await;
     pod.stop_forbidden_only(Some("secrets")).await;
@@ -63,15 +69,18 @@ async fn shadow_decides_and_cannot_write(cluster: &Cluster) {
     ] {
         assert_eq!(installation.api.request(method, &path, Some(&body)).await.status, 403, "{path}");
     }
+    assert_eq!(lists_secrets(installation).await, 403);
+}
 
-    let lists_secrets =
-        async |pod: &Installation| pod.api.request(Method::GET, &paths::secrets("kube-system"), None).await.status;
-    assert_eq!(lists_secrets(&installation).await, 403);
-    assert_eq!(lists_secrets(&Installation::apply(cluster, &cluster.overlay_of("read-everything")).await).await, 200);
+pub(super) async fn lists_secrets(installation: &Installation<'_>) -> u16 {
+    installation.api.request(Method::GET, &paths::secrets("kube-system"), None).await.status
 }
 
 async fn the_second_scheduler_places_its_pods(cluster: &Cluster) {
-    let installation = Installation::apply(cluster, &manifest("overlays/second-scheduler")).await;
+    places_its_pods(cluster, Installation::apply(cluster, &manifest("overlays/second-scheduler")).await).await;
+}
+
+pub(super) async fn places_its_pods(cluster: &Cluster, installation: Installation<'_>) {
     let pod = Pod::start(&installation).await;
     chores::use_every_scheduling_write(cluster.api(), "sternpost").await;
     installation.until_served_at("workload-high", paths::NODES).await;
@@ -116,13 +125,14 @@ async fn replication_controllers_work_alone(cluster: &Cluster) {
     keeps_replicas(cluster, "replicationcontroller", "v1").await;
 }
 
-/// In the full overlay the collector's wildcards would hide a rule that another component lacks.
+/// Beside the collector, its wildcards would hide a rule that another component lacks.
 async fn works_alone(cluster: &Cluster, controller: Controller) {
-    works(cluster, Installation::apply(cluster, &cluster.overlay_of(controller.component())).await, controller).await;
+    works(cluster, Installation::apply(cluster, &cluster.overlay_of(&[controller.component()])).await, controller)
+        .await;
 }
 
 async fn keeps_replicas(cluster: &Cluster, component: &str, api_version: &str) {
-    let (api, installation) = (cluster.api(), Installation::apply(cluster, &cluster.overlay_of(component)).await);
+    let (api, installation) = (cluster.api(), Installation::apply(cluster, &cluster.overlay_of(&[component])).await);
     let (pod, labels) = (Pod::start(&installation).await, json!({"app": "web"}));
     api.create_namespace(component).await;
     let stray = json!({"metadata": {"name": "stray", "labels": labels}, "spec": objects::pod("stray")["spec"]});
@@ -143,39 +153,4 @@ async fn works(cluster: &Cluster, installation: Installation<'_>, controller: Co
     let pod = Pod::start(&installation).await;
     Chore::set(cluster.api(), controller, "alone").await.until_done().await;
     pod.stop_beside_standby().await;
-}
-
-async fn the_static_pod_replaces_everything(cluster: &Cluster) {
-    let api = cluster.api();
-    let (overlay, static_pod) = (manifest("overlays/full"), manifest("static-pod/sternpost.yaml"));
-    let mut installation = Installation::apply_for_static_pod(cluster, &overlay, &static_pod, "sternpost").await;
-    let args = installation.pod_spec["containers"][0]["args"].as_array_mut().unwrap();
-    assert!(args.iter().all(|arg| !text(arg).contains("attach")), "attach-detach must be the operator's choice");
-    args.push("--controllers=attachdetach".into());
-    let pod = Pod::start(&installation).await;
-    let chores = Controller::ALL.map(async |controller| Chore::set(api, controller, "full").await.until_done().await);
-    join_all(chores).await;
-
-    let lease = paths::lease("kube-system", "kube-scheduler");
-    assert_ne!(text(&api.get(&lease).await["spec"]["holderIdentity"]), "");
-    installation.until_served_at("leader-election", &lease).await;
-    installation.until_served_at("workload-high", paths::NODES).await;
-    the_alerts_name_real_metrics(&pod).await;
-    pod.stop().await;
-}
-
-async fn the_alerts_name_real_metrics(pod: &Pod<'_>) {
-    let alerts = std::fs::read_to_string(manifest("alerts.yaml")).unwrap();
-    // Every selector there is written NAME{job="sternpost"...}. Prometheus itself makes `up`.
-    let before_selectors = alerts.rsplit("{job=").skip(1);
-    let names = before_selectors.filter_map(|text| text.rsplit([' ', '(']).next()).filter(|name| *name != "up");
-    let names: Vec<_> = names.collect();
-    assert!(!names.is_empty());
-    until("every metric in alerts.yaml is served", async || {
-        let page = pod.metrics().await;
-        let is_served = |name: &str| page.lines().any(|line| line.split(['{', ' ']).next() == Some(name));
-        let missing: Vec<_> = names.iter().filter(|name| !is_served(name)).collect();
-        if missing.is_empty() { Ok(()) } else { Err(format!("{missing:?}")) }
-    })
-    .await;
 }

@@ -1,6 +1,7 @@
 //! The binary, run in place of an installation's pod.
 
 use std::fs;
+use std::path::Path;
 
 use http::{Request, header::AUTHORIZATION};
 use testbed::objects::{items, text};
@@ -10,20 +11,22 @@ use super::cluster::MONITOR;
 use super::installation::Installation;
 use crate::support::{BINARY, Endpoints};
 
+pub(crate) const IMAGE: &str = concat!("localhost/sternpost:", env!("CARGO_PKG_VERSION"));
+
 pub(crate) struct Pod<'a> {
     installation: &'a Installation<'a>,
     process: Process,
     /// Read with [`MONITOR`]'s certificate.
-    endpoints: Endpoints,
+    pub(crate) endpoints: Endpoints,
     _files: Sandbox,
 }
 
 impl<'a> Pod<'a> {
     /// Returns once the probes pass and the endpoints have authenticated a certificate and a token.
     pub(crate) async fn start(installation: &'a Installation<'a>) -> Self {
-        let (spec, plane) = (&installation.pod_spec, &installation.cluster.plane);
+        let (spec, plane) = (&installation.pod["spec"], &installation.cluster.plane);
         let container = &spec["containers"][0];
-        assert_eq!(container["image"], concat!("localhost/sternpost:", env!("CARGO_PKG_VERSION")));
+        assert_eq!(container["image"], IMAGE);
         assert_eq!(spec["securityContext"]["runAsNonRoot"], true);
         assert_eq!(container["securityContext"]["readOnlyRootFilesystem"], true);
 
@@ -32,11 +35,8 @@ impl<'a> Pod<'a> {
         let mut args = mounted_args(installation, &files);
         let declared = &container["ports"][0];
         assert!(args.contains(&format!("--secure-port={}", declared["containerPort"])), "{args:?}");
-        if spec["serviceAccountName"].is_string() {
-            // In a pod, these three default to the mounted token.
-            let flags = ["kubeconfig", "authentication-kubeconfig", "authorization-kubeconfig"];
-            args.extend(flags.map(|flag| format!("--{flag}={}", installation.kubeconfig.display())));
-        }
+        // In a pod, these default to the mounted token.
+        args.extend(kubeconfig_flags(&installation.kubeconfig));
         let process = Process::run(BINARY, args.iter().chain(&endpoints.flags));
 
         let anonymous = Api::new(&endpoints.url, plane.authority().client_config(None));
@@ -57,7 +57,7 @@ impl<'a> Pod<'a> {
         &self.process
     }
 
-    pub(crate) async fn metrics(&self) -> String {
+    async fn metrics(&self) -> String {
         self.endpoints.page(&self.process, "/metrics").await
     }
 
@@ -72,6 +72,11 @@ impl<'a> Pod<'a> {
             })
         })
         .await;
+        let leads = |page: String| {
+            let series = page.lines().filter(|line| line.starts_with("sternpost_controller_leading{"));
+            Vec::from_iter(series.map(|line| line.ends_with(" 1")))
+        };
+        assert_eq!([leads(self.metrics().await), leads(standby.metrics().await)], [[true], [false]]);
         standby.stop().await;
         self.stop().await;
     }
@@ -91,22 +96,22 @@ impl<'a> Pod<'a> {
     }
 }
 
+pub(crate) fn kubeconfig_flags(file: &Path) -> [String; 3] {
+    ["kubeconfig", "authentication-kubeconfig", "authorization-kubeconfig"]
+        .map(|it| format!("--{it}={}", file.display()))
+}
+
 /// Fills a directory for each mount, and returns the container's arguments with their paths moved there.
 fn mounted_args(installation: &Installation, files: &Sandbox) -> Vec<String> {
-    let (spec, container) = (&installation.pod_spec, &installation.pod_spec["containers"][0]);
+    let (spec, container) = (&installation.pod["spec"], &installation.pod["spec"]["containers"][0]);
     let mut args: Vec<_> = items(&container["args"]).iter().map(|arg| text(arg).to_owned()).collect();
     for mount in items(&container["volumeMounts"]) {
         let volume = items(&spec["volumes"]).iter().find(|volume| volume["name"] == mount["name"]).unwrap();
         let dir = files.dir().join(text(&mount["name"]));
         fs::create_dir(&dir).unwrap();
-        if let Some(name) = volume["configMap"]["name"].as_str() {
-            for (file, contents) in installation.config_map(name)["data"].as_object().unwrap() {
-                fs::write(dir.join(file), text(contents)).unwrap();
-            }
-        } else {
-            // Where the manual has the operator put it.
-            assert_eq!(volume["hostPath"]["path"], "/etc/kubernetes/sternpost");
-            fs::copy(&installation.kubeconfig, dir.join("kubeconfig")).unwrap();
+        for (file, contents) in installation.config_map(text(&volume["configMap"]["name"]))["data"].as_object().unwrap()
+        {
+            fs::write(dir.join(file), text(contents)).unwrap();
         }
         for arg in &mut args {
             *arg = arg.replace(text(&mount["mountPath"]), dir.to_str().unwrap());

@@ -44,6 +44,7 @@ patches:
     patch: |
       - {op: add, path: /spec/template/spec/containers/0/args/-, value: "--controllers=garbagecollector,svm"}
       - {op: add, path: /spec/template/spec/containers/0/args/-, value: --shadow}
+      - {op: add, path: /spec/template/metadata/labels/sternpost~1shadow, value: "true"}
       - {op: replace, path: /spec/replicas, value: 1}
       - {op: remove, path: /spec/template/spec/priorityClassName}
   # It does not queue with the controllers that it watches.

@@ -1,5 +1,6 @@
 //! Writes the files that come from the binary's table of controllers, or checks that they are current.
 
+mod chart;
 mod component;
 mod page;
 mod table;
@@ -34,6 +35,7 @@ pub(crate) fn run(options: Options) -> Result<()> {
     let components = controllers
         .iter()
         .map(|it| (format!("deploy/components/{}/kustomization.yaml", it.component), component::render(it)));
+    let components = components.chain([("deploy/chart/controllers.yaml".into(), chart::render(&controllers))]);
     let mut stale = Vec::new();
     for (name, text) in components.chain([("docs/controllers.md".into(), page::render(&controllers))]) {
         let path = checkout.join(&name);
