@@ -9,12 +9,14 @@ scheduler:
     - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
     - {apiGroups: [storage.k8s.io], resources: [storageclasses, csidrivers, csinodes, csistoragecapacities, volumeattachments], verbs: [list, watch]}
     - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, list, watch]}
-    - {apiGroups: [resource.k8s.io], resources: [deviceclasses, resourceslices], verbs: [list, watch]}
+    - {apiGroups: [resource.k8s.io], resources: [deviceclasses, resourceslices, devicetaintrules], verbs: [list, watch]}
   writeClusterRole:
     - {apiGroups: [""], resources: [pods/binding], verbs: [create]}
     - {apiGroups: [""], resources: [pods/status, persistentvolumes, persistentvolumeclaims], verbs: [patch]}
     - {apiGroups: [""], resources: [pods], verbs: [delete]}
     - {apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceclaims/status], verbs: [patch]}
+    - {apiGroups: [resource.k8s.io], resources: [resourceclaims/binding], verbs: [patch]}
+    - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [create, delete]}
     - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
 garbage-collector-controller:
   alias: garbagecollector
@@ -79,6 +81,7 @@ persistentvolumeclaim-protection-controller:
     - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   writeClusterRole:
     - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [update]}
+    - {apiGroups: [""], resources: [persistentvolumeclaims/status], verbs: [update]}
   writeRole:
     - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [sternpost-storage, sternpost-persistentvolumeclaim-protection-controller], verbs: [get, watch, update]}
 persistentvolume-protection-controller:
@@ -119,7 +122,7 @@ resourceclaim-controller:
     - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [kube-controller-manager], verbs: [get]}
   writeClusterRole:
     - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [create, update, delete]}
-    - {apiGroups: [resource.k8s.io], resources: [resourceclaims/status], verbs: [update]}
+    - {apiGroups: [resource.k8s.io], resources: [resourceclaims/status, resourceclaims/binding], verbs: [update]}
     - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
     - {apiGroups: [""], resources: [pods/finalizers], verbs: [update]}
     - {apiGroups: [""], resources: [events], verbs: [create, patch]}
@@ -402,6 +405,25 @@ certificatesigningrequest-cleaner-controller:
     - {apiGroups: [certificates.k8s.io], resources: [certificatesigningrequests], verbs: [delete]}
   writeRole:
     - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [sternpost-identity, sternpost-certificatesigningrequest-cleaner-controller], verbs: [get, watch, update]}
+kube-apiserver-serving-clustertrustbundle-publisher-controller:
+  readClusterRole:
+    - {apiGroups: [certificates.k8s.io], resources: [clustertrustbundles], verbs: [list, watch]}
+    - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+    - {apiGroups: [""], resources: [events], verbs: [list, watch]}
+  readRole:
+    - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [kube-controller-manager], verbs: [get]}
+  writeClusterRole:
+    - {apiGroups: [certificates.k8s.io], resources: [clustertrustbundles], verbs: [create, update, delete]}
+    - {apiGroups: [certificates.k8s.io], resources: [signers], resourceNames: [kubernetes.io/kube-apiserver-serving], verbs: [attest]}
+  writeRole:
+    - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [sternpost-identity, sternpost-kube-apiserver-serving-clustertrustbundle-publisher-controller], verbs: [get, watch, update]}
+podcertificaterequest-cleaner-controller:
+  readClusterRole:
+    - {apiGroups: [certificates.k8s.io], resources: [podcertificaterequests], verbs: [list, watch]}
+  writeClusterRole:
+    - {apiGroups: [certificates.k8s.io], resources: [podcertificaterequests], verbs: [delete]}
+  writeRole:
+    - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [sternpost-identity, sternpost-podcertificaterequest-cleaner-controller], verbs: [get, watch, update]}
 bootstrap-signer-controller:
   alias: bootstrapsigner
   readClusterRole:
@@ -443,6 +465,18 @@ taint-eviction-controller:
     - {apiGroups: [""], resources: [events], verbs: [create, patch]}
   writeRole:
     - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [sternpost-nodes, sternpost-taint-eviction-controller], verbs: [get, watch, update]}
+device-taint-eviction-controller:
+  readClusterRole:
+    - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+    - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [list, watch]}
+    - {apiGroups: [resource.k8s.io], resources: [resourceslices, devicetaintrules], verbs: [get, list, watch]}
+  writeClusterRole:
+    - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+    - {apiGroups: [""], resources: [pods], verbs: [delete]}
+    - {apiGroups: [resource.k8s.io], resources: [devicetaintrules/status], verbs: [patch]}
+    - {apiGroups: [""], resources: [events], verbs: [create, patch]}
+  writeRole:
+    - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [sternpost-nodes, sternpost-device-taint-eviction-controller], verbs: [get, watch, update]}
 node-ipam-controller:
   alias: nodeipam
   readClusterRole:

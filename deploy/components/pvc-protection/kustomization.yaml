@@ -30,6 +30,13 @@ patches:
           apiGroups: [""]
           resources: [persistentvolumeclaims]
           verbs: [update]
+      # Reports since when a claim is unused.
+      - op: add
+        path: /rules/-
+        value:
+          apiGroups: [""]
+          resources: [persistentvolumeclaims/status]
+          verbs: [update]
   - target: {kind: Role, name: write.sternpost}
     patch: |
       - op: add

@@ -57,7 +57,7 @@ patches:
         path: /rules/-
         value:
           apiGroups: [resource.k8s.io]
-          resources: [resourceclaims/status]
+          resources: [resourceclaims/status, resourceclaims/binding]
           verbs: [update]
       - op: add
         path: /rules/-

@@ -50,7 +50,7 @@ patches:
         path: /rules/-
         value:
           apiGroups: [resource.k8s.io]
-          resources: [deviceclasses, resourceslices]
+          resources: [deviceclasses, resourceslices, devicetaintrules]
           verbs: [list, watch]
   - target: {kind: ClusterRole, name: write.sternpost}
     patch: |
@@ -79,6 +79,19 @@ patches:
           apiGroups: [resource.k8s.io]
           resources: [resourceclaims, resourceclaims/status]
           verbs: [patch]
+      - op: add
+        path: /rules/-
+        value:
+          apiGroups: [resource.k8s.io]
+          resources: [resourceclaims/binding]
+          verbs: [patch]
+      # Extended resources from a DeviceClass.
+      - op: add
+        path: /rules/-
+        value:
+          apiGroups: [resource.k8s.io]
+          resources: [resourceclaims]
+          verbs: [create, delete]
       - op: add
         path: /rules/-
         value:
