@@ -1,4 +1,4 @@
-//! The manifests under `deploy/`, applied to a real API server. No kubelet runs, so the binary is started as one would
+//! The files under `deploy/`, applied to a real API server. No kubelet runs, so the binary is started as one would
 //! start it: with the pod's arguments, mounts and identity.
 
 mod chart;

@@ -10,7 +10,7 @@ use testbed::{ADMIN_TOKEN, Api, Identity, Method, Port, Process, Program};
 
 use super::cluster::{Cluster, manifest};
 
-/// The words of our queries that are not followed by a bracket, as functions are, and name no metric or label.
+/// The words of a query that name no metric or label. Functions are known by the bracket that follows them.
 const OPERATORS: [&str; 8] = ["and", "by", "max", "min", "on", "or", "sum", "unless"];
 
 pub(super) struct Prometheus {

@@ -12,7 +12,7 @@ static LEADING: LazyLock<Gauges<1>> = LazyLock::new(|| {
     metrics::gauges("sternpost_controller_leading", help, ["controller"])
 });
 
-/// Holding the Lease is not enough: a controller may share it, and lack a permission or have left its work to another replica.
+/// The Lease alone does not tell: a controller that shares one may lack a permission, or have given way to a replica.
 pub(crate) fn report(controller: Controller, context: &Context) -> ScrapeHook {
     let (gauge, gate, is_alone) =
         (LEADING.with([controller.name]), context.client().gate().clone(), context.is_alone());
