@@ -46,7 +46,8 @@ struct Lists {
 
 fn fingerprint(kind: &str, namespace: &str, name: &str, uid: &Uid) -> u64 {
     let mut hasher = DefaultHasher::new();
-    (kind, namespace, name, uid).hash(&mut hasher);
+    // A UID that is no UUID hashes by its address, which ends with the object.
+    (kind, namespace, name, uid.to_string()).hash(&mut hasher);
     hasher.finish()
 }
 

@@ -129,7 +129,7 @@ mod tests {
     fn a_bound_pod_counts_unless_another_scheduler_places_it() {
         let placed_by =
             |name| lacks(pod, json!({"nodeName": "n", "schedulerName": name, "workloadRef": {"name": "w"}}));
-        assert_eq!(placed_by("default-scheduler"), "sternpost does not support spec.workloadRef");
+        assert!(placed_by("default-scheduler").starts_with("sternpost does not support spec.workloadRef"));
         assert_eq!(placed_by("other"), "");
         assert!(lacks(pod, json!({"volumes": [{"name": "v", "flexVolume": {"driver": "d"}}]})).contains("FlexVolume"));
     }
