@@ -58,8 +58,8 @@ pub struct CommandLine<'a> {
 #[derive(Clone, Debug, Default)]
 pub struct Checked {
     pub refusals: Vec<String>,
-    /// The flags whose files were not read, the scheduler's `--config` aside.
-    pub unread_files: Vec<String>,
+    /// Whether a flag names a file that was not read, the scheduler's `--config` aside.
+    pub has_unread_files: bool,
     /// Why the scheduler's `--config` was not read.
     pub unread_config: Option<String>,
     pub controllers: Vec<&'static str>,

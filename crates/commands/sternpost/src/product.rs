@@ -32,7 +32,7 @@ fn check(line: &CommandLine) -> Checked {
     let (mut checked, mut accepted) = (Checked::default(), Vec::new());
     for flag in line.flags.iter().map(String::as_str) {
         if flag.starts_with(FLEX_VOLUME_DIRECTORY) && !line.reads_files {
-            checked.unread_files.push(FLEX_VOLUME_DIRECTORY.into());
+            checked.has_unread_files = true;
             continue;
         }
         match Cli::parse_as(component, &[flag]).and_then(|(_, flags)| upstream::check_flags(&flags)) {
@@ -65,12 +65,14 @@ fn check_all(cli: &Cli, flags: ArgMatches, line: &CommandLine, checked: &mut Che
         cli.election.complete(&mut configuration);
         settings.scheduling = Some(configuration);
     }
-    for controller in &selected {
-        let files = file_flags(controller, &settings.flags);
-        match (line.reads_files || files.is_empty()).then(|| (controller.check)(&settings)) {
-            Some(Ok(())) => {}
-            Some(Err(error)) if !is_unread(&error) => refuse(checked, error),
-            _ => checked.unread_files.extend(files),
+    let mut checkable = Settings { flags: settings.flags.clone(), ..Settings::default() };
+    for id in file_flags().filter(|_| !line.reads_files) {
+        checked.has_unread_files |= checkable.flags.try_clear_id(id.as_str())?;
+    }
+    for error in selected.iter().filter_map(|controller| (controller.check)(&checkable).err()) {
+        match is_unread(&error) {
+            true => checked.has_unread_files = true,
+            false => refuse(checked, error),
         }
     }
 
@@ -106,13 +108,12 @@ fn load_scheduling(settings: &Settings, line: &CommandLine, checked: &mut Checke
     })
 }
 
-/// Those of the controller's flags that are given, and name a file.
-fn file_flags(controller: Controller, flags: &ArgMatches) -> Vec<String> {
-    let own = (controller.flags)(clap::Command::new("sternpost"));
-    let files = own.get_arguments().filter(|flag| flag.get_value_names().is_some_and(|names| names == ["FILE"]));
-    let given =
-        files.filter(|flag| flags.get_raw(flag.get_id().as_str()).into_iter().flatten().any(|it| !it.is_empty()));
-    given.filter_map(|flag| Some(format!("--{}", flag.get_long()?))).collect()
+/// The controllers' flags that name a file.
+fn file_flags() -> impl Iterator<Item = clap::Id> {
+    let controllers = CONTROLLERS.iter().filter(|it| !it.is_scheduler());
+    let all = controllers.fold(clap::Command::new("sternpost"), |all, controller| (controller.flags)(all));
+    let files = all.get_arguments().filter(|flag| flag.get_value_names().is_some_and(|names| names == ["FILE"]));
+    Vec::from_iter(files.map(|flag| flag.get_id().clone())).into_iter()
 }
 
 /// The component has other rights and mounts than this process, so that is no refusal.
@@ -162,7 +163,7 @@ mod tests {
         for (file, reads_files, is_refused) in [(&wrong, true, true), (&wrong, false, false), (&absent, true, false)] {
             let manager =
                 checked(ControllerManager, &format!("--service-account-private-key-file={file}"), reads_files);
-            assert_eq!((manager.refusals.len() == 1, manager.unread_files.is_empty()), (is_refused, is_refused));
+            assert_eq!((manager.refusals.len() == 1, !manager.has_unread_files), (is_refused, is_refused));
             let scheduler = checked(Scheduler, &format!("--config={file}"), reads_files);
             assert_eq!((scheduler.refusals.len() == 1, scheduler.unread_config.is_none()), (is_refused, is_refused));
             assert_eq!(scheduler.controllers, ["scheduler"]);

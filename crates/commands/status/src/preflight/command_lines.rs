@@ -95,7 +95,7 @@ pub(super) fn check(
             let message = format!("Cannot read the scheduler's configuration: {cause}");
             findings.not_seen("flags", message, "Pass a copy of the file with --config.").about([name]);
         }
-        unread.extend((!checked.unread_files.is_empty()).then_some(name));
+        unread.extend(checked.has_unread_files.then_some(name));
         all.push((component, checked));
     }
     if !unread.is_empty() {

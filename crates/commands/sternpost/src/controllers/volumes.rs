@@ -1,6 +1,7 @@
 //! Volumes and claims, and pods' resource claims.
 
 use clap::Args;
+use features::Feature;
 use futures::FutureExt;
 use storage::{binder::BinderOptions, ephemeral::EphemeralOptions, protection, resource_claim};
 
@@ -62,7 +63,9 @@ pub(super) const CLAIM_PROTECTION: Descriptor = Descriptor {
         P::read("", "persistentvolumeclaims", "get list watch"),
         P::read("", "pods", "list watch"),
         P::write("", "persistentvolumeclaims", "update"),
-        P::write("", "persistentvolumeclaims/status", "update").because("Reports since when a claim is unused"),
+        P::write("", "persistentvolumeclaims/status", "update")
+            .only_with(Feature::PersistentVolumeClaimUnusedSinceTime)
+            .because("Reports since when a claim is unused"),
     ],
     start: |context, settings| Ok(protection::claim::start(context, settings.features).boxed()),
     ..Descriptor::DEFAULTS
@@ -133,7 +136,8 @@ pub(super) const RESOURCE_CLAIM: Descriptor = Descriptor {
         STOCK_EVENTS,
         STOCK_LEASE,
         P::write("resource.k8s.io", "resourceclaims", "create update delete"),
-        P::write("resource.k8s.io", "resourceclaims/status resourceclaims/binding", "update"),
+        P::write("resource.k8s.io", "resourceclaims/status", "update"),
+        P::write("resource.k8s.io", "resourceclaims/binding", "update").only_with(Feature::ClaimBindingAuthorized),
         P::write("", "pods/status", "patch"),
         OWNS_AS_POD,
         EVENTS,
