@@ -90,7 +90,7 @@ pub(crate) async fn explain(question: &Question<'_>, warnings: &mut Warnings) ->
         let served = if port.ready.is_empty() { "none".into() } else { some_of(&port.ready) };
         page.line(1, format_args!("{}: {served}", port.title()));
     }
-    diagnosis.write(&mut page, ["Notes", "Why"]);
+    diagnosis.write(&mut page, [if unserved == 0 { "Notes" } else { "Where it stands" }, "What stops it"]);
     let port = |port: &Port| json!({"name": port.spec["name"], "port": port.spec["port"], "targetPort": port.target(), "ready": port.ready});
     let ports = || Value::from_iter(ports.iter().map(port));
     let json =
