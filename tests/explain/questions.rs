@@ -57,7 +57,7 @@ async fn each_answer_reaches_the_first_cause(Cluster(plane): &Cluster) {
     says("reader", &format!("sts/db -n {shop}"), 1, "request at most 3 CPU").await;
     says("reader", &format!("cj/nightly -n {shop}"), 0, "-02-29T00:00:00Z").await;
     says("reader", &format!("hpa/web -n {shop}"), 1, "1 container: shipper").await;
-    says("reader", &format!("svc/web -n {shop}"), 1, "the kubelet on a has not started it").await;
+    says("reader", &format!("svc/web -n {shop}"), 1, "The kubelet on a has not started it").await;
 
     let pods = api.list(&format!("{}?labelSelector=app%3Dweb", paths::pods(shop))).await;
     let (name, waiting) = (objects::name(&pods[0]), json!({"waiting": {"reason": "ImagePullBackOff"}}));
