@@ -12,6 +12,7 @@ mod deploy;
 mod election;
 mod explain;
 mod garbage_collector;
+mod gated;
 mod identity;
 mod network;
 mod nodes;
@@ -34,6 +35,7 @@ scenarios! { in
     election,
     explain,
     garbage_collector,
+    gated,
     network,
     identity,
     nodes,
