@@ -146,7 +146,8 @@ impl ClaimProtection {
     }
 
     fn pod_changed(&mut self, queue: &mut Queue<Key>, old: Option<&Arc<Pod>>, new: Option<&Arc<Pod>>) {
-        if let Some(pod) = new.or(old).filter(|_| self.reports.is_some()) {
+        let [before, after] = [old, new].map(|pod| pod.is_some_and(|pod| unused::may_run(pod)));
+        if let Some(pod) = new.or(old).filter(|_| self.reports.is_some() && before != after) {
             claims_of(pod).iter().for_each(|claim| self.review_report(queue, claim));
         }
         let Some(pod) = old.filter(|_| new.is_none_or(|new| new.extensions.get::<ShutDown>().is_some())) else {

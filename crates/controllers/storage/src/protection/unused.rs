@@ -36,9 +36,13 @@ impl Extension for Unused {
     }
 }
 
+pub(super) fn may_run(pod: &Pod) -> bool {
+    !pod.finished && !pod.stopped
+}
+
 /// Unlike protection, this counts a pod that waits for a node, and not one that has ended.
 fn wants(pod: &Pod, claim: &Claim) -> bool {
-    !pod.finished && !pod.stopped && volumes_with(pod, claim).next().is_some()
+    may_run(pod) && volumes_with(pod, claim).next().is_some()
 }
 
 impl ClaimProtection {
