@@ -14,7 +14,11 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::time::{sleep, sleep_until};
 
-use crate::{Change, Cluster, Refusal, request::Request};
+use crate::{
+    Cluster, Refusal,
+    object::{Entry, Object},
+    request::Request,
+};
 
 /// Field ownership is not tracked, so an apply merges as a strategic patch does, and removes no field.
 const STRATEGIC: [&str; 2] = ["application/strategic-merge-patch+json", "application/apply-patch+yaml"];
@@ -100,6 +104,10 @@ async fn serve(
         let mut original = http::Request::from_parts(head, body);
         let passes = move || intercept(&mut original) == Interception::Pass;
         return respond(200, watch(cluster, request, faults.watch_lag.mul_f64(random.f64()), passes));
+    } else if !is_write && request.name.is_none() {
+        let list = list(&cluster, &request);
+        sleep(faults.latency.mul_f64(random.f64())).await;
+        return respond(200, stream::iter([list]).boxed());
     } else if is_write && random.f64() < faults.failed_writes {
         Err(Refusal::new(500, "InternalError", "a simulated failure"))
     } else {
@@ -116,6 +124,14 @@ async fn serve(
     }
 }
 
+fn list(cluster: &Cluster, request: &Request) -> Bytes {
+    let storage = lock(&cluster.0);
+    let (version, objects) = storage.select(request);
+    let items = Vec::from_iter(objects.values().map(Object::text)).join(&b","[..]);
+    let end = format!(r#"],"metadata":{{"resourceVersion":"{version}"}}}}"#);
+    [&br#"{"items":["#[..], &items, end.as_bytes(), b"\n"].concat().into()
+}
+
 fn watch(
     cluster: Cluster,
     request: Request,
@@ -128,12 +144,16 @@ fn watch(
         let storage = lock(&cluster.0);
         (storage.changed.subscribe(), version.unwrap_or(storage.version()))
     };
-    let changes = stream::unfold((cluster, changed, version), move |(cluster, mut changed, version)| async move {
+    let start = (cluster, request.resource.clone(), changed, version);
+    let changes = stream::unfold(start, move |(cluster, resource, mut changed, mut version)| async move {
         loop {
-            let next = lock(&cluster.0).after(version).cloned();
-            if let Some(change) = next {
-                sleep_until(change.at + lag).await;
-                return Some(((change, version + 1), (cluster, changed, version + 1)));
+            let next = lock(&cluster.0).after(version, &resource);
+            match next {
+                Ok((change, version)) => {
+                    sleep_until(change.at + lag).await;
+                    return Some(((change, version), (cluster, resource, changed, version)));
+                }
+                Err(latest) => version = latest,
             }
             changed.changed().await.ok()?;
         }
@@ -143,20 +163,15 @@ fn watch(
     events.take_until(sleep(Duration::from_secs(lasts))).boxed()
 }
 
-fn event(request: &Request, change: &Change, version: usize) -> Option<Bytes> {
-    let [old, new] = [&change.old, &change.new].map(|object| {
-        object.as_deref().filter(|object| change.resource == request.resource && request.selects(object))
-    });
-    let kind = if new.is_none() {
-        "DELETED"
-    } else if old.is_none() {
-        "ADDED"
-    } else {
-        "MODIFIED"
+fn event(request: &Request, change: &Entry, version: usize) -> Option<Bytes> {
+    let [old, new] = [&change.old, &change.new].map(|it| it.as_ref().filter(|it| it.is_selected(&change.key, request)));
+    let Some(new) = new else {
+        let mut object = old?.value();
+        object["metadata"]["resourceVersion"] = version.to_string().into();
+        return Some(line(&json!({"type": "DELETED", "object": object})));
     };
-    let mut object = new.or(old)?.clone();
-    object["metadata"]["resourceVersion"] = version.to_string().into();
-    Some(line(&json!({"type": kind, "object": object})))
+    let kind: &[u8] = if old.is_none() { b"ADDED" } else { b"MODIFIED" };
+    Some([&br#"{"type":""#[..], kind, br#"","object":"#, &new.text(), b"}\n"].concat().into())
 }
 
 fn refuse(Refusal { code, reason, message }: &Refusal, name: Option<&str>) -> Result<Response<InMemoryBody>> {

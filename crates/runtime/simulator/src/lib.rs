@@ -4,11 +4,12 @@
 //! clock paused, hours pass in a moment. It speaks JSON, and has any resource that a path names.
 //!
 //! It keeps versions, preconditions, generations, finalizers, graceful deletion of pods and the status subresource. It
-//! has no defaults, validation or admission. An end-to-end test holds it against the real server.
+//! has no defaults, validation or admission, unless its user supplies them. An end-to-end test holds it against the real server.
 
 mod connection;
 mod discovery;
 mod json_patch;
+mod object;
 mod patch;
 mod request;
 mod scale;
@@ -21,10 +22,11 @@ use client::{Client, lock};
 pub use connection::{Faults, Interception};
 use http::Method;
 use jiff::Timestamp;
+pub use object::{Change, Written};
 use serde_json::Value;
-pub use storage::{Change, Refusal};
+pub use storage::{Operation, Refusal};
 
-use crate::{connection::Connection, request::Request, storage::Storage};
+use crate::{connection::Connection, object::Entry, request::Request, storage::Storage};
 
 /// Clones share one cluster.
 #[derive(Clone)]
@@ -33,7 +35,16 @@ pub struct Cluster(Arc<Mutex<Storage>>);
 impl Cluster {
     /// An empty cluster whose time of day starts at `now`.
     pub fn new(now: Timestamp) -> Self {
-        Self(Arc::new(Mutex::new(Storage::new(now))))
+        Self(Arc::new(Mutex::new(Storage::new(now, None))))
+    }
+
+    /// A cluster on which `admit` may refuse any write but an [insert](Self::insert). It is given the resource, such as
+    /// `replicasets.apps`, and must not use the cluster. Objects are held as text, so that many fit in memory.
+    pub fn with_admission(
+        now: Timestamp,
+        admit: impl FnMut(&str, Operation<'_>) -> Result<(), Refusal> + Send + 'static,
+    ) -> Self {
+        Self(Arc::new(Mutex::new(Storage::new(now, Some(Box::new(admit))))))
     }
 
     pub fn client(&self) -> Client {
@@ -98,11 +109,22 @@ impl Cluster {
 
     /// The writes that followed the first `count`, in order.
     pub fn history_after(&self, count: usize) -> Vec<Change> {
-        lock(&self.0).history().iter().skip(count).cloned().collect()
+        lock(&self.0).history().iter().skip(count).map(Entry::change).collect()
     }
 
     /// Every write so far, in order.
     pub fn history(&self) -> Vec<Change> {
-        lock(&self.0).history().to_vec()
+        self.history_after(0)
+    }
+
+    /// Like [`Self::history_after`], but no object is parsed.
+    pub fn written_after(&self, count: usize) -> Vec<Written> {
+        lock(&self.0).history().iter().skip(count).map(Entry::written).collect()
+    }
+
+    /// Waits until there have been more than `count` writes.
+    pub async fn until_written_after(&self, count: usize) {
+        let mut changed = lock(&self.0).changed.subscribe();
+        while lock(&self.0).history().len() <= count && changed.changed().await.is_ok() {}
     }
 }

@@ -52,7 +52,11 @@ impl Request {
         self.query.get(name).map(String::as_str)
     }
 
-    /// Whether a list or a watch includes the object. Selectors are lists of `KEY=VALUE` and `KEY!=VALUE`.
+    pub(crate) fn has_selector(&self) -> bool {
+        self.query.contains_key("labelSelector") || self.query.contains_key("fieldSelector")
+    }
+
+    /// Selectors are lists of `KEY=VALUE` and `KEY!=VALUE`.
     pub(crate) fn selects<'a>(&self, object: &'a Value) -> bool {
         let holds = |selector, value_of: &dyn Fn(&str) -> Option<&'a str>| {
             let mut terms = self.parameter(selector).unwrap_or_default().split(',').filter_map(|it| it.split_once('='));
@@ -62,8 +66,7 @@ impl Request {
             })
         };
         let metadata = &object["metadata"];
-        (self.namespace.is_empty() || metadata["namespace"] == *self.namespace)
-            && holds("labelSelector", &|key| metadata["labels"][key].as_str())
+        holds("labelSelector", &|key| metadata["labels"][key].as_str())
             && holds("fieldSelector", &|key| key.split('.').fold(object, |part, field| &part[field]).as_str())
     }
 }

@@ -7,17 +7,27 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::{sync::watch, time::Instant};
 
-use crate::{discovery::Discovery, json_patch, patch, request::Request};
+use crate::{
+    discovery::Discovery,
+    json_patch,
+    object::{Entry, Object},
+    patch,
+    request::Request,
+};
 
-/// One write. Its resource version is its place in the history, counted from 2.
-#[derive(Clone, Debug)]
-pub struct Change {
-    /// `pods`, or `replicasets.apps`.
-    pub resource: String,
-    pub old: Option<Arc<Value>>,
-    pub new: Option<Arc<Value>>,
-    pub at: Instant,
+/// A write that is about to be made.
+pub enum Operation<'a> {
+    /// The object has its name and UID, and may still be changed.
+    Create(&'a mut Value),
+    Update {
+        old: &'a Value,
+        new: &'a Value,
+    },
+    Delete(&'a Value),
 }
+
+/// It is given the resource, such as `pods` or `replicasets.apps`.
+pub(crate) type Admission = Box<dyn FnMut(&str, Operation<'_>) -> Result<(), Refusal> + Send>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Refusal {
@@ -33,33 +43,41 @@ impl Refusal {
 }
 
 /// The resource, namespace and name.
-type Key = (String, String, String);
+pub(crate) type Key = (String, String, String);
 
 pub(crate) struct Storage {
-    objects: BTreeMap<Key, Arc<Value>>,
-    history: Vec<Change>,
+    objects: BTreeMap<Arc<Key>, Object>,
+    history: Vec<Entry>,
+    admission: Option<Admission>,
     pub(crate) changed: watch::Sender<()>,
     pub(crate) discovery: Discovery,
     started: (Timestamp, Instant),
 }
 
 impl Storage {
-    pub(crate) fn new(now: Timestamp) -> Self {
+    pub(crate) fn new(now: Timestamp, admission: Option<Admission>) -> Self {
         let (objects, history, changed, discovery) = Default::default();
-        Self { objects, history, changed, discovery, started: (now, Instant::now()) }
+        Self { objects, history, admission, changed, discovery, started: (now, Instant::now()) }
     }
 
     pub(crate) fn now(&self) -> Timestamp {
         self.started.0 + self.started.1.elapsed()
     }
 
-    pub(crate) fn history(&self) -> &[Change] {
+    pub(crate) fn history(&self) -> &[Entry] {
         &self.history
     }
 
-    /// The change that followed `version`.
-    pub(crate) fn after(&self, version: usize) -> Option<&Change> {
-        self.history.get(version.saturating_sub(1))
+    /// One with admission stands in for a real cluster, which may be large.
+    pub(crate) fn is_compact(&self) -> bool {
+        self.admission.is_some()
+    }
+
+    /// The next write after `version` that a watch is to be shown, and its own version. Failing that, the latest version.
+    pub(crate) fn after(&self, version: usize, resource: &str) -> Result<(Entry, usize), usize> {
+        let later = self.history.get(version.saturating_sub(1)..).unwrap_or_default();
+        let place = later.iter().position(|entry| !self.is_compact() || entry.key.0 == resource);
+        place.map(|place| (later[place].clone(), version + place + 1)).ok_or(version + later.len())
     }
 
     /// Version 0 has a meaning of its own, so an empty history is at 1.
@@ -80,7 +98,7 @@ impl Storage {
         };
         let key = (request.resource.clone(), request.namespace.clone(), name.clone());
         let not_found = || Refusal::new(404, "NotFound", format!("{} {name:?} not found", request.resource));
-        let mut object = Value::clone(self.objects.get(&key).ok_or_else(not_found)?);
+        let mut object = self.objects.get(&key).ok_or_else(not_found)?.value();
         match request.method {
             Method::PUT => self.update(key, request, &object, body),
             Method::PATCH => {
@@ -100,21 +118,29 @@ impl Storage {
     }
 
     fn list(&self, request: &Request) -> Value {
-        let mut objects: BTreeMap<_, _> = (self.objects.iter())
-            .filter(|((resource, ..), _)| *resource == request.resource)
-            .map(|(_, object)| (identity(object), object))
-            .collect();
+        let (version, objects) = self.select(request);
+        let items = Value::from_iter(objects.values().map(Object::value));
+        json!({"metadata": {"resourceVersion": version.to_string()}, "items": items})
+    }
+
+    /// The objects of a list, and the version that it is of.
+    pub(crate) fn select(&self, request: &Request) -> (usize, BTreeMap<&Key, Object>) {
+        let (resource, namespace) = (&request.resource, &request.namespace);
+        let from = self.objects.range((resource.clone(), namespace.clone(), String::new())..);
+        let within = from.take_while(|(key, _)| key.0 == *resource && (namespace.is_empty() || key.1 == *namespace));
+        let mut objects: BTreeMap<_, _> = within.map(|(key, object)| (&**key, object.clone())).collect();
         let exact = request.parameter("resourceVersionMatch").filter(|how| *how == "Exact");
         let version = exact.and_then(|_| request.parameter("resourceVersion")?.parse().ok()).unwrap_or(self.version());
-        let later = self.history.iter().skip(version.saturating_sub(1));
-        for change in later.rev().filter(|change| change.resource == request.resource) {
-            if let Some(new) = &change.new {
-                objects.remove(&identity(new));
-            }
-            objects.extend(change.old.iter().map(|old| (identity(old), old)));
+        for Entry { key, old, .. } in self.history.iter().skip(version.saturating_sub(1)).rev() {
+            objects.remove(&**key);
+            objects.extend(old.clone().map(|old| (&**key, old)));
         }
-        let items: Vec<_> = objects.into_values().filter(|object| request.selects(object)).collect();
-        json!({"metadata": {"resourceVersion": version.to_string()}, "items": items})
+        objects.retain(|key, object| object.is_selected(key, request));
+        (version, objects)
+    }
+
+    fn admit(&mut self, resource: &str, operation: Operation<'_>) -> Result<(), Refusal> {
+        self.admission.as_mut().map_or(Ok(()), |admit| admit(resource, operation))
     }
 
     fn create(&mut self, request: &Request, mut object: Value) -> Result<Value, Refusal> {
@@ -134,6 +160,7 @@ impl Storage {
             "generation": object.get("spec").map(|_| 1),
         });
         patch::apply(&mut object, json!({"metadata": metadata}), false);
+        self.admit(&key.0, Operation::Create(&mut object))?;
         Ok(self.store(key, Some(object)))
     }
 
@@ -153,11 +180,13 @@ impl Storage {
         if owners.filter(|owner| owner["controller"] == true).count() > 1 {
             return Err(Refusal::new(422, "Invalid", "only one reference can have Controller set to true"));
         }
+        self.admit(&key.0, Operation::Update { old, new: &new })?;
         Ok(self.store_or_remove(key, old, new))
     }
 
     fn delete(&mut self, key: Key, old: Value, options: &Value) -> Result<Value, Refusal> {
         check_preconditions(&old, &options["preconditions"])?;
+        self.admit(&key.0, Operation::Delete(&old))?;
         let mut finalizers = old["metadata"]["finalizers"].as_array().cloned().unwrap_or_default();
         if let Some(policy) = options["propagationPolicy"].as_str() {
             finalizers.retain(|finalizer| finalizer != "foregroundDeletion" && finalizer != "orphan");
@@ -187,9 +216,8 @@ impl Storage {
 
     fn delete_collection(&mut self, request: &Request, options: &Value) -> Result<Value, Refusal> {
         let list = self.list(request);
-        for object in list["items"].as_array().into_iter().flatten() {
-            let [namespace, name] = identity(object).map(|part| part.unwrap_or_default().to_owned());
-            self.delete((request.resource.clone(), namespace, name), object.clone(), options)?;
+        for (key, object) in Vec::from_iter(self.select(request).1.into_iter().map(|(key, it)| (key.clone(), it))) {
+            self.delete(key, object.value(), options)?;
         }
         Ok(list)
     }
@@ -208,12 +236,15 @@ impl Storage {
 
     /// Returns the object as it is, or last was, at its new version.
     pub(crate) fn store(&mut self, key: Key, new: Option<Value>) -> Value {
-        let old = self.objects.remove(&key);
+        let (key, old) = self.objects.remove_entry(&key).map_or((key.into(), None), |(key, old)| (key, Some(old)));
         let is_kept = new.is_some();
-        let mut object = new.or_else(|| old.as_deref().cloned()).unwrap_or_default();
+        let mut object = new.or_else(|| old.as_ref().map(Object::value)).unwrap_or_default();
         object["metadata"]["resourceVersion"] = (self.version() + 1).to_string().into();
-        let new = is_kept.then(|| Arc::new(object.clone()));
-        self.history.push(Change { resource: key.0.clone(), old, new: new.clone(), at: Instant::now() });
+        let new = is_kept.then(|| match self.is_compact() {
+            true => Object::Text(object.to_string().into_bytes().into_boxed_slice().into()),
+            false => Object::Tree(object.clone().into()),
+        });
+        self.history.push(Entry { key: key.clone(), old, new: new.clone(), at: Instant::now() });
         self.objects.extend(new.map(|new| (key, new)));
         self.changed.send_replace(());
         object
@@ -223,10 +254,6 @@ impl Storage {
         let second = self.now().as_second().saturating_add(seconds_ahead);
         Timestamp::from_second(second).unwrap_or(Timestamp::MAX).to_string()
     }
-}
-
-fn identity(object: &Value) -> [Option<&str>; 2] {
-    ["namespace", "name"].map(|field| object["metadata"][field].as_str())
 }
 
 fn check_preconditions(object: &Value, given: &Value) -> Result<(), Refusal> {
