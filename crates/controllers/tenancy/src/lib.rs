@@ -9,4 +9,4 @@ mod quota;
 
 pub use namespace::NamespaceOptions;
 pub use policy::PolicyOptions;
-pub use quota::QuotaOptions;
+pub use quota::{QuotaAccount, QuotaOptions};

@@ -10,6 +10,13 @@ pub(super) fn means_the_same(a: &RevisionData, b: &RevisionData) -> bool {
     a == b || normalized(a).is_some_and(|a| Some(a) == normalized(b))
 }
 
+/// Whether two pod templates differ only in nulls and in known defaults.
+pub fn templates_mean_the_same(mut a: Value, mut b: Value) -> bool {
+    normalize("", &mut a);
+    normalize("", &mut b);
+    a == b
+}
+
 /// Whether `newer` has all that `older` has, and at most more fields.
 pub(super) fn only_adds_fields(older: &RevisionData, newer: &RevisionData) -> bool {
     normalized(older).zip(normalized(newer)).is_some_and(|(older, newer)| is_within(&older, &newer))

@@ -3,7 +3,7 @@
 //! A revision is known by its content, never by its name. The rules are those of
 //! `pkg/controller/history/controller_history.go`.
 
-mod equivalence;
+pub(crate) mod equivalence;
 mod revision;
 mod template;
 #[cfg(test)]

@@ -5,6 +5,7 @@
 //!
 //! The rules are those of `pkg/controller/resourcequota/resource_quota_controller.go`.
 
+mod account;
 mod amount;
 mod evaluators;
 mod extended;
@@ -33,6 +34,7 @@ use features::Features;
 use model::Parts;
 use tokio::time::Instant;
 
+pub use self::account::QuotaAccount;
 use self::{monitor::Monitor, names::Counted, record::ResourceQuota, status::Recount, tally::Effect};
 
 /// Releases within this time share one write.
