@@ -63,7 +63,8 @@ pub(crate) fn shop(nodes: usize) -> Vec<Value> {
         all.push(pod.owners([objects::controller(&set)]).on_node(&name));
     }
     let budget = stored(object("policy/v1", "PodDisruptionBudget", "web"))
-        .with(json!({"spec": {"selector": {"matchLabels": {"app": "web"}}}, "status": {"disruptionsAllowed": 1}}));
+        .spec(json!({"selector": {"matchLabels": {"app": "web"}}, "maxUnavailable": 1}))
+        .with(json!({"status": {"disruptionsAllowed": 1}}));
     let apart = json!([{"labelSelector": {"matchLabels": {"app": "web"}}, "topologyKey": "kubernetes.io/hostname"}]);
     let urgent = cpu("urgent", "1").spec(json!({
         "priority": 10,

@@ -7,6 +7,7 @@ mod kubectl;
 mod offline;
 mod predictions;
 mod questions;
+mod random;
 mod rig;
 mod unread;
 
@@ -17,5 +18,6 @@ scenarios! { in
     offline,
     predictions,
     questions,
+    random,
     unread,
 }

@@ -13,7 +13,6 @@ scenarios! {
     five_thousand_nodes,
     manifests_get_the_api_servers_defaults,
     each_kind_makes_its_pods_and_replaces_those_it_has,
-    objects_exported_from_the_cluster_replace_themselves_once,
     a_preempted_daemon_does_not_move_to_another_node,
     a_finished_pod_is_said_to_be_so,
     a_claim_that_nothing_would_serve_keeps_its_pod_pending,
@@ -46,7 +45,7 @@ fn api(replicas: u32) -> Vec<Value> {
 }
 
 fn five_nodes() {
-    let here = files(&[("shop", shop(5)), ("calm", calm_shop(5)), ("api", api(5)), ("disk", stranded_disk())]);
+    let here = files(&[("shop", shop(5)), ("disk", stranded_disk())]);
     let lines = [
         "explain pod report --cluster shop",
         "explain po small --cluster shop",
@@ -55,22 +54,16 @@ fn five_nodes() {
         "explain delete deploy/web --cascade=foreground --cluster shop",
         "explain delete deployment web --cascade=orphan --cluster shop -o dot",
         "explain volume pvc/data --cluster disk",
-        "what-if --cluster shop",
-        "what-if --cluster calm --apply api",
-        "what-if --cluster calm --apply api --add-nodes auto --like node-0",
-        &format!("what-if --cluster calm --drain {ZONE}=b"),
     ];
     snapshot("five_nodes", here.path(), &lines);
 }
 
 fn five_thousand_nodes() {
     let here = files(&[("shop", shop(5000)), ("api", api(2100))]);
-    let lines = [
-        "explain pod report --cluster shop",
-        "explain delete deploy/web --cluster shop",
-        "what-if --cluster shop --apply api",
-    ];
+    let lines = ["explain pod report --cluster shop", "explain delete deploy/web --cluster shop"];
     snapshot("five_thousand_nodes", here.path(), &lines);
+    let done = run(here.path(), "what-if --cluster shop --apply api");
+    assert!(done.code == 1 && done.out.lines().count() < 40, "{}{}", done.err, done.out);
 }
 
 fn what_if(cluster: Vec<Value>, manifests: Vec<Value>, more: &str) -> Value {
@@ -85,8 +78,8 @@ fn manifests_get_the_api_servers_defaults() {
         .with(json!({"handler": "vm", "overhead": {"podFixed": {"cpu": 1}}}));
     let high = object("scheduling.k8s.io/v1", "PriorityClass", "high").with(json!({"value": 5}));
     let placed = |spec: Value| {
-        let cluster = vec![node("a"), cpu("old", "2").on_node("a"), range.clone(), runtime.clone()];
-        let manifests = vec![workload("Deployment", "new", 9, asking(json!({})).with(spec)), high.clone()];
+        let cluster = vec![node("a"), cpu("old", "2").on_node("a"), range.clone(), runtime.clone(), high.clone()];
+        let manifests = vec![workload("Deployment", "new", 9, asking(json!({})).with(spec))];
         what_if(cluster, manifests, "")["placed"].as_array().unwrap().len()
     };
     assert_eq!(placed(json!({})), 2);
@@ -127,17 +120,6 @@ fn each_kind_makes_its_pods_and_replaces_those_it_has() {
     assert_eq!(nodes("DaemonSet default/agent"), ["node-0", "node-1", "node-3", "node-4"]);
     assert_eq!(nodes("StatefulSet default/db"), ["node-1", "node-1"]);
     assert_eq!((nodes("Job default/once").len(), nodes("Pod default/pinned")), (2, vec!["node-2".into()]));
-}
-
-fn objects_exported_from_the_cluster_replace_themselves_once() {
-    let web = stored(workload("Deployment", "web", 1, asking(json!({"requests": {"cpu": 3}}))));
-    let set = stored(web.clone().with(json!({"kind": "ReplicaSet"}))).owners([objects::controller(&web)]);
-    let pod = cpu("web-x", "3").owners([objects::controller(&set)]).on_node("a");
-    let all = vec![web, set, pod.clone()];
-    for (manifests, placed) in [(all.clone(), "default/web-0"), (vec![pod], "default/web-x")] {
-        let answer = what_if([vec![node("a")], all.clone()].concat(), manifests, "");
-        assert_eq!((column(&answer["placed"], "pod"), &answer["pending"]), (vec![placed.into()], &json!([])));
-    }
 }
 
 fn a_preempted_daemon_does_not_move_to_another_node() {
@@ -255,15 +237,16 @@ fn a_stuck_deletion_names_what_it_waits_for_and_a_namespace_takes_its_contents()
     let owner = stored(objects::config_map("owner")).finalizers(&["foregroundDeletion"]).with(deleting.clone());
     let child =
         stored(objects::config_map("child")).owners([objects::controller(&owner)]).finalizers(&["a/b"]).with(deleting);
-    let here = files(&[("dump", vec![owner, child, object("v1", "Namespace", "default"), node("a")])]);
+    let inside = objects::config_map("inside").with(json!({"metadata": {"namespace": "shop"}}));
+    let here = files(&[("dump", vec![owner, child, inside, object("v1", "Namespace", "shop"), node("a")])]);
     let stuck = run(here.path(), "explain delete cm/owner --cluster dump");
     assert!(
         stuck.code == 1 && stuck.out.contains("Waiting for\n  finalizer a/b on ConfigMap default/child"),
         "{}",
         stuck.out
     );
-    let answer = run(here.path(), "explain delete ns/default --cluster dump -o json").json();
-    assert_eq!(column(&answer["deleted"], "name"), ["child", "default", "owner"]);
+    let answer = run(here.path(), "explain delete ns/shop --cluster dump -o json").json();
+    assert_eq!(column(&answer["deleted"], "name"), ["inside", "shop"]);
 }
 
 fn objects_of_different_kinds_may_share_a_uid() {

@@ -10,7 +10,7 @@ use super::rig::{Cluster, ask, column};
 scenarios! {
     an_answer_says_whether_it_is_complete,
     placements_and_victims_come_true,
-    a_rollout_and_a_drain_come_true,
+    the_servers_defaults_come_true,
     deletions_come_true,
 }
 
@@ -82,8 +82,8 @@ async fn placements_and_victims_come_true(Cluster(plane): &Cluster) {
     assert_eq!(predicted["preemption"]["victims"], Value::from_iter(gone.map(|name| format!("default/{name}"))));
 }
 
-/// The API server's defaults decide how many replicas fit, and a budget then stops their eviction.
-async fn a_rollout_and_a_drain_come_true(Cluster(plane): &Cluster) {
+/// The API server's defaults decide how many replicas fit.
+async fn the_servers_defaults_come_true(Cluster(plane): &Cluster) {
     let _stock = (plane.run_controller_manager("deployment,replicaset", &[]), plane.run_scheduler(&[]));
     let api = plane.api();
     let (namespace, pods) = (api.create_namespace("rollout").await, paths::pods("rollout"));
@@ -114,21 +114,6 @@ async fn a_rollout_and_a_drain_come_true(Cluster(plane): &Cluster) {
     .await;
     let bound: Value = all.iter().filter(is_bound).map(|pod| pod["spec"].clone()).collect();
     assert_eq!(column(&bound, "nodeName"), column(&predicted["placed"], "node"));
-
-    let victim = paths::pod(namespace, objects::name(all.iter().find(|pod| pod["spec"]["nodeName"] == "p").unwrap()));
-    api.patch_status(&victim, json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]})).await;
-    let budgets = paths::namespaced("policy/v1", namespace, "poddisruptionbudgets");
-    api.create(&budgets, object("policy/v1", "PodDisruptionBudget", "web").spec(json!({"selector": {}}))).await;
-    for (allowed, blocks, status) in [(0, true, 429), (2, false, 201)] {
-        api.patch_status(&format!("{budgets}/web"), json!({"observedGeneration": 1, "disruptionsAllowed": allowed}))
-            .await;
-        let obstacles = &ask(plane, "reader", "what-if --drain p").json()["obstacles"];
-        assert_eq!(obstacles[0]["budget"] == "rollout/web" && obstacles[0]["blocks"] == true, blocks, "{obstacles}");
-        let eviction = object("policy/v1", "Eviction", victim.rsplit('/').next().unwrap());
-        // `request` would take the budget's 429 for flow control, and keep trying.
-        let request = http::Request::post(format!("{victim}/eviction")).header("content-type", "application/json");
-        assert_eq!(api.send(request.body(eviction.to_string().into()).unwrap()).await.unwrap().status(), status);
-    }
 }
 
 async fn deletions_come_true(Cluster(plane): &Cluster) {

@@ -1,14 +1,18 @@
 //! `explain delete`.
 
+mod reach;
 mod rehearsal;
 mod tree;
 
+use std::sync::Arc;
+
 use anyhow::{Result, bail, ensure};
-use garbage_collector::{ObjectId, Propagation};
+use garbage_collector::Propagation;
 
 use self::rehearsal::Rehearsal;
 use crate::cluster::{Inventory, Source, Unread};
 use crate::output::{Answer, Format, Warnings, some_of};
+use crate::simulation::{self, Index};
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]
@@ -39,12 +43,13 @@ pub(crate) async fn explain(args: &Args, source: &Source, format: Format, warnin
         (None, Some(name)) => (args.object.as_str(), name.as_str()),
         _ => bail!("expected one KIND/NAME, such as deployment/web"),
     };
-    let inventory = Inventory::read(source, kind, warnings).await?;
-    let candidates = inventory.snapshot.objects.of(&inventory.named.group, &inventory.named.kind);
-    let target = source.find(&inventory.named.kind.to_lowercase(), name, candidates, |it| it.meta())?.meta();
-    ensure!(!target.uid.is_empty(), "{} {target} has no UID, so nothing can depend on it", inventory.named.kind);
+    let Inventory { named, unread: unlisted, snapshot } = Inventory::read(source, kind, warnings).await?;
+    let snapshot = Arc::new(snapshot);
+    let candidates = snapshot.objects.of(&named.group, &named.kind);
+    let target = source.find(&named.kind.to_lowercase(), name, candidates, |it| it.meta())?;
+    ensure!(!target.meta().uid.is_empty(), "{} {} has no UID, so nothing can depend on it", named.kind, target.meta());
     if source.is_dump() {
-        let mut kinds: Vec<_> = inventory.snapshot.objects.resources().map(|resource| &resource.plural).collect();
+        let mut kinds: Vec<_> = snapshot.objects.resources().map(|resource| &resource.plural).collect();
         kinds.sort();
         warnings.add(format!("the answer is incomplete unless the dump has every kind; it has {}", some_of(kinds)));
     }
@@ -53,13 +58,13 @@ pub(crate) async fn explain(args: &Args, source: &Source, format: Format, warnin
         Cascade::Foreground => Propagation::Foreground,
         Cascade::Orphan => Propagation::Orphan,
     };
-    let rehearsal = Rehearsal::run(&inventory, &ObjectId::new(&inventory.named, &target.uid), propagation);
-    let unread: Vec<_> = inventory.unread.iter().map(|unread| unread.name.clone()).collect();
+    let rehearsal = simulation::run(async || Rehearsal::run(&Index::new(&snapshot), target, propagation).await)?;
+    let unread: Vec<_> = unlisted.iter().map(|unread| unread.name.clone()).collect();
     if !unread.is_empty() {
         warnings.add(format!("the answer is incomplete: cannot read {}", some_of(&unread)));
     }
     let decides = |unread: &&Unread| unread.only_as_owner.as_ref().is_none_or(|owner| rehearsal.refers_to(owner));
-    let deciding = some_of(inventory.unread.iter().filter(decides).map(|unread| &unread.name));
+    let deciding = some_of(unlisted.iter().filter(decides).map(|unread| &unread.name));
     let gap = (!deciding.is_empty()).then(|| format!("cannot tell all that the delete would do without {deciding}"));
     Ok(tree::answer(&rehearsal, !source.is_dump() && unread.is_empty(), &unread, format).with_gap(gap))
 }

@@ -19,6 +19,7 @@ mod pod;
 mod questions;
 mod scheduling;
 mod service;
+mod simulation;
 mod volume;
 mod what_if;
 mod workload;

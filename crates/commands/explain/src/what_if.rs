@@ -1,26 +1,33 @@
-//! `what-if`: the manifests become pods, the changes a scenario, and the scheduler's engine plays it out.
+//! `what-if`: the flags become a scenario, which is played on the simulated cluster, several times for a search.
 
-mod admission;
-mod claims;
+mod apply;
 mod drain;
+mod failure;
 mod fields;
+mod headroom;
 mod manifests;
+mod nodes;
+mod outcome;
+mod removal;
 mod report;
-mod simulation;
-mod workload;
+mod scenario;
+mod utilisation;
+mod validation;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, ensure};
 
-use self::simulation::{Outcome, Scenario};
+use self::outcome::Outcome;
+use self::scenario::{Plan, Scenario};
 use crate::cluster::unread::BUDGETS;
 use crate::cluster::{Purpose, Snapshot, Source, progress};
 use crate::output::{Answer, Format, Warnings};
 use crate::scheduling;
+use crate::simulation::{Index, MAX_PODS};
 
 /// The most that Kubernetes supports in a cluster.
-const MAX_PODS: usize = 150_000;
 const MAX_NODES: usize = 5_000;
 
 #[derive(Debug, clap::Args)]
@@ -34,19 +41,31 @@ pub struct Args {
     #[arg(long, value_name = "NODE|SELECTOR")]
     drain: Vec<String>,
 
+    /// Nodes that die without warning
+    #[arg(long, value_name = "NODE|SELECTOR")]
+    fail: Vec<String>,
+
     /// How many nodes to add, or auto for the fewest that fit everything
     #[arg(long, value_name = "N|auto", requires = "like", value_parser = parse_addition)]
-    add_nodes: Option<Addition>,
+    add_nodes: Vec<Addition>,
 
-    /// The node that the added ones copy
+    /// The node, of the cluster or the manifests, that the added ones copy. Give one for each --add-nodes
     #[arg(long, value_name = "NODE", requires = "add_nodes")]
-    like: Option<String>,
+    like: Vec<String>,
+
+    /// Find nodes that could be drained and removed, with everything still placed
+    #[arg(long, value_name = "auto", value_parser = ["auto"], hide_possible_values = true)]
+    remove_nodes: Option<String>,
+
+    /// Find how many more replicas of a workload fit, and what runs out first
+    #[arg(long, value_name = "KIND/NAME")]
+    headroom: Option<String>,
 
     #[command(flatten)]
     scheduler: scheduling::Options,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 enum Addition {
     Exactly(usize),
     Auto,
@@ -61,67 +80,67 @@ fn parse_addition(text: &str) -> Result<Addition> {
 pub(crate) async fn predict(args: &Args, source: &Source, format: Format, warnings: &mut Warnings) -> Result<Answer> {
     let from_input = args.apply.iter().any(|path| path == "-");
     ensure!(!(from_input && source.reads_standard_input()), "--apply and --cluster cannot both read standard input");
+    ensure!(args.add_nodes.len() == args.like.len(), "each --add-nodes needs a --like of its own");
+    let searches = args.add_nodes.iter().filter(|it| **it == Addition::Auto).count();
+    ensure!(searches + args.remove_nodes.iter().count() <= 1, "only one --add-nodes or --remove-nodes can be auto");
+
     let mut config = args.scheduler.load(warnings)?;
     let manifests = manifests::read(&args.apply, &source.namespace, warnings)?;
-    let mut snapshot = Snapshot::read(source, Purpose::Simulation, warnings).await?;
-    snapshot.pods.retain(|pod| !pod.finished);
+    let snapshot = Arc::new(Snapshot::read(source, Purpose::Simulation, warnings).await?);
     scheduling::adopt_other_schedulers(&mut config, &snapshot, warnings);
-    let workloads = manifests.apply(&mut snapshot, warnings)?;
-    let like = args
-        .like
-        .as_deref()
-        .map(|name| source.find("node", name.trim_start_matches("node/"), &snapshot.nodes, |node| &node.meta));
-    let drained = drain::select(&args.drain, &snapshot.nodes)?;
-    if source.is_dump() && !drained.is_empty() && snapshot.budgets.is_empty() {
-        warnings.add("the dump has no PodDisruptionBudgets, so none can block the drain");
-    }
-    let scenario = Scenario { config, snapshot: &snapshot, workloads, drained, like: like.transpose()?.cloned() };
+    let index = Index::new(&snapshot).with_new_kinds();
+    let scenario = Scenario::new(args, source, &index, config, manifests)?;
 
     let progress = progress("{spinner} placing pods");
-    let most = scenario.most_added_nodes();
-    let outcome = match args.add_nodes {
-        None => scenario.play(0),
-        Some(Addition::Exactly(nodes)) if nodes <= most => scenario.play(nodes),
-        Some(Addition::Exactly(_)) => {
-            bail!(
-                "with their DaemonSet and static pods, at most {most} added nodes fit the limit of {MAX_PODS} new pods"
-            )
-        }
-        Some(Addition::Auto) => {
-            let outcome = with_fewest_nodes(&scenario, most);
-            if outcome.left_out() > 0 && outcome.nodes.len() == snapshot.nodes.len() + most {
-                warnings.add(format!("more nodes might help, but the limits allow adding only {most}"));
-            }
-            outcome
-        }
-    };
+    let (plan, outcome) = search(args, &scenario, warnings)?;
     drop(progress);
-    if !outcome.evicted.is_empty() {
-        snapshot.unread.require(&[BUDGETS], "whether the drain is allowed")?;
-    }
-    if !outcome.preemptions.is_empty() {
-        snapshot.unread.require(&[BUDGETS], "which pods would be preempted")?;
-    }
-    snapshot.require_to_place(outcome.pending_pods.iter().map(|pending_pod| &*pending_pod.pod), &scenario.config)?;
-    Ok(report::answer(&scenario, outcome, args.apply.is_empty() && args.drain.is_empty(), format))
+    outcome.warnings.iter().for_each(|warning| warnings.add(warning));
+    check_sources(&scenario, &outcome, warnings)?;
+    Ok(report::answer(&scenario, &plan, &outcome, format))
 }
 
-/// Finds how few pods `most` nodes would leave out, and bisects for the fewest nodes that do as well.
-fn with_fewest_nodes(scenario: &Scenario<'_>, most: usize) -> Outcome {
-    let without = scenario.play(0);
-    let left_out = without.left_out();
-    if left_out == 0 {
-        return without;
+/// Settles what `auto` leaves open.
+fn search(args: &Args, scenario: &Scenario<'_>, warnings: &mut Warnings) -> Result<(Plan, Outcome)> {
+    let number = |addition: &Addition| if let Addition::Exactly(nodes) = addition { *nodes } else { 0 };
+    let mut plan = Plan { added: args.add_nodes.iter().map(number).collect(), ..Plan::default() };
+    let (most, given) = (scenario.most_added_nodes(), plan.added.iter().sum::<usize>());
+    ensure!(given <= MAX_NODES, "--add-nodes asks for more than the limit of {MAX_NODES} nodes");
+    ensure!(
+        given <= most,
+        "with their DaemonSet and static pods, at most {most} added nodes fit the limit of {MAX_PODS} new pods"
+    );
+    let outcome = if let Some(place) = args.add_nodes.iter().position(|it| *it == Addition::Auto) {
+        let outcome = nodes::add_fewest(scenario, &mut plan, place, most - given)?;
+        if outcome.left_out() > 0 && plan.added.iter().sum::<usize>() == most {
+            warnings.add(format!("more nodes might help, but the limits allow adding only {most}"));
+        }
+        outcome
+    } else if args.remove_nodes.is_some() {
+        removal::remove_most(scenario, &mut plan, warnings)?
+    } else {
+        scenario.play(&plan)?.0
+    };
+    Ok((plan, outcome))
+}
+
+/// Fails if a resource that decides the answer could not be listed, and names those that a dump lacks.
+fn check_sources(scenario: &Scenario<'_>, outcome: &Outcome, warnings: &mut Warnings) -> Result<()> {
+    let snapshot = scenario.index.snapshot;
+    let unread = &snapshot.unread;
+    if outcome.evicted > 0 {
+        unread.require(&[BUDGETS], "whether the drain is allowed")?;
+        unread.warn(&[BUDGETS], "none can block the drain", warnings);
     }
-    drop(without);
-    let (mut too_few, mut enough) = (0, left_out.min(most));
-    let least = scenario.play(enough).left_out();
-    if least >= left_out {
-        return scenario.play(0);
+    if !outcome.preemptions.is_empty() {
+        unread.require(&[BUDGETS], "which pods would be preempted")?;
     }
-    while too_few + 1 < enough {
-        let middle = too_few.midpoint(enough);
-        if scenario.play(middle).left_out() <= least { enough = middle } else { too_few = middle }
+    if scenario.manifests.iter().any(|it| it.pod_spec().is_some()) || scenario.headroom.is_some() {
+        unread.require(&["limitranges", "priorityclasses"], "the size and priority of new pods")?;
+        unread.warn(&["limitranges", "resourcequotas"], "none limits the new pods", warnings);
     }
-    scenario.play(enough)
+    if scenario.manifests.iter().filter_map(|it| it.pod_spec()).any(|spec| spec["runtimeClassName"].is_string()) {
+        unread.require(&["runtimeclasses"], "the overhead and node rules of new pods")?;
+    }
+    let pods = outcome.placed.iter().chain(&outcome.pending).filter_map(|entry| entry.pod.as_deref());
+    snapshot.require_to_place(pods, &scenario.config)
 }

@@ -8,7 +8,6 @@ use devices::{DeviceClass, DeviceTaintRule, ResourceClaim, ResourceSlice};
 use features::Features;
 use garbage_collector::ResourceType;
 use jiff::Timestamp;
-use k8s_openapi::api::{core, node, scheduling, storage};
 use model::storage::{Claim, CsiDriver, CsiNode, PersistentVolume, StorageCapacity, StorageClass, VolumeAttachment};
 use model::{
     DecodeError, DisruptionBudget, Encoding, Format, Kind, Meta, Namespace, Node, Parts, Pod, Record, ReplicaSet,
@@ -58,10 +57,6 @@ macro_rules! snapshot {
         #[derive(Default)]
         pub(crate) struct Snapshot {
             $($(pub(crate) $field: Vec<Arc<$record>>,)*)*
-            pub(crate) limit_ranges: Vec<core::v1::LimitRange>,
-            pub(crate) priority_classes: Vec<scheduling::v1::PriorityClass>,
-            pub(crate) runtime_classes: Vec<node::v1::RuntimeClass>,
-            pub(crate) storage_classes: Vec<storage::v1::StorageClass>,
             pub(crate) objects: Objects,
             pub(crate) unread: Unread,
             pub(crate) features: Features,
@@ -116,7 +111,7 @@ impl Reader {
 impl Snapshot {
     pub(crate) async fn read(source: &Source, purpose: Purpose<'_>, warnings: &mut Warnings) -> Result<Self> {
         let is_placing = !matches!(purpose, Purpose::Namespace(_));
-        let mut snapshot = match &source.origin {
+        let snapshot = match &source.origin {
             Origin::Live(client) => {
                 let features = release::features(release::of_server(client).await?, source, purpose, warnings);
                 let (lister, mut snapshot) =
@@ -131,16 +126,6 @@ impl Snapshot {
         if is_placing {
             snapshot.warn_of_gaps(source, purpose, warnings);
             snapshot.unread.require(&["nodes", "pods"], "what runs where")?;
-        }
-        if purpose == Purpose::Simulation {
-            let objects = std::mem::take(&mut snapshot.objects);
-            for resource in objects.resources().filter(|it| it.kind.ends_with("Class") || it.kind == "LimitRange") {
-                objects
-                    .of(&resource.group, &resource.kind)
-                    .iter()
-                    .try_for_each(|it| snapshot.add_whole(objects.json(it)))?;
-            }
-            snapshot.objects = objects;
         }
         Ok(snapshot)
     }
@@ -216,26 +201,5 @@ impl Snapshot {
             self.objects.push(resource, head, json);
         }
         outcome
-    }
-
-    pub(crate) fn add(&mut self, object: &serde_json::Value) -> Result<()> {
-        let (group, kind) = crate::documents::kind_of(object);
-        if let Some(reader) = super::built_in(group, kind).and_then(|it| Reader::of(&it, Purpose::Simulation)) {
-            crate::documents::decode(&serde_json::to_vec(object)?, |encoding, bytes| {
-                (reader.add)(self, encoding, bytes)
-            })?;
-        }
-        self.add_whole(object.clone())
-    }
-
-    fn add_whole(&mut self, object: serde_json::Value) -> Result<()> {
-        match crate::documents::kind_of(&object).1 {
-            "LimitRange" => self.limit_ranges.push(serde_json::from_value(object)?),
-            "PriorityClass" => self.priority_classes.push(serde_json::from_value(object)?),
-            "RuntimeClass" => self.runtime_classes.push(serde_json::from_value(object)?),
-            "StorageClass" => self.storage_classes.push(serde_json::from_value(object)?),
-            _ => {}
-        }
-        Ok(())
     }
 }

@@ -1,192 +1,195 @@
-//! Runs the garbage collector against a copy of the cluster's metadata. This file plays the API server.
+//! Deletes an object on the simulated cluster, and notes what becomes of all that hangs from it.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
 
-use garbage_collector::{Action, Address, Collector, GraphChange, MetadataEdit, ObjectId, Propagation, ResourceType};
-use model::{Meta, Name, Shared, Text};
+use anyhow::Result;
+use garbage_collector::{ObjectId, Propagation, ResourceType};
+use model::{Meta, OwnerRef, Shared, Text};
+use serde_json::{Value, json};
 
-use crate::cluster::Inventory;
+use super::reach::{self, Reach};
+use crate::cluster::Stored;
+use crate::output::some_of;
+use crate::simulation::json::{condition, items, text};
+use crate::simulation::key::{CLAIMS, Key, NAMESPACES, NODES, VOLUMES};
+use crate::simulation::{Group, Index, REST, Simulation};
 
-const ORPHAN: &str = "orphan";
-const FOREGROUND: &str = "foregroundDeletion";
+/// The garbage collector and the API server remove these.
+const OWN_FINALIZERS: [&str; 3] = ["orphan", "foregroundDeletion", "customresourcecleanup.apiextensions.k8s.io"];
+/// In the order in which they fall due. Each goes by itself once what it protects is no longer used.
+const PROTECTIONS: [&str; 2] = ["kubernetes.io/pvc-protection", "kubernetes.io/pv-protection"];
 
 pub(super) struct Object {
     pub(super) resource: Shared<ResourceType>,
-    pub(super) before: Arc<Meta>,
-    /// `None` once it is gone.
-    pub(super) after: Option<Arc<Meta>>,
-    /// Finalizers that someone other than the collector has to remove.
+    pub(super) before: Meta,
+    /// Why it stays, if it does.
+    pub(super) kept: Option<String>,
+    /// Finalizers that no simulated controller removes.
     pub(super) finalizers: Vec<Text>,
-    /// It is still there when the collector has done all that it can alone.
+    /// It is still there when the controllers have done all that they can.
     pub(super) lingers: bool,
+    /// It is a volume whose data goes with it.
+    pub(super) is_erased: bool,
 }
 
 pub(super) struct Rehearsal {
     pub(super) objects: HashMap<ObjectId, Object>,
-    /// The objects that name each one as an owner, or that it contains, in order of kind and name.
+    /// The objects that hang from each one, in order of kind and name.
     pub(super) below: HashMap<ObjectId, Vec<ObjectId>>,
-    /// The target, and then all that is below it.
-    pub(super) reach: Vec<ObjectId>,
-    addresses: HashMap<(Shared<ResourceType>, Text, Name), ObjectId>,
-    collector: Collector,
-    /// Deleting objects with finalizers of others.
-    held: Vec<ObjectId>,
+    pub(super) target: ObjectId,
+    /// What keeps the deletion from ending, besides finalizers.
+    pub(super) obstacles: Vec<String>,
 }
 
 impl Rehearsal {
-    pub(super) fn run(inventory: &Inventory, target: &ObjectId, propagation: Propagation) -> Self {
-        let mut this = Self::new(inventory, target);
-        // Garbage elsewhere is not this delete's doing, so the collector is shown only what the target can reach.
-        for id in this.reach.clone() {
-            this.store(&id, Meta::clone(&this.objects[&id].before));
+    pub(super) async fn run(index: &Index<'_>, target: &Stored, propagation: Propagation) -> Result<Self> {
+        let Reach { objects: reach, below } = Reach::of(index, target);
+        let (mut simulation, root) = (Simulation::new(index, None)?, Key::of_stored(target));
+        match &*root.resource {
+            NAMESPACES => simulation.start(Group::Namespaces)?,
+            NODES => simulation.start(Group::PodCollector)?,
+            _ => {}
         }
-        let root = &this.objects[target];
-        let contents: Vec<_> = this.reach.iter().filter(|id| root.contains(&this.objects[*id])).cloned().collect();
-        if !root.before.deleting {
-            this.delete(target, propagation);
+        reach.iter().for_each(|stored| load(&mut simulation, stored));
+        simulation.settle(REST).await?;
+
+        let objects = reach.iter().map(|stored| (reach::id(stored), Object::new(stored))).collect();
+        let mut this = Self { objects, below, target: reach::id(target), obstacles: Vec::new() };
+        let options = json!({"propagationPolicy": (!target.meta().deleting).then_some(propagation)});
+        match simulation.cluster.delete(&root.path(), options) {
+            Err(refusal) if refusal.code == 403 => {
+                this.obstacles.push(format!("the API server: {}", refusal.message));
+                this.object(target).into_iter().for_each(|object| object.kept = Some(refusal.message.clone()));
+                return Ok(this);
+            }
+            _ => this.obstacles = namespace_obstacles(index, target),
         }
-        contents.iter().for_each(|id| this.delete(id, Propagation::Background));
-        this.settle();
-        let is_emptied = contents.iter().all(|id| this.objects[id].after.is_none());
-        for (id, object) in &mut this.objects {
-            object.lingers = object.after.is_some() || (id == target && !is_emptied);
+        let removed: Vec<_> = reach::removed_with(index, target).into_iter().map(Key::of_stored).collect();
+        removed.iter().for_each(|key| simulation.delete(key, json!({})));
+        simulation.settle(REST).await?;
+
+        let is_emptied = removed.iter().all(|key| simulation.meta(key).is_none());
+        let mut left = reach.clone();
+        left.retain(|stored| simulation.meta(&Key::of_stored(stored)).is_some());
+        let lingering = left.iter().copied().chain((!is_emptied).then_some(target));
+        lingering.for_each(|stored| this.object(stored).into_iter().for_each(|object| object.lingers = true));
+        while this.lift_holds(&simulation, &left) {
+            simulation.settle(REST).await?;
         }
-        while !this.held.is_empty() {
-            std::mem::take(&mut this.held).iter().for_each(|id| this.lift_finalizers(id));
-            this.settle();
+        for stored in reach {
+            let key = Key::of_stored(stored);
+            let kept =
+                simulation.meta(&key).filter(|meta| !meta.deleting).map(|meta| why_kept(&simulation, &key, &meta));
+            let policy = || index.json(stored)["spec"]["persistentVolumeReclaimPolicy"].take();
+            let is_erased = key.resource == VOLUMES && kept.is_none() && policy() == "Delete";
+            this.object(stored).into_iter().for_each(|it| (it.kept, it.is_erased) = (kept.clone(), is_erased));
         }
-        this
+        Ok(this)
+    }
+
+    fn object(&mut self, stored: &Stored) -> Option<&mut Object> {
+        self.objects.get_mut(&reach::id(stored))
+    }
+
+    /// Notes and removes what holds deletions up, to show what would follow. Returns whether there was any.
+    fn lift_holds(&mut self, simulation: &Simulation<'_>, left: &[&Stored]) -> bool {
+        let now = |stored: &Stored| simulation.meta(&Key::of_stored(stored)).filter(|meta| meta.deleting);
+        let deleting: Vec<_> = left.iter().filter_map(|stored| Some((*stored, now(stored)?))).collect();
+        // A protection is to blame only when nothing else is. A driver's finalizer on a volume goes after it.
+        let rank = |stored: &Stored, finalizer: &str| match PROTECTIONS.iter().position(|it| *it == finalizer) {
+            _ if OWN_FINALIZERS.contains(&finalizer) => None,
+            Some(place) => Some(place + 1),
+            None if stored.resource().kind == "PersistentVolume" => Some(PROTECTIONS.len() + 1),
+            None => Some(0),
+        };
+        let stranded: Vec<_> = (deleting.iter().filter(|(_, meta)| meta.finalizers.is_empty()))
+            .filter_map(|(stored, _)| Some((stored, stored.pod()?.node_name.as_ref()?)))
+            .collect();
+        for (stored, node) in &stranded {
+            self.obstacles.push(format!("the kubelet of {node}, which is unreachable, for Pod {}", stored.meta()));
+            simulation.delete(&Key::of_stored(stored), json!({"gracePeriodSeconds": 0}));
+        }
+        let ranks = deleting.iter().flat_map(|(stored, meta)| meta.finalizers.iter().filter_map(|it| rank(stored, it)));
+        let Some(first) = ranks.min().filter(|_| stranded.is_empty()) else { return !stranded.is_empty() };
+        let mut has_lifted = false;
+        for (stored, meta) in &deleting {
+            let held: HashSet<_> = meta.finalizers.iter().filter(|it| rank(stored, it) == Some(first)).collect();
+            let Some(object) = self.object(stored).filter(|_| !held.is_empty()) else { continue };
+            let known = object.finalizers.len();
+            let new: Vec<_> =
+                meta.finalizers.iter().filter(|it| held.contains(it) && !object.finalizers.contains(it)).collect();
+            object.finalizers.extend(new.into_iter().cloned());
+            has_lifted |= object.finalizers.len() > known;
+            simulation.retain_finalizers(&Key::of_stored(stored), |it| !held.contains(&Text::from(it)));
+        }
+        has_lifted
     }
 
     /// Whether something below the target also has an owner of this kind.
     pub(super) fn refers_to(&self, resource: &ResourceType) -> bool {
-        let mut references = self.reach.iter().skip(1).flat_map(|id| self.objects[id].before.owners.iter());
-        references.any(|reference| ObjectId::of_owner(reference).is_in(resource))
+        let below = self.objects.iter().filter(|(id, _)| **id != self.target);
+        below.flat_map(|(_, object)| object.before.owners.iter()).any(|it| ObjectId::of_owner(it).is_in(resource))
     }
+}
 
-    fn new(inventory: &Inventory, target: &ObjectId) -> Self {
-        let (mut objects, mut addresses) = (HashMap::new(), HashMap::new());
-        for resource in inventory.snapshot.objects.resources() {
-            for stored in inventory.snapshot.objects.of(&resource.group, &resource.kind) {
-                let meta = Arc::new(stored.meta().clone());
-                let id = ObjectId::new(resource, &meta.uid);
-                addresses.insert((resource.clone(), meta.namespace.clone(), meta.name.clone()), id.clone());
-                let (resource, before, after) = (resource.clone(), meta.clone(), Some(meta.clone()));
-                objects.insert(id, Object { resource, before, after, finalizers: Vec::new(), lingers: false });
-            }
-        }
-        let (root, mut below) = (&objects[target], HashMap::<_, Vec<_>>::new());
-        for (id, object) in &objects {
-            let owners = || object.before.owners.iter().map(ObjectId::of_owner);
-            let has_owner_inside =
-                || owners().any(|owner| objects.get(&owner).is_some_and(|owner| root.contains(owner)));
-            let container = (root.contains(object) && !has_owner_inside()).then(|| target.clone());
-            owners().chain(container).for_each(|owner| below.entry(owner).or_default().push(id.clone()));
-        }
-        let (mut reach, mut seen, mut next) = (vec![target.clone()], HashSet::from([target.clone()]), 0);
-        let order =
-            |id: &ObjectId| (&objects[id].resource.kind, &objects[id].before.namespace, &objects[id].before.name);
-        let mut contents: Vec<_> = objects.keys().filter(|id| root.contains(&objects[*id])).collect();
-        contents.sort_by_key(|id| order(id));
-        let mut contents = contents.into_iter();
-        while let Some(id) = reach.get(next) {
-            if let Some(dependents) = below.get_mut(id) {
-                dependents.sort_by_key(order);
-                dependents.dedup();
-                reach.extend(dependents.iter().filter(|&id| seen.insert(id.clone())).cloned());
-            }
-            next += 1;
-            // Contents that own each other in a circle hang from nothing.
-            if next == reach.len()
-                && let Some(id) = contents.find(|id| !seen.contains(*id))
-            {
-                below.entry(target.clone()).or_default().push(id.clone());
-                seen.insert(id.clone());
-                reach.push(id.clone());
-            }
-        }
-        let collector = Collector::for_rehearsal(inventory.snapshot.objects.resources().cloned());
-        Self { objects, below, reach, addresses, collector, held: Vec::new() }
+/// A claim comes with the pods that keep it in use.
+fn load(simulation: &mut Simulation<'_>, stored: &Stored) {
+    let (index, key) = (simulation.index, Key::of_stored(stored));
+    simulation.load(stored);
+    if key.resource == CLAIMS {
+        index.users(&key).iter().for_each(|pod| simulation.load(pod));
     }
+}
 
-    fn settle(&mut self) {
-        while !self.collector.due.is_empty() {
-            let (due, mut taken) = (std::mem::take(&mut self.collector.due), HashSet::new());
-            for key in due.iter().filter(|key| taken.insert(*key)) {
-                let read = |address: &Address| {
-                    let Address { resource, namespace, name } = address.clone();
-                    self.objects.get(self.addresses.get(&(resource, namespace, name))?)?.after.clone()
-                };
-                match self.collector.rehearse(key, read) {
-                    Some((id, Action::Delete(propagation))) => self.delete(&id, propagation),
-                    Some((id, Action::Patch(edits))) => self.patch(&id, edits),
-                    None => {}
-                }
-            }
-        }
-    }
-
-    fn patch(&mut self, id: &ObjectId, edits: Vec<MetadataEdit>) {
-        let Some(meta) = self.objects[id].after.clone() else { return };
-        let (mut owners, mut finalizers) = (meta.owners.to_vec(), meta.finalizers.to_vec());
-        for edit in edits {
-            match edit {
-                MetadataEdit::RemoveOwner(at) => _ = owners.remove(at),
-                MetadataEdit::UnblockOwner(at) => owners[at].block_owner_deletion = false,
-                MetadataEdit::RemoveFinalizer(at) => _ = finalizers.remove(at),
-            }
-        }
-        self.store(id, Meta { owners: owners.into(), finalizers: finalizers.into(), ..Meta::clone(&meta) });
-    }
-
-    fn delete(&mut self, id: &ObjectId, propagation: Propagation) {
-        let Some(meta) = self.objects[id].after.clone() else { return };
-        let policy = match propagation {
-            Propagation::Background => None,
-            Propagation::Foreground => Some(FOREGROUND.into()),
-            Propagation::Orphan => Some(ORPHAN.into()),
+fn why_kept(simulation: &Simulation<'_>, key: &Key, meta: &Meta) -> String {
+    let exists = |owner: &&OwnerRef| {
+        let resource = simulation.index.resources().find(|resource| ObjectId::of_owner(owner).is_in(resource));
+        let at = |it: &Shared<ResourceType>| {
+            Key::new(&it.to_string(), if it.namespaced { &meta.namespace } else { "" }, &owner.name)
         };
-        let finalizers = meta.finalizers.iter().filter(|name| is_foreign(name)).cloned().chain(policy).collect();
-        self.store(id, Meta { finalizers, deleting: true, ..Meta::clone(&meta) });
+        resource.and_then(|resource| simulation.meta(&at(resource))).is_some_and(|found| found.uid == owner.uid)
+    };
+    let name = |owner: &OwnerRef| format!("{} {}", owner.kind, owner.name);
+    let living = some_of(meta.owners.iter().filter(exists).map(name));
+    let object = simulation.get(key).filter(|_| key.resource == VOLUMES).unwrap_or_default();
+    match (text(&object["status"]["phase"]), meta.owners.first()) {
+        ("Released", _) => "released with its data, by its reclaim policy".into(),
+        ("Failed", _) => format!("released, but not reclaimed: {}", text(&object["status"]["message"])),
+        _ if !living.is_empty() => format!("also owned by {living}"),
+        (_, Some(owner)) => format!("its owner {} cannot be looked up", name(owner)),
+        (_, None) => "orphaned".into(),
     }
+}
 
-    fn lift_finalizers(&mut self, id: &ObjectId) {
-        let Some(object) = self.objects.get_mut(id) else { return };
-        let Some(meta) = object.after.clone() else { return };
-        let (foreign, own): (Vec<_>, Vec<_>) = meta.finalizers.iter().cloned().partition(|name| is_foreign(name));
-        object.finalizers.extend(foreign);
-        self.store(id, Meta { finalizers: own.into(), ..Meta::clone(&meta) });
+/// What keeps Kubernetes from proving a namespace empty, and no simulation could show.
+fn namespace_obstacles(index: &Index<'_>, target: &Stored) -> Vec<String> {
+    if Key::of_stored(target).resource != NAMESPACES {
+        return Vec::new();
     }
-
-    fn store(&mut self, id: &ObjectId, meta: Meta) {
-        let Some(object) = self.objects.get_mut(id) else { return };
-        if meta.deleting && meta.finalizers.iter().any(|name| is_foreign(name)) {
-            self.held.push(id.clone());
-        }
-        object.after = (!meta.deleting || !meta.finalizers.is_empty()).then(|| Arc::new(meta));
-        self.collector.apply(match object.after.clone() {
-            Some(meta) => GraphChange::Observed(object.resource.clone(), meta),
-            None => GraphChange::Removed(id.clone()),
-        });
-    }
+    let namespace = index.json(target);
+    let failures = ["Discovery", "GroupVersionParsing", "Content"].map(|it| format!("NamespaceDeletion{it}Failure"));
+    let is_empty = index.resources().all(|it| index.in_namespace(&it.to_string(), &target.meta().name).is_empty());
+    // It tells of objects that were not read.
+    let remaining = is_empty.then(|| "NamespaceFinalizersRemaining".to_owned());
+    let reported = failures.into_iter().chain(remaining).filter_map(|kind| {
+        condition(&namespace, &kind, "True").map(|condition| format!("{kind}: {}", text(&condition["message"])))
+    });
+    let unavailable = index.all("apiservices.apiregistration.k8s.io").iter().filter_map(|stored| {
+        let message = condition(&index.json(stored), "Available", "False")?["message"].clone();
+        Some(format!("APIService {}, which is not available: {}", stored.meta(), text(&message)))
+    });
+    let foreign = items(&namespace["spec"]["finalizers"]).iter().filter(|finalizer| *finalizer != "kubernetes");
+    let foreign = foreign.map(|it: &Value| format!("finalizer {} in the namespace's spec", text(it)));
+    reported.chain(unavailable).chain(foreign).collect()
 }
 
 impl Object {
+    fn new(stored: &Stored) -> Self {
+        let (resource, before) = (stored.resource().clone(), stored.meta().clone());
+        Self { resource, before, kept: None, finalizers: Vec::new(), lingers: false, is_erased: false }
+    }
+
     pub(super) fn id(&self) -> ObjectId {
         ObjectId::new(&self.resource, &self.before.uid)
     }
-
-    /// Kubernetes empties a namespace or a CustomResourceDefinition before it removes one.
-    fn contains(&self, other: &Self) -> bool {
-        match (self.resource.group.as_str(), self.resource.kind.as_str()) {
-            ("", "Namespace") => *other.before.namespace == *self.before.name,
-            ("apiextensions.k8s.io", "CustomResourceDefinition") => other.resource.to_string() == self.before.name,
-            _ => false,
-        }
-    }
-}
-
-fn is_foreign(finalizer: &str) -> bool {
-    !matches!(finalizer, ORPHAN | FOREGROUND)
 }

@@ -26,27 +26,31 @@ pub(super) fn answer(rehearsal: &Rehearsal, is_complete: bool, unread: &[String]
     let root = outcome.affected[0];
     let (deleted, kept): (Vec<&Object>, Vec<_>) = outcome.affected.iter().partition(|object| is_deleted(object));
     let blockers: Vec<_> = deleted.iter().copied().filter(|object| !object.finalizers.is_empty()).collect();
-    let yes = blockers.is_empty() && root.after.is_none();
+    let yes = blockers.is_empty() && rehearsal.obstacles.is_empty() && !root.lingers;
     if format == Format::Dot {
         return Answer::drawing(yes, outcome.dot());
     }
 
     let mut page = Page::default();
     let tally = format!("{} and keeps {}", count(deleted.len(), "object"), kept.len());
-    if root.before.deleting {
-        page.verdict(yes, format_args!("{} is being deleted. That removes {tally}.", title(root)));
-    } else {
-        page.verdict(yes, format_args!("Deleting {} removes {tally}.", title(root)));
+    match (root.before.deleting, is_deleted(root)) {
+        (true, _) => page.verdict(yes, format_args!("{} is being deleted. That removes {tally}.", title(root))),
+        (false, true) => page.verdict(yes, format_args!("Deleting {} removes {tally}.", title(root))),
+        (false, false) => page.verdict(yes, format_args!("{} cannot be deleted.", title(root))),
+    }
+    let erased: Vec<_> = deleted.iter().filter(|object| object.is_erased).map(|object| &object.before.name).collect();
+    if !erased.is_empty() {
+        page.line(1, format_args!("It erases the data of {}: {}.", count(erased.len(), "volume"), some_of(&erased)));
     }
     page.heading(outcome.label(root, root));
     outcome.branches(&mut page, root, "", 0);
-    if !blockers.is_empty() {
+    if !blockers.is_empty() || !rehearsal.obstacles.is_empty() {
         page.heading(if root.before.deleting { "Waiting for" } else { "Blocked by" });
     } else if root.before.deleting {
         page.heading(if root.before.finalizers.is_empty() {
             "No finalizer holds it: it waits for its kubelet or its own controller."
         } else {
-            "It waits only for the garbage collector. If this lasts, check that one is running."
+            "It waits only for Kubernetes' own controllers. If this lasts, check that they are running."
         });
     }
     for object in blockers.iter().take(BLOCKERS) {
@@ -55,12 +59,16 @@ pub(super) fn answer(rehearsal: &Rehearsal, is_complete: bool, unread: &[String]
         }
     }
     page.more(1, blockers.len(), BLOCKERS);
+    rehearsal.obstacles.iter().take(BLOCKERS).for_each(|obstacle| page.line(1, obstacle));
+    page.more(1, rehearsal.obstacles.len(), BLOCKERS);
 
     let json = || {
         json!({
             "deleted": deleted.iter().map(|object| to_json(object, "finalizers", json!(object.finalizers))).collect::<Value>(),
-            "kept": kept.iter().map(|object| to_json(object, "reason", outcome.why_kept(object).into())).collect::<Vec<_>>(),
+            "kept": kept.iter().map(|object| to_json(object, "reason", json!(object.kept))).collect::<Vec<_>>(),
             "blocked": !yes,
+            "obstacles": rehearsal.obstacles,
+            "erasedVolumes": erased,
             "complete": is_complete,
             "unread": unread,
         })
@@ -70,7 +78,7 @@ pub(super) fn answer(rehearsal: &Rehearsal, is_complete: bool, unread: &[String]
 
 impl<'a> Outcome<'a> {
     fn new(rehearsal: &'a Rehearsal) -> Self {
-        let target = &rehearsal.reach[0];
+        let target = &rehearsal.target;
         let mut outcome = Self { rehearsal, children: HashMap::new(), affected: vec![&rehearsal.objects[target]] };
         let (mut seen, mut next) = (HashSet::from([target]), 0);
         while let Some(&owner) = outcome.affected.get(next) {
@@ -83,30 +91,16 @@ impl<'a> Outcome<'a> {
         outcome
     }
 
-    fn why_kept(&self, object: &Object) -> String {
-        let owners = object.after.iter().flat_map(|meta| meta.owners.iter());
-        let (known, unknown): (Vec<_>, Vec<_>) =
-            owners.partition(|owner| self.rehearsal.objects.contains_key(&ObjectId::of_owner(owner)));
-        let living: Vec<_> =
-            known.iter().filter(|owner| self.rehearsal.objects[&ObjectId::of_owner(owner)].after.is_some()).collect();
-        let name = |owner: &model::OwnerRef| format!("{} {}", owner.kind, owner.name);
-        if !living.is_empty() {
-            format!("also owned by {}", some_of(living.into_iter().map(|owner| name(owner))))
-        } else if let Some(owner) = unknown.first().or(known.first()) {
-            format!("its owner {} cannot be looked up", name(owner))
-        } else {
-            "orphaned".into()
-        }
-    }
-
     fn fate(&self, object: &Object) -> String {
         let children = self.children.get(&object.id()).into_iter().flatten();
-        if !is_deleted(object) {
-            format!(" (kept: {})", self.why_kept(object))
+        if let Some(why) = &object.kept {
+            format!(" (kept: {why})")
         } else if !object.finalizers.is_empty() {
             format!(" (held by {})", some_of(&object.finalizers))
         } else if object.lingers && children.into_iter().any(|child| child.lingers && is_deleted(child)) {
             " (waits for a finalizer)".into()
+        } else if object.is_erased {
+            " (with its data)".into()
         } else {
             String::new()
         }
@@ -173,7 +167,7 @@ impl<'a> Outcome<'a> {
 }
 
 fn is_deleted(object: &Object) -> bool {
-    object.after.as_ref().is_none_or(|meta| meta.deleting)
+    object.kept.is_none()
 }
 
 fn title(object: &Object) -> String {
@@ -184,7 +178,6 @@ fn hint(finalizer: &str) -> &'static str {
     match finalizer {
         "kubernetes.io/pvc-protection" => ", which goes once no pod uses the claim",
         "kubernetes.io/pv-protection" => ", which goes once no claim is bound to the volume",
-        "batch.kubernetes.io/job-tracking" => ", which the Job controller removes",
         _ => "",
     }
 }

@@ -1,103 +1,173 @@
-//! Which nodes a drain takes, and what would stop it.
+//! Evicts the pods of cordoned nodes as `kubectl drain` does, by the rules of the server's `eviction` subresource.
+//!
+//! Those rules are in `pkg/registry/core/pod/storage/eviction.go`.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
-use model::{DisruptionBudget, Node, Pod, Requirement, Text, Uid};
+use anyhow::Result;
+use model::{Pod, Text};
+use serde_json::json;
 
 use crate::output::{count, some_of};
+use crate::simulation::json::{condition, items, merge, number};
+use crate::simulation::key::{BUDGETS, Key, PODS};
+use crate::simulation::{Origin, PAUSE, REST, Simulation, belongs_to_node};
+
+#[derive(Default)]
+pub(super) struct Drain {
+    pub(super) evicted: usize,
+    pub(super) obstacles: Vec<Obstacle>,
+}
 
 pub(super) struct Obstacle {
     pub(super) budget: Option<String>,
-    /// Otherwise it only slows the drain.
-    pub(super) blocks: bool,
+    /// The nodes whose drain it blocks. With none, it only slows the drain.
+    pub(super) blocked: BTreeSet<Text>,
     pub(super) message: String,
 }
 
-pub(super) fn select(choices: &[String], nodes: &[Arc<Node>]) -> Result<BTreeSet<Text>> {
-    let mut drained = BTreeSet::new();
-    for choice in choices {
-        let named = |name: &str| nodes.iter().find(|node| node.name == name.trim().trim_start_matches("node/"));
-        let chosen = match choice.split(',').map(named).collect::<Option<Vec<_>>>() {
-            Some(chosen) => chosen,
-            None => {
-                let requirements = parse_selector(choice).with_context(|| format!("--drain {choice:?}"))?;
-                nodes.iter().filter(|node| requirements.iter().all(|r| r.matches(&node.labels))).collect()
-            }
-        };
-        ensure!(!chosen.is_empty(), "--drain {choice:?}: no node has that name or those labels");
-        drained.extend(chosen.into_iter().map(|node| node.name.clone()));
+/// The pods to evict that one budget covers.
+#[derive(Default)]
+struct Covered {
+    /// Each with whether it is ready.
+    waiting: Vec<(Arc<Pod>, bool)>,
+    pods: usize,
+    allowed_at_first: usize,
+    has_waited: bool,
+}
+
+/// The pods on these nodes that could run elsewhere, in order.
+pub(super) fn movable_pods(simulation: &mut Simulation<'_>, nodes: &BTreeSet<Text>) -> Result<Vec<Arc<Pod>>> {
+    let is_there = |pod: &&Arc<Pod>| pod.node_name.as_ref().is_some_and(|node| nodes.contains(node));
+    let pods = simulation.scheduler()?.pods().filter(is_there).filter(|pod| pod.is_active() && !belongs_to_node(pod));
+    let mut pods: Vec<_> = pods.cloned().collect();
+    pods.sort_by(|a, b| (&a.meta.namespace, &a.meta.name).cmp(&(&b.meta.namespace, &b.meta.name)));
+    Ok(pods)
+}
+
+/// Pods that cannot be evicted are deleted in the end, so that the answer says where they would go.
+pub(super) async fn drain(simulation: &mut Simulation<'_>, nodes: &BTreeSet<Text>) -> Result<Drain> {
+    let pods = movable_pods(simulation, nodes)?;
+    if pods.is_empty() {
+        return Ok(Drain::default());
     }
-    Ok(drained)
-}
+    load_budgets(simulation, &pods)?;
+    simulation.settle(PAUSE).await?;
 
-fn parse_selector(text: &str) -> Result<Vec<Requirement>> {
-    let mut in_set = false;
-    let parts = text.split(|c| {
-        in_set = (in_set || c == '(') && c != ')';
-        c == ',' && !in_set
-    });
-    let parse = |part: &str| {
-        let operators = [("!=", "NotIn"), ("==", "In"), ("=", "In"), (" notin", "NotIn"), (" in", "In")];
-        let binary = operators.iter().find_map(|(sign, operator)| Some((part.split_once(sign)?, *operator)));
-        let unary = part.strip_prefix('!').map_or(((part, ""), "Exists"), |key| ((key, ""), "DoesNotExist"));
-        let ((key, values), operator) = binary.unwrap_or(unary);
-        let is_key =
-            !key.trim().is_empty() && key.trim().chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c));
-        ensure!(is_key, "expected a node's name or a selector such as key=value");
-        let values: Vec<_> =
-            values.trim().trim_matches(['(', ')']).split(',').map(|value| value.trim().to_owned()).collect();
-        Ok(Requirement::parse(key.trim(), operator, &values)?)
-    };
-    parts.map(str::trim).map(parse).collect()
-}
-
-/// DaemonSet pods and the mirrors of static pods, which a drain leaves alone.
-pub(super) fn belongs_to_node(pod: &Pod) -> bool {
-    pod.meta.controller().is_some_and(|owner| matches!(owner.kind.as_str(), "DaemonSet" | "Node"))
-}
-
-/// A budget lets the next pod go once an earlier one runs again, so each replacement in `stranded` uses up one
-/// disruption for good.
-pub(super) fn obstacles(
-    evicted: &[Arc<Pod>],
-    stranded: &HashSet<&Uid>,
-    budgets: &[Arc<DisruptionBudget>],
-) -> Vec<Obstacle> {
-    let (mut obstacles, mut covered, mut covered_twice) = (Vec::new(), HashSet::new(), BTreeSet::new());
-    let mut alike = HashMap::<_, HashMap<_, Vec<_>>>::new();
-    evicted
-        .iter()
-        .for_each(|pod| alike.entry(&pod.meta.namespace).or_default().entry(&pod.labels).or_default().push(pod));
-    for budget in budgets {
-        let groups = alike.get(&budget.meta.namespace).into_iter().flatten();
-        let selected = groups.filter(|(labels, _)| budget.selector.matches(labels)).flat_map(|(_, pods)| pods);
-        let pods: Vec<_> = selected.copied().filter(|pod| budget.is_spent_by(pod)).collect();
-        covered_twice.extend(pods.iter().filter(|pod| !covered.insert(&pod.meta.uid)).map(|pod| pod.meta.to_string()));
-        let allowed = usize::try_from(budget.disruptions_allowed).unwrap_or(0);
-        let lost =
-            pods.iter().filter(|pod| stranded.contains(&pod.meta.uid) || pod.meta.controller().is_none()).count();
-        if pods.len() > allowed {
-            let consequence = match (allowed, lost >= allowed) {
-                (0, _) => String::new(),
-                (_, true) => format!("; {lost} would not run again"),
-                (_, false) => ", so they would leave in turn".into(),
-            };
-            let (allows, name) = (count(allowed, "disruption"), budget.meta.to_string());
-            let message =
-                format!("budget {name} allows {allows} and covers {} to evict{consequence}", count(pods.len(), "pod"));
-            obstacles.push(Obstacle { budget: Some(name), blocks: lost >= allowed, message });
+    let (mut budgets, mut covered_twice, mut with_scratch) = (BTreeMap::<_, Covered>::new(), Vec::new(), Vec::new());
+    for pod in &pods {
+        let key = Key::of(PODS, &pod.meta);
+        simulation.load_key(&key);
+        let object = simulation.get(&key).unwrap_or_default();
+        if items(&object["spec"]["volumes"]).iter().any(|volume| volume["emptyDir"].is_object()) {
+            with_scratch.push(&pod.meta);
+        }
+        match &simulation.budgets_of(pod)[..] {
+            [_, ..] if object["status"]["phase"] == "Pending" => simulation.disrupt(pod, Origin::Drained),
+            [] => simulation.disrupt(pod, Origin::Drained),
+            [budget] => {
+                let covered = budgets.entry(budget.clone()).or_default();
+                covered.waiting.push((pod.clone(), condition(&object, "Ready", "True").is_some()));
+                covered.pods += 1;
+            }
+            _ => covered_twice.push(pod),
         }
     }
-    let bare = evicted.iter().filter(|pod| pod.meta.controller().is_none()).map(|pod| pod.meta.to_string()).collect();
+    if !with_scratch.is_empty() {
+        let pods = some_of(with_scratch);
+        simulation.warn(format!("the drain needs --delete-emptydir-data, and erases the emptyDir volumes of {pods}"));
+    }
+    evict_in_turn(simulation, &mut budgets).await?;
+
+    let mut obstacles: Vec<_> = budgets.iter().filter_map(|(budget, covered)| covered.obstacle(budget)).collect();
+    let bare: Vec<_> = pods.iter().filter(|pod| pod.meta.controller().is_none()).collect();
     for (pods, why) in [
-        (covered_twice, "a pod under two budgets cannot be evicted"),
-        (bare, "no controller would replace it, so the drain needs --force"),
+        (&covered_twice, "a pod under two budgets cannot be evicted"),
+        (&bare, "no controller would replace it, so the drain needs --force"),
     ] {
         if !pods.is_empty() {
-            obstacles.push(Obstacle { budget: None, blocks: true, message: format!("{}: {why}", some_of(pods)) });
+            let message = format!("{}: {why}", some_of(pods.iter().map(|pod| &pod.meta)));
+            obstacles.push(Obstacle { budget: None, blocked: nodes_of(pods.iter().copied()), message });
         }
     }
-    obstacles
+    let refused = budgets.values().flat_map(|covered| &covered.waiting).map(|(pod, _)| pod).chain(covered_twice);
+    refused.for_each(|pod| simulation.disrupt(pod, Origin::Drained));
+    simulation.settle(REST).await?;
+    Ok(Drain { evicted: pods.len(), obstacles })
+}
+
+fn load_budgets(simulation: &mut Simulation<'_>, pods: &[Arc<Pod>]) -> Result<()> {
+    let (index, mut labels) = (simulation.index, HashMap::<_, HashSet<_>>::new());
+    pods.iter().for_each(|pod| _ = labels.entry(&pod.meta.namespace).or_default().insert(&pod.labels));
+    for budget in &index.snapshot.budgets {
+        let key = Key::of(BUDGETS, &budget.meta);
+        let is_reached = labels.get(&key.namespace).into_iter().flatten().any(|it| budget.selector.matches(it));
+        if let Some(stored) = index.get(&key).filter(|_| is_reached && !simulation.is_loaded(&key)) {
+            simulation.load_budget(key, index.json(stored))?;
+        }
+    }
+    Ok(())
+}
+
+/// Ends when every pod has left, or none can in a cluster at rest.
+async fn evict_in_turn(simulation: &mut Simulation<'_>, budgets: &mut BTreeMap<Key, Covered>) -> Result<()> {
+    let mut is_at_rest = false;
+    loop {
+        let mut has_evicted = false;
+        for (budget, covered) in budgets.iter_mut().filter(|(_, covered)| !covered.waiting.is_empty()) {
+            has_evicted |= covered.evict_allowed(simulation, budget)?;
+        }
+        if budgets.values().all(|covered| covered.waiting.is_empty()) || (is_at_rest && !has_evicted) {
+            return Ok(());
+        }
+        is_at_rest = !has_evicted;
+        simulation.settle(if is_at_rest { REST } else { PAUSE }).await?;
+    }
+}
+
+impl Covered {
+    /// Returns whether any pod has left.
+    fn evict_allowed(&mut self, simulation: &mut Simulation<'_>, key: &Key) -> Result<bool> {
+        let budget = simulation.get(key).unwrap_or_default();
+        let [at_first, healthy, desired] =
+            ["disruptionsAllowed", "currentHealthy", "desiredHealthy"].map(|field| number(&budget["status"][field]));
+        let unready_may_go =
+            budget["spec"]["unhealthyPodEvictionPolicy"] == "AlwaysAllow" || (healthy >= desired && desired > 0);
+        let (mut allowed, before) = (at_first, self.waiting.len());
+        for (pod, is_ready) in std::mem::take(&mut self.waiting) {
+            let is_free = !is_ready && unready_may_go;
+            if !is_free && allowed <= 0 {
+                self.waiting.push((pod, is_ready));
+            } else if simulation.scheduler()?.current(&pod).is_some_and(|pod| pod.is_active()) {
+                allowed -= i64::from(!is_free);
+                simulation.disrupt(&pod, Origin::Drained);
+            }
+        }
+        if allowed != at_first {
+            simulation.edit(key, |budget| merge(budget, json!({"status": {"disruptionsAllowed": allowed}})));
+        }
+        if !self.has_waited && !self.waiting.is_empty() {
+            (self.has_waited, self.allowed_at_first) = (true, usize::try_from(at_first).unwrap_or(0));
+        }
+        Ok(self.waiting.len() < before)
+    }
+
+    fn obstacle(&self, budget: &Key) -> Option<Obstacle> {
+        let consequence = match self.waiting.len() {
+            0 => ", so they would leave in turn".into(),
+            waiting if waiting == self.pods => String::new(),
+            waiting => format!("; {waiting} would wait for replacements that do not run"),
+        };
+        let (name, allows) =
+            (format!("{}/{}", budget.namespace, budget.name), count(self.allowed_at_first, "disruption"));
+        let message =
+            format!("budget {name} allows {allows} and covers {} to evict{consequence}", count(self.pods, "pod"));
+        let blocked = nodes_of(self.waiting.iter().map(|(pod, _)| pod));
+        self.has_waited.then_some(Obstacle { budget: Some(name), blocked, message })
+    }
+}
+
+fn nodes_of<'a>(pods: impl Iterator<Item = &'a Arc<Pod>>) -> BTreeSet<Text> {
+    pods.filter_map(|pod| pod.node_name.clone()).collect()
 }

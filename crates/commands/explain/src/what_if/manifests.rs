@@ -1,146 +1,175 @@
-//! Reads manifests, checks them as the API server would, and adds what they define to a snapshot.
+//! Reads manifests, checks them as the API server would, and names whatever is not simulated.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use indicatif::ProgressBar;
-use k8s_openapi::api::{apps::v1 as apps, batch::v1 as batch, core::v1 as core};
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::fields::check;
-use super::workload::{Kind, Manifest, Workload};
-use super::{MAX_PODS, claims};
-use crate::cluster::Snapshot;
+use super::validation;
+use crate::cluster::{built_in, misspelt};
 use crate::documents::{self, kind_of};
-use crate::output::Warnings;
+use crate::output::{Warnings, some_of};
+use crate::simulation::MAX_PODS;
+use crate::simulation::json::{controller, entries, items, merge, text};
+use crate::simulation::key::{DAEMON_SETS, JOBS, Key, NODES, PODS, WORKLOADS};
 
-#[derive(Default)]
-pub(super) struct Manifests {
-    /// By kind, namespace and name. As with kubectl, the last of a name wins.
-    workloads: BTreeMap<(Kind, String, String), (usize, Manifest)>,
-    read: usize,
-    /// Objects that shape the workloads' pods, each with its file and line.
-    others: Vec<(Value, String)>,
+const MAX_TEMPLATES: usize = 64;
+/// Built-in kinds that could change the answer, and have no effect here.
+const NOT_SIMULATED: [&str; 7] = [
+    "CSIStorageCapacity",
+    "DeviceTaintRule",
+    "MutatingAdmissionPolicy",
+    "MutatingWebhookConfiguration",
+    "ResourceSlice",
+    "ValidatingAdmissionPolicy",
+    "ValidatingWebhookConfiguration",
+];
+
+pub(super) struct Manifest {
+    pub(super) key: Key,
+    pub(super) object: Value,
+    /// Its file, line, kind and name, for errors.
+    pub(super) place: String,
 }
 
-pub(super) fn read(paths: &[PathBuf], namespace: &str, warnings: &mut Warnings) -> Result<Manifests> {
-    let (mut manifests, mut objects) = (Manifests::default(), 0);
+struct Reader<'a> {
+    namespace: &'a str,
+    warnings: &'a mut Warnings,
+    manifests: Vec<Manifest>,
+    read: usize,
+    skipped_kinds: BTreeSet<String>,
+    skipped_hooks: BTreeSet<String>,
+}
+
+pub(super) fn read(paths: &[PathBuf], namespace: &str, warnings: &mut Warnings) -> Result<Vec<Manifest>> {
+    let (manifests, read, skipped_kinds, skipped_hooks) = Default::default();
+    let mut reader = Reader { namespace, warnings, manifests, read, skipped_kinds, skipped_hooks };
     for path in paths {
         for file in documents::files(path)? {
             let doubts = documents::read(&file, &ProgressBar::hidden(), &mut |object, line| {
-                objects += 1;
-                manifests.add(object, format!("{}: line {line}", documents::display_name(&file)), namespace, warnings)
+                reader.add(object, format!("{}: line {line}", documents::display_name(&file)))
             })?;
-            doubts.into_iter().for_each(|doubt| warnings.add(doubt));
+            doubts.into_iter().for_each(|doubt| reader.warnings.add(doubt));
         }
     }
     // A generator that failed earlier in a pipe must not look like a change that fits.
-    ensure!(paths.is_empty() || objects > 0, "--apply was given no objects");
-    if !paths.is_empty() && manifests.workloads.is_empty() {
-        warnings.add("the manifests have no Pod, Deployment, ReplicaSet, StatefulSet, DaemonSet or Job");
+    ensure!(paths.is_empty() || reader.read > 0, "--apply was given no objects");
+    let Reader { mut manifests, skipped_kinds, skipped_hooks, .. } = reader;
+    if !paths.is_empty() && manifests.iter().all(|manifest| manifest.pod_spec().is_none()) {
+        warnings.add("the manifests have no pod, and no workload that is simulated");
     }
+    if !skipped_kinds.is_empty() {
+        let kinds = Vec::from_iter(skipped_kinds).join(", ");
+        warnings.add(format!("these kinds are skipped, with whatever they would make or change: {kinds}"));
+    }
+    if !skipped_hooks.is_empty() {
+        warnings.add(format!("Helm hooks that are no part of an install are skipped: {}", some_of(skipped_hooks)));
+    }
+    // As with kubectl, the last of a name wins. `kubectl get all` lists a Deployment's ReplicaSets and pods too.
+    let last: HashMap<_, _> = manifests.iter().map(|it| it.key.clone()).zip(0..).collect();
+    let keys: HashSet<_> = last.keys().cloned().collect();
+    let mut places = 0..;
+    manifests
+        .retain(|it| places.next() == last.get(&it.key).copied() && it.owner().is_none_or(|it| !keys.contains(&it)));
     Ok(manifests)
 }
 
-impl Manifests {
-    fn add(&mut self, mut object: Value, place: String, namespace: &str, warnings: &mut Warnings) -> Result<()> {
-        let kind = kind_of(&object).1.to_owned();
-        let is_global =
-            matches!(&*kind, "PriorityClass" | "RuntimeClass" | "StorageClass" | "Namespace" | "PersistentVolume");
-        if !is_global && object["metadata"]["namespace"].as_str().is_none_or(str::is_empty) {
-            object["metadata"]["namespace"] = namespace.into();
-        }
-        if let Some(fields) = object.as_object_mut() {
-            fields.remove("status");
-        }
+impl Reader<'_> {
+    fn add(&mut self, mut object: Value, place: String) -> Result<()> {
+        self.read += 1;
+        let (group, kind) = kind_of(&object);
         let metadata = &object["metadata"];
         let generated = || Some(format!("{}{}", metadata["generateName"].as_str()?, self.read));
         let name = metadata["name"].as_str().map(str::to_owned).or_else(generated);
         let title = format!("{kind} {}", name.as_deref().unwrap_or("without a name"));
-        let warn = &mut |problem: String| warnings.add(format!("{place}: {title}: {problem}"));
-        let checked = match kind_of(&object) {
-            ("", "Pod") => check::<core::Pod>(&object, warn).map(|()| Kind::Pod),
-            ("apps" | "extensions" | "", "Deployment") => {
-                check::<apps::Deployment>(&object, warn).map(|()| Kind::Deployment)
+        let events = metadata["annotations"]["helm.sh/hook"].as_str();
+        if events.is_some_and(|events| !events.contains("install") && !events.contains("upgrade")) {
+            self.skipped_hooks.insert(title);
+            return Ok(());
+        }
+        let mut warn = |problem: String| self.warnings.add(format!("{place}: {title}: {problem}"));
+        let resource = built_in(group, kind);
+        let Some(resource) = resource.filter(|_| kind != "CronJob" && !NOT_SIMULATED.contains(&kind)) else {
+            let api_version = &object["apiVersion"];
+            if let Some(meant) = misspelt(text(api_version), kind) {
+                bail!("{title}: there is no such kind in {api_version}; did you mean {meant}?");
+            } else if has_containers(&object) {
+                warn("this kind's pods are not simulated".into());
+            } else {
+                self.skipped_kinds.insert(kind.into());
             }
-            ("apps" | "extensions" | "", "ReplicaSet") => {
-                check::<apps::ReplicaSet>(&object, warn).map(|()| Kind::ReplicaSet)
-            }
-            ("apps" | "", "StatefulSet") => check::<apps::StatefulSet>(&object, warn).map(|()| Kind::StatefulSet),
-            ("apps" | "extensions" | "", "DaemonSet") => {
-                check::<apps::DaemonSet>(&object, warn).map(|()| Kind::DaemonSet)
-            }
-            ("batch" | "", "Job") => check::<batch::Job>(&object, warn).map(|()| Kind::Job),
-            ("", "LimitRange" | "Service" | "PersistentVolumeClaim") | ("resource.k8s.io", "ResourceClaim") => {
-                self.others.push((object, place));
-                return Ok(());
-            }
-            _ if is_global => {
-                self.others.push((object, place));
-                return Ok(());
-            }
-            _ => {
-                let has_pods = |pod: &Value| pod["spec"]["containers"].is_array();
-                if has_pods(&object) || has_pods(&object["spec"]["template"]) || kind == "CronJob" {
-                    // The group of every custom resource has a dot.
-                    let exists =
-                        kind_of(&object).0.contains('.') || matches!(&*kind, "CronJob" | "ReplicationController");
-                    ensure!(exists, "{title}: there is no such kind in {}", object["apiVersion"]);
-                    warn("this kind's pods are not simulated".into());
-                }
-                return Ok(());
-            }
+            return Ok(());
         };
-        let kind = checked.with_context(|| title.clone())?;
-        let name = name.ok_or_else(|| anyhow!("the {kind:?} has no name"))?;
-        let manifest = Manifest::new(kind, name, &object, format!("{place}: {title}")).context(title)?;
-        self.read += 1;
-        self.workloads.insert((kind, manifest.namespace.clone(), manifest.name.clone()), (self.read, manifest));
+        if matches!(group, "apps" | "autoscaling" | "batch" | "policy") && text(&object["apiVersion"]).contains("beta")
+        {
+            warn(format!("the API server would refuse it unless its apiVersion is {}", resource.api_version()));
+        }
+        let name = name.with_context(|| format!("the {kind} has no name"))?;
+        let given = Some(text(&metadata["namespace"])).filter(|namespace| !namespace.is_empty());
+        let namespace = resource.namespaced.then(|| given.unwrap_or(self.namespace).to_owned());
+        let key = Key::new(&resource.to_string(), namespace.as_deref().unwrap_or_default(), &name);
+
+        // What an exported object says of its life so far is the server's to say.
+        let metadata = json!({
+            "name": name, "namespace": namespace, "uid": null, "resourceVersion": null, "generation": null,
+            "creationTimestamp": null, "deletionTimestamp": null, "deletionGracePeriodSeconds": null,
+        });
+        merge(&mut object, json!({"metadata": metadata}));
+        if key.resource != NODES {
+            merge(&mut object, json!({"status": null}));
+        }
+        validation::check(&key, &object, &mut warn).with_context(|| title.clone())?;
+        self.manifests.push(Manifest { key, object, place: format!("{place}: {title}") });
         Ok(())
     }
+}
 
-    pub(super) fn apply(self, snapshot: &mut Snapshot, warnings: &mut Warnings) -> Result<Vec<Workload>> {
-        let claims_before = snapshot.claims.len();
-        let mut bound = HashSet::new();
-        bound.extend(snapshot.claims.iter().map(|claim| format!("PersistentVolumeClaim {}", claim.meta)));
-        bound.extend(snapshot.device_claims.iter().map(|claim| format!("ResourceClaim {}", claim.meta)));
-        bound.extend(snapshot.volumes.iter().map(|volume| format!("PersistentVolume /{}", volume.name)));
-        for (mut object, place) in self.others {
-            let (metadata, kind) = (object["metadata"].clone(), kind_of(&object).1);
-            let [namespace, name] = ["namespace", "name"].map(|field| metadata[field].as_str().unwrap_or_default());
-            let title = format!("{kind} {namespace}/{name}");
-            match kind {
-                // What is bound stays bound.
-                _ if bound.contains(&title) => continue,
-                "PersistentVolume" => object["status"]["phase"] = "Available".into(),
-                "Namespace" if object["metadata"]["labels"].is_null() || object["metadata"]["labels"].is_object() => {
-                    object["metadata"]["labels"]["kubernetes.io/metadata.name"] = metadata["name"].clone();
-                }
-                "LimitRange" => snapshot.limit_ranges.retain(|range| {
-                    range.metadata.name.as_deref() != Some(name)
-                        || range.metadata.namespace.as_deref() != Some(namespace)
-                }),
-                _ => {}
-            }
-            object["metadata"]["uid"] = format!("applied/{title}").into();
-            snapshot.add(&object).context(place)?;
-        }
-        let applied: HashSet<_> = self.workloads.values().map(|(_, manifest)| manifest.key()).collect();
-        let mut manifests: Vec<_> = self.workloads.into_values().collect();
-        // `kubectl get all` lists a Deployment's ReplicaSets and pods too.
-        manifests.retain(|(_, manifest)| manifest.controller.as_ref().is_none_or(|owner| !applied.contains(owner)));
-        manifests.sort_by_key(|(position, _)| *position);
-        let (mut workloads, mut pods) = (Vec::new(), 0);
-        let (owned, known) = (super::workload::pods_by_workload(snapshot, &applied), claims::known(snapshot));
-        for (_, manifest) in manifests {
-            let place = manifest.place.clone();
-            let workload = manifest.admit(snapshot, &owned, &known, warnings).context(place)?;
-            pods += workload.size(snapshot);
-            ensure!(pods <= MAX_PODS, "the manifests ask for more than the limit of {MAX_PODS} pods");
-            workloads.push(workload);
-        }
-        claims::provision(snapshot, claims_before, warnings);
-        Ok(workloads)
+/// Whether a pod's spec is anywhere in the value.
+fn has_containers(value: &Value) -> bool {
+    let mut parts = items(value).iter().chain(entries(value).map(|(_, field)| field));
+    value["containers"].is_array() || parts.any(has_containers)
+}
+
+impl Manifest {
+    pub(super) fn is_workload(&self) -> bool {
+        WORKLOADS.iter().any(|(_, resource)| self.key.resource == *resource)
     }
+
+    /// Of the pod, or of the workload's template.
+    pub(super) fn pod_spec(&self) -> Option<&Value> {
+        let spec = &self.object["spec"];
+        if self.key.resource == PODS { Some(spec) } else { self.is_workload().then(|| &spec["template"]["spec"]) }
+    }
+
+    fn owner(&self) -> Option<Key> {
+        let owner = controller(&self.object)?;
+        Key::of_workload(text(&owner["apiVersion"]), text(&owner["kind"]), &self.key.namespace, text(&owner["name"]))
+    }
+
+    /// How many pods it asks for.
+    pub(super) fn size(&self, nodes: usize) -> usize {
+        let number = |field: &str| self.object["spec"][field].as_u64().map(|number| number as usize);
+        match &*self.key.resource {
+            DAEMON_SETS => nodes,
+            JOBS => number("parallelism").unwrap_or(1).min(number("completions").unwrap_or(usize::MAX)),
+            _ if self.pod_spec().is_some() => number("replicas").unwrap_or(1),
+            _ => 0,
+        }
+    }
+}
+
+pub(super) fn check_limits(manifests: &[Manifest], nodes: usize) -> Result<()> {
+    let (mut pods, mut claims) = (0, 0);
+    for (manifest, spec) in manifests.iter().filter_map(|it| Some((it, it.pod_spec()?))) {
+        let ephemeral = items(&spec["volumes"]).iter().filter(|volume| volume["ephemeral"].is_object());
+        let templates = ephemeral.count() + items(&manifest.object["spec"]["volumeClaimTemplates"]).len();
+        let (place, size) = (&manifest.place, manifest.size(nodes));
+        ensure!(templates <= MAX_TEMPLATES, "{place}: it has more than the limit of {MAX_TEMPLATES} claim templates");
+        (pods, claims) = (pods + size, claims + templates * size);
+        ensure!(pods <= MAX_PODS, "{place}: the manifests ask for more than the limit of {MAX_PODS} pods");
+        ensure!(claims <= MAX_PODS, "{place}: the manifests ask for more than the limit of {MAX_PODS} claims");
+    }
+    Ok(())
 }

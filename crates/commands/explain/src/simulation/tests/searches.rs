@@ -1,0 +1,47 @@
+//! `--headroom` and `--remove-nodes`.
+
+use super::*;
+
+#[test]
+fn headroom_is_what_fits_without_preemption_and_names_what_runs_out() {
+    let web = running(&workload("Deployment", "web", 1).template(json!({"priority": 9})), "a");
+    let cluster = [nodes(&[9, 12]), web, running(&workload("ReplicaSet", "low", 1), "b")].concat();
+    for (more, headroom, limit) in [(vec![], 19, "Insufficient cpu"), (vec![quota(json!({"pods": "5"}))], 3, "quota")] {
+        let answer = what_if(&[cluster.clone(), more].concat(), "--headroom deploy/web");
+        assert_eq!(answer.counts(0, 0).says("headroomLimit", limit).0["headroom"], headroom);
+    }
+    assert_eq!(what_if(&cluster, "--headroom deploy/web --drain a").counts(1, 0).0["headroom"], 10);
+    let applied = Answer::of(&cluster, &[workload("StatefulSet", "db", 2)], "what-if -f MANIFESTS --headroom sts/db");
+    assert_eq!(applied.counts(2, 0).0["headroom"], 17);
+}
+
+#[test]
+fn a_node_stays_if_its_drain_would_go_wrong() {
+    let mut grown = running(&workload("ReplicaSet", "grown", 1), "a");
+    grown[0] = grown[0].take().cpu("99");
+    for stays in [
+        grown,
+        vec![stored(pod("bare")).on_node("a")],
+        running(&workload("Job", "once", 1).spec(json!({"backoffLimit": 0})), "a"),
+        [running(&workload("ReplicaSet", "db", 1), "a"), vec![budget("db", json!({"minAvailable": 1}))]].concat(),
+    ] {
+        let cluster = [nodes(&[4, 4, 4]), stays, running(&workload("Deployment", "web", 2), "bc")].concat();
+        assert_eq!(what_if(&cluster, "--remove-nodes auto").counts(2, 0).0["removedNodes"], json!(["b", "c"]));
+    }
+}
+
+/// With pods of one size, the room that is left tells how many nodes can go.
+#[test]
+fn as_many_nodes_are_removed_as_there_is_room_for() {
+    for seed in 0..8 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let places: String = ('a'..='f').flat_map(|node| std::iter::repeat_n(node, random.usize(0..=4))).collect();
+        let web = running(&workload("Deployment", "web", places.len() as u32), &places);
+        let cluster = [nodes(&[4; 6]), web, vec![budget("web", json!({"maxUnavailable": 1}))]].concat();
+        let answer = what_if(&cluster, "--remove-nodes auto");
+        let removed = Vec::from_iter(items(&answer.0["removedNodes"]).iter().map(text));
+        assert_eq!(removed.len(), 6 - places.len().div_ceil(4).max(1), "seed {seed}");
+        assert!(answer.column("placed", "node").iter().all(|node| !removed.contains(node)), "seed {seed}");
+        assert_eq!(answer.0["pending"], json!([]), "seed {seed}");
+    }
+}
