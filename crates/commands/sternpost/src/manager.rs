@@ -2,7 +2,8 @@
 //!
 //! 1. Check every flag and file, so that a mistake costs no Lease. `product.rs` makes the same checks for `status`.
 //! 2. Serve the probes, which must answer while the API server is away.
-//! 3. Connect, learn the server's release, and let every controller subscribe before any task runs, so each shared watch knows all its users.
+//! 3. Connect, learn the server's release, and let every controller subscribe before any task runs, so each shared
+//!    watch knows all its users.
 //! 4. Each [`LeaseGroup`] stands by until it leads.
 //! 5. On a signal, groups end their writes and release their Leases. Only then are the queued events written.
 //!

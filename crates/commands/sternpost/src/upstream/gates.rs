@@ -108,6 +108,12 @@ const FIXED: &[Fixed] = &[
         controllers: &["job-controller"],
         advice: "",
     },
+    Fixed {
+        gates: &["DRAResourcePoolStatus", "DRAWorkloadResourceClaims", "GenericWorkload"],
+        value: false,
+        controllers: &["resourceclaim-controller"],
+        advice: "",
+    },
     Fixed { gates: &["WorkloadWithJob"], value: false, controllers: &["job-controller"], advice: "" },
     Fixed {
         gates: &["PodDeletionCost"],
@@ -149,13 +155,14 @@ fn check(name: &str, value: bool, running: &[Controller]) -> anyhow::Result<()> 
     let by_release = TABLE.iter().filter(|row| row.is_gate).map(|row| row.name);
     let known = FIXED.iter().flat_map(|fixed| fixed.gates).copied().chain(HONOURED).chain(by_release.clone());
     let is_near = |known: &&str| strsim::levenshtein(&known.to_lowercase(), &name.to_lowercase()) <= 2;
-    match FIXED.iter().find(|fixed| fixed.gates.contains(&name)) {
-        Some(fixed) if value == fixed.value => {}
-        Some(Fixed { controllers, advice, .. })
-            if let Some(one) = running.iter().find(|it| controllers.is_empty() || controllers.contains(&it.name)) =>
-        {
+    let rows = FIXED.iter().filter(|fixed| fixed.gates.contains(&name));
+    for Fixed { controllers, advice, .. } in rows.clone().filter(|fixed| fixed.value != value) {
+        if let Some(one) = running.iter().find(|it| controllers.is_empty() || controllers.contains(&it.name)) {
             bail!("feature gate {name}={value} is not supported: {one} behaves as with {name}={}{advice}", !value);
         }
+    }
+    match { rows }.next() {
+        Some(fixed) if value == fixed.value => {}
         _ if { by_release }.any(|gate| gate == name) => {}
         None if name == "AllBeta" || (name == "AllAlpha" && value) => {
             bail!("feature gate {name}={value} is not supported: name the gates that you need");
@@ -210,6 +217,7 @@ mod tests {
             ("CSIMigrationPortworx", false, SCHEDULER),
             ("TaintTolerationComparisonOperators", true, SCHEDULER),
             ("StorageVersionMigrator", false, MIGRATOR),
+            ("GenericWorkload", true, "resourceclaim-controller"),
             ("StorageVersionAPI", false, STORAGE_VERSION_GC),
         ] {
             let refusal = resolve(&format!("{gate}={value}"), controller).unwrap_err().to_string();

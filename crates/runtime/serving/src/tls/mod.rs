@@ -41,7 +41,7 @@ const WEAK_SUITES: [&str; 16] = [
     "TLS_RSA_WITH_RC4_128_SHA",
 ];
 
-/// The cipher suites and versions that the flags ask for.
+/// The cipher suites, key exchanges and versions that the flags ask for.
 pub(crate) fn protocols(options: &Options) -> Result<(CryptoProvider, Vec<&'static SupportedProtocolVersion>)> {
     ensure!(
         options.tls.tls_sni_cert_key.is_empty(),
