@@ -36,10 +36,15 @@ pub(super) fn pod(name: &str, millicores: usize, mib: usize) -> Value {
         .spec(json!({"containers": [container], "volumes": [{"name": "settings", "configMap": {"name": "web"}}]}))
 }
 
-/// Nodes of four CPUs, each running pods of the given sizes. Those have the labels and owners of 200 services.
-pub(super) async fn populate(api: &Api, nodes: usize, residents: &[usize]) {
+/// Nodes of four CPUs.
+pub(super) async fn add_nodes(api: &Api, nodes: usize) {
     let node = |index| objects::node(&node_name(index)).label(ZONE, &format!("z{}", index % ZONES));
     api.create_all(paths::NODES, (0..nodes).map(node)).await;
+}
+
+/// Nodes that each run pods of the given sizes. Those have the labels and owners of 200 services.
+pub(super) async fn populate(api: &Api, nodes: usize, residents: &[usize]) {
+    add_nodes(api, nodes).await;
     let replica_set = |index| objects::deployment(&format!("service-{index}"), 0).with(json!({"kind": "ReplicaSet"}));
     let replica_sets = paths::namespaced("apps/v1", RESIDENTS, "replicasets");
     let owners = api.create_all(&replica_sets, (0..SERVICES).map(replica_set)).await;

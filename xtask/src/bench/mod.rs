@@ -11,6 +11,7 @@ mod ongoing;
 mod report;
 mod subject;
 mod usage;
+mod whole;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -23,6 +24,7 @@ use testbed::ControlPlane;
 use self::backlog::Backlog;
 use self::report::{Figures, Report};
 use self::subject::Subject;
+use self::whole::Whole;
 use crate::cargo::{self, Profile};
 
 const LONGEST_RUN: Duration = Duration::from_secs(1800);
@@ -61,6 +63,18 @@ pub(crate) struct Options {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Workload {
+    /// The whole control plane takes over 3 nodes with 60 pods, and rests
+    WholeSmall,
+    /// The same on a fifth of the nodes, with 30 pods to a node
+    WholeLarge,
+    /// On a fifth of the nodes, Services of 20 pods are created and then updated
+    Rollout,
+    /// On a fifth of the nodes, Jobs of four pods run to their end
+    Jobs,
+    /// Three DaemonSets reach a fifth of the nodes
+    Daemons,
+    /// A namespace for every fiftieth node is filled and deleted
+    Namespaces,
     /// A backlog of identical pods
     Plain,
     /// A backlog spread evenly over zones
@@ -102,7 +116,14 @@ impl Workload {
             None if self == Self::Migrate => &chores::plane_for_migrations().await?,
             None => &ControlPlane::builder().try_start().await?,
         };
+        let fifth = nodes / 5;
         match self {
+            Self::WholeSmall => Whole::AtRest { services: 20, replicas: 3 }.measure(plane, subject, 3).await,
+            Self::WholeLarge => Whole::AtRest { services: fifth, replicas: 30 }.measure(plane, subject, fifth).await,
+            Self::Rollout => Whole::Rollout.measure(plane, subject, fifth).await,
+            Self::Jobs => Whole::Jobs.measure(plane, subject, fifth).await,
+            Self::Daemons => Whole::Daemons.measure(plane, subject, fifth).await,
+            Self::Namespaces => Whole::Namespaces.measure(plane, subject, fifth).await,
             Self::Plain => Backlog::Plain.measure(plane, subject, nodes).await,
             Self::Spread => Backlog::Spread.measure(plane, subject, nodes).await,
             Self::AntiAffinity => Backlog::AntiAffinity.measure(plane, subject, nodes).await,

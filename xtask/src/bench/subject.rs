@@ -39,6 +39,16 @@ impl Subject {
         let common = [&selection, &kubeconfig, "--leader-elect=false", "--secure-port=0"];
         Running(vec![Process::run(binary, common.into_iter().chain(flags))])
     }
+
+    /// The scheduler and every default controller. `flags` are the manager's.
+    pub(super) fn start_whole(&self, plane: &ControlPlane, flags: &[&str]) -> Running {
+        let flags = [&UNLIMITED, flags].concat();
+        let Self::Sternpost(binary) = self else {
+            return Running(vec![plane.run_scheduler(&UNLIMITED), plane.run_controller_manager("*", &flags)]);
+        };
+        let own = ["kube-controller-manager", "--controllers=*,scheduler", "--leader-elect=false", "--secure-port=0"];
+        Running(vec![Process::run(binary, own.into_iter().chain([&*plane.kubeconfig_flag()]).chain(flags))])
+    }
 }
 
 pub(super) struct Running(pub(super) Vec<Process>);
