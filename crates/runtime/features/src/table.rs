@@ -1,4 +1,4 @@
-//! The one table from release to behaviour. After a change here, run `cargo xtask generate`.
+//! The one table from release to behaviour. `docs/compatibility.md` repeats it, which a test checks.
 
 use model::Release;
 
@@ -46,7 +46,6 @@ table! {
     36 rule BalancedAllocationRatesChange "BalancedAllocation scores the change that the pod causes"
     36 rule ImageVolumeLocality "ImageLocality counts image volumes"
     36 gate NodeDeclaredFeatures "A pod goes only to a node that declares the features that it needs"
-    36 gate InPlacePodLevelResourcesVerticalScaling "A pod-level resize frees room only when it is done"
     36 rule PreBindVictimsRequeued "A victim of preemption that is not yet bound is requeued, not deleted"
     36 rule PortworxAlwaysMigrated "Volume limits count in-tree Portworx volumes as CSI on every node"
     36 gate DRAExtendedResource "An extended resource can be a device of a DeviceClass"
@@ -74,4 +73,20 @@ table! {
     37 rule StockMigratorRuns "Beside Kubernetes, `*` leaves out the migrator, since the stock one runs"
 
     off gate StorageVersionAPI "kube-controller-manager's `*` has the storage version collector"
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_manual_has_the_table() {
+        let line = |row: &Row| {
+            let since = row.since.map_or("Off".into(), |release| release.to_string());
+            let gate = if row.is_gate { format!("`{}`", row.name) } else { String::new() };
+            format!("| {since} | {} | {gate} |\n", row.description)
+        };
+        let table = format!("|---|---|---|\n{}\n", String::from_iter(TABLE.iter().map(line)));
+        assert!(include_str!("../../../../docs/compatibility.md").contains(&table), "it should have\n{table}");
+    }
 }
