@@ -28,8 +28,8 @@ type Key = (Text, Name);
 #[derive(Debug, Default)]
 pub struct Devices {
     claims: HashMap<Key, Known>,
-    /// The claims that were made for extended resources, by their pod's UID and their name.
-    extended_claims: BTreeSet<(Uid, Name)>,
+    /// The claims that were made for extended resources, by their pod's UID.
+    extended_claims: BTreeSet<(Uid, Key)>,
     classes: Classes,
     inventory: Inventory,
     /// By the pod's UID. Each holds its devices in the inventory.
@@ -66,8 +66,8 @@ fn key(meta: &Meta) -> Key {
     (meta.namespace.clone(), meta.name.clone())
 }
 
-fn extended_key(claim: &ResourceClaim) -> Option<(Uid, Name)> {
-    Some((claim.extended_for()?.uid.clone(), claim.meta.name.clone()))
+fn extended_key(claim: &ResourceClaim) -> Option<(Uid, Key)> {
+    Some((claim.extended_for()?.uid.clone(), key(&claim.meta)))
 }
 
 impl Devices {

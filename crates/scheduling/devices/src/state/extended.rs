@@ -47,10 +47,10 @@ impl Devices {
 
     /// A claim that an earlier attempt made for the pod. One that is as good as gone does not count.
     pub(super) fn leftover(&self, pod: &Pod) -> Option<&Arc<ResourceClaim>> {
-        let own = self.extended_claims.range((pod.meta.uid.clone(), Name::default())..);
-        let names = own.take_while(|(owner, _)| *owner == pod.meta.uid).map(|(_, name)| name.clone());
-        let known = names.filter_map(|name| self.claims.get(&(pod.meta.namespace.clone(), name)));
-        let mut claims = known.map(|Known { claim, .. }| claim);
+        let first = (pod.meta.uid.clone(), (pod.meta.namespace.clone(), Name::default()));
+        let from_first = self.extended_claims.range(first..);
+        let own = from_first.take_while(|(owner, key)| *owner == pod.meta.uid && key.0 == pod.meta.namespace);
+        let mut claims = own.filter_map(|(_, key)| self.claims.get(key)).map(|Known { claim, .. }| claim);
         claims.find(|claim| !claim.meta.deleting || claim.meta.has_finalizer(FINALIZER))
     }
 }

@@ -6,6 +6,7 @@ use model::{Node, Pod, Quantity, Resources};
 use serde_json::{Value, json};
 
 use super::fixtures::*;
+use crate::records::EXTENDED_ANNOTATION;
 use crate::{DeviceChange, NewClaim};
 
 const GPU: &str = "gpu.test/gpu";
@@ -99,5 +100,21 @@ fn an_earlier_attempts_claim_is_deleted_first() {
     assert_eq!((first.map(|it| it.is_leftover), second), (Some(true), None));
     cluster.server.delete(&writes.claims[0].claim.meta.name);
     assert!(cluster.deliver()[0].helps(&pod));
+    assert_eq!(cluster.outcome(&pod, 0), "container-0-request-1=d0");
+}
+
+#[test]
+fn a_claim_in_another_namespace_does_not_make_its_namesake_a_leftover() {
+    let (mut cluster, pod) = (cluster(1), wanting_one("p"));
+    let owners = json!([{"apiVersion": "v1", "kind": "Pod", "name": "p", "uid": "p", "controller": true}]);
+    let edits = [
+        ("/metadata/namespace", json!("other")),
+        ("/metadata/annotations", json!({EXTENDED_ANNOTATION: "true"})),
+        ("/metadata/ownerReferences", owners),
+    ];
+    for claim in [claim_of_one("c"), with(claim_of_one("c"), edits)] {
+        drop(cluster.devices.apply(DeviceChange::Claim(decode(&claim))));
+    }
+    assert!(!cluster.devices.has_extended_claim(&pod));
     assert_eq!(cluster.outcome(&pod, 0), "container-0-request-1=d0");
 }
