@@ -39,6 +39,7 @@ impl Health {
         let migrations = async { migrations::read(client, server.discovery.as_ref()?).await };
         let (pods, record, migrations) = tokio::join!(pods::read(client), orphans::read(client), migrations);
         let pods = findings.require("controllers", "read the pods of kube-system", pods).unwrap_or_default();
+        pods::judge(&pods, findings);
         let mut all = Component::ALL.map(|component| replicas(component, &pods, server, product));
 
         let named = Vec::from_iter(all.iter().flat_map(Replicas::visible).filter_map(|(_, it)| it.lease.as_deref()));

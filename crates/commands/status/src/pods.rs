@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use crate::{
     Component, KUBE_SYSTEM,
+    findings::Findings,
     read::{AT_ONCE, Seen, get, items, list, text},
 };
 
@@ -23,6 +24,8 @@ pub(crate) struct ComponentPod {
     /// `None` for a sternpost beside Kubernetes.
     pub(crate) component: Option<Component>,
     pub(crate) is_running: bool,
+    /// The kubelet's reason why its container is down. The phase stays `Running` in a crash loop.
+    pub(crate) failure: Option<String>,
     /// It runs on this machine, and its flags name files as this machine does.
     pub(crate) is_local: bool,
     /// One word for each flag, and for each item of a list. `None` if a script or a variable hides them.
@@ -45,6 +48,9 @@ impl ComponentPod {
         if matches!(phase, "Succeeded" | "Failed") || (found.is_none() && !has_label(program)) {
             return None;
         }
+        let is_own = |status: &&Value| found.as_ref().is_none_or(|(container, _)| container["name"] == status["name"]);
+        let failure = items(&pod["status"]["containerStatuses"]).iter().filter(is_own).find_map(failure_of);
+        let is_running = phase == "Running" && failure.is_none();
         let node = text(&spec["nodeName"]);
         let is_local = is_host(node, this_host);
         let flags =
@@ -52,13 +58,29 @@ impl ComponentPod {
                 let on_host = |flag: String| on_host(&flag, container, spec).filter(|_| is_local).unwrap_or(flag);
                 one_word_each(&words).into_iter().map(on_host).collect()
             });
-        Some(Self { name: name.into(), node: node.into(), component, is_running: phase == "Running", is_local, flags })
+        Some(Self { name: name.into(), node: node.into(), component, is_running, failure, is_local, flags })
     }
 
     /// The last value of a flag, unless that is empty.
     pub(crate) fn flag(&self, name: &str) -> Option<&str> {
         let mut values = self.flags.iter().flatten().filter_map(|flag| flag.strip_prefix(name)?.strip_prefix('='));
         values.next_back().filter(|value| !value.is_empty())
+    }
+}
+
+/// Leaves out the states of an ordinary start or stop.
+fn failure_of(status: &Value) -> Option<String> {
+    let reason = ["waiting", "terminated"].into_iter().find_map(|state| status["state"][state]["reason"].as_str())?;
+    (!matches!(reason, "ContainerCreating" | "PodInitializing" | "Completed")).then(|| reason.to_owned())
+}
+
+/// No Lease shows a broken replica while another one leads.
+pub(crate) fn judge(pods: &[ComponentPod], findings: &mut Findings) {
+    for pod in pods {
+        if let Some(reason) = &pod.failure {
+            let next = format!("See why with `kubectl -n {KUBE_SYSTEM} describe pod`, and read each one's log.");
+            findings.problem("pod-failing", "These pods do not run.", &next).about([format!("{}: {reason}", pod.name)]);
+        }
     }
 }
 
@@ -155,6 +177,26 @@ mod tests {
         let script = "kube-scheduler --a=/etc/s.yaml --b=/etc/pki/ca --c=/etcetera";
         assert_eq!(flags(script, "N1").unwrap(), "--a=/root/mine.yaml --b=/host/pki/ca --c=/etcetera");
         assert_eq!(flags(script, "n1.elsewhere.test").unwrap(), "--a=/etc/s.yaml --b=/etc/pki/ca --c=/etcetera");
+    }
+
+    #[test]
+    fn a_replica_whose_own_container_fails_is_a_problem_and_does_not_run() {
+        for (container, state, reason, fails) in [
+            ("own", "waiting", "CrashLoopBackOff", true),
+            ("own", "waiting", "ErrImageNeverPull", true),
+            ("own", "terminated", "Error", true),
+            ("own", "waiting", "ContainerCreating", false),
+            ("sidecar", "waiting", "CrashLoopBackOff", false),
+        ] {
+            let mut pod = pod("kube-scheduler-n1", &["kube-scheduler"]);
+            pod["spec"]["containers"][1]["name"] = json!("own");
+            let status = json!({"name": container, "state": {state: {"reason": reason}}});
+            pod["status"] = json!({"phase": "Running", "containerStatuses": [status]});
+            let (pods, mut findings) = ([ComponentPod::new(&pod, "").unwrap()], Findings::default());
+            judge(&pods, &mut findings);
+            assert_eq!(findings.checks(), [if fails { "pod-failing" } else { "" }, ""], "{container} {reason}");
+            assert_eq!(pods[0].is_running, !fails, "{container} {reason}");
+        }
     }
 
     #[test]
