@@ -99,6 +99,8 @@ async fn bad_values_are_refused_by_name() {
     for (value, cause) in [
         ("controllers={ttl,tll}", r#"no controller "tll""#),
         ("controllers={*}", r#"no controller "*""#),
+        ("controllers={serviceaccount-token}", "needs readEverything=true"),
+        ("controllers={tokencleaner}", "needs readEverything=true"),
         ("shadow=false", "name what is to run"),
         ("shadow=no", "shadow"),
         ("shadw=false", "shadw"),

@@ -2,6 +2,7 @@
 {{- $labels := include "sternpost.labels" . }}
 {{- $base := include "sternpost.baseRules" . | fromYaml }}
 {{- $controllers := include "sternpost.controllers" . | fromJson }}
+{{- $isLimited := and .Values.shadow (not .Values.readEverything) }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -11,10 +12,12 @@ metadata:
 {{- range $role := ternary (list "read") (list "read" "write") .Values.shadow }}
 {{- range $kind := list "ClusterRole" "Role" }}
 {{- $rules := get $base (print $role $kind) | default list }}
-{{- range $controllers }}
-  {{- range get . (print $role $kind) | default list }}
-    {{- if and $.Values.shadow (not $.Values.readEverything) (has "*" .apiGroups) (has "*" .resources) }}
+{{- range $controller, $entry := $controllers }}
+  {{- range get $entry (print $role $kind) | default list }}
+    {{- if and $isLimited (has "*" .apiGroups) (has "*" .resources) }}
       {{- $rules = concat $rules (include "sternpost.builtInRules" $ | fromYamlArray) }}
+    {{- else if and $isLimited (has "secrets" .resources) }}
+      {{- fail (printf "a shadow of %s reads Secrets, which needs readEverything=true" $controller) }}
     {{- else }}
       {{- $rules = append $rules . }}
     {{- end }}
