@@ -82,6 +82,8 @@ fn check_all(cli: &Cli, flags: ArgMatches, line: &CommandLine, checked: &mut Che
     checked.by_default = by_default.into_iter().filter(is_enabled).map(|it| it.name).collect();
     checked.uses_service_accounts = cli.connection.uses_service_accounts();
     checked.writes = selected.iter().flat_map(|it| it.writes_in_stock_place(features)).collect();
+    // A stock component goes on with an election that is refused below, and `None` would say that it has none.
+    checked.lease = Some(format!("{}/{}", cli.election.namespace(), line.component));
     // Where one process has both, the manager's group follows the scheduler's.
     let group = cli.election.groups(&selected, settings.scheduling.as_ref())?.pop();
     checked.lease = group.and_then(|group| Some(group.election?.leases.first()?.to_string()));
@@ -153,6 +155,15 @@ mod tests {
         assert!(refusals.iter().zip(causes).all(|(refusal, cause)| refusal.contains(cause)), "{refusals:#?}");
         assert!(by_default.contains(&"ttl-controller") && !controllers.contains(&"ttl-controller"));
         assert_eq!(lease.as_deref(), Some("kube-system/mine"));
+    }
+
+    #[test]
+    fn refused_timings_do_not_hide_the_election() {
+        for component in [Scheduler, ControllerManager] {
+            let Checked { refusals, lease, .. } = checked(component, "--leader-elect-renew-deadline=14999ms", false);
+            assert_eq!((refusals.len(), lease), (1, Some(format!("kube-system/{component}"))), "{refusals:#?}");
+            assert_eq!(checked(component, "--leader-elect=false", false).lease, None);
+        }
     }
 
     #[test]
