@@ -29,9 +29,11 @@ impl Replicas<'_> {
     }
 
     fn lease<'a>(&self, leases: &'a [Lease]) -> Option<&'a Lease> {
-        let named = self.visible().filter_map(|(_, checked)| checked.lease.clone());
-        let keys = Vec::from_iter(named.chain([format!("{KUBE_SYSTEM}/{}", self.component)]));
-        leases.iter().filter(|lease| keys.contains(&lease.key())).max_by_key(|lease| lease.held)
+        let usual = format!("{KUBE_SYSTEM}/{}", self.component);
+        let named = Vec::from_iter(self.visible().filter_map(|(_, checked)| checked.lease.clone()));
+        // Beside a replica with the usual Lease, one with another is a second scheduler, and no stand-in for it.
+        let counts = |key: String| key == usual || (named.contains(&key) && !named.contains(&usual));
+        leases.iter().filter(|lease| counts(lease.key())).max_by_key(|lease| lease.held)
     }
 
     /// What the holder of the component's Lease runs, if anything tells.

@@ -89,3 +89,18 @@ fn without_an_election_every_running_pod_counts() {
     assert_eq!(judged(&[], &[BOTH], false).checks(), ["", ""]);
     assert_eq!(judged(&[], &[JOB, JOB], false).checks(), ["runs-nowhere runs-twice", ""]);
 }
+
+#[test]
+fn a_second_scheduler_does_not_stand_in_for_a_dead_first_one() {
+    let (pod, table) = (ComponentPod::default(), [Controller { name: "scheduler", lease: None }]);
+    let checks = |names: &[&str]| {
+        let checked = |name| Checked { lease: Some(format!("{KUBE_SYSTEM}/{name}")), ..Checked::default() };
+        let pods = names.iter().map(|name| (&pod, Some(checked(name)))).collect();
+        let scheduler = Replicas { component: Component::Scheduler, expected: vec!["scheduler"], pods };
+        let mut findings = Findings::default();
+        judge(&table, &[lease("kube-scheduler", ""), lease("other", "n1_id")], &[scheduler], &mut findings);
+        findings.checks()
+    };
+    assert_eq!(checks(&["kube-scheduler", "other"]), ["runs-nowhere", ""]);
+    assert_eq!(checks(&["other"]), ["", ""]);
+}
