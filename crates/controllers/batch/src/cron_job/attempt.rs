@@ -53,7 +53,8 @@ pub(super) async fn job_history(cx: &SyncContext<CronJobs>, cron: &CronJob, due:
         jobs.query("fieldSelector", format!("metadata.name={}", cron.job_name(due)))
     };
     let mut if_absent = None;
-    if let Some(Attempt { version, .. }) = cron.attempt.filter(|attempt| attempt.due == due) {
+    let is_unused = |it: &Attempt| cx.state(|state| state.notes(cron).is_some_and(|notes| notes.unused.contains(it)));
+    if let Some(Attempt { version, .. }) = cron.attempt.filter(|attempt| attempt.due == due && !is_unused(attempt)) {
         cx.release_worker();
         let replay = request().query("resourceVersion", version).query("timeoutSeconds", REPLAY_TIME.as_secs());
         let began = cx.now();

@@ -20,15 +20,16 @@ use controller::{
 };
 use model::{Job, Meta, Parts, Pod, Uid};
 
+use self::{
+    attempt::Attempt,
+    notes::{Edit, Notes},
+    report::Report,
+    schedule::Schedule,
+};
 pub use self::{
     inspect::{Due, Inspection, inspect},
     record::CronJob,
     run::register_metrics,
-};
-use self::{
-    notes::{Edit, Notes},
-    report::Report,
-    schedule::Schedule,
 };
 use crate::time::until;
 
@@ -170,6 +171,14 @@ impl CronJobs {
     fn note_run(&mut self, cron: &CronJob, job: &Meta) {
         if let Some(notes) = self.notes(cron) {
             (notes.newest_run, notes.edit) = (notes.newest_run.max(cron.minute_of(job)), Edit::None);
+        }
+    }
+
+    /// Of the earlier ones, only that which the CronJob has can still be found.
+    fn note_unused(&mut self, cron: &CronJob, attempt: Attempt) {
+        if let Some(notes) = self.notes(cron) {
+            notes.unused.retain(|earlier| Some(*earlier) == cron.attempt);
+            notes.unused.push(attempt);
         }
     }
 

@@ -33,8 +33,10 @@ impl Report {
     }
 
     /// The Job was certainly not created. Its retry must not depend on how long the server keeps its changes.
-    pub(super) fn withdraw(&mut self) {
-        self.attempt = None;
+    pub(super) fn withdraw(&mut self, cx: &SyncContext<CronJobs>) {
+        if let Some(attempt) = self.attempt.take() {
+            cx.state(|state| state.note_unused(&self.stored, attempt));
+        }
     }
 
     pub(super) async fn write(&self, cx: &SyncContext<CronJobs>) -> Result<()> {

@@ -88,6 +88,19 @@ async fn a_refused_job_is_retried_with_backoff_and_needs_no_replay() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_refused_job_needs_no_replay_even_if_its_announcement_stays() {
+    let (cluster, writes) = (with_cron_job(json!({})), AtomicUsize::new(0));
+    // The announcement passes. The Job, the withdrawal and the next announcement do not.
+    start_behind(&cluster, move |method, target| {
+        let is_counted = method != "GET" && target.contains("jobs");
+        let is_refused = is_counted && (1..=3).contains(&writes.fetch_add(1, Ordering::Relaxed));
+        without_replay(method, target).or(is_refused.then_some(Interception::Refuse(403, "Forbidden")))
+    });
+    wait(110).await;
+    assert_eq!((runs(&cluster), events(&cluster, "MissSchedule")), (vec![1], 0));
+}
+
+#[tokio::test(start_paused = true)]
 async fn through_lag_lost_replies_restarts_and_early_deletions_each_time_runs_once() {
     for seed in 0..15 {
         let policy = ["Allow", "Forbid", "Replace"][seed as usize % 3];
