@@ -57,8 +57,7 @@ pub(super) const DEVICE_TAINT_EVICTION: Descriptor = Descriptor {
     service_account: Some("device-taint-eviction-controller"),
     permissions: &[
         PODS,
-        P::read("resource.k8s.io", "resourceclaims", "list watch"),
-        P::read("resource.k8s.io", "resourceslices devicetaintrules", "get list watch"),
+        P::read("resource.k8s.io", "resourceclaims resourceslices devicetaintrules", "get list watch"),
         P::write("", "pods/status", "patch"),
         P::write("", "pods", "delete"),
         P::write("resource.k8s.io", "devicetaintrules/status", "patch"),

@@ -1,15 +1,18 @@
 //! The sync of a pod: it is deleted when the first of its devices' taints falls due.
 
-use std::{sync::LazyLock, time::Duration};
+use std::{
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
 use controller::{AnyVersion, Event, ObjectKey, ObjectRef, Path, Requeue, Result, Write};
 use metrics::{Counter, Histogram, counter, histogram};
-use model::{Pod, Record};
+use model::{Parts, Pod, Record, ResourceClaim};
 use serde_json::json;
 
 use super::{
     Cx, DeviceEviction, Key, Origin, can_be_evicted,
-    records::{Rule, Slice},
+    records::{AllocatedDevices, Rule, Slice},
     status,
 };
 use crate::live::LivePod;
@@ -31,7 +34,8 @@ pub fn register_metrics() {
 
 pub(super) async fn sync(cx: &Cx, key: &ObjectKey) -> Result<Requeue> {
     let pod = cx.state(|this| this.pods.get(&key.namespace, &key.name)).filter(|pod| can_be_evicted(pod));
-    let deadlines = pod.as_ref().map(|pod| cx.state(|this| this.deadlines_of_pod(pod))).unwrap_or_default();
+    let claims = pod.as_ref().map(|pod| cx.state(|this| this.claims_of(pod))).unwrap_or_default();
+    let deadlines = cx.state(|this| Vec::from_iter(claims.iter().flat_map(|claim| this.deadlines(claim))));
     let mut rules = Vec::from_iter(deadlines.iter().filter_map(|(_, origin)| match origin {
         Origin::Rule(rule) => Some(&rule.meta),
         Origin::Slice(_) => None,
@@ -61,7 +65,7 @@ pub(super) async fn sync(cx: &Cx, key: &ObjectKey) -> Result<Requeue> {
     }
     let live = LivePod::read(cx, &pod).await?.filter(|it| !it.is_deleting && !it.is_finished);
     let Some(live) = live else { return Ok(Requeue::SOON) };
-    if !still_taints(cx, origin).await? {
+    if !still_taints(cx, origin).await? || !still_hold(cx, &claims).await? {
         return Ok(Requeue::SOON);
     }
     let message = "Device Taint manager: deleting due to NoExecute taint";
@@ -92,6 +96,21 @@ async fn still_taints(cx: &Cx, origin: &Origin) -> Result<bool> {
     }
 }
 
+/// A watch that is behind may show a device that the scheduler gave up for another before it bound the pod.
+async fn still_hold(cx: &Cx, claims: &[Arc<ResourceClaim>]) -> Result<bool> {
+    if cx.is_shadow() {
+        return Ok(true);
+    }
+    for claim in claims {
+        let (meta, parts) = (&claim.meta, Parts::of::<AllocatedDevices>());
+        let live = cx.get_named::<ResourceClaim>(&meta.namespace, &meta.name, parts).await?;
+        if live.is_none_or(|live| AllocatedDevices::of(&live.record) != AllocatedDevices::of(claim)) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
 async fn read<R: Record>(cx: &Cx, collection: Path, cached: &R) -> Result<Option<R>> {
     match cx.get(&collection.object(cached.meta())).record().await {
         Err(error) if error.is_not_found() => Ok(None),
@@ -104,9 +123,9 @@ fn report(cx: &Cx, pod: &Pod, message: &str) {
 }
 
 impl DeviceEviction {
-    fn deadlines_of_pod(&self, pod: &Pod) -> Vec<(i64, Origin)> {
-        let claims = self.claims_by_consumer.get(&pod.meta.uid);
-        let own = claims.iter().filter(|claim| claim.meta.namespace == pod.meta.namespace);
-        own.flat_map(|claim| self.deadlines(claim)).collect()
+    fn claims_of(&self, pod: &Pod) -> Vec<Arc<ResourceClaim>> {
+        let mut claims = self.claims_by_consumer.get(&pod.meta.uid);
+        claims.retain(|claim| claim.meta.namespace == pod.meta.namespace);
+        claims
     }
 }

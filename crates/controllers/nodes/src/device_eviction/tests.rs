@@ -112,6 +112,21 @@ async fn a_taint_that_was_lifted_unseen_evicts_nothing() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_device_that_was_given_up_unseen_evicts_nothing() {
+    let rig = Rig::new();
+    ["a", "b"].into_iter().for_each(|name| add_user(&rig, name, tolerating(60)));
+    add_slice(&rig, "slice", 1, "a b", NO_EXECUTE);
+    let _running = start(&rig.faulty_context(STALLED, 1));
+    pass(30).await;
+    for allocation in [Value::Null, json!({"devices": {"results": [{"driver": "gpu", "pool": "node", "device": "c"}]}})]
+    {
+        rig.cluster.patch(&format!("{CLAIMS}/a/status"), json!({"status": {"allocation": allocation}})).unwrap();
+    }
+    pass(300).await;
+    assert_eq!(rig.evicted(), "b");
+}
+
+#[tokio::test(start_paused = true)]
 async fn rules_report_what_they_would_do_and_have_done_and_a_shadow_agrees() {
     let rig = with_rules();
     add_user(&rig, "a", json!([]));
