@@ -122,7 +122,8 @@ resourceclaim-controller:
     - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [kube-controller-manager], verbs: [get]}
   writeClusterRole:
     - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [create, update, delete]}
-    - {apiGroups: [resource.k8s.io], resources: [resourceclaims/status, resourceclaims/binding], verbs: [update]}
+    - {apiGroups: [resource.k8s.io], resources: [resourceclaims/status], verbs: [update]}
+    - {apiGroups: [resource.k8s.io], resources: [resourceclaims/binding], verbs: [update]}
     - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
     - {apiGroups: [""], resources: [pods/finalizers], verbs: [update]}
     - {apiGroups: [""], resources: [events], verbs: [create, patch]}
@@ -468,8 +469,7 @@ taint-eviction-controller:
 device-taint-eviction-controller:
   readClusterRole:
     - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
-    - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [list, watch]}
-    - {apiGroups: [resource.k8s.io], resources: [resourceslices, devicetaintrules], verbs: [get, list, watch]}
+    - {apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceslices, devicetaintrules], verbs: [get, list, watch]}
   writeClusterRole:
     - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
     - {apiGroups: [""], resources: [pods], verbs: [delete]}

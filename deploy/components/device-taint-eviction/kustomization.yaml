@@ -20,13 +20,7 @@ patches:
         path: /rules/-
         value:
           apiGroups: [resource.k8s.io]
-          resources: [resourceclaims]
-          verbs: [list, watch]
-      - op: add
-        path: /rules/-
-        value:
-          apiGroups: [resource.k8s.io]
-          resources: [resourceslices, devicetaintrules]
+          resources: [resourceclaims, resourceslices, devicetaintrules]
           verbs: [get, list, watch]
   - target: {kind: ClusterRole, name: write.sternpost}
     patch: |

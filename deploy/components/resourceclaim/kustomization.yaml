@@ -57,7 +57,13 @@ patches:
         path: /rules/-
         value:
           apiGroups: [resource.k8s.io]
-          resources: [resourceclaims/status, resourceclaims/binding]
+          resources: [resourceclaims/status]
+          verbs: [update]
+      - op: add
+        path: /rules/-
+        value:
+          apiGroups: [resource.k8s.io]
+          resources: [resourceclaims/binding]
           verbs: [update]
       - op: add
         path: /rules/-
