@@ -118,7 +118,7 @@ fn fate(simulation: &Simulation<'_>, Departure { pod, provenance }: &Departure, 
 /// How many pods an applied workload wants and has not made. Warns of whatever else keeps it from its template.
 fn shortfall(simulation: &Simulation<'_>, key: &Key, object: &Value) -> usize {
     let spec = |field: &str| number(&object["spec"][field]);
-    let status = |field: &str| number(&object["status"][field]);
+    let status = |field: &str| number(&object["status"][field]).max(0);
     let warn = |what: &str| simulation.warn(format!("{} {what}", key.title()));
     let (wanted, made, outdated) = match &*key.resource {
         PODS => return usize::from(simulation.admission().tracker.refusals.contains_key(&key.title())),
