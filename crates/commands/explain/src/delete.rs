@@ -59,6 +59,7 @@ pub(crate) async fn explain(args: &Args, source: &Source, format: Format, warnin
         Cascade::Orphan => Propagation::Orphan,
     };
     let rehearsal = simulation::run(async || Rehearsal::run(&Index::new(&snapshot), target, propagation).await)?;
+    rehearsal.webhook_warning.iter().for_each(|warning| warnings.add(warning));
     let unread: Vec<_> = unlisted.iter().map(|unread| unread.name.clone()).collect();
     if !unread.is_empty() {
         warnings.add(format!("the answer is incomplete: cannot read {}", some_of(&unread)));

@@ -158,7 +158,8 @@ impl<'a> Simulation<'a> {
     }
 
     pub(crate) fn warnings(&self) -> BTreeSet<String> {
-        self.admission().warnings.clone()
+        let admission = self.admission();
+        admission.warnings.iter().cloned().chain(admission.webhook_warning()).collect()
     }
 
     /// An object that has been loaded or made, if it is still there.

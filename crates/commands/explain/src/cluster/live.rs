@@ -50,7 +50,10 @@ impl<'a> Lister<'a> {
             let keep = if !purpose.is_local() && purpose.keeps(&resource.plural) { Keep::Whole } else { Keep::Nothing };
             let listing = Listing { resource, namespace: "", field_selector: "", reader: Some(reader), keep };
             let outcome = match resource.kind.as_str() {
-                "DeviceTaintRule" => self.fill_taint_rules(snapshot, listing, warnings).await,
+                "DeviceTaintRule" => {
+                    let versions = DeviceTaintRule::versions(snapshot.features);
+                    self.fill_if_served(snapshot, listing, versions, warnings).await
+                }
                 _ => self.fill(snapshot, listing, warnings).await,
             };
             if tolerate(outcome)? == Some(ErrorKind::Forbidden) {
@@ -84,7 +87,12 @@ impl<'a> Lister<'a> {
             };
             let namespace = if resource.namespaced { namespace } else { "" };
             let listing = Listing { resource, namespace, field_selector, reader, keep: Keep::Whole };
-            let outcome = self.fill(snapshot, listing, warnings).await;
+            let outcome = match resource.kind.as_str() {
+                "MutatingAdmissionPolicy" | "MutatingAdmissionPolicyBinding" => {
+                    self.fill_if_served(snapshot, listing, &["v1", "v1beta1"], warnings).await
+                }
+                _ => self.fill(snapshot, listing, warnings).await,
+            };
             // A delete's answer names each resource that it lacks, whatever the cause.
             if purpose != Purpose::Deletion {
                 tolerate(outcome)?;
@@ -94,14 +102,15 @@ impl<'a> Lister<'a> {
         Ok(())
     }
 
-    /// Their version depends on the release and its flags, and a server that does not serve them has none.
-    async fn fill_taint_rules(
+    /// For a kind whose version depends on the release and its flags. A server that does not serve it has none.
+    async fn fill_if_served(
         &self,
         snapshot: &mut Snapshot,
         listing: Listing<'_>,
+        versions: &[&str],
         warnings: &mut Warnings,
     ) -> client::Result<()> {
-        for version in DeviceTaintRule::versions(snapshot.features) {
+        for version in versions {
             let resource = &ResourceType { version: (*version).into(), ..ResourceType::clone(listing.resource) }.into();
             match self.fill(snapshot, Listing { resource, ..listing }, warnings).await {
                 Err(error) if error.kind() == ErrorKind::UnknownPath => snapshot.unread.remove(&resource.plural),

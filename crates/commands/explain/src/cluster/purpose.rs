@@ -5,7 +5,8 @@ const SIMULATED: &str = "nodes pods namespaces services serviceaccounts replicat
     statefulsets daemonsets controllerrevisions jobs cronjobs horizontalpodautoscalers poddisruptionbudgets \
     resourcequotas limitranges priorityclasses runtimeclasses persistentvolumeclaims persistentvolumes storageclasses \
     csidrivers csinodes csistoragecapacities volumeattachments resourceclaims resourceclaimtemplates deviceclasses \
-    resourceslices";
+    resourceslices mutatingwebhookconfigurations validatingwebhookconfigurations mutatingadmissionpolicies \
+    mutatingadmissionpolicybindings validatingadmissionpolicies validatingadmissionpolicybindings";
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Purpose<'a> {

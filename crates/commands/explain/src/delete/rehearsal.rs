@@ -39,6 +39,7 @@ pub(super) struct Rehearsal {
     pub(super) target: ObjectId,
     /// What keeps the deletion from ending, besides finalizers.
     pub(super) obstacles: Vec<String>,
+    pub(super) webhook_warning: Option<String>,
 }
 
 impl Rehearsal {
@@ -54,7 +55,7 @@ impl Rehearsal {
         simulation.settle(REST).await?;
 
         let objects = reach.iter().map(|stored| (reach::id(stored), Object::new(stored))).collect();
-        let mut this = Self { objects, below, target: reach::id(target), obstacles: Vec::new() };
+        let mut this = Self { objects, below, target: reach::id(target), obstacles: Vec::new(), webhook_warning: None };
         let options = json!({"propagationPolicy": (!target.meta().deleting).then_some(propagation)});
         match simulation.cluster.delete(&root.path(), options) {
             Err(refusal) if refusal.code == 403 => {
@@ -84,6 +85,7 @@ impl Rehearsal {
             let is_erased = key.resource == VOLUMES && kept.is_none() && policy() == "Delete";
             this.object(stored).into_iter().for_each(|it| (it.kept, it.is_erased) = (kept.clone(), is_erased));
         }
+        this.webhook_warning = simulation.admission().webhook_warning();
         Ok(this)
     }
 

@@ -7,6 +7,7 @@ mod limits;
 mod placement;
 mod quota;
 mod security;
+mod webhooks;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -15,10 +16,11 @@ use model::{Pod, Text};
 use serde_json::{Value, json};
 use simulator::{Operation, Refusal};
 
+use self::webhooks::Webhooks;
 use super::defaults::{complete, complete_new_pod};
-use super::json::{merge, text};
+use super::json::{condition, merge, text};
 use super::key::{CLAIMS, DEVICE_CLAIMS, Key, NAMESPACES, PODS, REPLICA_SETS};
-use super::tracker::Tracker;
+use super::tracker::{Origin, Tracker};
 use crate::cluster::Snapshot;
 
 /// How many pods a simulation keeps of those that are not the question's doing.
@@ -42,11 +44,12 @@ pub(crate) struct Admission {
     /// A running pod's spec for each class that was not read, by the field that names it and the name.
     examples: HashMap<(&'static str, String), Option<Value>>,
     unrelated: usize,
+    webhooks: Webhooks,
 }
 
 impl Admission {
     pub(super) fn new(snapshot: Arc<Snapshot>, only_deletes: bool) -> Self {
-        Self { snapshot, only_deletes, ..Self::default() }
+        Self { webhooks: Webhooks::new(&snapshot), snapshot, only_deletes, ..Self::default() }
     }
 
     /// Puts an applied object in force. All must be, before anything is admitted.
@@ -80,16 +83,25 @@ impl Admission {
             Operation::Create(pod) if resource == PODS => self.create_pod(pod),
             Operation::Create(set) if resource == REPLICA_SETS => match self.tracker.workload_of(set).cloned() {
                 Some(workload) => {
+                    self.note_request("CREATE", resource, &set["metadata"]);
                     self.tracker.apply(text(&set["metadata"]["uid"]).into(), &workload);
                     Ok(())
                 }
                 None => Err(UNRELATED.into()),
             },
             Operation::Create(claim) if resource == CLAIMS => self.create_claim(claim),
-            Operation::Create(claim) if resource == DEVICE_CLAIMS => self.charge(resource, claim),
+            Operation::Create(claim) if resource == DEVICE_CLAIMS => {
+                self.note_request("CREATE", resource, &claim["metadata"]);
+                self.charge(resource, claim)
+            }
             Operation::Create(object) => {
                 complete(resource, object);
                 Ok(())
+            }
+            // Taint eviction marks a pod before each try to delete it, and the mark would wake it for the next.
+            Operation::Update { old, new } if resource == PODS && is_marked(new) => {
+                let is_leaving = old["metadata"]["deletionTimestamp"].is_string();
+                if is_leaving || self.tracker.may_go(old) { Ok(()) } else { Err(UNRELATED.into()) }
             }
             Operation::Update { old, new } => {
                 let is_rescaled = resource == REPLICA_SETS && old["spec"]["replicas"] != new["spec"]["replicas"];
@@ -98,10 +110,16 @@ impl Admission {
             }
             Operation::Delete(object) if object["metadata"]["deletionTimestamp"].is_string() => Ok(()),
             Operation::Delete(object) if self.only_deletes => {
+                self.note_request("DELETE", resource, &object["metadata"]);
                 check_deletion(resource, text(&object["metadata"]["name"]))
             }
-            Operation::Delete(pod) if resource == PODS && !self.tracker.lets_go(pod) => Err(UNRELATED.into()),
+            Operation::Delete(pod) if resource == PODS && !self.tracker.may_go(pod) => Err(UNRELATED.into()),
+            Operation::Delete(pod) if resource == PODS => {
+                self.delete_pod(pod);
+                Ok(())
+            }
             Operation::Delete(object) => {
+                self.note_request("DELETE", resource, &object["metadata"]);
                 self.release(resource, object);
                 Ok(())
             }
@@ -138,7 +156,21 @@ impl Admission {
         outcome
     }
 
+    fn delete_pod(&mut self, pod: &Value) {
+        let metadata = &pod["metadata"];
+        let origin = self.tracker.doomed.get(&text(&metadata["uid"]).into()).map(|it| it.provenance.origin);
+        self.tracker.let_go(pod);
+        if origin == Some(Origin::Drained) {
+            let eviction = json!({"name": metadata["name"], "namespace": metadata["namespace"]});
+            self.note_request("CREATE", "pods/eviction", &eviction);
+        } else {
+            self.note_request("DELETE", PODS, metadata);
+        }
+        self.release(PODS, pod);
+    }
+
     fn admit_pod(&mut self, pod: &mut Value, replaced: Option<&Pod>) -> Result<(), String> {
+        self.note_request("CREATE", PODS, &pod["metadata"]);
         let name = text(&pod["metadata"]["namespace"]).to_owned();
         let (namespace, ranges) = (self.namespace(&name)?, self.policies("", "LimitRange", &name));
         complete_new_pod(pod);
@@ -154,6 +186,7 @@ impl Admission {
 
     fn create_claim(&mut self, claim: &mut Value) -> Result<(), String> {
         let namespace = text(&claim["metadata"]["namespace"]).to_owned();
+        self.note_request("CREATE", CLAIMS, &claim["metadata"]);
         complete(CLAIMS, claim);
         self.add_default_class(claim);
         let ranges = self.policies("", "LimitRange", &namespace);
@@ -193,6 +226,10 @@ impl Admission {
         }
         Ok(())
     }
+}
+
+fn is_marked(pod: &Value) -> bool {
+    condition(pod, "DisruptionTarget", "True").is_some_and(|it| it["reason"] == "DeletionByTaintManager")
 }
 
 /// The objects are in order of name.

@@ -6,6 +6,7 @@ mod deleting;
 mod nodes;
 mod searches;
 mod texts;
+mod webhooks;
 
 use clap::Parser;
 use futures::FutureExt;

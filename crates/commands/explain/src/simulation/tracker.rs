@@ -54,6 +54,8 @@ pub(crate) struct Tracker {
     /// Of each applied workload, its place among the manifests and how many pods it has made.
     progress: HashMap<Key, (usize, usize)>,
     pub(crate) added_nodes: HashSet<Text>,
+    /// The pods of Helm hooks that count as finished. Nothing moves them.
+    pub(crate) finished: HashSet<Uid>,
     /// Pods that may be deleted.
     pub(crate) doomed: HashMap<Uid, Departure>,
     /// Deleted pods without a replacement, by the UID of their controller.
@@ -101,17 +103,21 @@ impl Tracker {
         self.doomed.insert(pod.meta.uid.clone(), Departure { pod: pod.clone(), provenance });
     }
 
-    /// Whether the deletion of a running pod may begin.
-    pub(super) fn lets_go(&mut self, pod: &Value) -> bool {
+    /// Whether the deletion of this pod would be the question's doing.
+    pub(super) fn may_go(&self, pod: &Value) -> bool {
+        let uid = text(&pod["metadata"]["uid"]).into();
+        self.doomed.contains_key(&uid) || (self.workload_of(pod).is_some() && !self.finished.contains(&uid))
+    }
+
+    /// Notes that the deletion of a running pod has begun.
+    pub(super) fn let_go(&mut self, pod: &Value) {
         match self.doomed.remove(&text(&pod["metadata"]["uid"]).into()) {
             Some(departure) if departure.provenance.origin != Origin::Applied => {
                 let owner = departure.pod.meta.controller().map(|owner| owner.uid.clone());
                 self.unreplaced.entry(owner.unwrap_or_default()).or_default().push_back(departure);
             }
-            None if self.workload_of(pod).is_none() => return false,
             _ => self.replaced += 1,
         }
-        true
     }
 
     /// `None` if the pod is not the question's doing. Only a manifest makes one without a controller.

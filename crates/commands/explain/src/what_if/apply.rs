@@ -1,6 +1,7 @@
 //! Does to the simulated cluster what `kubectl apply` would.
 
 mod autoscalers;
+mod hooks;
 mod workload;
 
 use anyhow::{Context, Result};
@@ -8,6 +9,7 @@ use serde_json::{Value, json};
 
 pub(super) use self::autoscalers::autoscalers_of;
 use self::autoscalers::{load_autoscalers, put_autoscaler, target_of};
+pub(super) use self::hooks::{finish_hooks, in_turn};
 pub(super) use self::workload::apply_workload;
 use super::manifests::Manifest;
 use crate::documents::kind_of;
@@ -19,8 +21,24 @@ use crate::simulation::{Origin, Simulation};
 const POLICIES: [&str; 7] =
     ["LimitRange", "Namespace", "PriorityClass", "ResourceQuota", "RuntimeClass", "ServiceAccount", "StorageClass"];
 
+/// What a pod refers to comes before it, and what refers to a workload after.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Stage {
+    Prerequisites,
+    Workloads,
+    Followers,
+}
+
+fn stage(manifest: &Manifest) -> Stage {
+    match &*manifest.key.resource {
+        BUDGETS | AUTOSCALERS => Stage::Followers,
+        _ if manifest.pod_spec().is_some() => Stage::Workloads,
+        _ => Stage::Prerequisites,
+    }
+}
+
 /// Returns the workloads that are now free to act.
-pub(super) fn apply(simulation: &mut Simulation<'_>, manifests: &[Manifest]) -> Result<Vec<Key>> {
+pub(super) fn apply(simulation: &mut Simulation<'_>, manifests: &[&Manifest]) -> Result<Vec<Key>> {
     for Manifest { key, object, .. } in manifests {
         let (group, kind) = kind_of(object);
         if POLICIES.contains(&kind) {
@@ -28,13 +46,8 @@ pub(super) fn apply(simulation: &mut Simulation<'_>, manifests: &[Manifest]) -> 
             simulation.admission().configure(group, kind, key, &object);
         }
     }
-    // What a pod refers to comes before it, and what refers to a workload after.
-    let stage = |manifest: &&Manifest| match &*manifest.key.resource {
-        BUDGETS | AUTOSCALERS => 2,
-        _ => u8::from(manifest.pod_spec().is_some()),
-    };
-    let mut ordered: Vec<_> = manifests.iter().collect();
-    ordered.sort_by_key(stage);
+    let mut ordered = manifests.to_vec();
+    ordered.sort_by_key(|manifest| stage(manifest));
     let mut workloads = Vec::new();
     for manifest in ordered {
         apply_one(simulation, manifest, &mut workloads).with_context(|| manifest.place.clone())?;
@@ -49,6 +62,8 @@ fn apply_one(simulation: &mut Simulation<'_>, manifest: &Manifest, workloads: &m
     let Manifest { key, place, .. } = manifest;
     let (exists, mut object) = (simulation.index.get(key).is_some(), manifest.object.clone());
     merge(&mut object, json!({"metadata": {"ownerReferences": null}}));
+    let operation = if exists && !hooks::is_hook(manifest) { "UPDATE" } else { "CREATE" };
+    simulation.admission().note_request(operation, &key.resource, &object["metadata"]);
     let name = text(&manifest.pod_spec().unwrap_or_default()["nodeName"]);
     if !name.is_empty() && simulation.index.get(&Key::node(name)).is_none() && !simulation.is_loaded(&Key::node(name)) {
         simulation.warn(format!("{place}: its nodeName, {name:?}, is not a node of the cluster"));

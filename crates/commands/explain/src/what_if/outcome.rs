@@ -62,9 +62,9 @@ impl Outcome {
         Drain { evicted, obstacles }: Drain,
         cordoned: &BTreeSet<Text>,
     ) -> Result<Self> {
-        let (owners, replaced) = {
+        let (owners, finished, replaced) = {
             let tracker = &simulation.admission().tracker;
-            (tracker.applied.clone(), tracker.replaced)
+            (tracker.applied.clone(), tracker.finished.clone(), tracker.replaced)
         };
         let mut this = Self { evicted, obstacles, replaced, ..Self::default() };
         for new in simulation.scheduler()?.new_pods.values() {
@@ -83,7 +83,8 @@ impl Outcome {
             }
         }
         // A pod that was placed on a node before that failed is accounted for as a departure.
-        this.placed.retain(|entry| entry.node.as_ref().is_none_or(|node| !simulation.is_dead(node)));
+        let has_finished = |entry: &Entry| entry.pod.as_ref().is_some_and(|pod| finished.contains(&pod.meta.uid));
+        this.placed.retain(|it| has_finished(it) || it.node.as_ref().is_none_or(|node| !simulation.is_dead(node)));
         missing::account(&mut this, simulation, applied);
         for entries in [&mut this.placed, &mut this.pending, &mut this.lost] {
             entries.sort_by(|a, b| order(a).cmp(&order(b)));

@@ -84,13 +84,16 @@ impl<'a> Scenario<'a> {
         simulation::run(async || {
             let mut simulation = Simulation::new(self.index, Some(&self.config))?;
             let cordoned = &self.drained | &plan.removed;
-            let applied = apply::apply(&mut simulation, &self.manifests)?;
-            nodes::add(&mut simulation, &self.models, &plan.added);
-            for node in cordoned.iter().map(|name| Key::node(name)) {
-                simulation.load_key(&node);
-                simulation.edit(&node, |node| merge(node, json!({"spec": {"unschedulable": true}})));
+            let mut applied = Vec::new();
+            for (turn, manifests) in apply::in_turn(&self.manifests).iter().enumerate() {
+                applied.extend(apply::apply(&mut simulation, manifests)?);
+                if turn == 0 {
+                    nodes::add(&mut simulation, &self.models, &plan.added);
+                    cordoned.iter().for_each(|name| cordon(&mut simulation, &Key::node(name)));
+                }
+                simulation.settle(REST).await?;
+                apply::finish_hooks(&mut simulation, manifests)?;
             }
-            simulation.settle(REST).await?;
             let drain = drain::drain(&mut simulation, &cordoned).await?;
             failure::fail(&mut simulation, &self.failed).await?;
             let mut outcome = Outcome::of(&mut simulation, &applied, drain, &cordoned)?;
@@ -101,4 +104,9 @@ impl<'a> Scenario<'a> {
             Ok((outcome, simulation.into_scheduler()?))
         })
     }
+}
+
+fn cordon(simulation: &mut Simulation<'_>, node: &Key) {
+    simulation.load_key(node);
+    simulation.edit(node, |node| merge(node, json!({"spec": {"unschedulable": true}})));
 }

@@ -25,7 +25,7 @@ impl Admission {
         Ok(())
     }
 
-    pub(super) fn release(&mut self, resource: &str, object: &Value) {
+    pub(crate) fn release(&mut self, resource: &str, object: &Value) {
         for account in self.accounts(text(&object["metadata"]["namespace"])) {
             account.release(resource, object.to_string().as_bytes());
         }

@@ -142,3 +142,39 @@ fn a_change_that_the_server_would_refuse_is_an_error() {
         assert!(error.contains(cause) && error.contains("line 1"), "{error}");
     }
 }
+
+#[test]
+fn an_operators_resource_is_named_however_deep_its_template() {
+    let groups = json!({"groups": [{"template": workload("Deployment", "worker", 8)["spec"]["template"]}]});
+    apply(&nodes(&[4]), &[object("example.test/v1", "Farm", "big").spec(groups)]).says("warnings", "Farm big");
+}
+
+#[test]
+fn helms_hooks_take_their_room_in_turn() {
+    let hook = |name, event, cpu| workload("Job", name, 1).cpu(cpu).annotation("helm.sh/hook", event);
+    let (cluster, app) = ([nodes(&[4]), vec![quota(json!({"pods": "4"}))]].concat(), workload("Deployment", "web", 3));
+    let before = [app.clone(), hook("backup", "pre-upgrade", "4"), hook("migrate", "pre-install", "4")];
+    apply(&cluster, &before).counts(5, 0);
+    apply(&cluster, &[hook("seed", "post-install", "1"), hook("tell", "post-install", "1"), app.clone()]).counts(5, 0);
+    apply(&cluster, &[hook("seed", "post-install", "2"), app]).counts(3, 1).says("pending", "seed");
+}
+
+#[test]
+fn replicas_past_the_limit_are_refused_wherever_they_come_from() {
+    let set = |replicas| [nodes(&[4]), running(&workload("ReplicaSet", "web", replicas), "a")].concat();
+    let target = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web"});
+    let autoscaler = object("autoscaling/v2", "HorizontalPodAutoscaler", "web")
+        .spec(json!({"scaleTargetRef": target, "minReplicas": i32::MAX, "maxReplicas": i32::MAX}));
+    for answer in
+        [run(&set(1), &[autoscaler], "what-if -f MANIFESTS"), run(&set(1 << 30), &[], "what-if --headroom rs/web")]
+    {
+        assert!(format!("{:#}", answer.unwrap_err()).contains("asks for more than the limit"));
+    }
+}
+
+#[test]
+fn a_finished_hook_is_not_moved() {
+    let hook = [workload("Job", "migrate", 1).annotation("helm.sh/hook", "pre-install").cpu("4")];
+    let answer = Answer::of(&nodes(&[4, 1, 1]), &hook, "what-if -f MANIFESTS --fail a");
+    assert_eq!(answer.counts(1, 0).column("placed", "node"), ["a"]);
+}

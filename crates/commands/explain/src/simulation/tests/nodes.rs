@@ -101,3 +101,10 @@ fn additions_add_up_and_an_applied_node_is_a_model_or_a_node() {
         Answer::of(&nodes(&[1]), &manifests, &format!("what-if -f MANIFESTS {flags}")).counts(placed, 20 - placed);
     }
 }
+
+#[test]
+fn a_failure_comes_to_rest_while_another_node_is_evicting() {
+    let mut cluster = [nodes(&[4, 4, 4]), running(&workload("ReplicaSet", "web", 2), "ac")].concat();
+    cluster[2] = cluster[2].take().spec(json!({"taints": [{"key": "broken", "effect": "NoExecute"}]}));
+    assert_eq!(what_if(&cluster, "--fail a").counts(1, 0).column("placed", "node"), ["b"]);
+}

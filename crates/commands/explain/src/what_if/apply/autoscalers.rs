@@ -1,12 +1,12 @@
 //! Brings in the autoscalers of applied workloads, which keep them within their bounds.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::Value;
 
 use crate::output::count;
 use crate::simulation::json::text;
 use crate::simulation::key::{AUTOSCALERS, Key, PODS};
-use crate::simulation::{Group, Simulation};
+use crate::simulation::{Group, MAX_PODS, Simulation};
 
 pub(super) fn target_of(autoscaler: &Value) -> Option<Key> {
     let (target, namespace) = (&autoscaler["spec"]["scaleTargetRef"], text(&autoscaler["metadata"]["namespace"]));
@@ -30,7 +30,9 @@ pub(super) fn load_autoscalers(simulation: &mut Simulation<'_>, workload: &Key) 
 
 pub(super) fn put_autoscaler(simulation: &mut Simulation<'_>, key: &Key, autoscaler: Value) -> Result<()> {
     let (name, spec) = (&key.name, &autoscaler["spec"]);
-    let (least, most) = (count(spec["minReplicas"].as_u64().unwrap_or(1) as usize, "pod"), &spec["maxReplicas"]);
+    let least = spec["minReplicas"].as_u64().unwrap_or(1) as usize;
+    ensure!(least <= MAX_PODS, "the autoscaler {name} asks for more than the limit of {MAX_PODS} pods");
+    let (least, most) = (count(least, "pod"), &spec["maxReplicas"]);
     simulation.warn(format!("the autoscaler {name} keeps at least {least}; metrics, unknown here, may ask for {most}"));
     simulation.put(key.clone(), autoscaler);
     simulation.start(Group::Autoscalers)

@@ -1,6 +1,6 @@
 //! Creates or updates a workload, and brings in what it owns.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use garbage_collector::ObjectId;
 use model::{OwnerRef, Uid};
 use serde_json::{Value, json};
@@ -9,7 +9,7 @@ use super::fresh_uid;
 use crate::cluster::Stored;
 use crate::simulation::json::{fill, merge, number, text};
 use crate::simulation::key::{DAEMON_SETS, DEPLOYMENTS, JOBS, Key, NODES, REPLICA_SETS, STATEFUL_SETS, WORKLOADS};
-use crate::simulation::{Group, Origin, Simulation, complete};
+use crate::simulation::{Group, MAX_PODS, Origin, Simulation, complete};
 use crate::what_if::nodes::reference;
 use crate::what_if::validation::{check_update, has_same_template};
 
@@ -52,6 +52,8 @@ pub(crate) fn apply_workload(simulation: &mut Simulation<'_>, key: &Key, manifes
     fill(&mut object, &json!({"metadata": live["metadata"], "spec": {"replicas": replicas}, "status": live["status"]}));
     fill(&mut object, &json!({"metadata": {"uid": owner.uid, "creationTimestamp": created}}));
     complete(&key.resource, &mut object);
+    let wanted = number(&object["spec"]["replicas"]);
+    ensure!(wanted <= MAX_PODS as i64, "{} asks for more than the limit of {MAX_PODS} pods", key.title());
     if has_template {
         complete(&key.resource, &mut live);
         update(simulation, key, &live, &mut object)?;
