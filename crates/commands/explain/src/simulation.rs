@@ -70,8 +70,9 @@ pub(crate) struct Simulation<'a> {
     kubelets: Kubelets,
     /// The snapshot no longer speaks for these objects.
     loaded: HashSet<Key>,
-    /// Objects that wait, by rank, until the controllers have seen what they own.
-    deferred: BTreeMap<u8, BTreeMap<Key, Value>>,
+    /// Objects that wait, by rank, until the controllers have seen what they own. They wait as JSON text, since every
+    /// node of a large cluster may be among them.
+    deferred: BTreeMap<u8, BTreeMap<Key, String>>,
     /// Whether each owner that was reached has a controller here.
     workloads: HashMap<Uid, bool>,
     has_daemon_sets: bool,
@@ -165,16 +166,16 @@ impl<'a> Simulation<'a> {
     /// An object that has been loaded or made, if it is still there.
     pub(crate) fn get(&self, key: &Key) -> Option<Value> {
         let deferred = self.deferred.values().find_map(|objects| objects.get(key));
-        deferred.cloned().or_else(|| self.cluster.get(&key.path()).ok())
+        deferred.and_then(|text| text.parse().ok()).or_else(|| self.cluster.get(&key.path()).ok())
     }
 
     /// Stores a change, with none of the server's checks.
     pub(crate) fn edit(&mut self, key: &Key, change: impl FnOnce(&mut Value)) {
-        if let Some(object) = self.deferred.values_mut().find_map(|objects| objects.get_mut(key)) {
-            change(object);
-        } else if let Some(mut object) = self.get(key) {
-            change(&mut object);
-            self.store(key, object);
+        let Some(mut object) = self.get(key) else { return };
+        change(&mut object);
+        match self.deferred.values_mut().find_map(|objects| objects.get_mut(key)) {
+            Some(text) => *text = object.to_string(),
+            None => self.store(key, object),
         }
     }
 
@@ -230,7 +231,9 @@ impl<'a> Simulation<'a> {
             self.follow(&key, written).with_context(|| format!("{key}"))?;
         }
         if let Some((_, objects)) = self.deferred.pop_first() {
-            objects.into_iter().for_each(|(key, object)| self.store(&key, object));
+            for (key, text) in objects {
+                self.store(&key, text.parse()?);
+            }
             return Ok(true);
         }
         self.collect_garbage();

@@ -80,7 +80,7 @@ impl<'a> Simulation<'a> {
             resource if WORKLOADS.iter().any(|(_, workload)| *workload == resource) => 2,
             _ => return self.store(&key, object),
         };
-        self.deferred.entry(rank).or_default().insert(key, object);
+        self.deferred.entry(rank).or_default().insert(key, object.to_string());
     }
 
     pub(super) fn load_claims(&mut self, pod: &Pod) {
