@@ -46,8 +46,8 @@ async fn what_cannot_work_is_refused_by_name() {
     for (flag, expected) in [
         ("--controllers=nonesuch", "garbage-collector-controller (garbagecollector)"),
         ("--secure-port=65536", "--secure-port"),
-        ("--emulated-version=1.33", "--emulated-version is not supported"),
-        ("--feature-gates=DRADeviceTaints=true", "DRADeviceTaints=true is not supported"),
+        ("--emulated-version=1.99", "the newest release that sternpost knows"),
+        ("--feature-gates=GenericWorkload=true", "GenericWorkload=true is not supported"),
         ("--feature-gates=WatchListClients=false", "did you mean WatchListClient?"),
         ("--kube-api-qps=NaN", "--kube-api-qps"),
         ("--logging-format=xml", "text, json"),
@@ -143,8 +143,6 @@ async fn an_unreachable_server_is_named_in_json_and_sigterm_ends_the_wait() {
     assert_eq!(process.terminate().await.code(), Some(0));
 
     let entries: Vec<Value> = process.log().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-    for expected in ["--profiling has no effect", "* leaves out persistentvolume-attach-detach-controller"] {
-        let says_it = |entry: &&Value| entry["message"].as_str().unwrap().contains(expected);
-        assert_eq!(entries.iter().filter(says_it).count(), 1, "{expected}");
-    }
+    let warns = |entry: &&Value| entry["message"].as_str().unwrap().contains("--profiling has no effect");
+    assert_eq!(entries.iter().filter(warns).count(), 1);
 }

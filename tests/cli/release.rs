@@ -1,7 +1,7 @@
 //! Following the server's release.
 
 use serde_json::json;
-use testbed::{ControlPlane, Fault, Process, Proxy, When, until};
+use testbed::{ControlPlane, Fault, Proxy, When};
 
 use super::rig::sternpost;
 
@@ -21,20 +21,17 @@ async fn an_upgrade_brings_the_new_rules_and_controllers(plane: &ControlPlane) {
         )
     };
     let (following, pinned) = (start("--v=0"), start("--emulated-version=kube=1.34"));
-    until_logged(&following, "deciding as Kubernetes 1.35 does").await;
-    until_logged(&pinned, "deciding as Kubernetes 1.34 does").await;
+    following.until_logged("deciding as Kubernetes 1.35 does").await;
+    pinned.until_logged("deciding as Kubernetes 1.34 does").await;
     let left_out = "* leaves out storage-version-migrator-controller";
+    following.until_logged("* leaves out persistentvolume-attach-detach-controller").await;
     assert!(!following.log().contains(left_out));
 
     proxy.heal();
     answer("99");
-    until_logged(&following, "the API server is newer than").await;
-    until_logged(&following, &format!("deciding as Kubernetes {} does", features::NEWEST)).await;
-    until_logged(&following, left_out).await;
+    following.until_logged("the API server is newer than").await;
+    following.until_logged(&format!("deciding as Kubernetes {} does", features::NEWEST)).await;
+    following.until_logged(left_out).await;
     assert!(!pinned.log().contains("starting afresh"), "{}", pinned.log());
     following.assert_running();
-}
-
-async fn until_logged(process: &Process, text: &str) {
-    until(text, async || process.log().contains(text)).await;
 }
