@@ -226,13 +226,13 @@ async fn missing_permissions_are_named(scene: &Scene) {
 }
 
 async fn a_newer_server_gets_a_warning(scene: &Scene) {
-    for (minor, is_newer) in [("34", false), ("35", true)] {
+    for (minor, is_newer) in [("37", false), ("38", true)] {
         // As an administrator: an older server's role for the scheduler lacks what these versions grant.
         let proxy = Proxy::start(&scene.plane).await;
         let version = json!({"major": "1", "minor": format!("{minor}+"), "gitVersion": format!("v1.{minor}.9")});
         proxy.inject(When::get("/version"), Fault::Answer(200, version));
         let scheduler = scene.scheduler_behind(&proxy);
         scheduler.until_logged("is placing pods").await;
-        assert_eq!(scheduler.log().contains("the API server is newer than 1.34"), is_newer, "{}", scheduler.log());
+        assert_eq!(scheduler.log().contains("the API server is newer than 1.37"), is_newer, "{}", scheduler.log());
     }
 }
