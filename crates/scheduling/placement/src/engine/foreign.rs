@@ -11,7 +11,8 @@ use crate::{ObjectChange, Rating};
 impl Engine {
     /// The pod, if this change binds one of ours where we have not put it. Ask before applying the change.
     pub fn bound_by_another(&self, ObjectChange { old, new }: &ObjectChange<Pod>) -> Option<Arc<Pod>> {
-        let pod = new.as_ref().filter(|_| old.as_ref().is_some_and(|old| old.node_name.is_none()))?;
+        // A pod that has finished holds no room and is no longer assumed, though our own binding may still land.
+        let pod = new.as_ref().filter(|_| old.as_ref().is_some_and(|old| old.node_name.is_none() && !old.finished))?;
         let is_foreign = pod.node_name.is_some() && self.assumed_node(&pod.meta.uid) != pod.node_name;
         (is_foreign && self.config.profile_of(pod).is_some()).then(|| pod.clone())
     }

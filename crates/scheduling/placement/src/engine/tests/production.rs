@@ -75,6 +75,10 @@ fn only_a_binding_of_our_pod_that_we_did_not_choose_is_foreign() {
         [binding(&chosen, "a"), binding(&other, "a"), born_bound, binding(&chosen, "b"), binding(&parked, "a")];
     let foreign = changes.map(|change| story.engine.bound_by_another(&change).is_some());
     assert_eq!(foreign, [false, false, false, true, true]);
+
+    let finished = Arc::new(Pod { finished: true, ..Pod::clone(&chosen) });
+    story.engine.pod_changed(ObjectChange { old: Some(chosen), new: Some(finished.clone()) });
+    assert_eq!(story.engine.bound_by_another(&binding(&finished, "a")), None);
 }
 
 /// Adds a pod that takes one CPU, and waits for a volume to be provisioned.
