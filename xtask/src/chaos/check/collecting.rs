@@ -10,7 +10,7 @@ use super::Step;
 use super::nodes::was_evicted;
 use super::placing::was_preempted;
 use super::replicating::is_replica;
-use crate::chaos::world::{ATTACHMENTS, DEAD_API, JOBS, World, owners};
+use crate::chaos::world::{ATTACHMENTS, DEAD_API, DEVICE_CLAIMS, JOBS, World, has_ended, node_of, owners};
 
 /// The UIDs whose deletion had a policy. Their finalizers show that only for a while.
 #[derive(Default)]
@@ -39,6 +39,7 @@ impl Deaths {
                 && !was_preempted(object)
                 && !was_evicted(object)
                 && !is_replica(step.resource, object)
+                && !(step.resource == DEVICE_CLAIMS && is_of_a_pod_that_is_done(step.before, object))
         };
         let Some(object) = step.deleted_by_sternpost().filter(is_ours) else { return Ok(()) };
         ensure!(!owners(object).is_empty(), "it was deleted, and had no owner");
@@ -56,6 +57,13 @@ pub(super) fn unsettled(world: &World) -> Vec<String> {
         None => is_deleting(object).then(|| format!("{resource}/{} is still being deleted", name(object))),
     };
     world.everything().filter_map(fault).collect()
+}
+
+/// The resource claim controller deletes such a claim, since its pod will never run again.
+fn is_of_a_pod_that_is_done(world: &World, claim: &Value) -> bool {
+    let pods = owners(claim).iter().filter(|owner| owner["kind"] == "Pod" && owner["controller"] == true);
+    (pods.filter_map(|owner| world.by_uid(text(&owner["uid"]))))
+        .any(|pod| has_ended(pod) || (is_deleting(pod) && node_of(pod).is_empty()))
 }
 
 fn is_gone(world: &World, owner: &Value) -> bool {

@@ -10,7 +10,7 @@ use tokio::time::sleep;
 
 use super::fixtures::{DEVICE_API, DEVICE_CLASS, LOCAL_CLASS};
 use super::{Workload, namespaced, path};
-use crate::chaos::world::{DEVICE_CLAIMS, NODES, PODS, VOLUMES, World, device_claim_of, node_of};
+use crate::chaos::world::{DEVICE_CLAIMS, NODES, PODS, VOLUMES, World, device_claim_of, has_ended, node_of};
 
 impl Workload<'_> {
     /// Runs until the end of the trial.
@@ -32,7 +32,7 @@ impl Workload<'_> {
     }
 
     async fn create_device_claims(&self, world: &World) {
-        for pod in world.all(PODS).filter(|pod| !is_deleting(pod)) {
+        for pod in world.all(PODS).filter(|pod| !is_deleting(pod) && !has_ended(pod)) {
             let Some(name) = device_claim_of(pod).filter(|name| world.get(DEVICE_CLAIMS, name).is_none()) else {
                 continue;
             };

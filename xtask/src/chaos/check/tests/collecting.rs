@@ -27,6 +27,15 @@ fn nothing_is_deleted_while_an_owner_lives() {
 }
 
 #[test]
+fn a_pods_device_claim_may_go_once_the_pod_has_ended() {
+    let pod = identified(objects::pod("user"));
+    let claim = objects::object("resource.k8s.io/v1", "ResourceClaim", "gpu").owners([objects::controller(&pod)]);
+    let both = || history([pod.clone(), claim.clone()]);
+    both().edit(&pod, json!({"status": {"phase": "Succeeded"}})).remove(&claim).passes();
+    both().remove(&claim).fails("may have lived");
+}
+
+#[test]
 fn an_owner_that_cannot_be_read_is_not_gone() {
     let haunted = child().owners([objects::owner(&parent()).with(json!({"apiVersion": DEAD_API}))]);
     history([haunted.clone()]).is_settled();
