@@ -27,7 +27,13 @@ pub(super) fn step(step: &Step) -> Result<()> {
         |set: &Value, size: usize| step.before.dependents(PODS, set).filter(|pod| is_ready(pod)).take(size).count();
     let available = kept(set, new) + others.iter().map(|other| kept(other, size(other))).sum::<usize>();
     let is_enough = available + count(&limits["maxUnavailable"]) >= wanted;
-    ensure!(kept(set, new) >= kept(set, old) || is_enough, "{} was left with {available} available", name(deployment));
+    // A pod may become ready at any moment, so only those that the ReplicaSet has reported must be kept.
+    let reported = step.old.map_or(0, |old| count(&old["status"]["availableReplicas"]));
+    ensure!(
+        kept(set, new) >= kept(set, old).min(reported) || is_enough,
+        "{} was left with {available} available",
+        name(deployment)
+    );
     Ok(())
 }
 

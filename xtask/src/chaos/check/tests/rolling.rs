@@ -7,7 +7,11 @@ fn deployment() -> Value {
 
 fn set(name: &str, replicas: usize) -> Value {
     let set = objects::object("apps/v1", "ReplicaSet", name).owners([objects::controller(&deployment())]);
-    identified(set.with(json!({"spec": {"replicas": replicas}, "status": {"replicas": replicas}})))
+    identified(
+        set.with(
+            json!({"spec": {"replicas": replicas}, "status": {"replicas": replicas, "availableReplicas": replicas}}),
+        ),
+    )
 }
 
 /// The ReplicaSet `old` has all three pods.
@@ -29,6 +33,7 @@ fn a_rollout_stays_within_its_unavailability() {
     let begun = || settled().put(set("new", 1)).put(set("old", 2));
     begun().passes();
     begun().put(set("old", 1)).fails("left with 1 available");
+    begun().edit(&set("old", 2), json!({"status": {"availableReplicas": 1}})).put(set("old", 1)).passes();
     begun().put(ready_pod("new-0", &set("new", 1))).put(set("old", 1)).passes();
     settled().remove(&set("old", 3)).fails("left with 0 available");
 }
