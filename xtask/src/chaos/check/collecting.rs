@@ -39,7 +39,7 @@ impl Deaths {
                 && !was_preempted(object)
                 && !was_evicted(object)
                 && !is_replica(step.resource, object)
-                && !(step.resource == DEVICE_CLAIMS && is_of_a_pod_that_is_done(step.before, object))
+                && !is_claim_of_a_pod_that_is_done(step, object)
         };
         let Some(object) = step.deleted_by_sternpost().filter(is_ours) else { return Ok(()) };
         ensure!(!owners(object).is_empty(), "it was deleted, and had no owner");
@@ -60,10 +60,10 @@ pub(super) fn unsettled(world: &World) -> Vec<String> {
 }
 
 /// The resource claim controller deletes such a claim, since its pod will never run again.
-fn is_of_a_pod_that_is_done(world: &World, claim: &Value) -> bool {
+fn is_claim_of_a_pod_that_is_done(step: &Step, claim: &Value) -> bool {
     let pods = owners(claim).iter().filter(|owner| owner["kind"] == "Pod" && owner["controller"] == true);
-    (pods.filter_map(|owner| world.by_uid(text(&owner["uid"]))))
-        .any(|pod| has_ended(pod) || (is_deleting(pod) && node_of(pod).is_empty()))
+    let mut pods = pods.filter_map(|owner| step.before.by_uid(text(&owner["uid"])));
+    step.resource == DEVICE_CLAIMS && pods.any(|pod| has_ended(pod) || (is_deleting(pod) && node_of(pod).is_empty()))
 }
 
 fn is_gone(world: &World, owner: &Value) -> bool {
