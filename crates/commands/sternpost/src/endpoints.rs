@@ -36,8 +36,8 @@ pub(crate) fn routes(possible: &[Controller], in_force: &InForce, settings: &Set
         ready(Ok(Page::new("application/json", shown.to_string())))
     });
 
-    let (component, flags) = (cli.component.name(), json!({"flags": values(&settings.flags)}));
-    routes.add("/flagz", move |query| ready(Ok(z_page(&query, component, "Flagz", flags.clone()))));
+    let (component, flags) = (cli.component.name(), settings.flags.clone());
+    routes.add("/flagz", move |query| ready(Ok(z_page(&query, component, "Flagz", json!({"flags": values(&flags)})))));
 
     let mut paths = [routes.paths(), vec!["/statusz"]].concat();
     paths.sort_unstable();

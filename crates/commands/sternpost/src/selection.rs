@@ -100,8 +100,8 @@ pub(crate) fn select(
 /// Beside Kubernetes, says which controllers a user may have expected of `*`.
 pub(crate) fn log_left_out(choices: &[Choice], selected: &[Controller]) {
     let is_expected = |it: &Controller| it.selected_by != SelectedBy::NameOnly && !choices.contains(&Choice::Off(it));
-    for controller in CONTROLLERS.iter().filter(is_expected).filter(|it| !selected.contains(it)) {
-        if choices.contains(&Choice::Wildcard) {
+    if choices.contains(&Choice::Wildcard) {
+        for controller in CONTROLLERS.iter().filter(is_expected).filter(|it| !selected.contains(it)) {
             tracing::info!("* leaves out {controller}; name it once kube-controller-manager's is off");
         }
     }
