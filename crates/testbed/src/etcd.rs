@@ -5,7 +5,14 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use http::Method;
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use http::header::CONTENT_TYPE;
+use http::{Method, Request};
+use http_body_util::{BodyExt, Full};
+use hyper_util::client::legacy::Client;
+use hyper_util::rt::TokioExecutor;
+use prost::Message;
 use serde_json::{Value, json};
 
 use crate::objects::{items, text};
@@ -41,6 +48,8 @@ impl Etcd {
             &format!("--initial-advertise-peer-urls={peer}"),
             &format!("--initial-cluster=default={peer}"),
             "--unsafe-no-fsync",
+            // The default of 2 GiB is tight for 150,000 pods.
+            "--quota-backend-bytes=8589934592",
             // A lone member still waits out an election before it serves.
             "--heartbeat-interval=20",
             "--election-timeout=100",
@@ -93,6 +102,25 @@ impl Etcd {
         self.api.create("/v3/kv/put", pair).await;
     }
 
+    /// [`Etcd::put`] for many keys. It speaks gRPC, since the gateway's JSON costs many times what storing does.
+    pub async fn put_all(&self, pairs: impl IntoIterator<Item = (Vec<u8>, Vec<u8>)>) -> Result<()> {
+        let client = Client::builder(TokioExecutor::new()).http2_only(true).build_http();
+        let commit = async |pairs: Vec<(Vec<u8>, Vec<u8>)>| {
+            let success = pairs.into_iter().map(|(key, value)| Operation { put: Some(Put { key, value }) }).collect();
+            let message = Transaction { success }.encode_to_vec();
+            let frame = [&[0][..], &u32::try_from(message.len())?.to_be_bytes(), &message].concat();
+            let request = Request::post(format!("{}/etcdserverpb.KV/Txn", self.url));
+            let request = request.header(CONTENT_TYPE, "application/grpc").body(Full::new(Bytes::from(frame)))?;
+            let (head, body) = client.request(request).await?.into_parts();
+            let body = body.collect().await?;
+            let outcome = body.trailers().unwrap_or(&head.headers);
+            ensure!(outcome.get("grpc-status").is_some_and(|status| status == "0"), "etcd refused: {outcome:?}");
+            Ok(())
+        };
+        // Few enough that objects of 40 KiB stay within the 1.5 MiB of a request.
+        stream::iter(pairs).chunks(32).map(Ok).try_for_each_concurrent(8, commit).await
+    }
+
     /// Deletes keys behind the API server's back, past their finalizers.
     pub(crate) async fn delete(&self, keys: &[&String]) {
         // etcd's limit for one transaction.
@@ -139,6 +167,26 @@ impl Etcd {
         journal.next().await?;
         Ok(journal)
     }
+}
+
+#[derive(Message)]
+struct Transaction {
+    #[prost(message, repeated, tag = "2")]
+    success: Vec<Operation>,
+}
+
+#[derive(Message)]
+struct Operation {
+    #[prost(message, optional, tag = "2")]
+    put: Option<Put>,
+}
+
+#[derive(Message)]
+struct Put {
+    #[prost(bytes, tag = "1")]
+    key: Vec<u8>,
+    #[prost(bytes, tag = "2")]
+    value: Vec<u8>,
 }
 
 /// An open watch of all of etcd.

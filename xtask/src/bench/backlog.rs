@@ -51,9 +51,9 @@ impl Backlog {
         cluster::populate(api, nodes, residents).await;
         api.create_all(&paths::pods("default"), (0..count).map(|index| self.pod(index))).await;
 
-        let (stopwatch, running) = (Stopwatch::start(plane)?, subject.start(plane, &["scheduler"], &[]));
+        let (stopwatch, running) = (Stopwatch::start(plane).await?, subject.start(plane, &["scheduler"], &[]));
         cluster::until_all_bound(api, &running).await?;
-        let figures = stopwatch.stop(&running).await?;
+        let figures = stopwatch.stop(&running, count, "pod").await?;
         let pods = api.list(paths::ALL_PODS).await;
         self.verify(&pods, nodes, count)?;
         let evicted = nodes * residents.len() + count - pods.len();

@@ -26,10 +26,10 @@ pub(super) async fn cascade(plane: &ControlPlane, subject: &Subject, count: usiz
 
     let running = subject.start(plane, &["garbagecollector"], &[]);
     cluster::until_collecting(api, &running).await?;
-    let stopwatch = Stopwatch::start(plane)?;
+    let stopwatch = Stopwatch::start(plane).await?;
     api.delete(&format!("{maps}/owner")).await;
     cluster::until_none(api, &running, &format!("{maps}?labelSelector=of%3Downer")).await?;
-    stopwatch.stop(&running).await
+    stopwatch.stop(&running, count, "object").await
 }
 
 /// Each node has a pod that needs a disk, and the driver answers at once. The clock runs from the controller's start
@@ -71,12 +71,12 @@ pub(super) async fn attach(plane: &ControlPlane, subject: &Subject, count: usize
         }
         Ok(())
     };
-    let (stopwatch, running) = (Stopwatch::start(plane)?, subject.start(plane, &["attachdetach"], &[]));
+    let (stopwatch, running) = (Stopwatch::start(plane).await?, subject.start(plane, &["attachdetach"], &[]));
     tokio::select! {
         Err(error) = driver => return Err(error),
         published = tokio::time::timeout(LONGEST_RUN, published) => published.context("not every disk was attached")??,
     }
-    stopwatch.stop(&running).await
+    stopwatch.stop(&running, count, "volume").await
 }
 
 pub(super) async fn plane_for_migrations() -> Result<ControlPlane> {
@@ -98,7 +98,8 @@ pub(super) async fn migrate(plane: &ControlPlane, subject: &Subject, count: usiz
     // Sternpost outwaits the writes that began before the change, which is no part of its speed.
     tokio::time::sleep(std::time::Duration::from_secs(70)).await;
     usage::until_resting(&running).await?;
-    let (migrations, stopwatch) = (format!("/apis/{MIGRATION_API}/storageversionmigrations"), Stopwatch::start(plane)?);
+    let (migrations, stopwatch) =
+        (format!("/apis/{MIGRATION_API}/storageversionmigrations"), Stopwatch::start(plane).await?);
     let resource = json!({"resource": {"group": group, "version": "v2", "resource": "widgets"}});
     api.create(&migrations, objects::object(MIGRATION_API, "StorageVersionMigration", "widgets").spec(resource)).await;
     let has_succeeded = async || {
@@ -106,7 +107,7 @@ pub(super) async fn migrate(plane: &ControlPlane, subject: &Subject, count: usiz
         objects::condition(&migration, "Succeeded")["status"] == "True"
     };
     cluster::until(&running, "the migration has succeeded", has_succeeded).await?;
-    let figures = stopwatch.stop(&running).await?;
+    let figures = stopwatch.stop(&running, count, "object").await?;
 
     let stored = plane.etcd().values(&format!("/registry/{group}/widgets/")).await;
     let is_new = |value: &&Vec<u8>| serde_json::from_slice::<Value>(value).is_ok_and(|it| it["apiVersion"] == new);

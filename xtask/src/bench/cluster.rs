@@ -1,8 +1,9 @@
-//! The nodes and pods that the workloads are made of.
+//! The nodes and pods that the workloads are made of, and the ways to pace and await them.
 
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use futures::StreamExt;
 use serde_json::{Value, json};
 use testbed::objects::{self, Edit};
 use testbed::{Api, paths};
@@ -13,8 +14,10 @@ use super::subject::Running;
 pub(super) const ZONE: &str = "topology.kubernetes.io/zone";
 pub(super) const ZONES: usize = 3;
 const SERVICES: usize = 200;
+/// Each request in flight takes a connection, and a server that lags would drown in handshakes.
+const MAX_IN_FLIGHT: usize = 16;
 /// Pods that were there before go here, and those being measured in `default`.
-pub(super) const RESIDENTS: &str = "kube-public";
+const RESIDENTS: &str = "kube-public";
 
 pub(super) fn node_name(index: usize) -> String {
     format!("n{index}")
@@ -36,10 +39,20 @@ pub(super) fn pod(name: &str, millicores: usize, mib: usize) -> Value {
         .spec(json!({"containers": [container], "volumes": [{"name": "settings", "configMap": {"name": "web"}}]}))
 }
 
-/// Nodes of four CPUs.
+/// A node of four CPUs. It has the TTL for a cluster of `nodes` already, so that no subject has to write it.
+pub(super) fn node(name: &str, index: usize, nodes: usize) -> Value {
+    let ttl = match nodes {
+        0..=100 => "0",
+        101..=500 => "15",
+        501..=1000 => "30",
+        1001..=2000 => "60",
+        _ => "300",
+    };
+    objects::node(name).label(ZONE, &format!("z{}", index % ZONES)).annotation("node.alpha.kubernetes.io/ttl", ttl)
+}
+
 pub(super) async fn add_nodes(api: &Api, nodes: usize) {
-    let node = |index| objects::node(&node_name(index)).label(ZONE, &format!("z{}", index % ZONES));
-    api.create_all(paths::NODES, (0..nodes).map(node)).await;
+    api.create_all(paths::NODES, (0..nodes).map(|index| node(&node_name(index), index, nodes))).await;
 }
 
 /// Nodes that each run pods of the given sizes. Those have the labels and owners of 200 services.
@@ -60,6 +73,18 @@ pub(super) async fn populate(api: &Api, nodes: usize, residents: &[usize]) {
     }
 }
 
+/// Starts `work` on a fixed schedule. Returns when each was due, so that a late start counts as latency.
+pub(super) async fn at_a_steady_rate(count: usize, interval: Duration, work: impl AsyncFn(usize)) -> Vec<Instant> {
+    let (started, work) = (Instant::now(), &work);
+    let tick = |index: usize| async move {
+        let due = started + interval * index as u32;
+        tokio::time::sleep_until(due.into()).await;
+        work(index).await;
+        due
+    };
+    futures::stream::iter(0..count).map(tick).buffered(MAX_IN_FLIGHT).collect().await
+}
+
 pub(super) async fn until(running: &Running, what: &str, check: impl AsyncFn() -> bool) -> Result<()> {
     let started = Instant::now();
     while !check().await {
@@ -68,6 +93,23 @@ pub(super) async fn until(running: &Running, what: &str, check: impl AsyncFn() -
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
     Ok(())
+}
+
+/// Waits until a list has `count` items and each is done. It asks once a second, so that asking stays cheap.
+pub(super) async fn until_each(
+    api: &Api,
+    running: &Running,
+    list: &str,
+    count: usize,
+    is_done: impl Fn(&Value) -> bool,
+) -> Result<()> {
+    until(running, &format!("{count} of {list} are done"), async || {
+        let items = api.list(list).await;
+        let is_done = items.len() == count && items.iter().all(&is_done);
+        tokio::time::sleep(Duration::from_millis(if is_done { 0 } else { 900 })).await;
+        is_done
+    })
+    .await
 }
 
 /// Waits until a list is empty. Asking for one item keeps the asking cheap beside what is measured.

@@ -1,28 +1,37 @@
 //! Measures sternpost beside Kubernetes' own binaries, on fresh control planes, or the engine alone.
 
+mod apps;
 mod backlog;
 mod changes;
 mod chart;
 mod chores;
+mod churn;
 mod cluster;
+mod copies;
 mod engine;
-mod largest;
-mod ongoing;
+mod failover;
+mod kubelets;
 mod report;
+mod rest;
+mod selectors;
+mod settled;
+mod steady;
 mod subject;
+mod traffic;
 mod usage;
 mod whole;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use indicatif::{ProgressBar, ProgressStyle};
 use testbed::ControlPlane;
 
 use self::backlog::Backlog;
 use self::report::{Figures, Report};
+use self::settled::{Settled, Shape};
 use self::subject::Subject;
 use self::whole::Whole;
 use crate::cargo::{self, Profile};
@@ -32,7 +41,7 @@ const LEGEND: &str = "Medians, with the range of the repeats.";
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
-    /// What to measure; everything but churn if none is named
+    /// What to measure, in the order of the table and the chart; everything if none is named
     #[arg(conflicts_with = "engine")]
     workloads: Vec<Workload>,
 
@@ -56,6 +65,10 @@ pub(crate) struct Options {
     #[arg(long, value_name = "PATH")]
     binary: Option<PathBuf>,
 
+    /// Leave the cluster of the last workload running until Ctrl-C, if its runs share one
+    #[arg(long, conflicts_with = "engine")]
+    keep: bool,
+
     /// Where the JSON and the chart go
     #[arg(long, value_name = "DIR", default_value = "target/bench")]
     out: PathBuf,
@@ -63,7 +76,7 @@ pub(crate) struct Options {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Workload {
-    /// The whole control plane takes over 3 nodes with 60 pods, and rests
+    /// The whole control plane takes over 3 nodes with 60 pods, and rests while they send heartbeats
     WholeSmall,
     /// The same on a fifth of the nodes, with 30 pods to a node
     WholeLarge,
@@ -75,6 +88,12 @@ enum Workload {
     Daemons,
     /// A namespace for every fiftieth node is filled and deleted
     Namespaces,
+    /// One namespace gets a Service of two pods for every tenth node
+    Services,
+    /// One namespace gets a disruption budget of two pods for every tenth node
+    Budgets,
+    /// Memory over ten rounds of creating and deleting namespaces full of workloads
+    Churn,
     /// A backlog of identical pods
     Plain,
     /// A backlog spread evenly over zones
@@ -87,55 +106,57 @@ enum Workload {
     Preemption,
     /// The time from creation to binding at 100 pods a second
     Steady,
-    /// The CPU used while nodes and pods only report their status
-    Idle,
     /// The deletion of an owner with many dependents
     Cascade,
     /// A disk for each of two nodes in five
     Attach,
     /// The storage migration of many custom objects
     Migrate,
-    /// Start-up and failover with 30 pods to a node
+    /// As whole-large, on all the nodes
     Largest,
-    /// Memory over ten rounds of creating and deleting two pods to a node
-    Churn,
+    /// A standby scheduler takes over the cluster of largest
+    Failover,
 }
 
 impl Workload {
-    /// Filling the largest cluster takes minutes and measuring it barely changes it, so all its runs share one.
-    async fn shared_plane(self, nodes: usize) -> Result<Option<ControlPlane>> {
-        let Self::Largest = self else { return Ok(None) };
-        let plane = ControlPlane::builder().try_start().await?;
-        largest::populate(&plane, nodes).await;
-        Ok(Some(plane))
+    /// The cluster that all its runs share, if they leave it as they found it.
+    fn shape(self, nodes: usize) -> Option<Shape> {
+        match self {
+            Self::WholeSmall => Some(Shape::SMALL),
+            Self::WholeLarge => Some(Shape::full(nodes / 5)),
+            Self::Largest | Self::Failover => Some(Shape::full(nodes)),
+            _ => None,
+        }
     }
 
-    async fn measure(self, shared: Option<&ControlPlane>, subject: &Subject, nodes: usize) -> Result<Figures> {
+    async fn measure(self, shared: Option<&Settled>, subject: &Subject, nodes: usize) -> Result<Figures> {
         let plane = match shared {
-            Some(plane) => plane,
+            Some(settled) => &settled.plane,
             None if self == Self::Migrate => &chores::plane_for_migrations().await?,
             None => &ControlPlane::builder().try_start().await?,
         };
         let fifth = nodes / 5;
         match self {
-            Self::WholeSmall => Whole::AtRest { services: 20, replicas: 3 }.measure(plane, subject, 3).await,
-            Self::WholeLarge => Whole::AtRest { services: fifth, replicas: 30 }.measure(plane, subject, fifth).await,
+            Self::WholeSmall | Self::WholeLarge | Self::Largest => {
+                rest::measure(shared.context("there is no cluster to take over")?, subject).await
+            }
             Self::Rollout => Whole::Rollout.measure(plane, subject, fifth).await,
             Self::Jobs => Whole::Jobs.measure(plane, subject, fifth).await,
             Self::Daemons => Whole::Daemons.measure(plane, subject, fifth).await,
             Self::Namespaces => Whole::Namespaces.measure(plane, subject, fifth).await,
+            Self::Services => Whole::Services.measure(plane, subject, fifth).await,
+            Self::Budgets => Whole::Budgets.measure(plane, subject, fifth).await,
+            Self::Churn => churn::measure(plane, subject, fifth).await,
             Self::Plain => Backlog::Plain.measure(plane, subject, nodes).await,
             Self::Spread => Backlog::Spread.measure(plane, subject, nodes).await,
             Self::AntiAffinity => Backlog::AntiAffinity.measure(plane, subject, nodes).await,
             Self::AllDifferent => Backlog::AllDifferent.measure(plane, subject, nodes).await,
             Self::Preemption => Backlog::Preemption.measure(plane, subject, nodes).await,
-            Self::Steady => ongoing::steady(plane, subject, nodes).await,
-            Self::Idle => ongoing::idle(plane, subject, nodes).await,
+            Self::Steady => steady::measure(plane, subject, nodes).await,
             Self::Cascade => chores::cascade(plane, subject, nodes).await,
             Self::Attach => chores::attach(plane, subject, nodes * 2 / 5).await,
             Self::Migrate => chores::migrate(plane, subject, nodes).await,
-            Self::Largest => largest::measure(plane, subject).await,
-            Self::Churn => ongoing::churn(plane, subject, nodes).await,
+            Self::Failover => failover::measure(plane, subject).await,
         }
     }
 }
@@ -149,38 +170,54 @@ fn progress(runs: usize) -> Result<ProgressBar> {
 
 pub(crate) async fn run(options: Options) -> Result<()> {
     let package = if options.engine { "engine-bench" } else { "sternpost" };
-    let binary = std::path::absolute(options.binary.map_or_else(|| cargo::build(package, Profile::Release), Ok)?)?;
+    let binary = options.binary.clone().map_or_else(|| cargo::build(package, Profile::Release), Ok)?;
+    ensure!(binary.is_file(), "{} is not a file", binary.display());
+    let binary = std::path::absolute(binary)?;
     std::fs::create_dir_all(&options.out).with_context(|| format!("cannot create {}", options.out.display()))?;
-    let mut report = Report::default();
     if options.engine {
+        let (mut report, json) = (Report::default(), options.out.join("engine.json"));
         engine::run(&binary, options.repeats, &mut report)?;
-        let json = options.out.join("engine.json");
         report.save(&json)?;
         println!("{report}{LEGEND} Every sample is in {}.", json.display());
         return Ok(());
     }
 
-    let mut workloads = options.workloads;
-    if workloads.is_empty() {
-        workloads.extend(Workload::value_variants().iter().filter(|workload| **workload != Workload::Churn));
+    let mut shared = None;
+    let outcome = compare(&options, &binary, &mut shared).await;
+    if let Some(Settled { plane, .. }) = shared.filter(|_| options.keep) {
+        if let Err(error) = &outcome {
+            eprintln!("Error: {error:#}");
+        }
+        println!("The cluster stays up until Ctrl-C. Its nodes send no heartbeats.");
+        println!("    export KUBECONFIG={}", plane.kubeconfig().display());
+        tokio::signal::ctrl_c().await?;
     }
-    let subjects = &[Subject::Kubernetes, Subject::Sternpost(binary)][usize::from(options.alone)..];
+    outcome
+}
+
+async fn compare(options: &Options, binary: &Path, shared: &mut Option<Settled>) -> Result<()> {
+    let workloads = if options.workloads.is_empty() { Workload::value_variants() } else { &options.workloads };
+    let subjects = &[Subject::Kubernetes, Subject::Sternpost(binary.to_owned())][usize::from(options.alone)..];
     let (json, svg) = (options.out.join("bench.json"), options.out.join("bench.svg"));
+    let (mut report, nodes) = (Report::default(), options.nodes as usize);
     let bar = progress(workloads.len() * subjects.len() * options.repeats as usize)?;
     for workload in workloads {
         let name = workload.to_possible_value().context("a workload has no name")?.get_name().to_owned();
         bar.set_message(name.clone());
-        let shared = workload.shared_plane(options.nodes as usize).await?;
+        shared.take_if(|settled| Some(settled.shape) != workload.shape(nodes));
+        if let (None, Some(shape)) = (&shared, workload.shape(nodes)) {
+            *shared = Some(Settled::build(shape).await.with_context(|| bar.message())?);
+        }
         for subject in (0..options.repeats).flat_map(|_| subjects) {
             bar.set_message(format!("{name}, {subject}"));
-            let figures = workload.measure(shared.as_ref(), subject, options.nodes as usize).await;
+            let figures = workload.measure(shared.as_ref(), subject, nodes).await;
             let line = report.add(&name, &subject.to_string(), figures.with_context(|| bar.message())?);
             bar.suspend(|| eprintln!("{line}"));
             bar.inc(1);
         }
         // So that a later failure does not cost an hour's figures.
         report.save(&json)?;
-        chart::draw(&report, options.nodes, &svg)?;
+        chart::draw(&report, &svg)?;
     }
     bar.finish_and_clear();
     println!("{report}{LEGEND} Every sample is in {}, and the chart is {}.", json.display(), svg.display());

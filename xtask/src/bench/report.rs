@@ -82,7 +82,7 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let width = self.0.iter().map(|row| row.workload.len()).max().unwrap_or(0);
         for Row { workload, figure, subjects } in &self.0 {
-            write!(f, "{workload:width$}  {figure:22}")?;
+            write!(f, "{workload:width$}  {figure:26}")?;
             subjects.iter().try_for_each(|(subject, samples)| write!(f, "  {subject} {samples:20}"))?;
             if let [theirs, ours] = subjects.values().map(Samples::median).collect::<Vec<_>>()[..]
                 && ours > 0.0

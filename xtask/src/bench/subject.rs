@@ -3,11 +3,9 @@
 use std::fmt;
 use std::path::PathBuf;
 
-use testbed::{ControlPlane, Process};
+use testbed::{ControlPlane, Process, paths};
 
 const UNLIMITED: [&str; 2] = ["--kube-api-qps=100000", "--kube-api-burst=100000"];
-/// The controllers that every cluster needs, but for the nodes' TTL, which would write to every node once.
-pub(super) const EVERYDAY: [&str; 4] = ["scheduler", "garbagecollector", "attachdetach", "ttl-after-finished"];
 pub(super) const MIGRATOR: &str = "storage-version-migrator-controller";
 
 pub(super) enum Subject {
@@ -40,13 +38,15 @@ impl Subject {
         Running(vec![Process::run(binary, common.into_iter().chain(flags))])
     }
 
-    /// The scheduler and every default controller. `flags` are the manager's.
+    /// The scheduler and every default controller, with their elections. `flags` are the manager's.
     pub(super) fn start_whole(&self, plane: &ControlPlane, flags: &[&str]) -> Running {
-        let flags = [&UNLIMITED, flags].concat();
+        let common = [&UNLIMITED[..], &["--leader-elect=true"]].concat();
+        // Most of the time the nodes send no heartbeats.
+        let flags = [&common[..], &["--node-monitor-grace-period=24h"], flags].concat();
         let Self::Sternpost(binary) = self else {
-            return Running(vec![plane.run_scheduler(&UNLIMITED), plane.run_controller_manager("*", &flags)]);
+            return Running(vec![plane.run_scheduler(&common), plane.run_controller_manager("*", &flags)]);
         };
-        let own = ["kube-controller-manager", "--controllers=*,scheduler", "--leader-elect=false", "--secure-port=0"];
+        let own = ["kube-controller-manager", "--controllers=*,scheduler", "--secure-port=0"];
         Running(vec![Process::run(binary, own.into_iter().chain([&*plane.kubeconfig_flag()]).chain(flags))])
     }
 }
@@ -60,5 +60,12 @@ impl Running {
 
     pub(super) async fn terminate(self) {
         futures::future::join_all(self.0.iter().map(Process::terminate)).await;
+    }
+
+    /// Leaves no Lease for the next subject to outwait.
+    pub(super) async fn remove(self, plane: &ControlPlane) {
+        drop(self);
+        let leases = paths::leases("kube-system");
+        plane.api().delete(&format!("{leases}?labelSelector=!apiserver.kubernetes.io/identity")).await;
     }
 }

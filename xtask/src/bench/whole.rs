@@ -1,25 +1,14 @@
-//! The whole control plane: kube-scheduler with kube-controller-manager, or one sternpost process for both.
+//! The whole control plane at work: kube-scheduler with kube-controller-manager, or one sternpost process for both.
 
-use std::cell::Cell;
-use std::net::Ipv4Addr;
-use std::time::Duration;
-
-use anyhow::{Result, bail, ensure};
-use futures::{TryStreamExt, stream};
+use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use testbed::objects::{self, Edit, items, text};
-use testbed::{Api, ControlPlane, Method, paths};
+use testbed::objects::{self, Edit};
+use testbed::{Api, ControlPlane, paths};
 
-use super::changes::Changes;
-use super::cluster;
 use super::report::Figures;
 use super::subject::{Running, Subject};
 use super::usage::{self, Stopwatch};
-
-const DEPLOYMENTS: &str = "/apis/apps/v1/deployments";
-const SLICES: &str = "/apis/discovery.k8s.io/v1/endpointslices";
-const KUBELET_REQUESTS: usize = 8;
-const REST: Duration = Duration::from_secs(60);
+use super::{apps, cluster, kubelets, selectors};
 
 #[derive(Clone, Copy)]
 pub(super) enum Whole {
@@ -27,173 +16,93 @@ pub(super) enum Whole {
     Jobs,
     Daemons,
     Namespaces,
-    AtRest { services: usize, replicas: usize },
+    Services,
+    Budgets,
 }
 
 impl Whole {
     pub(super) async fn measure(self, plane: &ControlPlane, subject: &Subject, nodes: usize) -> Result<Figures> {
-        let api = plane.api();
-        cluster::add_nodes(api, nodes).await;
-        let bound = Changes::from_now(api, paths::ALL_PODS, "status.phase%3DPending,spec.nodeName!%3D").await?;
-        tokio::select! {
-            figures = self.time(plane, subject, nodes) => figures,
-            outcome = run_pods(api, bound) => bail!("the kubelets stopped: {outcome:?}"),
-        }
+        kubelets::running_pods(plane.api(), self.time(plane, subject, nodes)).await
     }
 
     async fn time(self, plane: &ControlPlane, subject: &Subject, nodes: usize) -> Result<Figures> {
-        let (api, running) = (plane.api(), start(plane, subject).await?);
-        let stopwatch = Stopwatch::start(plane)?;
-        match self {
-            Self::Rollout => roll_out(api, &running, nodes.div_ceil(10)).await?,
-            Self::Jobs => run_jobs(api, &running, nodes.div_ceil(2)).await?,
-            Self::Daemons => run_daemons(api, &running, nodes).await?,
-            Self::Namespaces => remove_namespaces(api, &running, nodes.div_ceil(10)).await?,
-            Self::AtRest { services, replicas } => {
-                deploy(api, &running, services, replicas).await?;
-                running.terminate().await;
-                return take_over(plane, subject, services * replicas).await;
-            }
-        }
-        stopwatch.stop(&running).await
+        let (api, running) = (plane.api(), start(plane, subject, nodes).await?);
+        let (cpu_before, stopwatch) = (usage::cpu_seconds(&running.0)?, Stopwatch::start(plane).await?);
+        let (count, unit) = match self {
+            Self::Rollout => (roll_out(api, &running, nodes.div_ceil(10)).await?, "pod"),
+            Self::Jobs => (run_jobs(api, &running, nodes.div_ceil(2)).await?, "pod"),
+            Self::Daemons => (run_daemons(api, &running, nodes).await?, "pod"),
+            Self::Namespaces => (fill_namespaces(api, &running, nodes.div_ceil(10)).await?, "namespace"),
+            Self::Services => (selectors::services(api, &running, nodes).await?, "pod"),
+            Self::Budgets => (selectors::budgets(api, &running, nodes).await?, "pod"),
+        };
+        let figures = stopwatch.stop(&running, count, unit).await?;
+        // Without start-up, which would hide a cost that grows faster than the work.
+        let cpu_ms = (usage::cpu_seconds(&running.0)? - cpu_before) * 1e3;
+        Ok(figures.with(&format!("cpu_ms_per_{unit}"), cpu_ms / count as f64))
     }
 }
 
-/// Returns once the subject scales, schedules and collects. The nodes send no heartbeats.
-async fn start(plane: &ControlPlane, subject: &Subject) -> Result<Running> {
-    let (api, running) = (plane.api(), subject.start_whole(plane, &["--node-monitor-grace-period=24h"]));
-    let path = paths::namespaced("apps/v1", "default", "deployments");
-    api.create(&path, objects::deployment("first", 1)).await;
-    until_each(api, &running, &format!("{path}?fieldSelector=metadata.name%3Dfirst"), is_rolled_out).await?;
-    api.delete(&format!("{path}/first")).await;
-    cluster::until_none(api, &running, &format!("{}?labelSelector=app%3Dfirst", paths::pods("default"))).await?;
+/// Adds the nodes, and returns once the subject works and has done with them.
+pub(super) async fn start(plane: &ControlPlane, subject: &Subject, nodes: usize) -> Result<Running> {
+    cluster::add_nodes(plane.api(), nodes).await;
+    let running = subject.start_whole(plane, &[]);
+    apps::until_working(plane.api(), &running).await?;
+    usage::until_writes_end(plane).await?;
     Ok(running)
 }
 
-/// The clock stops once the subject works. Its CPU and memory are read after a rest.
-async fn take_over(plane: &ControlPlane, subject: &Subject, pods: usize) -> Result<Figures> {
-    let versions = async || {
-        let all = plane.api().list(DEPLOYMENTS).await;
-        Vec::from_iter(all.iter().map(|deployment| deployment["metadata"]["resourceVersion"].clone()))
-    };
-    let (before, stopwatch) = (versions().await, Stopwatch::start(plane)?);
-    let running = start(plane, subject).await?;
-    let figures = stopwatch.stop(&running).await?;
-    tokio::time::sleep(REST).await;
-    ensure!(versions().await == before, "taking over rewrote a Deployment");
-    until_served(plane.api(), &running, pods).await?;
-    Ok(figures.with("cpu_seconds", usage::cpu_seconds(&running.0)?).with("peak_mib", usage::peak_mib(&running.0)?))
-}
-
-/// Each bound pod is ready at once, or succeeds if it is not to be restarted.
-async fn run_pods(api: &Api, changes: Changes<'_>) -> Result<()> {
-    let events = stream::try_unfold(changes, async |mut changes| Ok(Some((changes.next().await?, changes))));
-    let last_address = Cell::new(u32::from(Ipv4Addr::new(10, 128, 0, 0)));
-    let run = async |event: Value| {
-        let (pod, now) = (&event["object"], objects::now());
-        if event["type"] != "ADDED" {
-            return Ok(());
-        }
-        last_address.update(|address| address + 1);
-        let ip = Ipv4Addr::from(last_address.get()).to_string();
-        let status = match text(&pod["spec"]["restartPolicy"]) {
-            "Never" => json!({"phase": "Succeeded"}),
-            _ => json!({"phase": "Running", "podIP": ip, "podIPs": [{"ip": ip}], "startTime": now,
-                "conditions": [{"type": "Ready", "status": "True", "lastTransitionTime": now}]}),
-        };
-        let path = format!("{}/status", paths::pod(objects::namespace(pod), objects::name(pod)));
-        let reply = api.try_request(Method::PATCH, &path, Some(&json!({"status": status}))).await?;
-        ensure!(reply.is_success() || reply.status == 404, "{path}: {}", reply.body);
-        Ok(())
-    };
-    events.try_for_each_concurrent(KUBELET_REQUESTS, run).await
-}
-
-fn template(app: &str) -> Value {
-    json!({"metadata": {"labels": {"app": app}}, "spec": cluster::pod(app, 10, 16)["spec"]})
-}
-
-/// It asks once a second, so that asking stays cheap beside what is measured.
-async fn until_each(api: &Api, running: &Running, list: &str, is_done: impl Fn(&Value) -> bool) -> Result<()> {
-    cluster::until(running, &format!("all of {list} are done"), async || {
-        let is_done = api.list(list).await.iter().all(&is_done);
-        tokio::time::sleep(Duration::from_millis(if is_done { 0 } else { 900 })).await;
-        is_done
-    })
-    .await
-}
-
-fn is_rolled_out(deployment: &Value) -> bool {
-    let (status, wanted) = (&deployment["status"], &deployment["spec"]["replicas"]);
-    status["observedGeneration"] == deployment["metadata"]["generation"]
-        && ["replicas", "updatedReplicas", "availableReplicas"].iter().all(|count| status[count] == *wanted)
-}
-
-async fn until_served(api: &Api, running: &Running, pods: usize) -> Result<()> {
-    until_each(api, running, DEPLOYMENTS, is_rolled_out).await?;
-    cluster::until(running, "the slices have each pod, and no other", async || {
-        let slices = api.list(&format!("{SLICES}?labelSelector=kubernetes.io/service-name!%3Dkubernetes")).await;
-        let endpoints = Vec::from_iter(slices.iter().flat_map(|slice| items(&slice["endpoints"])));
-        endpoints.len() == pods && endpoints.iter().all(|endpoint| endpoint["conditions"]["ready"] == true)
-    })
-    .await
-}
-
-/// Returns the path of each Deployment.
-async fn deploy(api: &Api, running: &Running, services: usize, replicas: usize) -> Result<Vec<String>> {
-    let names = Vec::from_iter((0..services).map(|index| format!("web-{index}")));
-    let service = |name: &String| {
-        let spec = json!({"selector": {"app": name}, "ports": [{"port": 80, "targetPort": "http"}]});
-        objects::object("v1", "Service", name).spec(spec)
-    };
-    api.create_all(&paths::namespaced("v1", "default", "services"), names.iter().map(service)).await;
-    let deployment =
-        |name: &String| objects::deployment(name, replicas as u32).spec(json!({"template": template(name)}));
-    let path = paths::namespaced("apps/v1", "default", "deployments");
-    api.create_all(&path, names.iter().map(deployment)).await;
-    until_served(api, running, services * replicas).await?;
-    Ok(names.iter().map(|name| format!("{path}/{name}")).collect())
-}
-
-async fn roll_out(api: &Api, running: &Running, services: usize) -> Result<()> {
+/// Returns how many pods were made, as do the next two.
+async fn roll_out(api: &Api, running: &Running, services: usize) -> Result<usize> {
     const REPLICAS: usize = 20;
-    for deployment in deploy(api, running, services, REPLICAS).await? {
-        api.patch(&deployment, json!({"spec": {"template": {"metadata": {"labels": {"version": "2"}}}}})).await;
+    let names = Vec::from_iter((0..services).map(|index| format!("web-{index}")));
+    api.create_all(&apps::services("default"), names.iter().map(|name| apps::service(name, json!({"app": name}))))
+        .await;
+    api.create_all(&paths::deployments("default"), names.iter().map(|name| apps::deployment(name, REPLICAS))).await;
+    apps::until_served(api, running, "default", services, REPLICAS).await?;
+    for name in &names {
+        let update = json!({"spec": {"template": {"metadata": {"labels": {"version": "2"}}}}});
+        api.patch(&paths::deployment("default", name), update).await;
     }
-    until_served(api, running, services * REPLICAS).await
+    apps::until_served(api, running, "default", services, REPLICAS).await?;
+    Ok(2 * services * REPLICAS)
 }
 
-async fn run_jobs(api: &Api, running: &Running, count: usize) -> Result<()> {
-    const PODS: usize = 4;
-    let spec = json!({"completions": PODS, "parallelism": PODS, "template": template("job")});
-    let path = paths::namespaced("batch/v1", "default", "jobs");
-    api.create_all(&path, (0..count).map(|index| objects::job(&format!("job-{index}")).spec(spec.clone()))).await;
-    let is_complete = |job: &Value| objects::condition(job, "Complete")["status"] == "True";
-    until_each(api, running, &path, |job| is_complete(job) && job["status"]["succeeded"] == PODS).await
+async fn run_jobs(api: &Api, running: &Running, count: usize) -> Result<usize> {
+    api.create_all(&paths::jobs("default"), (0..count).map(|index| apps::job(&format!("job-{index}")))).await;
+    cluster::until_each(api, running, &paths::jobs("default"), count, apps::is_complete).await?;
+    Ok(count * apps::JOB_PODS)
 }
 
-async fn run_daemons(api: &Api, running: &Running, nodes: usize) -> Result<()> {
-    let daemon_set = |name| {
-        let spec = json!({"selector": {"matchLabels": {"app": name}}, "template": template(name)});
-        objects::object("apps/v1", "DaemonSet", name).spec(spec)
-    };
-    let path = paths::namespaced("apps/v1", "default", "daemonsets");
-    api.create_all(&path, ["a", "b", "c"].map(daemon_set)).await;
-    until_each(api, running, &path, |set| set["status"]["numberReady"] == nodes).await
+async fn run_daemons(api: &Api, running: &Running, nodes: usize) -> Result<usize> {
+    let (path, names) = (paths::namespaced("apps/v1", "default", "daemonsets"), ["a", "b", "c"]);
+    api.create_all(&path, names.map(|name| apps::workload("DaemonSet", name))).await;
+    cluster::until_each(api, running, &path, names.len(), |set| set["status"]["numberReady"] == nodes).await?;
+    Ok(names.len() * nodes)
 }
 
-async fn remove_namespaces(api: &Api, running: &Running, count: usize) -> Result<()> {
+async fn fill_namespaces(api: &Api, running: &Running, count: usize) -> Result<usize> {
     let names = Vec::from_iter((0..count).map(|index| format!("tenant-{index}")));
-    let namespace = |name: &String| objects::object("v1", "Namespace", name).label("tenant", "yes");
-    api.create_all(paths::NAMESPACES, names.iter().map(namespace)).await;
+    api.create_all(paths::NAMESPACES, names.iter().map(|name| tenant(name))).await;
     for name in &names {
-        let maps = ["a", "b", "c", "d", "e"].map(|map| objects::config_map(map).label("tenant", "yes"));
-        api.create_all(&paths::config_maps(name), maps).await;
+        api.create_all(&paths::config_maps(name), ["a", "b", "c", "d", "e"].map(objects::config_map)).await;
     }
-    for name in &names {
+    remove_tenants(api, running, &names).await?;
+    Ok(count)
+}
+
+pub(super) fn tenant(name: &str) -> Value {
+    objects::object("v1", "Namespace", name).label("tenant", "yes")
+}
+
+pub(super) async fn remove_tenants(api: &Api, running: &Running, names: &[String]) -> Result<()> {
+    for name in names {
         api.delete(&format!("{}/{name}", paths::NAMESPACES)).await;
     }
     cluster::until_none(api, running, &format!("{}?labelSelector=tenant", paths::NAMESPACES)).await?;
-    ensure!(api.list("/api/v1/configmaps?labelSelector=tenant").await.is_empty(), "a namespace left objects behind");
+    for list in ["/api/v1/configmaps", paths::ALL_PODS] {
+        let is_left = |object: &Value| names.iter().any(|name| name == objects::namespace(object));
+        ensure!(!api.list(list).await.iter().any(is_left), "a namespace left some of {list} behind");
+    }
     Ok(())
 }
