@@ -59,8 +59,9 @@ impl Settled {
 
         plane.server().stop();
         let is_copied = |key: &str| {
+            // These are named after a Service's address. The first is the API server's.
             let is_address = key.starts_with("/registry/ipaddresses/") && !key.ends_with("/10.96.0.1");
-            is_address || key.contains(&copies::team(0)) && !key.starts_with("/registry/events/")
+            is_address || (key.contains(&copies::team(0)) && !key.starts_with("/registry/events/"))
         };
         let stored = plane.etcd().values("/registry/").await;
         let original = Original::new(stored.into_iter().filter(|(key, _)| is_copied(key)))?;
@@ -77,8 +78,11 @@ impl Settled {
             ("/apis/apps/v1/deployments", shape.services()),
             ("/apis/discovery.k8s.io/v1/endpointslices", shape.services()),
         ] {
-            let rest = api.get(&format!("{list}?limit=1")).await["metadata"]["remainingItemCount"].take();
-            ensure!(rest == expected - 1, "{list} has {rest} items after the first, and should have {expected} in all");
+            let others = api.get(&format!("{list}?limit=1")).await["metadata"]["remainingItemCount"].take();
+            ensure!(
+                others == expected - 1,
+                "{list} has {others} items after the first, and should have {expected} in all"
+            );
         }
         Ok(Self { plane, shape })
     }

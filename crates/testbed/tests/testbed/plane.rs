@@ -67,6 +67,21 @@ async fn shows_what_etcd_stores(plane: &ControlPlane) {
     let planted = objects::config_map("b").with(json!({"metadata": {"namespace": ns}, "data": {"not valid": "yet"}}));
     plane.etcd().put("/registry/configmaps/stored/b", planted.to_string()).await;
     assert_eq!(plane.api().get(&paths::config_map(ns, "b")).await["data"], planted["data"]);
+
+    let pairs =
+        |count: u8, size| (0..count).map(move |index| (format!("/bulk/{index:03}").into_bytes(), vec![index; size]));
+    plane.etcd().put_all(pairs(200, 10)).await.unwrap();
+    assert!(
+        plane
+            .etcd()
+            .values("/bulk/")
+            .await
+            .into_iter()
+            .map(|(key, value)| (key.into_bytes(), value))
+            .eq(pairs(200, 10))
+    );
+    let error = plane.etcd().put_all(pairs(1, 1600 << 10)).await.unwrap_err().to_string();
+    assert!(error.contains("request is too large"), "{error}");
 }
 
 async fn a_reset_takes_back_every_write(plane: &ControlPlane, baseline: &Baseline) {
