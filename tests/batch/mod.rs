@@ -110,14 +110,20 @@ async fn a_cron_jobs_run_is_counted_once_across_handovers(plane: &ControlPlane) 
     assert!(objects::text(scheduled).ends_with("-01-01T00:00:00+05:45"), "{scheduled}");
 }
 
-/// As a leader leaves it that is killed just before or just after it creates a Job.
-async fn an_announced_job_is_created_only_if_it_never_existed(plane: &ControlPlane) {
+/// As a leader leaves it that is killed just before or just after it creates a Job. The server's restart loses the
+/// changes since the first two announcements.
+async fn an_announced_job_is_created_only_if_it_never_existed() {
     const ANNOUNCEMENT: &str = "sternpost/creating-job";
+    let plane = &ControlPlane::start().await;
     let (api, due) = (plane.api(), Timestamp::from_second(Timestamp::now().as_second() - 60).unwrap());
     let job_name = |cron: &str| format!("{cron}-{}", due.as_second() / 60);
-    let version = api.get(JOBS).await["metadata"]["resourceVersion"].take();
-    let (version, cases) = (objects::text(&version), ["absent", "deleted"]);
+    let cases = ["forgotten", "forgotten-with-event", "absent", "deleted"];
     for cron in cases {
+        if cron == "absent" {
+            plane.server().restart().await;
+        }
+        let version = api.get(JOBS).await["metadata"]["resourceVersion"].take();
+        let version = objects::text(&version);
         let spec = json!({"schedule": "@every 1h", "jobTemplate": {"spec": objects::job(cron)["spec"]}});
         let mut object = objects::object("batch/v1", "CronJob", cron).spec(spec);
         object["metadata"]["annotations"] = json!({ANNOUNCEMENT: format!("{},{version}", due.as_second()), "a": "b"});
@@ -127,6 +133,9 @@ async fn an_announced_job_is_created_only_if_it_never_existed(plane: &ControlPla
     }
     api.create(JOBS, objects::job(&job_name("deleted"))).await;
     api.delete_with(&format!("{JOBS}/{}", job_name("deleted")), json!({"propagationPolicy": "Background"})).await;
+    let subject = json!({"kind": "Job", "namespace": "default", "name": job_name("forgotten-with-event")});
+    let event = objects::object("v1", "Event", "ran").with(json!({"involvedObject": subject}));
+    api.create("/api/v1/namespaces/default/events", event).await;
 
     let _ours = start(plane);
     for cron in cases {
@@ -134,5 +143,5 @@ async fn an_announced_job_is_created_only_if_it_never_existed(plane: &ControlPla
         let cron = api.until(&format!("{CRON_JOBS}/{cron}"), "has recorded the time", is_recorded).await;
         assert_eq!(cron["metadata"]["annotations"], json!({"a": "b"}));
     }
-    assert_eq!(Vec::from_iter(api.list(JOBS).await.iter().map(name)), [job_name("absent")]);
+    assert_eq!(Vec::from_iter(api.list(JOBS).await.iter().map(name)), ["absent", "forgotten"].map(job_name));
 }

@@ -2,12 +2,13 @@
 //!
 //! A status write announces each Job before it is created, and the one that records the run ends the attempt. Whoever
 //! finds an attempt without its Job asks the server to replay that name's changes since the announcement. Those tell
-//! a Job that was never created from one that is gone. Kubernetes' own controller ignores the annotation.
+//! a Job that was never created from one that is gone. If the server no longer has them, the Job's events tell whether
+//! it ran. Kubernetes' own controller ignores the annotation.
 
 use std::{fmt, time::Duration};
 
 use controller::{ErrorKind, Path, Result, SyncContext};
-use model::{Format, Job};
+use model::{Format, Job, Owner};
 
 use super::{CronJobs, record::CronJob};
 
@@ -28,8 +29,6 @@ pub(super) enum JobHistory {
     /// With the attempt to announce.
     NeverCreated(Attempt),
     Deleted,
-    /// It was announced, and the server no longer has the changes since then.
-    Forgotten,
     /// It exists and the watch has yet to show it, or the replay was cut short.
     Unsettled,
 }
@@ -52,17 +51,16 @@ pub(super) async fn job_history(cx: &SyncContext<CronJobs>, cron: &CronJob, due:
         let jobs = cx.get(&Path::of::<Job>().namespace(&cron.meta.namespace));
         jobs.query("fieldSelector", format!("metadata.name={}", cron.job_name(due)))
     };
-    let mut if_absent = None;
-    let is_unused = |it: &Attempt| cx.state(|state| state.notes(cron).is_some_and(|notes| notes.unused.contains(it)));
-    if let Some(Attempt { version, .. }) = cron.attempt.filter(|attempt| attempt.due == due && !is_unused(attempt)) {
+    let mut has_existed = false;
+    if let Some(Attempt { version, .. }) = cron.attempt.filter(|attempt| attempt.due == due) {
         cx.release_worker();
         let replay = request().query("resourceVersion", version).query("timeoutSeconds", REPLAY_TIME.as_secs());
         let began = cx.now();
         match async { replay.watch(Format::Metadata).await?.next().await }.await {
-            Ok(Some(_)) => if_absent = Some(JobHistory::Deleted),
+            Ok(Some(_)) => has_existed = true,
             Ok(None) if cx.now().duration_since(began).unsigned_abs() >= REPLAY_TIME => {}
             Ok(None) => return Ok(JobHistory::Unsettled),
-            Err(error) if error.kind() == ErrorKind::Expired => if_absent = Some(JobHistory::Forgotten),
+            Err(error) if error.kind() == ErrorKind::Expired => has_existed = has_events(cx, cron, due).await?,
             Err(error) => return Err(error),
         }
     }
@@ -71,5 +69,19 @@ pub(super) async fn job_history(cx: &SyncContext<CronJobs>, cron: &CronJob, due:
         return Ok(JobHistory::Unsettled);
     }
     let version = jobs.list_meta().resource_version.parse().unwrap_or_default();
-    Ok(if_absent.unwrap_or(JobHistory::NeverCreated(Attempt { due, version })))
+    Ok(if has_existed { JobHistory::Deleted } else { JobHistory::NeverCreated(Attempt { due, version }) })
+}
+
+/// The Job controller records an event for each pod. Where nothing shows a run, the time is run, as in Kubernetes.
+async fn has_events(cx: &SyncContext<CronJobs>, cron: &CronJob, due: i64) -> Result<bool> {
+    let events = Path::new("", "v1", "events").namespace(&cron.meta.namespace);
+    let of_job = format!("involvedObject.kind={},involvedObject.name={}", Job::KIND, cron.job_name(due));
+    let request = cx.state(|state| state.process_client.get(&events)).query("fieldSelector", of_job);
+    match request.items(Format::Metadata).await {
+        Err(error) if error.kind() == ErrorKind::Forbidden => {
+            tracing::warn!("cannot tell whether {} has run already: {error}", cron.job_name(due));
+            Ok(false)
+        }
+        events => Ok(events?.next().await?.is_some()),
+    }
 }

@@ -15,21 +15,21 @@ mod tests;
 
 use std::{collections::HashMap, num::NonZeroUsize, sync::Arc};
 
+use client::Client;
 use controller::{
     Context, Controller, Event, Index, ObjectKey, Queue, Requeue, Result, StockController, Store, SyncContext, Watch,
 };
 use model::{Job, Meta, Parts, Pod, Uid};
 
-use self::{
-    attempt::Attempt,
-    notes::{Edit, Notes},
-    report::Report,
-    schedule::Schedule,
-};
 pub use self::{
     inspect::{Due, Inspection, inspect},
     record::CronJob,
     run::register_metrics,
+};
+use self::{
+    notes::{Edit, Notes},
+    report::Report,
+    schedule::Schedule,
 };
 use crate::time::until;
 
@@ -46,6 +46,8 @@ struct CronJobs {
     jobs: Store<Job>,
     jobs_by_owner: Index<Uid, Job>,
     notes: HashMap<Uid, Notes>,
+    /// The stock role of this controller may not read events.
+    process_client: Client,
 }
 
 impl CronJobOptions {
@@ -59,7 +61,13 @@ impl CronJobOptions {
             });
             // The stock manager is looked for among the pods.
             watches.add(Watch::<_, Pod>::new(Parts::NONE));
-            CronJobs { cron_jobs, jobs, jobs_by_owner, notes: HashMap::new() }
+            CronJobs {
+                cron_jobs,
+                jobs,
+                jobs_by_owner,
+                notes: HashMap::new(),
+                process_client: context.process_client().clone(),
+            }
         })
     }
 }
@@ -171,14 +179,6 @@ impl CronJobs {
     fn note_run(&mut self, cron: &CronJob, job: &Meta) {
         if let Some(notes) = self.notes(cron) {
             (notes.newest_run, notes.edit) = (notes.newest_run.max(cron.minute_of(job)), Edit::None);
-        }
-    }
-
-    /// Of the earlier ones, only that which the CronJob has can still be found.
-    fn note_unused(&mut self, cron: &CronJob, attempt: Attempt) {
-        if let Some(notes) = self.notes(cron) {
-            notes.unused.retain(|earlier| Some(*earlier) == cron.attempt);
-            notes.unused.push(attempt);
         }
     }
 

@@ -1,7 +1,5 @@
 //! What the cluster does not record about a CronJob.
 
-use super::attempt::Attempt;
-
 #[derive(Default)]
 pub(super) struct Notes {
     /// The minute of its newest Job, which may be deleted before a status has it. Kubernetes announces none of its own.
@@ -9,8 +7,6 @@ pub(super) struct Notes {
     /// The last time that an event has reported as not run.
     pub(super) reported: Option<i64>,
     pub(super) edit: Edit,
-    /// Our own attempts that certainly created no Job. An outage of the server can leave one of them announced.
-    pub(super) unused: Vec<Attempt>,
 }
 
 /// Changing the schedule does not by itself run a time that has passed. Any later change does, as in Kubernetes.

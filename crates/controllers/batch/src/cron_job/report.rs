@@ -32,11 +32,9 @@ impl Report {
         Ok(())
     }
 
-    /// The Job was certainly not created. Its retry must not depend on how long the server keeps its changes.
-    pub(super) fn withdraw(&mut self, cx: &SyncContext<CronJobs>) {
-        if let Some(attempt) = self.attempt.take() {
-            cx.state(|state| state.note_unused(&self.stored, attempt));
-        }
+    /// The Job was certainly not created, so its retry need not wait for a replay.
+    pub(super) fn withdraw(&mut self) {
+        self.attempt = None;
     }
 
     pub(super) async fn write(&self, cx: &SyncContext<CronJobs>) -> Result<()> {

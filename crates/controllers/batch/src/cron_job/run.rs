@@ -85,7 +85,7 @@ pub(super) async fn start(
     }
     if cron.spec.concurrency_policy == "Replace" {
         for job in running {
-            history::delete(cx, cron, job).await.inspect_err(|_| report.withdraw(cx))?;
+            history::delete(cx, cron, job).await.inspect_err(|_| report.withdraw())?;
             report.status.active.retain(|active| !active.is(job));
         }
     }
@@ -95,17 +95,9 @@ pub(super) async fn start(
 /// False if the time has had its Job, or may have.
 async fn announce(cx: &SyncContext<CronJobs>, cron: &CronJob, due: i64, report: &mut Report) -> Result<bool> {
     match job_history(cx, cron, due).await? {
-        JobHistory::NeverCreated(attempt) => {
-            cx.state(|state| state.note_unused(cron, attempt));
-            return report.announce(cx, attempt).await.map(|()| true);
-        }
+        JobHistory::NeverCreated(attempt) => return report.announce(cx, attempt).await.map(|()| true),
         JobHistory::Unsettled => cx.update(|_, queue| queue.add_after(&cron.meta, REPLAY_TIME)),
         JobHistory::Deleted => report.status.last_schedule_time = Some(Time { seconds: due }),
-        JobHistory::Forgotten => {
-            let message = format!("Not starting job {}: it may have run already and been deleted", cron.job_name(due));
-            cx.event(Event::warning(cron.subject(), "MissSchedule", message));
-            report.status.last_schedule_time = Some(Time { seconds: due });
-        }
     }
     Ok(false)
 }
@@ -114,10 +106,9 @@ async fn create(cx: &SyncContext<CronJobs>, cron: &CronJob, due: i64, report: &m
     let zone = cron.spec.time_zone.as_deref().and_then(|name| find_zone(name).ok()).unwrap_or(TimeZone::UTC);
     let (name, job) = (cron.job_name(due), cron.new_job(due, &zone));
     let write = Write::create::<Job>(&cron.meta, job, format!("create the Job {name}"));
-    cx.state(|state| state.notes(cron).into_iter().for_each(|notes| notes.unused.clear()));
     let created = cx.write_and_read::<Job>(write, Parts::NONE).await;
     if created.as_ref().is_err_and(|error| !error.may_have_happened() && error.kind() != ErrorKind::AlreadyExists) {
-        report.withdraw(cx);
+        report.withdraw();
     }
     match created {
         Ok(Decoded { record, resource_version }) => {

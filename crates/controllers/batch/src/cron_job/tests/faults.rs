@@ -47,13 +47,10 @@ fn without_replay(_: &str, target: &str) -> Option<Interception> {
 }
 
 #[tokio::test(start_paused = true)]
-async fn after_a_crash_in_mid_run_the_servers_changes_tell_whether_the_job_was_created() {
-    for (is_created, has_replay, expected, warnings) in [
-        (true, true, vec![1, 2], 0),
-        (false, true, vec![1, 2], 0),
-        (true, false, vec![1, 2], 1),
-        (false, false, vec![2], 1),
-    ] {
+async fn after_a_crash_in_mid_run_the_servers_changes_or_the_jobs_events_tell_whether_it_ran() {
+    for (is_created, has_replay, reads_events) in
+        [(true, true, false), (false, true, true), (true, false, true), (false, false, true), (false, false, false)]
+    {
         let (cluster, writes) = (with_cron_job(json!({})), AtomicUsize::new(0));
         // The announcement passes, and perhaps the Job.
         let first = start_behind(&cluster, move |method, target| {
@@ -63,13 +60,16 @@ async fn after_a_crash_in_mid_run_the_servers_changes_tell_whether_the_job_was_c
         wait(61).await;
         first.abort();
         assert_eq!(cluster.delete(&path(1), Value::Null).is_ok(), is_created);
-        start_behind(&cluster, move |method, target| without_replay(method, target).filter(|_| !has_replay));
+        let job = json!({"kind": "Job", "name": format!("tick-{}", START + i64::from(is_created))});
+        let event = json!({"metadata": {"name": "of-this-or-an-earlier-job"}, "involvedObject": job});
+        cluster.create("/api/v1/namespaces/default/events", event).unwrap();
+        start_behind(&cluster, move |method, target| {
+            let refusal =
+                (!reads_events && target.contains("involvedObject")).then_some(Interception::Refuse(403, "Forbidden"));
+            without_replay(method, target).filter(|_| !has_replay).or(refusal)
+        });
         wait(70).await;
-        assert_eq!(
-            (runs(&cluster), events(&cluster, "MissSchedule")),
-            (expected, warnings),
-            "{is_created} {has_replay}"
-        );
+        assert_eq!(runs(&cluster), [1, 2], "{is_created} {has_replay} {reads_events}");
     }
 }
 
@@ -88,7 +88,7 @@ async fn a_refused_job_is_retried_with_backoff_and_needs_no_replay() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_refused_job_needs_no_replay_even_if_its_announcement_stays() {
+async fn a_refused_job_runs_even_if_its_announcement_stays_and_the_changes_are_lost() {
     let (cluster, writes) = (with_cron_job(json!({})), AtomicUsize::new(0));
     // The announcement passes. The Job, the withdrawal and the next announcement do not.
     start_behind(&cluster, move |method, target| {
