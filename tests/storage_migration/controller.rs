@@ -280,10 +280,9 @@ async fn an_unchecked_server_holds_back_success() {
 
 /// Kubernetes 1.34 has only v1alpha1, so a CRD plays the later versions. Its schema demands their kind of condition.
 async fn starts_when_an_api_appears(plane: &ControlPlane) {
-    let (api, absent) = (plane.api(), "offers no StorageVersionMigration API");
-    let proxy = Proxy::start(plane).await;
-    let migrator = run("svm,storage-version-gc", &proxy.kubeconfig_flag(), &[]);
-    proxy.until_seen(&When::get("/apis/storagemigration.k8s.io/v1alpha1"), 2).await;
+    let (api, absent) = (plane.api(), r#"watching for it to appear resource="storageversionmigrations""#);
+    let migrator = run("svm,storage-version-gc", &plane.kubeconfig_flag(), &[]);
+    migrator.until_logged(absent).await;
 
     let served = |name: &str| {
         let item =

@@ -20,7 +20,9 @@ pub(super) async fn show(cx: &SyncContext<Migrator>, resource: &str, running: Op
         (Some(running), _) if shown != Some(&is_running(running)) => ("True", "MigrationRunning", is_running(running)),
         (None, Some(shown)) => {
             // While no version of the API is listed, the migration may still be pending.
-            let Some(all) = cx.state(|state| state.api.as_ref().map(|api| api.migrations.all())) else { return Ok(()) };
+            let Some(all) = cx.state(|state| state.api.as_ref().map(|api| api.served.store.all())) else {
+                return Ok(());
+            };
             match all.iter().find(|it| is_running(it) == shown).and_then(|it| it.result()) {
                 Some((true, _)) => ("False", "MigrationSucceeded", "The migration has succeeded".into()),
                 _ => ("False", "MigrationFailed", "The migration has failed".into()),

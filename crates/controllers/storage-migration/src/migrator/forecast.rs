@@ -28,7 +28,7 @@ pub(super) async fn foresee(cx: &SyncContext<Migrator>, resource: &ObjectKey) ->
     };
     cx.update(|state, queue| {
         let (Some(api), Some(comparison)) = (&state.api, queue.comparison()) else { return };
-        for migration in pending.iter().filter_map(|earlier| api.migrations.get("", &earlier.meta.name)) {
+        for migration in pending.iter().filter_map(|earlier| api.served.store.get("", &earlier.meta.name)) {
             let write = || IntendedWrite::new(&action, &migration.meta);
             comparison.expect(Subject::of(&migration.meta.uid), ending(succeeds).into(), write);
             if !migration.is_pending() {

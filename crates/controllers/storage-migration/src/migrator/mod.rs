@@ -9,7 +9,6 @@ mod metrics;
 mod records;
 mod reporter;
 mod server_check;
-mod source;
 mod summary;
 mod task;
 
@@ -17,7 +16,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use controller::{Context, Controller, ObjectKey, Queue, Requeue, Result, SyncContext, Watch};
+use controller::{
+    AnyVersion, Context, Controller, Index, ObjectKey, Queue, Requeue, Result, Served, SyncContext, Watch,
+};
 use features::{Feature, Features};
 use model::{Parts, Uid};
 
@@ -25,7 +26,6 @@ use self::conditions::State;
 pub use self::metrics::register_metrics;
 use self::records::{CrdGeneration, MigrationRecord};
 use self::reporter::Reporter;
-use self::source::{Api, MigrationSource};
 pub use self::summary::{MigrationState, Summary};
 use self::task::Task;
 use crate::engine::{CONCURRENCY, Engine, concurrency_range};
@@ -44,10 +44,16 @@ pub struct Options {
 
 struct Migrator {
     engine: Engine,
-    /// Set while a version of the API is served and has been listed.
+    migrations: AnyVersion<MigrationRecord>,
+    /// Set on the leader while a version of the API is served and has been listed.
     api: Option<Api>,
     turns: HashMap<ObjectKey, Turn>,
     shows_on_crds: bool,
+}
+
+struct Api {
+    served: Arc<Served<MigrationRecord>>,
+    pending: Index<ObjectKey, MigrationRecord>,
 }
 
 /// The migration that a resource is busy with, until the watch shows its end.
@@ -64,14 +70,15 @@ pub fn start(
 ) -> impl Future<Output = anyhow::Result<()>> + Send + use<> {
     let concurrency = options.concurrent_storage_migration_writes.into();
     let settings = Settings { concurrency, give_up_after: None, dry_run: false, request_timeout: REQUEST_TIMEOUT };
-    let (engine, source) = (Engine::new(context.client().clone(), settings), MigrationSource::new(context));
+    let engine = Engine::new(context.client().clone(), settings);
     controller::start(context, WORKERS, |watches| {
-        watches.add_source(source);
+        let migrations = watches.add_any_version(Watch::new(Parts::NONE).on_change(Migrator::migration_changed));
         let crds =
             Watch::new(Parts::NONE).on_add(Migrator::crd_seen).on_update(|it, queue, _, new| it.crd_seen(queue, new));
         watches.add(crds.on_delete(|migrator, _, crd| migrator.engine.crd_edits.forget(&crd.meta.uid)));
         Migrator {
             engine,
+            migrations,
             api: None,
             turns: HashMap::new(),
             shows_on_crds: features.has(Feature::StorageMigratingCondition),
@@ -88,7 +95,8 @@ impl Controller for Migrator {
     const BACKOFF: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(60)];
 
     fn enqueue_all(&mut self, queue: &mut Queue<ObjectKey>) {
-        let all = self.api.iter().flat_map(|api| api.migrations.all());
+        self.follow_api(queue);
+        let all = self.api.iter().flat_map(|api| api.served.store.all());
         all.for_each(|migration| queue.add(migration.resource()));
     }
 
@@ -96,10 +104,10 @@ impl Controller for Migrator {
         if cx.is_shadow() {
             return Ok(forecast::foresee(cx, resource).await);
         }
-        let Some((version, cached)) = cx.state(|state| state.take_turn(resource)) else {
+        let Some((served, cached)) = cx.state(|state| state.take_turn(resource)) else {
             return crd_condition::show(cx, &resource.name, None).await.map(|()| Requeue::OnChange);
         };
-        let Some((reporter, migration)) = Reporter::open(cx, version, &cached.meta).await? else {
+        let Some((reporter, migration)) = Reporter::open(cx, &served, &cached.meta).await? else {
             return Ok(Requeue::OnChange);
         };
         if let Err(error) = crd_condition::show(cx, &resource.name, Some(&migration)).await {
@@ -131,20 +139,25 @@ impl Controller for Migrator {
 }
 
 impl Migrator {
-    fn take_turn(&mut self, resource: &ObjectKey) -> Option<(&'static str, Arc<MigrationRecord>)> {
+    fn take_turn(&mut self, resource: &ObjectKey) -> Option<(Arc<Served<MigrationRecord>>, Arc<MigrationRecord>)> {
         let (api, current) = (self.api.as_ref()?, self.turns.get(resource).map(|turn| &turn.migration));
         let next = records::in_turn(api.pending.get(resource), current)?;
         if current != Some(&next.meta.uid) {
             self.turns.insert(resource.clone(), Turn { migration: next.meta.uid.clone(), paused: None });
         }
-        Some((api.version, next))
+        Some((api.served.clone(), next))
     }
 
-    fn migration_updated(&mut self, queue: &mut Queue<ObjectKey>, old: &MigrationRecord, new: &MigrationRecord) {
-        if !new.is_pending() && old.is_pending() {
-            self.migration_ended(queue, new);
-        } else if new.vouched_for != old.vouched_for {
-            queue.add(new.resource());
+    fn migration_changed(
+        &mut self,
+        queue: &mut Queue<ObjectKey>,
+        old: Option<&Arc<MigrationRecord>>,
+        new: Option<&Arc<MigrationRecord>>,
+    ) {
+        match (old.filter(|old| old.is_pending()), new.filter(|new| new.is_pending())) {
+            (Some(old), None) => self.migration_ended(queue, new.unwrap_or(old)),
+            (old, Some(new)) if old.is_none_or(|old| old.vouched_for != new.vouched_for) => queue.add(new.resource()),
+            _ => {}
         }
     }
 
@@ -170,8 +183,15 @@ impl Migrator {
     }
 
     /// Running migrations resume from their saved progress under the next version, as after an upgrade.
-    fn api_removed(&mut self, queue: &mut Queue<ObjectKey>) {
-        self.api = None;
+    fn follow_api(&mut self, queue: &mut Queue<ObjectKey>) {
+        let served = self.migrations.served();
+        if served.as_ref().map(Arc::as_ptr) == self.api.as_ref().map(|api| Arc::as_ptr(&api.served)) {
+            return;
+        }
+        self.api = served.map(|served| Api {
+            pending: served.store.index(|it: &MigrationRecord| it.is_pending().then(|| it.resource())),
+            served,
+        });
         self.turns.drain().for_each(|(resource, _)| queue.abort(&resource));
     }
 

@@ -12,10 +12,6 @@ use super::conditions;
 use crate::engine::crd::CRDS;
 use crate::names::Target;
 
-pub(super) const GROUP: &str = "storagemigration.k8s.io";
-/// Newest first.
-pub(super) const VERSIONS: [&str; 3] = ["v1", "v1beta1", "v1alpha1"];
-pub(super) const PLURAL: &str = "storageversionmigrations";
 /// Status has no room for progress in any API version, and `spec.continueToken` exists only in one.
 pub(super) const PROGRESS: &str = "sternpost/migration-progress";
 /// The API servers that an operator has checked by other means.
@@ -49,6 +45,11 @@ impl MigrationRecord {
     pub(super) fn is_pending(&self) -> bool {
         self.result().is_none() && !self.meta.deleting
     }
+}
+
+impl Kind for MigrationRecord {
+    const RESOURCE: Resource =
+        Resource { group: "storagemigration.k8s.io", version: "v1", plural: "storageversionmigrations" };
 }
 
 impl Record for MigrationRecord {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use backon::Retryable;
-use controller::{Path, Result, SyncContext, Target, Write};
+use controller::{Result, Served, SyncContext, Target, Write};
 use metrics::LogLimiter;
 use model::{Meta, Parts};
 use serde_json::json;
@@ -12,7 +12,7 @@ use tokio::sync::{Mutex, watch};
 
 use super::Migrator;
 use super::conditions::{self, State};
-use super::records::{GROUP, MigrationRecord, PLURAL, PROGRESS};
+use super::records::{MigrationRecord, PROGRESS};
 use crate::plan::BACKOFF;
 
 const REPORT_EVERY: Duration = Duration::from_secs(1);
@@ -27,7 +27,7 @@ pub(super) struct Report {
 
 pub(super) struct Reporter<'a> {
     cx: &'a SyncContext<Migrator>,
-    version: &'static str,
+    served: &'a Served<MigrationRecord>,
     migration: &'a Meta,
     /// The object as our last request left it, or `None` after a failure. The lock makes writes take turns.
     known: Mutex<Option<Arc<MigrationRecord>>>,
@@ -37,17 +37,17 @@ impl<'a> Reporter<'a> {
     /// Also gives the migration as it is now. `None` if it is gone or finished.
     pub(super) async fn open(
         cx: &'a SyncContext<Migrator>,
-        version: &'static str,
+        served: &'a Served<MigrationRecord>,
         migration: &'a Meta,
     ) -> Result<Option<(Self, Arc<MigrationRecord>)>> {
-        let reporter = Self { cx, version, migration, known: Mutex::default() };
+        let reporter = Self { cx, served, migration, known: Mutex::default() };
         let live = reporter.read().await?;
         Ok(live.map(|live| (Self { known: Mutex::new(Some(live.clone())), ..reporter }, live)))
     }
 
     /// It lists, because Kubernetes' role for the migrator may not get.
     async fn read(&self) -> Result<Option<Arc<MigrationRecord>>> {
-        let found = self.cx.get(&self.collection()).find::<MigrationRecord>(&self.migration.name).await?;
+        let found = self.cx.get(&self.served.collection()).find::<MigrationRecord>(&self.migration.name).await?;
         Ok(found.map(|it| Arc::new(it.record)).filter(|it| it.meta.uid == self.migration.uid && it.is_pending()))
     }
 
@@ -75,13 +75,13 @@ impl<'a> Reporter<'a> {
         let mut known = self.known.lock().await;
         let live = if known.is_some() || has_waited { known.take() } else { self.read().await? };
         let Some(mut live) = live else { return Ok(false) };
-        let target = || Target::any(self.collection(), self.migration);
+        let target = || Target::any(self.served.collection(), self.migration);
         if live.progress != report.progress {
             let patch = json!({"metadata": {"annotations": {PROGRESS: report.progress}}});
             live = self.send(Write::merge_patch(target(), patch, "save the migration's progress"), &live).await?;
         }
         let now = format!("{:.0}", self.cx.now());
-        let conditions = conditions::updated(&live.conditions, &report.state, self.version, &now);
+        let conditions = conditions::updated(&live.conditions, &report.state, &self.served.version, &now);
         let listed = report.listed.filter(|_| !live.has_listed);
         if conditions != live.conditions || listed.is_some() {
             let mut status = json!({"conditions": conditions});
@@ -96,9 +96,5 @@ impl<'a> Reporter<'a> {
 
     async fn send(&self, write: Write, base: &MigrationRecord) -> Result<Arc<MigrationRecord>> {
         Ok(Arc::new(self.cx.write_and_read(write.at_version(&base.resource_version), Parts::NONE).await?.record))
-    }
-
-    fn collection(&self) -> Path {
-        Path::new(GROUP, self.version, PLURAL)
     }
 }

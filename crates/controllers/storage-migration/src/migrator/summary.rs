@@ -1,9 +1,9 @@
 //! A StorageVersionMigration as `sternpost status` shows it.
 
-use model::{DecodeError, Encoding, Record};
+use model::{DecodeError, Encoding, Kind, Record};
 use serde::Serialize;
 
-use super::records::{GROUP, MigrationRecord, PLURAL};
+use super::records::MigrationRecord;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MigrationState {
@@ -25,8 +25,8 @@ pub struct Summary {
 }
 
 impl Summary {
-    pub const GROUP: &str = GROUP;
-    pub const PLURAL: &str = PLURAL;
+    pub const GROUP: &str = MigrationRecord::RESOURCE.group;
+    pub const PLURAL: &str = MigrationRecord::RESOURCE.plural;
 
     pub fn decode(json: &[u8]) -> Result<Self, DecodeError> {
         let record = MigrationRecord::decode(Encoding::Json, json)?.record;
