@@ -1,9 +1,9 @@
-//! What the binary says before it has a cluster.
+//! What the binary says before it starts a controller.
 
 use std::process::Command;
 
 use serde_json::{Value, json};
-use testbed::{Port, Process, Sandbox};
+use testbed::{ControlPlane, Port, Process, Sandbox};
 
 use super::rig::{command, kubeconfig_text, sternpost};
 use crate::support::{BINARY, scheduler_config};
@@ -11,6 +11,7 @@ use crate::support::{BINARY, scheduler_config};
 scenarios! {
     help_and_version_need_nothing_else,
     what_cannot_work_is_refused_by_name,
+    a_gate_is_judged_by_the_servers_release,
     an_election_that_cannot_work_is_refused,
     completions_know_the_flags,
     a_bad_kubeconfig_is_named_with_its_fault_and_its_secrets_stay_out,
@@ -58,6 +59,15 @@ async fn what_cannot_work_is_refused_by_name() {
         ("-v=2", "no --kubeconfig was given"),
     ] {
         fails_with(&home, &["--controllers=scheduler", flag], expected).await;
+    }
+}
+
+async fn a_gate_is_judged_by_the_servers_release(plane: &ControlPlane) {
+    let gates = "--feature-gates=InformerResourceVersion=false,JobManagedBy=false";
+    let flags = ["--controllers=job,svm", gates, &plane.kubeconfig_flag(), "--emulated-version=1.31"];
+    sternpost(plane.sandbox(), &flags).until_logged("deciding as").await;
+    if plane.api().minor_version().await > 31 {
+        fails_with(plane.sandbox(), &flags[..3], "JobManagedBy=false is not supported").await;
     }
 }
 

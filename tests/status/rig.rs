@@ -53,7 +53,7 @@ pub(super) async fn add_pod(plane: &ControlPlane, component: &str, node: &str, f
 
 /// Held for an hour, without anyone to renew it.
 pub(super) fn lease(name: &str, holder: &str) -> Value {
-    objects::object("coordination.k8s.io/v1", "Lease", name).spec(json!({
+    objects::object("coordination.k8s.io/v1", "Lease", name).annotation("sternpost/holder", "{}").spec(json!({
         "holderIdentity": holder, "leaseDurationSeconds": 3600,
         "acquireTime": "2026-01-02T03:04:05.000000Z", "renewTime": format!("{:.6}", jiff::Timestamp::now()),
     }))

@@ -20,6 +20,8 @@ pub(super) fn policy() -> Value {
             {"level": "None", "resources": events},
             // The testbed asks these in a replica's name.
             {"level": "None", "resources": [{"group": "authorization.k8s.io"}]},
+            // A leader asks who it is, which stores nothing.
+            {"level": "None", "resources": [{"group": "authentication.k8s.io"}]},
             {"level": "Request", "users": USERS, "verbs": verbs},
         ],
     })

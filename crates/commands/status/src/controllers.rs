@@ -6,9 +6,10 @@ use crate::{
     Checked, Component, Controller, KUBE_SYSTEM,
     findings::Findings,
     leases::{Lease, Program},
-    pods::{ComponentPod, is_host},
+    pods::ComponentPod,
 };
 
+const SCHEDULER: &str = "scheduler";
 pub(crate) const MANAGED: &str = "On a managed cluster, the provider runs it out of sight and it cannot be replaced.";
 
 /// What is known of one component.
@@ -16,9 +17,11 @@ pub(crate) struct Replicas<'a> {
     pub(crate) component: Component,
     /// What must run, unless the flags call for more.
     pub(crate) expected: Vec<&'static str>,
-    /// With what each one's flags come to, unless they are hidden.
-    pub(crate) pods: Vec<(&'a ComponentPod, Option<Checked>)>,
+    pub(crate) pods: Vec<CheckedPod<'a>>,
 }
+
+/// With what its flags come to, unless they are hidden.
+pub(crate) type CheckedPod<'a> = (&'a ComponentPod, Option<Checked>);
 
 /// Who runs each controller that is seen to run.
 pub(crate) type Runners = BTreeMap<&'static str, Vec<String>>;
@@ -44,7 +47,7 @@ impl Replicas<'_> {
         if let Some(running) = &lease.running {
             return Some(table.iter().map(|it| it.name).filter(|name| running.iter().any(|it| it == name)).collect());
         }
-        let is_leader = |pod: &ComponentPod| is_host(&pod.node, lease.host()) || pod.name == lease.host();
+        let is_leader = |pod: &ComponentPod| pod.is_on(lease.host());
         let knows_leader = self.pods.iter().any(|(pod, _)| is_leader(pod));
         let candidates = self.pods.iter().filter(|(pod, _)| !knows_leader || is_leader(pod));
         let mut lists = candidates.map(|(_, checked)| checked.as_ref().map(|checked| &checked.controllers));
@@ -55,9 +58,6 @@ impl Replicas<'_> {
     /// Returns false if someone leads whose controllers are not known.
     fn add_to(&self, runners: &mut Runners, beside: &Runners, leases: &[Lease], table: &[Controller]) -> bool {
         let mut add = |name: &'static str, runner: String| runners.entry(name).or_default().push(runner);
-        for (pod, checked) in self.visible().filter(|(pod, checked)| pod.is_running && checked.lease.is_none()) {
-            checked.controllers.iter().for_each(|name| add(name, format!("pod {}, without a Lease", pod.name)));
-        }
         let Some(lease) = self.lease(leases).filter(|lease| lease.held) else { return true };
         let Some(led) = self.run_by(lease, table) else { return false };
         let is_stock = lease.program == Some(Program::Stock);
@@ -113,9 +113,43 @@ fn beside(table: &[Controller], leases: &[Lease]) -> Runners {
     table.iter().map(|it| (it.name, runners(it))).filter(|(_, runners)| !runners.is_empty()).collect()
 }
 
-pub(crate) fn judge(table: &[Controller], leases: &[Lease], all: &[Replicas], findings: &mut Findings) -> Runners {
+/// Adds the controllers that pods run without a Lease.
+fn add_unelected(runners: &mut Runners, pods: &[CheckedPod], leases: &[Lease], findings: &mut Findings) {
+    for (pod, checked) in pods.iter().filter(|(pod, _)| pod.is_running) {
+        // Outside a component's place, only the scheduler's file tells which pods it places, and if it is elected.
+        let is_unclear =
+            |it: &Checked, name: &str| pod.component.is_none() && name == SCHEDULER && it.unread_config.is_some();
+        for name in checked.iter().flat_map(|it| it.unelected.iter().filter(|name| !is_unclear(it, name))) {
+            runners.entry(name).or_default().push(format!("pod {}, without a Lease", pod.name));
+        }
+        let held = match checked {
+            None if pod.component.is_none() => None,
+            Some(checked) if checked.controllers.iter().any(|name| is_unclear(checked, name)) => Some(SCHEDULER),
+            _ => continue,
+        };
+        let is_alike = |host| pods.iter().any(|(other, _)| other.flags == pod.flags && other.is_on(host));
+        let runs_it = |lease: &&Lease| lease.running.iter().flatten().any(|name| held.is_none_or(|it| it == name));
+        if !leases.iter().filter(runs_it).any(|lease| lease.held && is_alike(lease.host())) {
+            let message = "No Lease or flag shows what these pods run, so it may run twice.";
+            let next = "Read their flags and the scheduler's file, and turn leader election on.";
+            findings.not_seen("controllers", message, next).about([&pod.name]);
+        }
+    }
+}
+
+/// `others` are the pods of sternposts beside Kubernetes.
+pub(crate) fn judge(
+    table: &[Controller],
+    leases: &[Lease],
+    all: &[Replicas],
+    others: &[CheckedPod],
+    findings: &mut Findings,
+) -> Runners {
     let beside = beside(table, leases);
     let mut runners = beside.clone();
+    for pods in all.iter().map(|it| &it.pods[..]).chain([others]) {
+        add_unelected(&mut runners, pods, leases, findings);
+    }
     let are_known = Vec::from_iter(all.iter().map(|it| it.add_to(&mut runners, &beside, leases, table)));
     for (replicas, is_known) in all.iter().zip(are_known) {
         if is_known {

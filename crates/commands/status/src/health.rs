@@ -4,16 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use client::{Client, Config};
 use explain::{Page, some_of};
+use model::Release;
 use serde::Serialize;
 use storage_migration::migrator::Summary;
 
 use crate::{
     CommandLine, Component, KUBE_SYSTEM, Product,
     certificates::{self, Certificate},
-    controllers::{self, Replicas, Runners},
+    controllers::{self, CheckedPod, Replicas, Runners},
     findings::Findings,
     leases::{self, Lease},
-    migrations, orphans,
+    migrations, orphans, permissions,
     pods::{self, ComponentPod},
     server::Server,
 };
@@ -33,17 +34,26 @@ impl Health {
         config: &Config,
         server: &Server,
         product: &Product,
-        lease_namespace: Option<&str>,
+        namespace: Option<&str>,
         findings: &mut Findings,
     ) -> Self {
         let migrations = async { migrations::read(client, server.discovery.as_ref()?).await };
-        let (pods, record, migrations) = tokio::join!(pods::read(client), orphans::read(client), migrations);
-        let pods = findings.require("controllers", "read the pods of kube-system", pods).unwrap_or_default();
+        let (pods, record, migrations) =
+            tokio::join!(pods::read(client, KUBE_SYSTEM), orphans::read(client), migrations);
+        let mut pods = findings.require("controllers", "read the pods of kube-system", pods).unwrap_or_default();
+        if let Some(namespace) = namespace.filter(|name| !["", KUBE_SYSTEM].contains(name)) {
+            let more = pods::read(client, namespace).await;
+            pods.extend(
+                findings.require("controllers", &format!("read the pods of {namespace}"), more).unwrap_or_default(),
+            );
+        }
         pods::judge(&pods, findings);
         let mut all = Component::ALL.map(|component| replicas(component, &pods, server, product));
+        let others = checked_pods(None, &pods, server, product);
 
-        let named = Vec::from_iter(all.iter().flat_map(Replicas::visible).filter_map(|(_, it)| it.lease.as_deref()));
-        let namespaces = named.iter().filter_map(|key| key.split('/').next()).chain(lease_namespace);
+        let checked = all.iter().flat_map(|it| &it.pods).chain(&others).filter_map(|(_, checked)| checked.as_ref());
+        let named = Vec::from_iter(checked.filter_map(|it| it.lease.as_deref()));
+        let namespaces = named.iter().filter_map(|key| key.split('/').next()).chain(namespace);
         let namespaces = BTreeSet::from_iter(namespaces.filter(|name| !name.is_empty()).chain([KUBE_SYSTEM]));
         let leases = leases::read(client, &Vec::from_iter(namespaces), &named).await;
         let leases = findings.require("leases", "read the Leases", leases);
@@ -56,8 +66,13 @@ impl Health {
         }
         let controllers = leases.as_ref().map(|leases| {
             leases::judge(leases, findings);
-            controllers::judge(&product.controllers, leases, &all, findings)
+            controllers::judge(&product.controllers, leases, &all, &others, findings)
         });
+        // A failure to read either has been reported.
+        if let (Some(leases), Ok(discovery)) = (&leases, &server.discovery) {
+            let needs = permissions::of_holders(leases, product, discovery, findings);
+            permissions::judge(permissions::denied(client, needs).await, findings);
+        }
         if let Some(record) = findings.require("orphans", "read the record of orphans", record) {
             orphans::judge(&record, findings);
         }
@@ -99,16 +114,28 @@ fn section(page: &mut Page, heading: &str, lines: impl Iterator<Item = String>) 
     }
 }
 
-fn replicas<'a>(component: Component, pods: &'a [ComponentPod], server: &Server, product: &Product) -> Replicas<'a> {
-    let bare =
-        CommandLine { component, flags: &[], release: server.release(), reads_files: false, scheduler_config: None };
-    let pods = pods.iter().filter(|pod| pod.component == Some(component)).map(|pod| {
+fn bare(component: Option<Component>, release: Release) -> CommandLine<'static> {
+    CommandLine { component, flags: &[], release, reads_files: false, scheduler_config: None }
+}
+
+fn checked_pods<'a>(
+    component: Option<Component>,
+    pods: &'a [ComponentPod],
+    server: &Server,
+    product: &Product,
+) -> Vec<CheckedPod<'a>> {
+    let check = |pod: &'a ComponentPod| {
         // The scheduler's file may name its Lease. The manager's files are keys, which tell nothing here.
-        let reads_files = pod.is_local && component == Component::Scheduler;
+        let reads_files = pod.is_local && component == Some(Component::Scheduler);
+        let bare = bare(component.or(pod.invoked_as), server.release());
         (pod, pod.flags.as_deref().map(|flags| (product.check)(&CommandLine { flags, reads_files, ..bare })))
-    });
-    let pods = Vec::from_iter(pods);
+    };
+    pods.iter().filter(|pod| pod.component == component).map(check).collect()
+}
+
+fn replicas<'a>(component: Component, pods: &'a [ComponentPod], server: &Server, product: &Product) -> Replicas<'a> {
+    let pods = checked_pods(Some(component), pods, server, product);
     // Gates can turn off the controllers of newer releases, so where the flags show, they decide about those.
-    let release = if pods.iter().any(|(_, checked)| checked.is_some()) { features::OLDEST } else { bare.release };
-    Replicas { component, expected: (product.check)(&CommandLine { release, ..bare }).by_default, pods }
+    let release = if pods.iter().any(|(_, checked)| checked.is_some()) { features::OLDEST } else { server.release() };
+    Replicas { component, expected: (product.check)(&bare(Some(component), release)).by_default, pods }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use client::{Client, Path};
 use controller::SECOND_CONTROLLER;
-use election::{RUNNING_CONTROLLERS, SEPARATE_CONTROLLERS};
+use election::{HOLDER, RUNNING_CONTROLLERS, SEPARATE_CONTROLLERS};
 use explain::Page;
 use jiff::Timestamp;
 use model::Format;
@@ -13,7 +13,7 @@ use serde_json::Value;
 use stock_manager::STERNPOST_SUFFIX;
 
 use crate::{
-    Component,
+    Component, Holder,
     findings::Findings,
     read::{Seen, list, text},
 };
@@ -40,9 +40,11 @@ pub(crate) struct Lease {
     pub(crate) program: Option<Program>,
     since: Option<Timestamp>,
     renewed: Option<Timestamp>,
-    /// What a sternpost in a stock component's place says that it runs.
+    /// What a sternpost says that it runs.
     #[serde(skip)]
     pub(crate) running: Option<Vec<String>>,
+    #[serde(skip)]
+    pub(crate) description: Option<Holder>,
     /// The members of its group that have Leases of their own.
     #[serde(skip)]
     pub(crate) separate: Vec<String>,
@@ -73,6 +75,9 @@ impl Lease {
             renewed,
             // A stock holder leaves its predecessor's annotations as they are.
             running: names(RUNNING_CONTROLLERS).filter(|_| program == Some(Program::Sternpost)),
+            description: annotation(HOLDER)
+                .filter(|_| program == Some(Program::Sternpost))
+                .and_then(|text| serde_json::from_str(text).ok()),
             separate: names(SEPARATE_CONTROLLERS).unwrap_or_default(),
             guard: annotation(SECOND_CONTROLLER).map(str::to_owned),
         }
@@ -91,6 +96,15 @@ impl Lease {
     pub(crate) fn leader(&self) -> String {
         let program = if self.program == Some(Program::Sternpost) { "sternpost" } else { "stock" };
         format!("{program} on {}", self.host())
+    }
+
+    pub(crate) fn is_beside(&self) -> bool {
+        self.name.starts_with(OWN_PREFIX)
+    }
+
+    /// A sternpost describes itself in its first renewal.
+    pub(crate) fn lacks_description(&self) -> bool {
+        self.held && self.program == Some(Program::Sternpost) && self.description.is_none()
     }
 
     fn has_expired(&self) -> bool {
@@ -112,7 +126,7 @@ impl Lease {
 pub(crate) async fn read(client: &Client, namespaces: &[&str], named: &[&str]) -> Seen<Vec<Lease>> {
     let mut leases = read_once(client, namespaces, named).await?;
     // This machine's clock may differ from the holder's, so a Lease that changes is held whatever its time says.
-    if leases.iter().any(Lease::has_expired) {
+    if leases.iter().any(|lease| lease.has_expired() || lease.lacks_description()) {
         tokio::time::sleep(RENEWAL).await;
         let earlier = std::mem::replace(&mut leases, read_once(client, namespaces, named).await?);
         for lease in leases.iter_mut().filter(|lease| lease.has_expired()) {
@@ -128,7 +142,7 @@ async fn read_once(client: &Client, namespaces: &[&str], named: &[&str]) -> Seen
         let path = Path::new("coordination.k8s.io", "v1", "leases").namespace(namespace);
         list(client, &path, Format::Json, |_, object| {
             let lease = Lease::new(&serde_json::from_slice(object)?, client.now());
-            let is_ours = lease.name.starts_with(OWN_PREFIX) || lease.program == Some(Program::Sternpost);
+            let is_ours = lease.is_beside() || lease.program == Some(Program::Sternpost);
             if is_ours || Component::ALL.iter().any(|it| it.name() == lease.name) || named.contains(&&*lease.key()) {
                 leases.push(lease);
             }
@@ -146,7 +160,7 @@ pub(crate) fn judge(leases: &[Lease], findings: &mut Findings) {
             let command = format!("kubectl -n {namespace} annotate lease {name} {SECOND_CONTROLLER}-");
             findings.problem("guard", message, &format!("Turn off one of the two, then run `{command}`."));
         }
-        if lease.has_expired() && name.starts_with(OWN_PREFIX) {
+        if lease.has_expired() && lease.is_beside() {
             let message = "The holders of these Leases have stopped without handing them on.";
             let next = "Read those replicas' logs. If they are gone for good, delete the Leases.";
             findings.problem("lease-expired", message, next).about([lease.key()]);

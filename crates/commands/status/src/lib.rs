@@ -14,6 +14,7 @@ mod health;
 mod leases;
 mod migrations;
 mod orphans;
+mod permissions;
 mod pods;
 mod preflight;
 mod product;
@@ -27,7 +28,7 @@ use client::{Client, Config, ConnectionFlags};
 use explain::{Answer, Format, Page, Warnings};
 use serde_json::json;
 
-pub use self::product::{Checked, CommandLine, Component, Controller, Product, Write};
+pub use self::product::{Checked, CommandLine, Component, Controller, Holder, Permission, Product, User};
 use self::{findings::Findings, health::Health, server::Server};
 
 const KUBE_SYSTEM: &str = "kube-system";
@@ -45,7 +46,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE", requires = "preflight")]
     config: Option<PathBuf>,
 
-    /// Where Leases are kept, besides kube-system
+    /// Where sternpost's Leases and pods are, besides kube-system
     #[arg(short, long, value_name = "NAME")]
     namespace: Option<String>,
 

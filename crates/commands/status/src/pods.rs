@@ -19,10 +19,13 @@ const LISTS: [&str; 2] = ["--controllers", "--feature-gates"];
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct ComponentPod {
+    pub(crate) namespace: String,
     pub(crate) name: String,
     pub(crate) node: String,
     /// `None` for a sternpost beside Kubernetes.
     pub(crate) component: Option<Component>,
+    /// For such a sternpost, the component that its first argument names.
+    pub(crate) invoked_as: Option<Component>,
     pub(crate) is_running: bool,
     /// The kubelet's reason why its container is down. The phase stays `Running` in a crash loop.
     pub(crate) failure: Option<String>,
@@ -53,12 +56,30 @@ impl ComponentPod {
         let is_running = phase == "Running" && failure.is_none();
         let node = text(&spec["nodeName"]);
         let is_local = is_host(node, this_host);
+        let first = found.as_ref().and_then(|(_, words)| words.first());
+        let invoked_as = Component::ALL.into_iter().find(|it| first.is_some_and(|word| word == it.name()));
         let flags =
             found.filter(|(_, words)| !words.iter().any(|word| word.contains('$'))).map(|(container, words)| {
                 let on_host = |flag: String| on_host(&flag, container, spec).filter(|_| is_local).unwrap_or(flag);
                 one_word_each(&words).into_iter().map(on_host).collect()
             });
-        Some(Self { name: name.into(), node: node.into(), component, is_running, failure, is_local, flags })
+        let namespace = text(&pod["metadata"]["namespace"]).into();
+        Some(Self {
+            namespace,
+            name: name.into(),
+            node: node.into(),
+            component,
+            invoked_as,
+            is_running,
+            failure,
+            is_local,
+            flags,
+        })
+    }
+
+    /// Whether its processes have this host name.
+    pub(crate) fn is_on(&self, host: &str) -> bool {
+        self.name == host || is_host(&self.node, host)
     }
 
     /// The last value of a flag, unless that is empty.
@@ -78,14 +99,14 @@ fn failure_of(status: &Value) -> Option<String> {
 pub(crate) fn judge(pods: &[ComponentPod], findings: &mut Findings) {
     for pod in pods {
         if let Some(reason) = &pod.failure {
-            let next = format!("See why with `kubectl -n {KUBE_SYSTEM} describe pod`, and read each one's log.");
+            let next = format!("See why with `kubectl -n {} describe pod`, and read each one's log.", pod.namespace);
             findings.problem("pod-failing", "These pods do not run.", &next).about([format!("{}: {reason}", pod.name)]);
         }
     }
 }
 
 /// A node is named after its host, with or without the domain.
-pub(crate) fn is_host(node: &str, host: &str) -> bool {
+fn is_host(node: &str, host: &str) -> bool {
     let is_short_for =
         |long: &str, short: &str| long.split('.').next().is_some_and(|it| it.eq_ignore_ascii_case(short));
     !node.is_empty() && (node.eq_ignore_ascii_case(host) || is_short_for(node, host) || is_short_for(host, node))
@@ -123,15 +144,15 @@ fn on_host(flag: &str, container: &Value, spec: &Value) -> Option<String> {
     Some(format!("{name}={}", path.display()))
 }
 
-/// kube-system may have several pods for each node, so only the likely ones are read whole.
-pub(crate) async fn read(client: &Client) -> Seen<Vec<ComponentPod>> {
-    let (pods, mut likely) = (Path::of::<Pod>().namespace(KUBE_SYSTEM), Vec::new());
+/// kube-system may have several pods for each node, so only the likely ones are read whole. Elsewhere only
+/// sternpost's count, since a component there serves another cluster.
+pub(crate) async fn read(client: &Client, namespace: &str) -> Seen<Vec<ComponentPod>> {
+    let (pods, mut likely) = (Path::of::<Pod>().namespace(namespace), Vec::new());
     list(client, &pods, Format::Metadata, |encoding, object| {
         let Pod { meta, labels, .. } = Pod::decode_parts(encoding, object, Parts::NONE)?.record;
         let has_label = |name: &str| LABELS.iter().any(|key| labels.get_str(key).is_some_and(|value| *value == name));
-        if has_label(STERNPOST)
-            || Component::ALL.iter().any(|it| has_label(it.name()) || meta.name.starts_with(it.name()))
-        {
+        let mut names = Component::ALL.map(Component::name).into_iter().chain([STERNPOST]);
+        if names.any(|name| has_label(name) || meta.name.starts_with(name)) {
             likely.push(pods.clone().name(&meta.name));
         }
         Ok(())
@@ -139,7 +160,8 @@ pub(crate) async fn read(client: &Client) -> Seen<Vec<ComponentPod>> {
     .await?;
     let whole: Vec<_> = stream::iter(&likely).map(|path| get(client, path)).buffered(AT_ONCE).try_collect().await?;
     let host = nix::unistd::gethostname().unwrap_or_default();
-    Ok(whole.iter().flatten().filter_map(|pod| ComponentPod::new(pod, &host.to_string_lossy())).collect())
+    let pods = whole.iter().flatten().filter_map(|pod| ComponentPod::new(pod, &host.to_string_lossy()));
+    Ok(pods.filter(|pod| namespace == KUBE_SYSTEM || pod.component.is_none()).collect())
 }
 
 #[cfg(test)]

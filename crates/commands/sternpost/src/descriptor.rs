@@ -100,14 +100,15 @@ impl Descriptor {
         self.lease_group.map(|group| format!("sternpost-{group}"))
     }
 
-    /// What the stock roles must allow it.
-    pub(crate) fn writes_in_stock_place(&self, features: Features) -> impl Iterator<Item = status::Write> {
-        let is_needed = move |it: &&Permission| !it.only_beside && it.only_with.is_none_or(|it| features.has(it));
-        self.permissions.iter().filter(|it| !it.only_reads).filter(is_needed).filter_map(|it| {
-            let &Permission { in_kube_system, only_in, group, resources, names, verbs, .. } = it;
+    /// What its roles must allow it, beside Kubernetes or in a stock component's place.
+    pub(crate) fn needs(&self, features: Features, is_beside: bool) -> impl Iterator<Item = status::Permission> {
+        let is_needed =
+            move |it: &&Permission| (is_beside || !it.only_beside) && it.only_with.is_none_or(|it| features.has(it));
+        self.permissions.iter().filter(is_needed).filter_map(|it| {
+            let &Permission { only_reads, in_kube_system, only_in, group, resources, names, verbs, .. } = it;
             let namespace = if in_kube_system { "kube-system" } else { only_in };
-            let service_account = self.service_account;
-            Some(status::Write { service_account, namespace, group: group?, resources, names, verbs })
+            let service_account = self.service_account.filter(|_| !it.by_process);
+            Some(status::Permission { service_account, only_reads, namespace, group: group?, resources, names, verbs })
         })
     }
 
@@ -162,9 +163,11 @@ pub struct Permission {
     only_reads: bool,
     in_kube_system: bool,
     #[serde(skip)]
+    by_process: bool,
+    #[serde(skip)]
     only_beside: bool,
     #[serde(skip)]
-    only_with: Option<Feature>,
+    pub(crate) only_with: Option<Feature>,
     #[serde(skip)]
     only_in: &'static str,
     /// `None` for a path that is no resource.
@@ -180,6 +183,7 @@ impl Permission {
         Self {
             only_reads: true,
             in_kube_system: false,
+            by_process: false,
             only_beside: false,
             only_with: None,
             only_in: "",
@@ -211,6 +215,11 @@ impl Permission {
     /// Objects of these names in any namespace, or in none.
     pub(crate) const fn named_anywhere(self, names: &'static str) -> Self {
         Self { names, ..self }
+    }
+
+    /// The process uses it for the controller, so the role of its service account may lack it.
+    pub(crate) const fn by_process(self) -> Self {
+        Self { by_process: true, ..self }
     }
 
     /// In a stock component's place it is not needed, so the stock role may lack it.

@@ -5,13 +5,18 @@
 use anyhow::{Context as _, Result, ensure};
 use client::{Event, WriteGate};
 use election::Election;
-use futures::future::select_all;
+use futures::{FutureExt, future::select_all};
 use informer::Context;
 use metrics::ScrapeHook;
-use tokio::{runtime::Handle, sync::oneshot, task::JoinSet};
+use tokio::{
+    runtime::Handle,
+    sync::{Notify, oneshot},
+    task::JoinSet,
+};
 
 use crate::{
     descriptor::{Controller, Settings},
+    holder::Description,
     leading,
 };
 
@@ -51,10 +56,12 @@ impl LeaseGroup {
     }
 
     /// Ends when the process stops, or with an error that must end the process at once.
-    pub(crate) async fn run(mut self, identity: String) -> Result<()> {
+    pub(crate) async fn run(mut self, identity: String, description: Description) -> Result<()> {
         let (stop, stopped) = oneshot::channel();
         let mut leading = match self.election {
-            Some((election, runtime)) => runtime.spawn(lead(election, self.members.clone(), identity, stopped)),
+            Some((election, runtime)) => {
+                runtime.spawn(lead(election, self.members.clone(), identity, description, stopped))
+            }
             None => tokio::spawn(async move {
                 let _ = stopped.await;
                 self.gate.close().await;
@@ -80,16 +87,24 @@ async fn lead(
     mut election: Election,
     members: Vec<Context>,
     identity: String,
+    description: Description,
     stopped: oneshot::Receiver<()>,
 ) -> Result<()> {
+    let has_won = Notify::new();
     let announce = |lease| {
+        has_won.notify_one();
         let news = format!("{identity} became leader");
         members[0].recorder().core("sternpost", Event::normal(lease, "LeaderElection", news));
     };
     let leading = async {
         // A replica that cannot work yet must not take the Lease from one that can.
         select_all(members.iter().map(|member| Box::pin(member.synced()))).await;
-        election.lead(announce).await
+        // A standby sends nothing but reads.
+        let describe = has_won.notified().then(|()| description.complete());
+        tokio::select! {
+            lost = election.lead(announce) => lost,
+            never = describe.then(|()| std::future::pending()) => never,
+        }
     };
     tokio::select! {
         biased;

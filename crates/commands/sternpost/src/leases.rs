@@ -69,8 +69,7 @@ impl Options {
 
     /// Lays the flags and the defaults over the scheduler's file.
     pub(crate) fn complete(&self, configuration: &mut scheduler::Configuration) {
-        let replaces_stock = configuration.engine.profiles.iter().any(|profile| *profile.name == *STOCK_PROFILE);
-        self.complete_for(replaces_stock, &mut configuration.election);
+        self.complete_for(has_stock_profile(configuration), &mut configuration.election);
     }
 
     fn complete_for(&self, replaces_stock: bool, settings: &mut LeaderElection) {
@@ -149,6 +148,11 @@ impl Options {
         }
         Ok(groups)
     }
+}
+
+/// Whether it places the pods that kube-scheduler would.
+pub(crate) fn has_stock_profile(configuration: &scheduler::Configuration) -> bool {
+    configuration.engine.profiles.iter().any(|profile| *profile.name == *STOCK_PROFILE)
 }
 
 /// Unless a Lease is named, as kube-scheduler's is for the stock profile, each profile has one. Two replicas that

@@ -1,6 +1,6 @@
 //! The life of the process, in this order:
 //!
-//! 1. Check every flag and file, so that a mistake costs no Lease. `product.rs` makes the same checks for `status`.
+//! 1. Check every flag and file, so that a mistake costs no Lease.
 //! 2. Serve the probes, which must answer while the API server is away.
 //! 3. Connect, learn the server's release, and let every controller subscribe before any task runs, so each shared
 //!    watch knows all its users.
@@ -13,10 +13,9 @@
 
 use std::time::Duration;
 
-use anyhow::{Context as _, Result};
+use anyhow::Result;
 use clap::{ArgMatches, FromArgMatches};
 use election::Election;
-use features::{Features, Overrides};
 use metrics::Readiness;
 use tokio::{
     signal::unix::{Signal, SignalKind, signal},
@@ -29,10 +28,11 @@ use crate::{
     contexts::{Contexts, shared_and_scheduler},
     descriptor::Settings,
     endpoints,
+    holder::Description,
     lease_group::LeaseGroup,
     leases::Members,
-    release, runtime, selection,
-    upstream::{self, Gates},
+    plan::Plan,
+    release, runtime, selection, upstream,
 };
 
 /// How long queued events may delay the exit.
@@ -48,66 +48,49 @@ pub(crate) async fn run(cli: Cli, flags: ArgMatches) -> Result<Ending> {
     runtime::exit_on_panic();
     upstream::check_flags(&flags)?;
     let scheduler = scheduler::Options::from_arg_matches(&flags)?;
-    let load_scheduling = || {
+    if let Some(path) = &scheduler.write_config_to {
         let mut configuration = scheduler.load()?;
         cli.election.complete(&mut configuration);
-        anyhow::Ok(configuration)
-    };
-    if let Some(path) = &scheduler.write_config_to {
-        return load_scheduling()?.write_to(path).map(|()| Ending::Stopped);
+        return configuration.write_to(path).map(|()| Ending::Stopped);
     }
 
-    let overrides = Overrides::new(cli.emulated_version, &cli.feature_gates);
-    let select = |possible: &[Features]| selection::select(cli.component, &cli.controllers, possible, cli.shadow);
-    let mut selected = select(&Vec::from_iter(features::known_releases().map(|it| overrides.features(it))))?;
-    let gates = Gates::resolve(&overrides, &selected)?;
-    let mut settings = Settings {
-        flags,
-        lease_namespace: cli.election.namespace().into(),
-        portworx_unregistered: gates.portworx_unregistered,
-        scheduling: selected.iter().any(|it| it.is_scheduler()).then(load_scheduling).transpose()?,
-        ..Settings::default()
-    };
-    for controller in &selected {
-        (controller.check)(&settings).with_context(|| format!("cannot start {controller}"))?;
-    }
-    for controller in selected.extract_if(.., |it| !(it.is_enabled)(&settings)) {
-        tracing::info!(%controller, "not started: its flags leave it nothing to do");
-    }
-    cli.election.groups(&selected, settings.scheduling.as_ref())?;
-    warn_of_idle_flags(&cli, settings.scheduling.is_none() && scheduler.config.is_some());
+    let mut plan = Plan::new(&cli, flags, &[], || scheduler.load())?;
+    plan.fail_if_refused()?;
+    plan.gates.warn_of_idle_ones();
+    warn_of_idle_flags(&cli, plan.settings.scheduling.is_none() && scheduler.config.is_some());
 
     let mut signals = Signals::listen()?;
     let running = Readiness::new("running");
     let in_force = endpoints::InForce::default();
-    let routes = endpoints::routes(&selected, &in_force, &settings, &cli);
+    let routes = endpoints::routes(&plan.selected, &in_force, &plan.settings, &cli);
     let opening = async {
         let server = serving::start(&cli.serving, routes).await?;
-        let (shared, scheduler) = shared_and_scheduler(&cli, &selected, settings.scheduling.as_ref()).await?;
-        settings.features = release::features(release::of_server(shared.client()).await, &overrides);
-        let in_this_release = select(&[settings.features])?;
-        selected.retain(|controller| in_this_release.contains(controller));
-        anyhow::Ok((server, Contexts::new(&cli, &selected, shared, scheduler).await?))
+        let (shared, scheduler) = shared_and_scheduler(&cli, &plan.selected, plan.settings.scheduling.as_ref()).await?;
+        let features = plan.narrow(release::assumed(release::of_server(shared.client()).await, &plan.overrides))?;
+        plan.fail_if_refused()?;
+        tracing::info!("deciding as Kubernetes {} does", features.release());
+        anyhow::Ok((server, Contexts::new(&cli, &plan.selected, shared, scheduler).await?))
     };
     let (_server, mut contexts) = tokio::select! {
         opened = opening => opened?,
         () = signals.next() => return Ok(Ending::Stopped),
     };
+    let mut groups = plan.groups()?;
+    let Plan { overrides, gates, selected, settings, .. } = plan;
     in_force.get_or_init(|| (selected.clone(), settings.features));
     if cli.component == Component::Sternpost {
         selection::log_left_out(&cli.controllers, &selected);
     }
     selected.iter().for_each(|controller| (controller.metrics)());
-    let mut groups = cli.election.groups(&selected, settings.scheduling.as_ref())?;
     groups.iter_mut().for_each(|group| drop(group.election.take_if(|_| cli.shadow)));
-    if !gates.streaming_lists {
+    if !gates.streaming_lists() {
         contexts.shared.disable_streaming_lists();
     }
     let identity = election::identity() + stock_manager::STERNPOST_SUFFIX;
     if cli.component == Component::ControllerManager && !cli.shadow {
         contexts.give_way_to_other_replicas(&settings.lease_namespace);
     }
-    let mut tasks = start(groups, &identity, &settings, &contexts, cli.shadow)?;
+    let mut tasks = start(groups, &identity, &settings, &contexts, &cli)?;
     running.set(true);
     let ending = tokio::select! {
         Some(failure) = tasks.join_next() => return failure?.map(|()| Ending::Stopped),
@@ -153,17 +136,19 @@ fn start(
     identity: &str,
     settings: &Settings,
     contexts: &Contexts,
-    shadow: bool,
+    cli: &Cli,
 ) -> Result<JoinSet<Result<()>>> {
     let mut tasks = JoinSet::new();
     let elections = groups.iter().any(|group| group.election.is_some()).then(runtime::for_elections).transpose()?;
     for Members { controllers, election } in groups {
-        let elect = |membership| Election::new(&contexts.lease_client(controllers[0]), identity, membership);
-        let mut group = LeaseGroup::new(election.map(elect).transpose()?.zip(elections.clone()), shadow);
+        let client = contexts.lease_client(controllers[0]);
+        let description = Description::new(&client, &controllers, settings.features, cli);
+        let elect = |membership| Election::new(&client, identity, membership, description.text());
+        let mut group = LeaseGroup::new(election.map(elect).transpose()?.zip(elections.clone()), cli.shadow);
         for &controller in &controllers {
             group.start(controller, contexts.of(controller), settings)?;
         }
-        tasks.spawn(group.run(identity.into()));
+        tasks.spawn(group.run(identity.into(), description));
     }
     Ok(tasks)
 }

@@ -1,19 +1,19 @@
-//! What `sternpost status` needs to know of this binary. A command line passes through the checks that a start makes
-//! in `manager.rs`, but here a refusal does not end them.
+//! What `sternpost status` needs to know of this binary.
 
 use anyhow::{Error, Result};
 use clap::{ArgMatches, FromArgMatches};
-use features::Overrides;
 use status::{Checked, CommandLine, Product};
 
 use crate::{
     CONTROLLERS,
     cli::Cli,
     component::Component,
-    descriptor::{Controller, Settings},
+    controllers::named,
+    leases,
+    plan::Plan,
     release::OLDEST_SUPPORTED,
     selection::{self, Choice},
-    upstream::{self, Gates},
+    upstream,
 };
 
 /// The check of this flag reads a directory.
@@ -21,13 +21,18 @@ const FLEX_VOLUME_DIRECTORY: &str = "--flex-volume-plugin-dir";
 
 pub(crate) fn describe() -> Product {
     let controllers = CONTROLLERS.iter().map(|it| status::Controller { name: it.name, lease: it.lease() }).collect();
-    Product { controllers, oldest_supported: OLDEST_SUPPORTED, check }
+    Product { controllers, oldest_supported: OLDEST_SUPPORTED, check, permissions }
+}
+
+fn permissions(controller: &str, features: features::Features, is_beside: bool) -> Vec<status::Permission> {
+    named(controller).into_iter().flat_map(|it| it.needs(features, is_beside)).collect()
 }
 
 fn check(line: &CommandLine) -> Checked {
     let component = match line.component {
-        status::Component::Scheduler => Component::Scheduler,
-        status::Component::ControllerManager => Component::ControllerManager,
+        Some(status::Component::Scheduler) => Component::Scheduler,
+        Some(status::Component::ControllerManager) => Component::ControllerManager,
+        None => Component::Sternpost,
     };
     let (mut checked, mut accepted) = (Checked::default(), Vec::new());
     for flag in line.flags.iter().map(String::as_str) {
@@ -47,52 +52,47 @@ fn check(line: &CommandLine) -> Checked {
 }
 
 fn check_all(cli: &Cli, flags: ArgMatches, line: &CommandLine, checked: &mut Checked) -> Result<()> {
-    let overrides = Overrides::new(cli.emulated_version, &cli.feature_gates);
-    let mut settings = Settings { flags, features: overrides.features(line.release), ..Settings::default() };
-    let features = settings.features;
-    let select = |choices: &[Choice]| selection::select(cli.component, choices, &[features], false);
-    let mut selected = select(&cli.controllers)?;
-    let by_default =
-        if cli.component == Component::Scheduler { selected.clone() } else { select(&[Choice::Wildcard])? };
-
-    for gate in std::collections::BTreeMap::from_iter(overrides.gates.clone()) {
-        let alone = Overrides { gates: vec![gate], ..overrides.clone() };
-        Gates::resolve(&alone, &selected).map_or_else(|error| refuse(checked, error), drop);
-    }
-    cli.serving.check().unwrap_or_else(|error| refuse(checked, error));
-    if selected.iter().any(|it| it.is_scheduler()) {
-        let mut configuration = load_scheduling(&settings, line, checked)?;
-        cli.election.complete(&mut configuration);
-        settings.scheduling = Some(configuration);
-    }
-    let mut checkable = Settings { flags: settings.flags.clone(), ..Settings::default() };
-    for id in file_flags().filter(|_| !line.reads_files) {
-        checked.has_unread_files |= checkable.flags.try_clear_id(id.as_str())?;
-    }
-    for error in selected.iter().filter_map(|controller| (controller.check)(&checkable).err()) {
+    let unread = Vec::from_iter(file_flags().filter(|id| !line.reads_files && flags.contains_id(id.as_str())));
+    checked.has_unread_files |= !unread.is_empty();
+    let options = scheduler::Options::from_arg_matches(&flags)?;
+    let mut plan = Plan::new(cli, flags, &unread, || load_scheduling(options, line, checked))?;
+    let features = plan.narrow(line.release)?;
+    for error in std::mem::take(&mut plan.refusals) {
         match is_unread(&error) {
             true => checked.has_unread_files = true,
             false => refuse(checked, error),
         }
     }
+    if cli.shadow {
+        return Ok(());
+    }
 
-    let is_enabled = |it: &Controller| (it.is_enabled)(&settings);
-    selected.retain(is_enabled);
-    checked.controllers = selected.iter().map(|it| it.name).collect();
-    checked.by_default = by_default.into_iter().filter(is_enabled).map(|it| it.name).collect();
+    let by_default = match cli.component {
+        Component::Scheduler => plan.selected.clone(),
+        component => selection::select(component, &[Choice::Wildcard], &[features], false)?,
+    };
+    checked.controllers = plan.selected.iter().map(|it| it.name).collect();
+    checked.by_default = by_default.into_iter().filter(|it| plan.is_enabled(it)).map(|it| it.name).collect();
     checked.uses_service_accounts = cli.connection.uses_service_accounts();
-    checked.writes = selected.iter().flat_map(|it| it.writes_in_stock_place(features)).collect();
-    // A stock component goes on with an election that is refused below, and `None` would say that it has none.
-    checked.lease = Some(format!("{}/{}", cli.election.namespace(), line.component));
+    checked.writes =
+        plan.selected.iter().flat_map(|it| it.needs(features, false)).filter(|it| !it.only_reads).collect();
+    // A stock component goes on with an election that is refused, and `None` would say that it has none.
+    checked.lease = Some(format!("{}/{}", cli.election.namespace(), cli.component.name()));
+    let mut groups = plan.groups()?;
+    let is_second = plan.settings.scheduling.as_ref().is_some_and(|it| !leases::has_stock_profile(it));
+    let unelected = groups.iter().filter(|group| group.election.is_none()).flat_map(|group| &group.controllers);
+    checked.unelected = unelected.filter(|it| !(is_second && it.is_scheduler())).map(|it| it.name).collect();
     // Where one process has both, the manager's group follows the scheduler's.
-    let group = cli.election.groups(&selected, settings.scheduling.as_ref())?.pop();
-    checked.lease = group.and_then(|group| Some(group.election?.leases.first()?.to_string()));
+    checked.lease = groups.pop().and_then(|group| Some(group.election?.leases.first()?.to_string()));
     Ok(())
 }
 
 /// Gives the default configuration in place of one that is refused or cannot be read.
-fn load_scheduling(settings: &Settings, line: &CommandLine, checked: &mut Checked) -> Result<scheduler::Configuration> {
-    let mut options = scheduler::Options::from_arg_matches(&settings.flags)?;
+fn load_scheduling(
+    mut options: scheduler::Options,
+    line: &CommandLine,
+    checked: &mut Checked,
+) -> Result<scheduler::Configuration> {
     match (line.scheduler_config, &options.config) {
         (Some(copy), _) => options.config = Some(copy.into()),
         (None, Some(path)) if !line.reads_files => {
@@ -138,9 +138,15 @@ mod tests {
 
     use super::*;
 
-    fn checked(component: status::Component, flags: &str, reads_files: bool) -> Checked {
+    fn checked(component: impl Into<Option<status::Component>>, flags: &str, reads_files: bool) -> Checked {
         let flags = Vec::from_iter(flags.split_whitespace().map(str::to_owned));
-        check(&CommandLine { component, flags: &flags, release: features::OLDEST, reads_files, scheduler_config: None })
+        check(&CommandLine {
+            component: component.into(),
+            flags: &flags,
+            release: features::OLDEST,
+            reads_files,
+            scheduler_config: None,
+        })
     }
 
     #[test]
@@ -150,11 +156,35 @@ mod tests {
                      --tls-sni-cert-key=a,b --allocate-node-cidrs --leader-elect-resource-name=mine";
         let Checked { refusals, controllers, by_default, lease, .. } = checked(ControllerManager, flags, false);
         let causes =
-            ["unheard-of", "leader-migration", "unknown", "Coordinated", "JobManagedBy", "sni", "cluster-cidr"];
+            ["unheard-of", "leader-migration", "unknown", "Coordinated", "sni", "cluster-cidr", "JobManagedBy"];
         assert_eq!(refusals.len(), causes.len(), "{refusals:#?}");
         assert!(refusals.iter().zip(causes).all(|(refusal, cause)| refusal.contains(cause)), "{refusals:#?}");
         assert!(by_default.contains(&"ttl-controller") && !controllers.contains(&"ttl-controller"));
         assert_eq!(lease.as_deref(), Some("kube-system/mine"));
+    }
+
+    #[test]
+    fn a_gate_that_turns_a_controller_off_in_kubernetes_does_so_here() {
+        let has_migrator = |flags| {
+            let Checked { refusals, controllers, .. } = checked(ControllerManager, flags, false);
+            assert_eq!(refusals, [""; 0], "{flags}");
+            controllers.contains(&"storage-version-migrator-controller")
+        };
+        assert!(has_migrator("--feature-gates=StorageVersionMigrator=true"));
+        assert!(!has_migrator("--feature-gates=InformerResourceVersion=false"));
+        assert!(!has_migrator("--feature-gates=StorageVersionMigrator=true,InformerResourceVersion=false"));
+        assert!(!has_migrator("--controllers=*,svm --feature-gates=StorageVersionMigrator=false"));
+    }
+
+    #[test]
+    fn what_acts_without_a_lease_is_told_from_a_shadow_and_a_second_scheduler() {
+        let unelected = |flags: &str| checked(None, &format!("--controllers=scheduler,ttl {flags}"), true).unelected;
+        assert_eq!(unelected("--leader-elect=false"), ["scheduler", "ttl-controller"]);
+        assert!(unelected("").is_empty() && unelected("--leader-elect=false --shadow").is_empty());
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let kind = "apiVersion: kubescheduler.config.k8s.io/v1\nkind: KubeSchedulerConfiguration";
+        std::fs::write(&file, format!("{kind}\nprofiles: [{{schedulerName: second}}]")).unwrap();
+        assert_eq!(unelected(&format!("--leader-elect=false --config={}", file.path().display())), ["ttl-controller"]);
     }
 
     #[test]

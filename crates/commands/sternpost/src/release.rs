@@ -23,7 +23,7 @@ pub(crate) async fn of_server(client: &Client) -> Option<Release> {
 }
 
 /// A server that hides its release gets the newest rules, since the older ones would overlook its newer fields.
-pub(crate) fn features(server: Option<Release>, overrides: &Overrides) -> Features {
+pub(crate) fn assumed(server: Option<Release>, overrides: &Overrides) -> Release {
     match server {
         Some(release) if release < OLDEST_SUPPORTED => {
             tracing::warn!("the server is older than Kubernetes {OLDEST_SUPPORTED}, the oldest that is supported");
@@ -36,9 +36,7 @@ pub(crate) fn features(server: Option<Release>, overrides: &Overrides) -> Featur
         }
         _ => {}
     }
-    let features = overrides.features(server.unwrap_or(NEWEST));
-    tracing::info!("deciding as Kubernetes {} does", features.release());
-    features
+    server.unwrap_or(NEWEST)
 }
 
 /// Resolves with the server's new release, once that calls for other rules. It takes two answers in a row, since old

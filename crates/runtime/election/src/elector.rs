@@ -1,6 +1,10 @@
 //! Reads, watches and writes one Lease.
 
-use std::{collections::BTreeSet, sync::LazyLock, time::Duration};
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, LazyLock, OnceLock},
+    time::Duration,
+};
 
 use anyhow::{Context as _, anyhow};
 use client::{Call, Change, Client, ErrorKind, ObjectRef, WriteGate, uptime};
@@ -82,11 +86,10 @@ impl Elector {
         self
     }
 
-    /// Makes our claims name these controllers, unless the Lease is one of sternpost's own, whose name tells.
-    pub(crate) fn announcing(mut self, controllers: &[&str]) -> Self {
-        if !self.name.name.starts_with("sternpost-") {
-            self.candidate.announced.extend(controllers.iter().copied().map(String::from));
-        }
+    /// Makes our claims name the controllers of its gates, and carry this description of us.
+    pub(crate) fn announcing(mut self, description: &Arc<OnceLock<String>>) -> Self {
+        self.candidate.announced.extend(self.gates.iter().map(|(controller, _)| String::from(*controller)));
+        self.candidate.description = description.clone();
         self
     }
 

@@ -4,6 +4,8 @@
 //! - A holder that does not run some of the group's controllers names them on the Lease. From then on each of those is
 //!   elected through a Lease of its own, so that a replica which does run it is not left idle.
 
+use std::sync::{Arc, OnceLock};
+
 use client::{Client, ObjectRef, WriteGate};
 use futures::{
     FutureExt,
@@ -30,15 +32,23 @@ pub struct Election {
 }
 
 impl Election {
-    /// `client` should be [dedicated](Client::dedicated), so that no load delays a renewal.
-    pub fn new(client: &Client, identity: &str, membership: Membership) -> anyhow::Result<Self> {
+    /// `client` should be [dedicated](Client::dedicated), so that no load delays a renewal. Once `description` is set,
+    /// renewals put it in the annotation [`HOLDER`](crate::HOLDER).
+    pub fn new(
+        client: &Client,
+        identity: &str,
+        membership: Membership,
+        description: Arc<OnceLock<String>>,
+    ) -> anyhow::Result<Self> {
         let Membership { mut leases, timings, running, absent } = membership;
         // Every replica takes them in the same order, so two cannot each hold a part.
         leases.sort();
         leases.dedup();
         let gates: Vec<_> =
             running.iter().map(|name| (*name, WriteGate::leased(timings.margin(), leases.len()))).collect();
-        let elector = |name, index, gates| Elector::new(client.clone(), name, identity, timings, index, gates);
+        let elector = |name, index, gates| {
+            Elector::new(client.clone(), name, identity, timings, index, gates).announcing(&description)
+        };
         let first = leases.first().ok_or_else(|| anyhow::anyhow!("an election needs a Lease"))?;
         let mut controllers = Vec::new();
         for (name, gate) in &gates {
@@ -46,10 +56,7 @@ impl Election {
             controllers.push((*name, gate.clone(), own));
         }
         let electors = leases.into_iter().enumerate().map(|(index, name)| elector(name, index, gates.clone()));
-        Ok(Self {
-            electors: electors.map(|elector| elector.leaving_out(&absent).announcing(&running)).collect(),
-            controllers,
-        })
+        Ok(Self { electors: electors.map(|elector| elector.leaving_out(&absent)).collect(), controllers })
     }
 
     /// In the order of [`Membership::running`]. Each is open while this replica leads that controller.

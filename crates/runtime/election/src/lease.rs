@@ -12,8 +12,10 @@ use serde_json::{Map, Value};
 
 /// Lists the controllers of a group that are each elected through a Lease of their own, with commas between.
 pub const SEPARATE_CONTROLLERS: &str = "sternpost/separate-controllers";
-/// Lists what the holder runs, on a Lease whose name does not tell. It outlasts a change to a stock holder.
+/// Lists what the holder runs. It outlasts a change to a stock holder.
 pub const RUNNING_CONTROLLERS: &str = "sternpost/controllers";
+/// The holder's description of itself. It too outlasts a change to a stock holder.
+pub const HOLDER: &str = "sternpost/holder";
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct LeaseName {
@@ -90,6 +92,14 @@ pub(crate) struct Metadata {
 impl Metadata {
     pub(crate) fn separate_controllers(&self) -> impl Iterator<Item = &str> {
         self.annotations.get(SEPARATE_CONTROLLERS).into_iter().flat_map(|list| list.split_terminator(','))
+    }
+
+    /// Without a description, a predecessor's must not pass for ours.
+    pub(crate) fn describe_holder(&mut self, description: Option<&String>) {
+        match description {
+            Some(description) => self.annotations.insert(HOLDER.into(), description.clone()),
+            None => self.annotations.remove(HOLDER),
+        };
     }
 
     /// Sets an annotation, unless the list is empty.

@@ -17,5 +17,5 @@ mod timings;
 
 pub use elector::identity;
 pub use group::{Election, Membership};
-pub use lease::{LeaseName, RUNNING_CONTROLLERS, SEPARATE_CONTROLLERS, own_lease_name};
+pub use lease::{HOLDER, LeaseName, RUNNING_CONTROLLERS, SEPARATE_CONTROLLERS, own_lease_name};
 pub use timings::Timings;

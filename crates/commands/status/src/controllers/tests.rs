@@ -22,17 +22,20 @@ fn sternpost(running: &[&str]) -> Lease {
 /// The manager has a pod on n1, n2 and so on for each list of controllers.
 fn judged(leases: &[Lease], lists: &[Option<&[&'static str]>], elects: bool) -> Findings {
     let table = ["job", "ttl"].map(|name| Controller { name, lease: Some("sternpost-group".into()) });
-    let pod = |n| ComponentPod { name: format!("m{n}"), node: format!("n{n}"), is_running: true, ..Default::default() };
+    let running =
+        ComponentPod { component: Some(Component::ControllerManager), is_running: true, ..Default::default() };
+    let pod = |n| ComponentPod { name: format!("m{n}"), node: format!("n{n}"), ..running.clone() };
     let pods = Vec::from_iter((1..=lists.len()).map(pod));
     let checked = |list: &[&'static str]| Checked {
         controllers: list.to_vec(),
+        unelected: if elects { Vec::new() } else { list.to_vec() },
         lease: elects.then(|| format!("{KUBE_SYSTEM}/{MANAGER}")),
         ..Checked::default()
     };
     let pods = pods.iter().zip(lists.iter().map(|list| list.map(checked))).collect();
     let manager = Replicas { component: Component::ControllerManager, expected: vec!["job", "ttl"], pods };
     let mut findings = Findings::default();
-    judge(&table, leases, &[manager], &mut findings);
+    judge(&table, leases, &[manager], &[], &mut findings);
     findings
 }
 
@@ -91,6 +94,25 @@ fn without_an_election_every_running_pod_counts() {
 }
 
 #[test]
+fn a_sternpost_beside_that_takes_no_lease_doubles_a_controller_or_is_not_seen() {
+    let pod = ComponentPod { name: "beside".into(), is_running: true, ..ComponentPod::default() };
+    let checks = |checked: Option<Checked>, holder: &str| {
+        let (mut own, mut findings) = (lease("sternpost-second", holder), Findings::default());
+        own.running = Some(vec!["scheduler".into()]);
+        let table = [Controller { name: "ttl", lease: Some("sternpost-ttl".into()) }];
+        judge(&table, &[lease("sternpost-ttl", "n1_id"), own], &[], &[(&pod, checked)], &mut findings);
+        findings.checks()
+    };
+    let running = |name| Checked { controllers: vec![name], unelected: vec![name], ..Checked::default() };
+    assert_eq!(checks(Some(running("ttl")), ""), ["runs-twice", ""]);
+    assert_eq!(checks(Some(running("job")), ""), ["", ""]);
+    for unclear in [None, Some(Checked { unread_config: Some("elsewhere".into()), ..running("scheduler") })] {
+        assert_eq!(checks(unclear.clone(), "other_id"), ["", "controllers"]);
+        assert_eq!(checks(unclear, "beside_id"), ["", ""]);
+    }
+}
+
+#[test]
 fn a_second_scheduler_does_not_stand_in_for_a_dead_first_one() {
     let (pod, table) = (ComponentPod::default(), [Controller { name: "scheduler", lease: None }]);
     let checks = |names: &[&str]| {
@@ -98,7 +120,7 @@ fn a_second_scheduler_does_not_stand_in_for_a_dead_first_one() {
         let pods = names.iter().map(|name| (&pod, Some(checked(name)))).collect();
         let scheduler = Replicas { component: Component::Scheduler, expected: vec!["scheduler"], pods };
         let mut findings = Findings::default();
-        judge(&table, &[lease("kube-scheduler", ""), lease("other", "n1_id")], &[scheduler], &mut findings);
+        judge(&table, &[lease("kube-scheduler", ""), lease("other", "n1_id")], &[scheduler], &[], &mut findings);
         findings.checks()
     };
     assert_eq!(checks(&["kube-scheduler", "other"]), ["runs-nowhere", ""]);

@@ -85,8 +85,13 @@ pub(super) fn check(
 ) -> Vec<(Component, Checked)> {
     let (mut all, mut unread) = (Vec::new(), BTreeSet::new());
     for &Source { ref name, component, ref flags, is_local } in sources {
-        let checked =
-            (product.check)(&CommandLine { component, flags, release, reads_files: is_local, scheduler_config });
+        let checked = (product.check)(&CommandLine {
+            component: Some(component),
+            flags,
+            release,
+            reads_files: is_local,
+            scheduler_config,
+        });
         for refusal in &checked.refusals {
             let message = format!("In the place of {component}, sternpost would not start: {refusal}");
             findings.problem("flags", message, "Remove or change that, or keep this component stock.").about([name]);

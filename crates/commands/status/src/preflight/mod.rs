@@ -3,13 +3,12 @@
 mod command_lines;
 mod garbage;
 mod objects;
-mod permissions;
 
 use std::path::Path;
 
 use client::Client;
 
-use crate::{Product, findings::Findings, orphans, pods, server::Server};
+use crate::{KUBE_SYSTEM, Product, findings::Findings, orphans, permissions, pods, server::Server};
 
 pub(crate) async fn check(
     client: &Client,
@@ -19,7 +18,7 @@ pub(crate) async fn check(
     findings: &mut Findings,
 ) {
     let (pods, kubeadm, record) =
-        tokio::join!(pods::read(client), command_lines::read_kubeadm(client), orphans::read(client));
+        tokio::join!(pods::read(client, KUBE_SYSTEM), command_lines::read_kubeadm(client), orphans::read(client));
     let kubeadm = findings.require("flags", "read kubeadm-config", kubeadm).unwrap_or_default();
     let checked = findings.require("flags", "read the pods of kube-system", pods).map(|pods| {
         let sources = command_lines::sources(&pods, &kubeadm, findings);
@@ -29,15 +28,13 @@ pub(crate) async fn check(
     // Its failure has been reported.
     let Ok(discovery) = &server.discovery else { return };
 
-    let needs = permissions::needs(&checked.unwrap_or_default(), discovery);
+    let needs = permissions::in_stock_places(&checked.unwrap_or_default(), discovery);
     let (denied, objects, garbage) = tokio::join!(
         permissions::denied(client, needs),
         objects::read(client, discovery),
         garbage::read(client, discovery, &record),
     );
-    if let Some(denied) = findings.require("permissions", "review the controllers' permissions", denied) {
-        permissions::judge(&denied, findings);
-    }
+    permissions::judge(denied, findings);
     objects::judge(objects, findings);
     garbage.judge(findings);
 }

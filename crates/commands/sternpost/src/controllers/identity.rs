@@ -37,7 +37,7 @@ pub(super) const ROOT_CA: Descriptor = Descriptor {
     service_account: Some("root-ca-cert-publisher"),
     permissions: &[
         NAMESPACES,
-        P::read("", "configmaps", "get list watch").named_anywhere("kube-root-ca.crt"),
+        P::read("", "configmaps", "get list watch").named_anywhere("kube-root-ca.crt").by_process(),
         STOCK_PODS,
         STOCK_EVENTS,
         STOCK_LEASE,
@@ -195,7 +195,7 @@ pub(super) const BOOTSTRAP_SIGNER: Descriptor = Descriptor {
     service_account: Some("bootstrap-signer"),
     permissions: &[
         BOOTSTRAP_TOKENS,
-        P::read("", "configmaps", "get list watch").named_anywhere("cluster-info"),
+        P::read("", "configmaps", "get list watch").named_anywhere("cluster-info").only_in("kube-public"),
         P::write("", "configmaps", "update").named_anywhere("cluster-info").only_in("kube-public"),
     ],
     start: |context, _| Ok(bootstrap::signer::start(context).boxed()),

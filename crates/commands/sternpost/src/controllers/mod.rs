@@ -23,6 +23,7 @@ const STOCK_EVENTS: P =
     P::read("", "events", "list watch").because("Shows whether the stock controller is running too");
 const STOCK_LEASE: P = P::read("coordination.k8s.io", "leases", "get")
     .named("kube-controller-manager")
+    .only_beside()
     .because("Shows whether the stock controller is running too");
 
 pub static CONTROLLERS: &[Descriptor] = &[

@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 
-use anyhow::bail;
-use features::{Overrides, TABLE};
+use anyhow::{Error, bail};
+use features::{Overrides, Release, TABLE};
 
 use crate::descriptor::Controller;
 
@@ -23,13 +23,32 @@ struct Fixed {
     advice: &'static str,
 }
 
-const LEAVE_IT_OUT: &str = "; to turn the controller off, use --controllers";
+/// Turning one of these gates off turns its controller off, even if that is named.
+const SWITCHES: &[(&str, &str)] = &[
+    ("APIServerIdentity", STORAGE_VERSION_GC),
+    ("InformerResourceVersion", MIGRATOR),
+    ("StorageVersionAPI", STORAGE_VERSION_GC),
+    ("StorageVersionMigrator", MIGRATOR),
+];
+
+/// The release in which a fixed value became the default. Before it, the other value asks for nothing.
+const DEFAULT_SINCE: &[(&str, Release)] = &[
+    ("JobManagedBy", Release(1, 32)),
+    ("InPlacePodVerticalScaling", Release(1, 33)),
+    ("DRAAdminAccess", Release(1, 34)),
+    ("DRAPrioritizedList", Release(1, 34)),
+    ("DRASchedulerFilterTimeout", Release(1, 34)),
+    ("DynamicResourceAllocation", Release(1, 34)),
+    ("PodLevelResources", Release(1, 34)),
+    ("PodObservedGenerationTracking", Release(1, 34)),
+    ("PreferSameTrafficDistribution", Release(1, 34)),
+    ("VolumeAttributesClass", Release(1, 34)),
+];
 
 /// It has the gates of releases before and after 1.34 too, since a command line may come from any of them.
 const FIXED: &[Fixed] = &[
     Fixed {
         gates: &[
-            "CSIStorageCapacity",
             "DRAAdminAccess",
             "DRAPrioritizedList",
             "DynamicResourceAllocation",
@@ -42,7 +61,6 @@ const FIXED: &[Fixed] = &[
             "PodLevelResources",
             "PodObservedGenerationTracking",
             "PodSchedulingReadiness",
-            "ReadWriteOncePod",
             "SidecarContainers",
             "VolumeAttributesClass",
         ],
@@ -83,18 +101,6 @@ const FIXED: &[Fixed] = &[
     },
     Fixed { gates: &["NodeOutOfServiceVolumeDetach"], value: true, controllers: &[ATTACH_DETACH], advice: "" },
     Fixed {
-        gates: &["InformerResourceVersion", "StorageVersionMigrator"],
-        value: true,
-        controllers: &[MIGRATOR],
-        advice: LEAVE_IT_OUT,
-    },
-    Fixed {
-        gates: &["APIServerIdentity", "StorageVersionAPI"],
-        value: true,
-        controllers: &[STORAGE_VERSION_GC],
-        advice: LEAVE_IT_OUT,
-    },
-    Fixed {
         gates: &[
             "ElasticIndexedJob",
             "JobBackoffLimitPerIndex",
@@ -130,49 +136,69 @@ const FIXED: &[Fixed] = &[
     },
 ];
 
-/// The gates that can be set either way.
-#[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Gates {
-    pub(crate) streaming_lists: bool,
-    pub(crate) portworx_unregistered: bool,
-}
+/// The last value of each gate that was given.
+pub(crate) struct Gates(BTreeMap<String, bool>);
 
 impl Gates {
-    pub(crate) fn resolve(overrides: &Overrides, running: &[Controller]) -> anyhow::Result<Self> {
-        let mut gates: BTreeMap<_, _> = overrides.gates.iter().cloned().collect();
-        let honoured = Self {
-            streaming_lists: gates.remove(STREAMING_LISTS).unwrap_or(true),
-            portworx_unregistered: gates.remove(PORTWORX_UNREGISTER).unwrap_or(false),
-        };
-        for (name, value) in &gates {
-            check(name, *value, running)?;
+    pub(crate) fn new(overrides: &Overrides) -> Self {
+        Self(overrides.gates.iter().cloned().collect())
+    }
+
+    pub(crate) fn streaming_lists(&self) -> bool {
+        self.0.get(STREAMING_LISTS) != Some(&false)
+    }
+
+    pub(crate) fn portworx_unregistered(&self) -> bool {
+        self.0.get(PORTWORX_UNREGISTER) == Some(&true)
+    }
+
+    pub(crate) fn turn_off(&self, controller: Controller) -> bool {
+        SWITCHES.iter().any(|(gate, name)| *name == controller.name && self.0.get(*gate) == Some(&false))
+    }
+
+    /// What is refused on one release is refused on every later one.
+    pub(crate) fn refusals(&self, running: &[Controller], release: Release) -> Vec<Error> {
+        self.0.iter().filter_map(|(name, value)| check(name, *value, running, release).err()).collect()
+    }
+
+    pub(crate) fn warn_of_idle_ones(&self) {
+        for (name, value) in &self.0 {
+            if !settable().any(|gate| gate == name) && !fixed(name).any(|fixed| fixed.value == *value) {
+                tracing::warn!("feature gate {name} has no effect");
+            }
         }
-        Ok(honoured)
     }
 }
 
-fn check(name: &str, value: bool, running: &[Controller]) -> anyhow::Result<()> {
+/// The gates that work either way.
+fn settable() -> impl Iterator<Item = &'static str> {
     let by_release = TABLE.iter().filter(|row| row.is_gate).map(|row| row.name);
-    let known = FIXED.iter().flat_map(|fixed| fixed.gates).copied().chain(HONOURED).chain(by_release.clone());
-    let is_near = |known: &&str| strsim::levenshtein(&known.to_lowercase(), &name.to_lowercase()) <= 2;
-    let rows = FIXED.iter().filter(|fixed| fixed.gates.contains(&name));
-    for Fixed { controllers, advice, .. } in rows.clone().filter(|fixed| fixed.value != value) {
+    by_release.chain(HONOURED).chain(SWITCHES.iter().map(|(gate, _)| *gate))
+}
+
+fn fixed(name: &str) -> impl Iterator<Item = &'static Fixed> {
+    FIXED.iter().filter(move |fixed| fixed.gates.contains(&name))
+}
+
+fn check(name: &str, value: bool, running: &[Controller], release: Release) -> anyhow::Result<()> {
+    if DEFAULT_SINCE.iter().any(|(gate, since)| *gate == name && release < *since) {
+        return Ok(());
+    }
+    for Fixed { controllers, advice, .. } in fixed(name).filter(|fixed| fixed.value != value) {
         if let Some(one) = running.iter().find(|it| controllers.is_empty() || controllers.contains(&it.name)) {
             bail!("feature gate {name}={value} is not supported: {one} behaves as with {name}={}{advice}", !value);
         }
     }
-    match { rows }.next() {
-        Some(fixed) if value == fixed.value => {}
-        _ if { by_release }.any(|gate| gate == name) => {}
-        None if name == "AllBeta" || (name == "AllAlpha" && value) => {
-            bail!("feature gate {name}={value} is not supported: name the gates that you need");
-        }
-        None if let Some(meant) = { known }.find(is_near) => {
-            bail!("unknown feature gate {name:?}; did you mean {meant}?")
-        }
-        _ => tracing::warn!("feature gate {name} has no effect"),
+    if name == "AllBeta" || (name == "AllAlpha" && value) {
+        bail!("feature gate {name}={value} is not supported: name the gates that you need");
     }
-    Ok(())
+    // Two edits can make another real gate, such as CRDObservedGenerationTracking.
+    let is_near = |known: &&str| strsim::osa_distance(&known.to_lowercase(), &name.to_lowercase()) <= 1;
+    let known = FIXED.iter().flat_map(|fixed| fixed.gates).copied().chain(settable());
+    match known.filter(is_near).max_by_key(|known| *known == name) {
+        Some(meant) if meant != name => bail!("unknown feature gate {name:?}; did you mean {meant}?"),
+        _ => Ok(()),
+    }
 }
 
 #[cfg(test)]
@@ -180,23 +206,43 @@ mod tests {
     use super::*;
     use crate::controllers::named;
 
-    fn resolve(flag: &str, running: &str) -> anyhow::Result<Gates> {
+    fn gates(flag: &str) -> anyhow::Result<Gates> {
         let gates = flag.split(',').map(str::parse).collect::<Result<Vec<_>, _>>()?;
-        Gates::resolve(&Overrides::new(None, &gates), &[named(running).unwrap()])
+        Ok(Gates::new(&Overrides::new(None, &gates)))
+    }
+
+    fn resolve(flag: &str, running: &str) -> anyhow::Result<Gates> {
+        let gates = gates(flag)?;
+        gates.refusals(&[named(running).unwrap()], features::OLDEST).pop().map_or(Ok(gates), Err)
+    }
+
+    #[test]
+    fn a_releases_own_default_and_its_other_gates_pass() {
+        for (flag, first_refused) in [
+            ("JobManagedBy=false", Some(32)),
+            ("InPlacePodVerticalScaling=false", Some(33)),
+            ("DynamicResourceAllocation=false", Some(34)),
+            ("PodDeletionCost=false", Some(31)),
+            ("CRDObservedGenerationTracking=true,InformerResourceVersion=false,APIServerIdentity=false", None),
+        ] {
+            let (gates, all) = (gates(flag).unwrap(), Vec::from_iter(crate::CONTROLLERS));
+            let is_refused = |minor: &u32| !gates.refusals(&all, Release(1, *minor)).is_empty();
+            assert_eq!((31..=37).find(is_refused), first_refused, "{flag}");
+        }
     }
 
     #[test]
     fn the_controllers_exist() {
-        assert!(
-            FIXED.iter().flat_map(|fixed| fixed.controllers).all(|name| named(name).is_some_and(|it| it.name == *name))
-        );
+        let names = FIXED.iter().flat_map(|fixed| fixed.controllers).chain(SWITCHES.iter().map(|(_, name)| name));
+        assert!({ names }.all(|name| named(name).is_some_and(|it| it.name == *name)));
+        assert!(DEFAULT_SINCE.iter().all(|(gate, _)| fixed(gate).next().is_some()));
     }
 
     #[test]
     fn the_last_value_of_a_gate_wins() {
         let gates =
             resolve("GenericWorkload=true, kube:WatchListClient=False,GenericWorkload=0,NodeSwap=t,", SCHEDULER);
-        assert_eq!(gates.unwrap(), Gates { streaming_lists: false, portworx_unregistered: false });
+        assert!(gates.is_ok_and(|gates| !gates.streaming_lists() && !gates.portworx_unregistered()));
     }
 
     #[test]
@@ -216,11 +262,9 @@ mod tests {
             ("DRASchedulerFilterTimeout", false, SCHEDULER),
             ("CSIMigrationPortworx", false, SCHEDULER),
             ("TaintTolerationComparisonOperators", true, SCHEDULER),
-            ("StorageVersionMigrator", false, MIGRATOR),
             ("GenericWorkload", true, "resourceclaim-controller"),
-            ("StorageVersionAPI", false, STORAGE_VERSION_GC),
         ] {
-            let refusal = resolve(&format!("{gate}={value}"), controller).unwrap_err().to_string();
+            let refusal = resolve(&format!("{gate}={value}"), controller).err().unwrap().to_string();
             assert!(refusal.starts_with(&format!("feature gate {gate}={value} is not supported")), "{refusal}");
             assert!(resolve(&format!("{gate}={}", !value), controller).is_ok(), "{gate}");
         }

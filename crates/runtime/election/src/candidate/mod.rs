@@ -5,7 +5,11 @@
 #[cfg(test)]
 mod tests;
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use jiff::Timestamp;
 
@@ -26,14 +30,16 @@ pub(crate) struct Candidate {
     pub(crate) separate: BTreeSet<String>,
     /// The controllers that our claims say we run.
     pub(crate) announced: BTreeSet<String>,
+    /// What else they say of us, once it is known.
+    pub(crate) description: Arc<OnceLock<String>>,
 }
 
 impl Candidate {
     pub(crate) fn new(identity: &str, name: &str, timings: Timings) -> Self {
         let mut lease = Lease::default();
         lease.metadata.name = name.into();
-        let (separate, announced) = Default::default();
-        Self { identity: identity.into(), timings, lease, changed_at: Duration::ZERO, separate, announced }
+        let (separate, announced, description) = Default::default();
+        Self { identity: identity.into(), timings, lease, changed_at: Duration::ZERO, separate, announced, description }
     }
 
     /// `None` means that the Lease does not exist.
@@ -87,6 +93,7 @@ impl Candidate {
         let mut lease = self.lease.clone();
         lease.metadata.set_controllers(SEPARATE_CONTROLLERS, &self.separate);
         lease.metadata.set_controllers(RUNNING_CONTROLLERS, &self.announced);
+        lease.metadata.describe_holder(self.description.get());
         let spec = &mut lease.spec;
         if !self.is_holder() {
             spec.holder_identity.clone_from(&self.identity);
