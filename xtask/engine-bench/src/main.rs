@@ -10,8 +10,15 @@ use clap::Parser;
 
 #[derive(Parser)]
 enum Case {
-    /// Place pods of one shape on empty nodes
-    Place { shape: objects::Shape, nodes: usize, pods: usize },
+    /// Place pods of one shape
+    Place {
+        shape: objects::Shape,
+        nodes: usize,
+        pods: usize,
+        /// Give the nodes different sizes, loads and images, instead of leaving them alike and empty
+        #[arg(long)]
+        uneven: bool,
+    },
     /// Send events past parked pods
     Requeue { pods: usize, classes: usize },
 }
@@ -24,7 +31,7 @@ fn peak_mib() -> Result<f64> {
 
 fn main() -> Result<()> {
     let mut figures = match Case::parse() {
-        Case::Place { shape, nodes, pods } => placing::run(shape, nodes, pods)?,
+        Case::Place { shape, nodes, pods, uneven } => placing::run(shape, nodes, pods, uneven)?,
         Case::Requeue { pods, classes } => requeueing::run(pods, classes)?,
     };
     figures["peak_mib"] = peak_mib()?.into();

@@ -1,16 +1,19 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use model::{Encoding, Meta, Node, Pod, Record};
-use placement::{Config, Engine, ObjectChange};
+use model::{Encoding, Labels, Meta, Node, Pod, Record, Service};
+use placement::ObjectChange;
 use serde_json::{Value, json};
 
 pub(crate) const ZONES: usize = 3;
 pub(crate) const MILLICORES: i64 = 4000;
+const IMAGE: &str = "app:1";
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub(crate) enum Shape {
     Plain,
+    /// Plain pods that a Service selects, which are spread by default
+    Served,
     Spread,
     AntiAffinity,
     AllDifferent,
@@ -25,24 +28,39 @@ fn uid(kind: u8, index: usize) -> String {
 }
 
 pub(crate) fn node(index: usize) -> Result<Arc<Node>> {
-    let name = format!("n{index}");
-    let labels = json!({"kubernetes.io/hostname": name, "topology.kubernetes.io/zone": format!("z{}", index % ZONES)});
-    let allocatable = json!({"cpu": format!("{MILLICORES}m"), "memory": "32Gi", "pods": "110"});
-    let metadata = json!({"name": name, "uid": uid(0, index), "labels": labels});
-    decode(json!({"metadata": metadata, "status": {"allocatable": allocatable}})).map(Arc::new)
+    node_with(index, MILLICORES, 32 << 20, json!([]))
 }
 
-pub(crate) fn engine_with_nodes(count: usize) -> Result<Engine> {
-    let mut engine = Engine::new(Config::default(), 1);
-    for index in 0..count {
-        engine.node_changed(ObjectChange { old: None, new: Some(node(index)?) });
-    }
-    Ok(engine)
+fn node_with(index: usize, millicores: i64, kib: usize, images: Value) -> Result<Arc<Node>> {
+    let name = format!("n{index}");
+    let labels = json!({"kubernetes.io/hostname": name, "topology.kubernetes.io/zone": format!("z{}", index % ZONES)});
+    let allocatable = json!({"cpu": format!("{millicores}m"), "memory": format!("{kib}Ki"), "pods": "110"});
+    let metadata = json!({"name": name, "uid": uid(0, index), "labels": labels});
+    decode(json!({"metadata": metadata, "status": {"allocatable": allocatable, "images": images}})).map(Arc::new)
+}
+
+/// A node of one of a cloud's sizes, and a pod that takes some of it. Every other node has the pods' image.
+pub(crate) fn uneven_node(index: usize, random: &mut fastrand::Rng) -> Result<(Arc<Node>, Pod)> {
+    const SIZES: [(i64, usize); 5] = [(1930, 7), (4000, 15), (7910, 29), (15_890, 120), (383_000, 740)];
+    let (millicores, gib) = SIZES[random.usize(..SIZES.len())];
+    let kib = (gib << 20) - 4 * random.usize(..1000);
+    let image = random.bool().then(|| json!({"names": [IMAGE], "sizeBytes": 200_000_000}));
+    let resident = template(10 * random.i64(0..millicores / 10), random.usize(..kib), json!({}))?;
+    Ok((node_with(index, millicores, kib, image.into_iter().collect())?, Pod { labels: Labels::default(), ..resident }))
+}
+
+pub(crate) fn added<R>(object: Arc<R>) -> ObjectChange<R> {
+    ObjectChange { old: None, new: Some(object) }
+}
+
+pub(crate) fn service() -> Result<Arc<Service>> {
+    let metadata = json!({"namespace": "default", "name": "web", "uid": uid(2, 0)});
+    decode(json!({"metadata": metadata, "spec": {"selector": {"app": "web"}}})).map(Arc::new)
 }
 
 pub(crate) fn template(millicores: i64, kib: usize, mut spec: Value) -> Result<Pod> {
     let requests = json!({"cpu": format!("{millicores}m"), "memory": format!("{kib}Ki")});
-    spec["containers"] = json!([{"name": "app", "image": "app:1", "resources": {"requests": requests}}]);
+    spec["containers"] = json!([{"name": "app", "image": IMAGE, "resources": {"requests": requests}}]);
     decode(json!({"metadata": {"namespace": "default", "labels": {"app": "web"}}, "spec": spec}))
 }
 
@@ -54,7 +72,7 @@ pub(crate) fn replica(template: &Pod, index: usize) -> Arc<Pod> {
 pub(crate) fn pods(shape: Shape, count: usize) -> Result<Vec<Arc<Pod>>> {
     let selector = json!({"matchLabels": {"app": "web"}});
     let spec = match shape {
-        Shape::Plain | Shape::AllDifferent => json!({}),
+        Shape::Plain | Shape::Served | Shape::AllDifferent => json!({}),
         Shape::Spread => json!({"topologySpreadConstraints": [
             {"labelSelector": selector, "topologyKey": "topology.kubernetes.io/zone", "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"},
         ]}),

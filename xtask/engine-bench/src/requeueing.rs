@@ -3,10 +3,10 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use model::Node;
-use placement::{Action, Engine, ObjectChange};
+use placement::{Action, Config, Engine, ObjectChange};
 use serde_json::{Value, json};
 
-use crate::objects::{self, MILLICORES};
+use crate::objects::{self, MILLICORES, added};
 
 const NODES: usize = 5000;
 
@@ -20,18 +20,19 @@ fn drain(engine: &mut Engine) -> (usize, usize) {
 
 /// Every node is nearly full, and the parked pods each need most of one.
 pub(crate) fn run(pods: usize, classes: usize) -> Result<Value> {
-    let mut engine = objects::engine_with_nodes(NODES)?;
+    let mut engine = Engine::new(Config::default(), 1);
     let (large, small) =
         (objects::template(MILLICORES - 500, 1024, json!({}))?, objects::template(10, 1024, json!({}))?);
     let nodes = (0..NODES).map(objects::node).collect::<Result<Vec<_>>>()?;
+    nodes.iter().for_each(|node| engine.node_changed(added(node.clone())));
     let on =
         |template, index: usize, node: &Node| objects::bound(&objects::replica(template, pods + index), &node.name);
     let hogs: Vec<_> = nodes.iter().enumerate().map(|(index, node)| on(&large, index, node)).collect();
-    hogs.iter().for_each(|hog| engine.pod_changed(ObjectChange { old: None, new: Some(hog.clone()) }));
+    hogs.iter().for_each(|hog| engine.pod_changed(added(hog.clone())));
     let templates =
         (0..classes).map(|class| objects::template(3000, 1024 + class, json!({}))).collect::<Result<Vec<_>>>()?;
     for (index, template) in templates.iter().cycle().take(pods).enumerate() {
-        engine.pod_changed(ObjectChange { old: None, new: Some(objects::replica(template, index)) });
+        engine.pod_changed(added(objects::replica(template, index)));
     }
     ensure!(drain(&mut engine) == (pods, 0), "not every pod was parked");
 
@@ -46,7 +47,7 @@ pub(crate) fn run(pods: usize, classes: usize) -> Result<Value> {
     let (changes, started) = (changes.collect::<Vec<_>>(), Instant::now());
     for (node, relabelled, visitor) in changes {
         engine.node_changed(ObjectChange { old: Some(node), new: Some(relabelled) });
-        engine.pod_changed(ObjectChange { old: None, new: Some(visitor.clone()) });
+        engine.pod_changed(added(visitor.clone()));
         engine.pod_changed(ObjectChange { old: Some(visitor), new: None });
         ensure!(drain(&mut engine) == (0, 0), "an event that cannot help woke a pod");
     }

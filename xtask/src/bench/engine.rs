@@ -12,11 +12,12 @@ const NODES: [usize; 3] = [5000, 50_000, 1_000_000];
 fn cases() -> Vec<String> {
     let mut cases = Vec::new();
     for (shape, nodes) in
-        ["plain", "spread", "anti-affinity", "all-different"].iter().flat_map(|s| NODES.map(|n| (s, n)))
+        ["plain", "served", "spread", "anti-affinity", "all-different"].iter().flat_map(|s| NODES.map(|n| (s, n)))
     {
         // The other shapes score every node for every pod, so they get fewer pods on more nodes.
         let pods = if *shape == "plain" { nodes.max(100_000) } else { (100_000_000 / nodes).min(nodes) };
         cases.push(format!("place {shape} {nodes} {pods}"));
+        cases.extend((*shape == "all-different").then(|| format!("place {shape} {nodes} {pods} --uneven")));
     }
     let parked = [(10_000, 10), (100_000, 10), (10_000, 1000)];
     cases.extend(parked.map(|(pods, classes)| format!("requeue {pods} {classes}")));
