@@ -128,8 +128,11 @@ impl Engine {
             return false;
         }
         self.admit_deferred();
-        let Some(pod) = self.queue.pop(must_wait) else { return false };
         let config = self.config.clone();
+        let finds_room = |pod: &Pod, blockers, node: &Text| {
+            Waiter::new(&self.world, &config, pod, blockers).is_some_and(|waiter| waiter.could_find_room(node))
+        };
+        let Some(pod) = self.queue.pop(must_wait, &finds_room) else { return false };
         if config.profile_of(&pod).is_some_and(|profile| self.admits(profile, &pod)) {
             let answers = self.consultations.head_start(&pod);
             self.attempt(&pod, answers);
@@ -234,14 +237,15 @@ impl Engine {
 
     fn announce_as(&mut self, event: Event<'_>, trigger: Trigger, unconcerned: Option<&Uid>) {
         let Self { config, world, .. } = self;
-        let ask = |pod: &Pod, blockers, hint: fn(&Waiter<'_>, Event<'_>) -> bool| {
-            config.profile_of(pod).is_some_and(|profile| hint(&Waiter { world, profile, pod, blockers }, event))
+        let may_help = |pod: &Pod, blockers| {
+            Waiter::new(world, config, pod, blockers).is_some_and(|it| it.group_may_be_helped_by(event))
         };
-        let may_help = |pod: &Pod, blockers| ask(pod, blockers, |waiter, event| waiter.group_may_be_helped_by(event));
         let helps = |pod: &Pod, blockers| {
-            unconcerned != Some(&pod.meta.uid) && ask(pod, blockers, |waiter, event| waiter.may_be_helped_by(event))
+            unconcerned != Some(&pod.meta.uid)
+                && Waiter::new(world, config, pod, blockers).is_some_and(|waiter| waiter.may_be_helped_by(event))
         };
-        self.queue.wake(trigger, may_help, helps);
+        let needs_room_on = |pod: &Pod, blockers| Waiter::new(world, config, pod, blockers)?.needs_room_on(event);
+        self.queue.wake(trigger, may_help, helps, needs_room_on);
         if let Event::PodLeft { node, .. } = event {
             world.nominations.on(node).iter().for_each(|pod| self.queue.wake_pod(&pod.meta.uid, trigger, helps));
         }

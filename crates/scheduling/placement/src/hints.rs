@@ -10,7 +10,7 @@ use crate::plugins::resources::Demand;
 use crate::plugins::{declared_features, node_affinity, pod_affinity, taints};
 use crate::rejection::Blockers;
 use crate::world::World;
-use crate::{DefaultSpread, Plugin, Profile, Trigger};
+use crate::{Config, DefaultSpread, Plugin, Profile, Trigger};
 
 /// Something that has just happened to the world.
 #[derive(Clone, Copy)]
@@ -62,10 +62,10 @@ impl Event<'_> {
 }
 
 pub(crate) struct Waiter<'a> {
-    pub(crate) world: &'a World,
-    pub(crate) profile: &'a Profile,
-    pub(crate) pod: &'a Pod,
-    pub(crate) blockers: Blockers,
+    world: &'a World,
+    profile: &'a Profile,
+    pod: &'a Pod,
+    blockers: Blockers,
 }
 
 #[cfg(test)]
@@ -74,7 +74,11 @@ thread_local! {
     pub(crate) static CHECKS: std::cell::Cell<usize> = const { std::cell::Cell::new(0) };
 }
 
-impl Waiter<'_> {
+impl<'a> Waiter<'a> {
+    pub(crate) fn new(world: &'a World, config: &'a Config, pod: &'a Pod, blockers: Blockers) -> Option<Self> {
+        Some(Self { world, profile: config.profile_of(pod)?, pod, blockers })
+    }
+
     /// Whether the event may help any pod of the parked group that this one stands for. Those may request more, and
     /// may have any node rules, volumes and claims. It leaves out the pods nominated to the node that a pod has left,
     /// and the users of [`Event::only_claims`].
@@ -113,6 +117,18 @@ impl Waiter<'_> {
                 }
                 Event::ExtenderInput => false,
             }
+    }
+
+    /// The node on which the pod could find room, if the event helps it on no other. Once that room is taken, the node
+    /// fails one of the pod's blockers again, and the event has come to nothing.
+    pub(crate) fn needs_room_on<'e>(&self, event: Event<'e>) -> Option<&'e Text> {
+        let node = match event {
+            Event::Node { new: Some(node), .. } if !self.blockers.has_topology() => &node.name,
+            Event::PodLeft { pod, node } if !self.is_affected_elsewhere_by(pod) => node,
+            _ => return None,
+        };
+        let is_nominated = self.world.nominations.node_of(&self.pod.meta.uid).is_some();
+        (!self.blockers.has(Blockers::EXTENDER) && !is_nominated && self.could_find_room(node)).then_some(node)
     }
 
     fn may_get_a_class(&self, wake: &devices::Wake) -> bool {
@@ -158,20 +174,23 @@ impl Waiter<'_> {
     }
 
     fn pod_left(&self, other: &Pod, node: &Text) -> bool {
-        // A nomination is unknown to the volume plugins, so their own hints do not cover it.
-        let shares_storage = || !other.volumes.is_empty() && self.volume_blockers().count() > 0;
         (self.is_nominated_to(node) && !self.world.awaits_victims(self.pod))
             || (self.blockers.has(Blockers::UNREADABLE_POD) && other.unreadable)
             || (self.blockers.has(Plugin::NodePorts) && self.pod.pod_rules.shares_a_port_with(&other.pod_rules))
             || self.could_find_room(node)
-            || self.spreads_with(other)
-            || self.is_attracted_by(other)
-            || self.is_repelled_by(other)
-            || (other.node_name.is_none() && shares_storage())
+            || self.is_affected_elsewhere_by(other)
+    }
+
+    /// Whether the other pod's leaving may matter beyond its own node.
+    fn is_affected_elsewhere_by(&self, other: &Pod) -> bool {
+        // A nomination is unknown to the volume plugins, so their own hints do not cover it.
+        let shares_storage =
+            other.node_name.is_none() && !other.volumes.is_empty() && self.volume_blockers().count() > 0;
+        shares_storage || self.spreads_with(other) || self.is_attracted_by(other) || self.is_repelled_by(other)
     }
 
     /// Whether a pod short of resources fits the node now, or would by preempting there.
-    fn could_find_room(&self, node: &Text) -> bool {
+    pub(crate) fn could_find_room(&self, node: &Text) -> bool {
         self.blockers.has(Plugin::NodeResourcesFit)
             && self.world.cluster.find(node).is_some_and(|id| self.has_room_on(id, node))
     }

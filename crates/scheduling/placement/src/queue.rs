@@ -7,6 +7,7 @@
 mod anti_affinities;
 mod bind_failures;
 mod class;
+mod offers;
 mod order;
 mod parking;
 
@@ -21,6 +22,7 @@ use model::{Name, Pod, Shared, Text, Uid};
 pub(crate) use self::anti_affinities::AntiAffinities;
 use self::bind_failures::BindFailures;
 pub(crate) use self::class::{Class, alike_but_for_labels};
+use self::offers::Position;
 use self::parking::{Parked, Parking};
 use crate::rejection::Blockers;
 use crate::{Config, Note, Stage, Status, Trigger, WriteGroup};
@@ -94,6 +96,8 @@ pub(crate) struct Queue {
     /// Pods that wait for the end of their backoff, such as those whose attempt ended in an error.
     full_backoff: BTreeMap<(Duration, Rank), Uid>,
     parked: Parking,
+    /// The parked classes that have been offered room.
+    offers: BTreeMap<Position, Shared<Class>>,
     bind_failures: BindFailures,
     /// By [`Stage`].
     waiting: [usize; Stage::ALL.len()],
@@ -277,14 +281,21 @@ impl Queue {
     }
 
     /// Sends out a representative from each class that `helps` picks, given one of its pods and its blockers.
-    /// `may_help` is asked first, about a pod that stands for a whole group of classes.
-    pub(crate) fn wake(
+    /// `may_help` is asked first, about a pod that stands for a whole group of classes. A class for which
+    /// `needs_room_on` names a node is only offered that room.
+    pub(crate) fn wake<'a>(
         &mut self,
         trigger: Trigger,
         may_help: impl Fn(&Pod, Blockers) -> bool,
         helps: impl Fn(&Pod, Blockers) -> bool,
+        needs_room_on: impl Fn(&Pod, Blockers) -> Option<&'a Text>,
     ) {
-        self.parked.helped(may_help, helps).into_iter().for_each(|class| self.wake_class(class, trigger));
+        for class in self.parked.helped(may_help, helps) {
+            match self.parked.get(&class).and_then(|parked| needs_room_on(&parked.sample, parked.blockers())) {
+                Some(node) => self.offer(class, node, trigger),
+                None => self.wake_class(class, trigger),
+            }
+        }
     }
 
     /// Like [`Queue::wake`], for the class of one pod.
@@ -352,6 +363,7 @@ impl Queue {
 
     pub(crate) fn advance(&mut self, config: &Config, now: Duration) {
         self.now = now;
+        self.end_backoff_of_offers();
         let ended = |((ends, _), _): &(&(Duration, Rank), &Uid)| *ends <= now;
         let due = self.backoff.iter().take_while(ended).chain(self.full_backoff.iter().take_while(ended));
         let mut due: Vec<_> = due.map(|(_, uid)| (uid.clone(), Trigger::BACKOFF_ENDED)).collect();

@@ -72,6 +72,11 @@ impl Blockers {
         self.0 & other.into().0 != 0
     }
 
+    /// Whether pods and labels on one node may be in the way on another.
+    pub(crate) fn has_topology(self) -> bool {
+        self.has(Plugin::PodTopologySpread) || self.has(Plugin::InterPodAffinity)
+    }
+
     pub(crate) fn plugins(self) -> impl Iterator<Item = Plugin> {
         Plugin::ALL.into_iter().filter(move |plugin| self.has(*plugin))
     }

@@ -5,16 +5,17 @@ use std::sync::Arc;
 
 use model::{Pod, Uid};
 
+use super::offers::FindsRoom;
 use super::{Entry, Queue, Rank, State};
 use crate::{Stage, Trigger, WriteGroup};
 
 impl Queue {
     /// Takes the first pod that need not wait. A pod that must wait is still taken before a less important one, which
     /// might otherwise get its room.
-    pub(crate) fn pop(&mut self, must_wait: &dyn Fn(&Pod) -> bool) -> Option<Arc<Pod>> {
+    pub(crate) fn pop(&mut self, must_wait: &dyn Fn(&Pod) -> bool, finds_room: FindsRoom<'_>) -> Option<Arc<Pod>> {
         let now = self.now;
         loop {
-            let uid = self.next(must_wait)?;
+            let uid = self.next(must_wait, finds_room)?;
             let paused_until = self.bind_failures.paused_until(&self.entries.get(&uid)?.pod, now);
             let entry = self.take_out(&uid)?;
             if let Some(until) = paused_until {
@@ -43,8 +44,8 @@ impl Queue {
         self.set_representative(class, next);
     }
 
-    fn next(&mut self, must_wait: &dyn Fn(&Pod) -> bool) -> Option<Uid> {
-        let first = self.first_that_need_not_wait(must_wait);
+    fn next(&mut self, must_wait: &dyn Fn(&Pod) -> bool, finds_room: FindsRoom<'_>) -> Option<Uid> {
+        let first = self.first_that_need_not_wait(must_wait, finds_room);
         let postponed = || self.postponed.values().filter_map(BTreeMap::first_key_value);
         let may_go = |uid: &Uid| self.entries.get(uid).is_some_and(|entry| !must_wait(&entry.pod));
         let resumed = postponed().filter(|(_, uid)| may_go(uid)).map(|(rank, uid)| (*rank, uid.clone()));
@@ -54,8 +55,13 @@ impl Queue {
     }
 
     /// Postpones the pods ahead of it.
-    fn first_that_need_not_wait(&mut self, must_wait: &dyn Fn(&Pod) -> bool) -> Option<(Rank, Uid)> {
+    fn first_that_need_not_wait(
+        &mut self,
+        must_wait: &dyn Fn(&Pod) -> bool,
+        finds_room: FindsRoom<'_>,
+    ) -> Option<(Rank, Uid)> {
         loop {
+            self.settle_offers(finds_room);
             let uid = self.active.values().next().or_else(|| self.backoff.values().next())?.clone();
             let entry = self.entries.get(&uid)?;
             if !must_wait(&entry.pod) {

@@ -19,6 +19,8 @@ pub(super) struct Parked {
     pub(super) outdated: bool,
     pub(super) by_turn: BTreeMap<u64, Uid>,
     pub(super) representative: Option<Uid>,
+    /// The nodes on which it has been offered room.
+    pub(super) offered: Vec<Text>,
     pub(super) woken_by: Trigger,
 }
 
@@ -57,7 +59,7 @@ impl Parked {
 
 impl GroupKey {
     fn of(class: &Class, blockers: Blockers) -> Self {
-        let by_topology = blockers.has(Plugin::PodTopologySpread) || blockers.has(Plugin::InterPodAffinity);
+        let by_topology = blockers.has_topology();
         let resources = || class.requests.real.other.iter().map(|(name, _)| name.clone()).collect();
         Self {
             blockers,
@@ -128,6 +130,7 @@ impl Parking {
             outdated: false,
             by_turn: BTreeMap::new(),
             representative: None,
+            offered: Vec::new(),
             woken_by: Trigger::FORCED,
         });
         parked.blockers = blockers;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use model::{Labels, Pod};
 use serde_json::{Value, json};
 
-use super::objects::{HOST, REQUIRED, bound, edited, metadata, node, pod, record};
+use super::objects::{HOST, REQUIRED, ZONE, bound, edited, metadata, node, pod, record};
 use super::story::{NOTHING, Story};
 use crate::Config;
 use crate::hints::CHECKS;
@@ -93,4 +93,46 @@ fn a_new_claim_costs_the_same_beside_ten_times_as_many_pods_that_wait_for_theirs
         story.engine.storage_changed(volumes::StorageChange::Claim(volumes::Update::Applied(claim)));
         assert_eq!((story.run(), CHECKS.get()), (vec!["refuse p7".to_owned()], 1));
     }
+}
+
+#[test]
+fn freed_room_costs_attempts_only_for_the_classes_that_get_it_in_order_of_priority_and_age() {
+    for waited in [0, 60_000] {
+        let hog = bound(&pod("hog", "4", json!({"priority": 9})), "a");
+        let mut story = Story::new(Config::default(), &[node("a", "4")], &[&hog]);
+        (0..100).for_each(|index| story.add(&indexed(index, &format!("{}m", 1600 - index), json!({}))));
+        story.add(&pod("urgent", "2", json!({"priority": 5})));
+        story.add(&pod("small", "450m", json!({})));
+        assert_eq!(story.run().len(), 102);
+        story.delete(&hog);
+        story.wait(waited);
+        assert_eq!(story.run(), ["bind urgent to a", "bind p0 to a"]);
+        story.add_node(node("b", "3700m"));
+        assert_eq!(story.run(), ["bind p1 to b", "bind p2 to b", "bind small to b"]);
+    }
+}
+
+#[test]
+fn a_class_that_is_offered_room_keeps_its_place_before_a_newcomer() {
+    let hog = bound(&pod("hog", "1", json!({})), "a");
+    let mut story = Story::new(Config::default(), &[node("a", "1")], &[&hog, &pod("old", "1", json!({}))]);
+    assert_eq!(story.run(), ["refuse old"]);
+    story.delete(&hog);
+    story.add(&pod("new", "900m", json!({})));
+    story.wait(5000);
+    assert_eq!(story.run(), ["bind old to a", "refuse new"]);
+}
+
+#[test]
+fn a_pod_that_leaves_room_and_a_whole_zone_wakes_its_rival_even_if_another_takes_the_room() {
+    let in_zone = |name| edited(&node(name, "1"), |node| node.labels = Labels::from_iter([(ZONE, "x")]));
+    let labelled = |pod: &Arc<Pod>| edited(pod, |pod| pod.labels = Labels::from_iter([("app", "db")]));
+    let term = json!({"labelSelector": {"matchLabels": {"app": "db"}}, "topologyKey": ZONE});
+    let rival = pod("rival", "1", json!({"affinity": {"podAntiAffinity": {REQUIRED: [term]}}}));
+    let db = labelled(&bound(&pod("db", "1", json!({})), "a"));
+    let mut story = Story::new(Config::default(), &["a", "b"].map(in_zone), &[&db, &rival]);
+    assert_eq!(story.run(), ["refuse rival"]);
+    story.delete(&db);
+    story.add(&bound(&pod("other", "1", json!({})), "a"));
+    assert_eq!(story.run(), ["bind rival to b"]);
 }
