@@ -6,6 +6,7 @@ mod journal;
 mod load;
 mod members;
 mod peers;
+mod placements;
 mod ports;
 
 use std::sync::Arc;
@@ -19,9 +20,10 @@ use self::columns::Columns;
 pub(crate) use self::index::NodeIndex;
 use self::journal::Journal;
 pub(crate) use self::journal::{Cache, Entry, Follower};
-pub(crate) use self::load::{Load, Resource};
+pub(crate) use self::load::{Gauge, Load, Resource};
+pub(crate) use self::peers::Peer;
 use self::peers::Peers;
-pub(crate) use self::peers::{Peer, Placements};
+pub(crate) use self::placements::Placements;
 use self::ports::Ports;
 
 /// A position in the columns. It is reused once its node and that node's pods are gone.

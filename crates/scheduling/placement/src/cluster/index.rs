@@ -4,6 +4,7 @@ use std::hash::Hash;
 
 use hashbrown::{HashMap, HashSet};
 use model::{Node, Operator, Requirement, Taint, Text};
+use smallvec::SmallVec;
 
 use super::members::Members;
 use super::{NodeId, NodeSet};
@@ -18,7 +19,8 @@ struct LabelKey {
 pub(crate) struct NodeIndex {
     labels: HashMap<Text, LabelKey>,
     pub(crate) taints: HashMap<Taint, Members>,
-    pub(crate) images: HashMap<Text, Members>,
+    /// By name, and then by the size that the nodes report, on which they usually agree.
+    pub(crate) images: HashMap<Text, SmallVec<[(i64, Members); 1]>>,
     declared_features: HashMap<Text, Members>,
     pub(crate) cordoned: Members,
 }
@@ -45,7 +47,14 @@ impl NodeIndex {
             label.by_value.entry(value.clone()).or_default().insert(id);
         }
         distinct_taints(node).for_each(|taint| self.taints.entry(taint.clone()).or_default().insert(id));
-        node.images.iter().for_each(|image| self.images.entry(image.name.clone()).or_default().insert(id));
+        for image in node.images.iter() {
+            let sizes = self.images.entry(image.name.clone()).or_default();
+            let position = sizes.iter().position(|(bytes, _)| *bytes == image.bytes).unwrap_or_else(|| {
+                sizes.push((image.bytes, Members::default()));
+                sizes.len() - 1
+            });
+            sizes[position].1.insert(id);
+        }
         node.declared_features.iter().for_each(|it| self.declared_features.entry(it.clone()).or_default().insert(id));
         if node.unschedulable {
             self.cordoned.insert(id);
@@ -62,7 +71,14 @@ impl NodeIndex {
             }
         }
         distinct_taints(node).for_each(|taint| leave(&mut self.taints, taint, id));
-        node.images.iter().for_each(|image| leave(&mut self.images, &image.name, id));
+        for image in node.images.iter() {
+            let Some(sizes) = self.images.get_mut(&image.name) else { continue };
+            sizes.iter_mut().filter(|(bytes, _)| *bytes == image.bytes).for_each(|(_, nodes)| nodes.remove(id));
+            sizes.retain(|(_, nodes)| nodes.len() > 0);
+            if sizes.is_empty() {
+                self.images.remove(&image.name);
+            }
+        }
         node.declared_features.iter().for_each(|feature| leave(&mut self.declared_features, feature, id));
         if node.unschedulable {
             self.cordoned.remove(id);

@@ -3,7 +3,7 @@
 use hashbrown::HashMap;
 use model::{Labels, Pod, PodRules, Shared, Text};
 
-use super::{NodeId, tally};
+use super::{NodeId, Placements, tally};
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Peer {
@@ -24,8 +24,6 @@ impl Peer {
     }
 }
 
-/// How many pods each node has.
-pub(crate) type Placements = HashMap<NodeId, i64>;
 type Groups = HashMap<Peer, Placements>;
 
 #[derive(Default)]
@@ -46,7 +44,7 @@ impl Peers {
         };
         let placements = groups.entry(peer.clone()).or_default();
         let first = placements.is_empty();
-        tally(placements, &node, count);
+        placements.add(node, count);
         let last = placements.is_empty();
         if last {
             groups.remove(peer);

@@ -3,7 +3,7 @@
 use hashbrown::HashMap;
 use model::{HostPort, Text};
 
-use super::{NodeId, NodeSet, Placements, tally};
+use super::{NodeId, NodeSet, Placements};
 
 /// By number and protocol, and then by address, where `None` is every address.
 #[derive(Default)]
@@ -15,7 +15,7 @@ impl Ports {
             let key = (*port, protocol.clone());
             let addresses = self.0.entry(key.clone()).or_default();
             let holders = addresses.entry(ip.clone()).or_default();
-            tally(holders, &node, count);
+            holders.add(node, count);
             if holders.is_empty() {
                 addresses.remove(ip);
             }
@@ -29,7 +29,7 @@ impl Ports {
     pub(crate) fn add_clashing(&self, wanted: &[HostPort], nodes: &mut NodeSet) {
         for HostPort { port, protocol, ip } in wanted {
             let Some(addresses) = self.0.get(&(*port, protocol.clone())) else { continue };
-            let add = |holders: &Placements| holders.keys().for_each(|&id| nodes.insert(id));
+            let add = |holders: &Placements| holders.iter().for_each(|(id, _)| nodes.insert(id));
             match ip {
                 Some(_) => [ip, &None].into_iter().filter_map(|ip| addresses.get(ip)).for_each(add),
                 None => addresses.values().for_each(add),

@@ -106,7 +106,7 @@ impl Affinity {
         let mut affinity = Self { subject: subject.clone(), attracting, avoided, repelling, preference };
         let covered = |namespace: &Text| subject.rules.terms().any(|term| covers(cluster, term, namespace));
         for (peer, placements) in cluster.peers.groups(covered) {
-            affinity.account(cluster, peer, placements.iter().map(|(&node, &count)| (node, count)));
+            affinity.account(cluster, peer, placements.iter());
         }
         affinity
     }

@@ -114,7 +114,7 @@ struct Preferred {
 impl Preferred {
     fn add(&mut self, cluster: &Cluster, node: NodeId, count: i64) {
         if let Some(by_node) = &mut self.by_node {
-            tally(by_node, &node, count);
+            by_node.add(node, count);
         } else if self.counter.eligible.contains(node) {
             let domain = cluster.label(node, self.counter.key()).cloned().unwrap_or_default();
             tally(&mut self.counter.by_domain, &domain, count);
@@ -138,7 +138,7 @@ impl Preferred {
         cluster.index.keep_labelled(self.counter.key(), &mut labelled);
         let weight = ((self.domains_among(cluster, scored, &labelled) + 2) as f64).ln();
         let mut counts = vec![0; cluster.width()];
-        self.by_node.iter().flatten().for_each(|(&id, &count)| counts[id] = count);
+        self.by_node.iter().flat_map(Placements::iter).for_each(|(id, count)| counts[id] = count);
         for (nodes, &count) in cluster.index.select(self.counter.key(), &self.counter.by_domain) {
             nodes.for_each(|id| counts[id] = count);
         }
@@ -181,7 +181,7 @@ impl Spread {
         });
         let preferred = of_kind(false).map(|constraint| Preferred {
             counter: Counter::new(cluster, rules, constraint, scorable.clone()),
-            by_node: (constraint.topology_key == HOSTNAME).then(Placements::new),
+            by_node: (constraint.topology_key == HOSTNAME).then(Placements::default),
         });
         let mut spread = Self {
             namespace: namespace.clone(),
@@ -190,7 +190,7 @@ impl Spread {
             scorable,
         };
         for (peer, placements) in cluster.peers.groups(|other| other == namespace) {
-            spread.account(cluster, peer, placements.iter().map(|(&node, &count)| (node, count)));
+            spread.account(cluster, peer, placements.iter());
         }
         spread
     }

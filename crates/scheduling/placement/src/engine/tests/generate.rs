@@ -35,7 +35,10 @@ pub(super) fn node(r: &mut Rng, name: &str) -> Arc<Node> {
             chance(r, 8).then(|| json!({"key": key, "value": "yes", "effect": effect}))
         })
         .collect();
-    let image = |n: i64| chance(r, 30).then(|| json!({"names": [format!("image:{n}")], "sizeBytes": n * 400_000_000}));
+    let image = |n: i64| {
+        let bytes = n * one_of(r, &[400_000_000, 400_000_000, 300_000_000]);
+        chance(r, 30).then(|| json!({"names": [format!("image:{n}")], "sizeBytes": bytes}))
+    };
     let images: Vec<_> = (1..3).filter_map(image).collect();
     let allocatable = json!({
         "cpu": one_of(r, &["2", "3500m", "4", "8"]),
