@@ -4,9 +4,11 @@ mod answers;
 mod caches;
 mod examination;
 mod filters;
+mod load_tree;
 mod preemption;
 mod ranking;
 mod scoring;
+mod shortcuts;
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
@@ -74,11 +76,10 @@ impl<'a> Attempt<'a> {
             Err(Refusal::Unschedulable(plugin, reason)) => return self.refused_outright(plugin, &reason),
             Err(Refusal::Error(_, error)) => return Decision::Error(error),
         };
-        if !self.consults_extenders() {
-            let best = caches.rankings.best(world, profile, pod, &mut filters);
-            if let Some(&id) = self.random.choice(best) {
-                return Decision::Place(id as NodeId, false);
-            }
+        if !self.consults_extenders()
+            && let Some(id) = caches.shortcuts.choose(&mut self, &mut filters)
+        {
+            return Decision::Place(id, false);
         }
         let appraisal = caches.appraisals.get(world, profile, pod);
         let decision = match self.choose_node(&mut filters, appraisal) {

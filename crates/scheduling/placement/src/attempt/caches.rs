@@ -2,7 +2,7 @@
 
 use model::{NodeRules, Pod, PodRules, Requests, Selector, Shared, Text};
 
-use super::ranking::Rankings;
+use super::shortcuts::Shortcuts;
 use crate::cluster::Cache;
 use crate::plugins::pod_affinity::{Affinity, Subject};
 use crate::plugins::resources::{Appraisal, Appraiser};
@@ -24,7 +24,7 @@ struct SpreadKey {
 pub(crate) struct Caches {
     pub(super) topology: Topologies,
     pub(super) appraisals: Appraisals,
-    pub(super) rankings: Rankings,
+    pub(super) shortcuts: Shortcuts,
 }
 
 pub(super) struct Topologies {
@@ -39,7 +39,7 @@ impl Default for Caches {
         Self {
             topology: Topologies { spreads: Cache::new(CLASSES), affinities: Cache::new(CLASSES) },
             appraisals: Appraisals(Cache::new(CLASSES)),
-            rankings: Rankings::default(),
+            shortcuts: Shortcuts::default(),
         }
     }
 }

@@ -1,14 +1,16 @@
 //! NodeResourcesFit and NodeResourcesBalancedAllocation.
 
 mod appraisal;
+mod total;
 
 use features::{Feature, Features};
 use model::{Requests, Resources, Text};
 use smallvec::SmallVec;
 
 pub(crate) use self::appraisal::Appraisal;
+pub(crate) use self::total::{LoadRange, ResourceTotal};
 use super::MAX_SCORE;
-use crate::cluster::{Cluster, Load, NodeSet, Resource};
+use crate::cluster::{Cluster, Gauge, Load, NodeSet, Resource};
 use crate::rejection::{Reason, Rejection};
 use crate::sieve::Refusals;
 use crate::{FitArgs, Plugin, Profile, ScoringStrategy};
@@ -141,6 +143,15 @@ fn scored<'a>(resources: impl Iterator<Item = (&'a Text, i64)>, requests: &Resou
     resources.filter_map(counted).collect()
 }
 
+fn cpu_and_memory(scored: &[Scored]) -> Option<(&Scored, &Scored)> {
+    match scored {
+        [cpu, memory] | [memory, cpu] if (&cpu.resource, &memory.resource) == (&Resource::Cpu, &Resource::Memory) => {
+            Some((cpu, memory))
+        }
+        _ => None,
+    }
+}
+
 /// `part` as a whole percentage of `whole`, for `0 <= part <= whole`.
 #[inline]
 fn percent(part: i64, whole: i64) -> i64 {
@@ -159,6 +170,22 @@ pub(super) fn interpolate(shape: &[(i64, i64)], utilization: i64) -> i64 {
     }
 }
 
+/// With `request` added, up to all there is.
+#[inline]
+fn in_use(gauge: Gauge, request: i64) -> i64 {
+    (gauge.requested + i128::from(request)).min(gauge.allocatable.into()) as i64
+}
+
+#[inline]
+fn share_in_use(gauge: Gauge, request: i64) -> f64 {
+    in_use(gauge, request) as f64 / gauge.allocatable as f64
+}
+
+#[inline]
+fn balance_of(deviation: f64) -> i16 {
+    ((1.0 - deviation) * MAX_SCORE as f64) as i16
+}
+
 /// Puts no change in balance at 75. A balance is never under 50, so the result is from 50 to 100.
 #[inline]
 fn change_of_balance(with_pod: i16, without: i16) -> i16 {
@@ -167,7 +194,7 @@ fn change_of_balance(with_pod: i16, without: i16) -> i16 {
 
 /// Both plugins, set up for one pod's requests.
 pub(crate) struct Appraiser {
-    pub(crate) demand: Demand,
+    demand: Demand,
     strategy: ScoringStrategy,
     fit: Vec<Scored>,
     balanced: Vec<Scored>,
@@ -191,13 +218,18 @@ impl Appraiser {
 
     #[inline]
     pub(crate) fn fit_score(&self, load: &Load) -> i64 {
+        self.fit_score_of(|resource| load.assumed_gauge(resource))
+    }
+
+    #[inline]
+    fn fit_score_of(&self, gauge_of: impl Fn(&Resource) -> Gauge) -> i64 {
         let (mut sum, mut weights) = (0, 0);
         for Scored { resource, request, weight } in &self.fit {
-            let gauge = load.assumed_gauge(resource);
+            let gauge = gauge_of(resource);
             if gauge.allocatable == 0 {
                 continue;
             }
-            let used = (gauge.requested + i128::from(*request)).min(gauge.allocatable.into()) as i64;
+            let used = in_use(gauge, *request);
             let score = match &self.strategy {
                 ScoringStrategy::LeastAllocated => percent(gauge.allocatable - used, gauge.allocatable),
                 ScoringStrategy::MostAllocated => percent(used, gauge.allocatable),
@@ -236,9 +268,7 @@ impl Appraiser {
         for Scored { resource, request, .. } in &self.balanced {
             let gauge = load.gauge(resource);
             if gauge.allocatable != 0 {
-                let used = (gauge.requested + i128::from(if with_pod { *request } else { 0 }))
-                    .min(gauge.allocatable.into()) as i64;
-                fractions.push(used as f64 / gauge.allocatable as f64);
+                fractions.push(share_in_use(gauge, if with_pod { *request } else { 0 }));
             }
         }
         let deviation = match fractions[..] {
@@ -250,6 +280,6 @@ impl Appraiser {
                 (fractions.iter().map(|fraction| (fraction - mean) * (fraction - mean)).sum::<f64>() / count).sqrt()
             }
         };
-        ((1.0 - deviation) * MAX_SCORE as f64) as i16
+        balance_of(deviation)
     }
 }

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use super::{Appraiser, Scored, change_of_balance};
+use super::{Appraiser, Scored, change_of_balance, cpu_and_memory};
 use crate::ScoringStrategy;
-use crate::cluster::{Amounts, Cluster, Entry, Follower, Load, NodeId, NodeSet, Resource};
+use crate::cluster::{Amounts, Cluster, Entry, Follower, Load, NodeId, NodeSet};
 use crate::plugins::Column;
 
 /// Adding this rounds a small number to a whole one and leaves that in the lowest bits. Unlike `floor` and `as`, it
@@ -40,15 +40,6 @@ fn usage<'a>(
     let request = request as f64;
     (held[nodes.clone()].iter().zip(&amounts.allocatable[nodes]))
         .map(move |(&held, &all)| (if held + request < all { held + request } else { all }, all))
-}
-
-fn cpu_and_memory(scored: &[Scored]) -> Option<(&Scored, &Scored)> {
-    match scored {
-        [cpu, memory] | [memory, cpu] if (&cpu.resource, &memory.resource) == (&Resource::Cpu, &Resource::Memory) => {
-            Some((cpu, memory))
-        }
-        _ => None,
-    }
 }
 
 impl Appraiser {
