@@ -72,7 +72,7 @@ async fn send_heartbeats(api: Api, shape: Shape) {
     cluster::at_a_steady_rate(REST.div_duration_f64(interval) as usize, interval, async |tick| {
         let (node, now) = (shape.node_name(tick % shape.nodes()), format!("{:.6}", Timestamp::now()));
         api.patch(&paths::lease(NODE_LEASES, &node), json!({"spec": {"renewTime": now}})).await;
-        if tick % RENEWALS_PER_REPORT == 0 {
+        if tick.is_multiple_of(RENEWALS_PER_REPORT) {
             let ready = json!({"type": "Ready", "status": "True", "lastHeartbeatTime": objects::now()});
             api.patch_status(&paths::node(&node), json!({"conditions": [ready]})).await;
         }
