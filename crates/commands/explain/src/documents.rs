@@ -28,7 +28,7 @@ use serde_json::Value;
 pub(crate) use self::files::{files, files_under};
 use self::lists::Lists;
 pub(crate) use self::lists::Notes;
-pub(crate) use self::object::{Detail, Object, WrittenTime};
+pub(crate) use self::object::{Detail, Object, WrittenTime, is_read_in_container};
 
 /// Takes an object and the line on which it starts.
 type Sink<'a> = &'a mut dyn FnMut(&mut Object, usize) -> Result<()>;

@@ -24,6 +24,7 @@ mod stand_ins;
 #[cfg(test)]
 mod tests;
 mod tracker;
+mod unloading;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -40,13 +41,14 @@ use tokio::time::{Instant, sleep, timeout_at};
 use self::admission::Admission;
 use self::collector::Collection;
 use self::controllers::Controllers;
-pub(crate) use self::controllers::{Group, NODE_GRACE};
+pub(crate) use self::controllers::{Group, LARGE_ZONE, NODE_GRACE};
 pub(crate) use self::defaults::complete;
 pub(crate) use self::index::Index;
-use self::key::{AUTOSCALERS, CLAIMS, Key, LEASES, PODS, VOLUMES};
+use self::key::{AUTOSCALERS, CLAIMS, Key, NODES, PODS, VOLUMES};
 use self::kubelet::Kubelets;
 pub(crate) use self::scheduler::{Preemption, Scheduler};
 pub(crate) use self::tracker::{Departure, Origin, Provenance, belongs_to_node};
+use self::unloading::Unloading;
 
 /// The most that Kubernetes supports in a cluster.
 pub(crate) const MAX_PODS: usize = 150_000;
@@ -68,6 +70,7 @@ pub(crate) struct Simulation<'a> {
     controllers: Controllers,
     collection: Collection,
     kubelets: Kubelets,
+    unloading: Unloading,
     /// The snapshot no longer speaks for these objects.
     loaded: HashSet<Key>,
     /// Objects that wait, by rank, until the controllers have seen what they own. They wait as JSON text, since every
@@ -115,6 +118,7 @@ impl<'a> Simulation<'a> {
             cluster,
             collection: Collection::new(index),
             kubelets: Kubelets::new(snapshot),
+            unloading: Unloading::default(),
             loaded: HashSet::new(),
             deferred: BTreeMap::new(),
             workloads: HashMap::new(),
@@ -207,7 +211,7 @@ impl<'a> Simulation<'a> {
             sleep(TICK).await;
             if self.step()? {
                 deadline = Instant::now() + quiet;
-            } else if timeout_at(deadline, self.cluster.until_written_after(self.followed)).await.is_err() {
+            } else if timeout_at(deadline, self.cluster.until_written()).await.is_err() {
                 return Ok(());
             }
         }
@@ -215,7 +219,7 @@ impl<'a> Simulation<'a> {
 
     /// Returns whether anything has happened.
     fn step(&mut self) -> Result<bool> {
-        let writes = self.cluster.written_after(self.followed);
+        let writes = self.cluster.take_written();
         self.followed += writes.len();
         self.steps += 1;
         ensure!(
@@ -225,8 +229,8 @@ impl<'a> Simulation<'a> {
         ensure!(self.admission().tracker.added <= MAX_PODS, "the change makes more than the limit of {MAX_PODS} pods");
         let mut is_busy = false;
         for written in &writes {
-            // Heartbeats and reports on metrics go on for ever.
-            is_busy |= !matches!(&*written.resource, LEASES | AUTOSCALERS);
+            // Reports on metrics go on for ever.
+            is_busy |= written.resource != AUTOSCALERS;
             let key = Key::new(&written.resource, &written.namespace, &written.name);
             self.follow(&key, written).with_context(|| format!("{key}"))?;
         }
@@ -250,6 +254,7 @@ impl<'a> Simulation<'a> {
         }
         self.show_collector(key, &decode(&written.object)?, written);
         match &*key.resource {
+            NODES if written.is_new => self.start_kubelet(&key.name.as_str().into()),
             CLAIMS if !written.is_gone => self.provision(key, written.is_new),
             VOLUMES if !written.is_gone => self.reclaim(key),
             _ => {}

@@ -63,6 +63,10 @@ pub struct Args {
 
     #[command(flatten)]
     scheduler: scheduling::Options,
+
+    /// About how many pods a drain or a failure loads at a time.
+    #[arg(skip = 2_000_usize)]
+    pub(crate) batch_size: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -96,7 +100,12 @@ pub(crate) async fn predict(args: &Args, source: &Source, format: Format, warnin
     drop(progress);
     outcome.warnings.iter().for_each(|warning| warnings.add(warning));
     check_sources(&scenario, &outcome, warnings)?;
-    Ok(report::answer(&scenario, &plan, &outcome, format))
+    let answer = report::prepare(&scenario, plan, outcome);
+    // The JSON may list every pod, and takes the memory that this frees.
+    drop(scenario);
+    drop(index);
+    drop(snapshot);
+    Ok(answer(format))
 }
 
 /// Settles what `auto` leaves open.

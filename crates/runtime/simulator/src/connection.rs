@@ -16,7 +16,7 @@ use tokio::time::{sleep, sleep_until};
 
 use crate::{
     Cluster, Refusal,
-    object::{Entry, Object},
+    object::{Entry, Object, with_version},
     request::Request,
 };
 
@@ -100,6 +100,8 @@ async fn serve(
     };
     let reply = if request.parameter("sendInitialEvents").is_some() {
         Err(Refusal::new(422, "Invalid", "the simulator has no streaming lists"))
+    } else if has_expired(&cluster, &request) {
+        Err(Refusal::new(410, "Expired", "too old resource version"))
     } else if request.parameter("watch").is_some() {
         let mut original = http::Request::from_parts(head, body);
         let passes = move || intercept(&mut original) == Interception::Pass;
@@ -122,6 +124,12 @@ async fn serve(
         Ok(object) => respond(200, stream::iter([line(&object)]).boxed()),
         Err(refusal) => refuse(&refusal, request.name.as_deref()),
     }
+}
+
+fn has_expired(cluster: &Cluster, request: &Request) -> bool {
+    let is_exact = request.parameter("watch").is_some() || request.parameter("resourceVersionMatch") == Some("Exact");
+    let version = request.parameter("resourceVersion").and_then(|version| version.parse().ok());
+    is_exact && version.is_some_and(|version| lock(&cluster.0).history.has_expired(version, &request.resource))
 }
 
 fn list(cluster: &Cluster, request: &Request) -> Bytes {
@@ -147,6 +155,9 @@ fn watch(
     let start = (cluster, request.resource.clone(), changed, version);
     let changes = stream::unfold(start, move |(cluster, resource, mut changed, mut version)| async move {
         loop {
+            if lock(&cluster.0).history.has_expired(version, &resource) {
+                return None;
+            }
             let next = lock(&cluster.0).after(version, &resource);
             match next {
                 Ok((change, version)) => {
@@ -165,13 +176,12 @@ fn watch(
 
 fn event(request: &Request, change: &Entry, version: usize) -> Option<Bytes> {
     let [old, new] = [&change.old, &change.new].map(|it| it.as_ref().filter(|it| it.is_selected(&change.key, request)));
-    let Some(new) = new else {
-        let mut object = old?.value();
-        object["metadata"]["resourceVersion"] = version.to_string().into();
-        return Some(line(&json!({"type": "DELETED", "object": object})));
+    let (kind, text) = match (old, new) {
+        (None, new) => ("ADDED", new?.text()),
+        (Some(_), Some(new)) => ("MODIFIED", new.text()),
+        (Some(old), None) => ("DELETED", with_version(&old.text(), version).unwrap_or_else(|| old.text())),
     };
-    let kind: &[u8] = if old.is_none() { b"ADDED" } else { b"MODIFIED" };
-    Some([&br#"{"type":""#[..], kind, br#"","object":"#, &new.text(), b"}\n"].concat().into())
+    Some([&br#"{"type":""#[..], kind.as_bytes(), br#"","object":"#, &text, b"}\n"].concat().into())
 }
 
 fn refuse(Refusal { code, reason, message }: &Refusal, name: Option<&str>) -> Result<Response<InMemoryBody>> {

@@ -1,4 +1,5 @@
-//! The part of JSON patches (RFC 6902) that controllers use: testing or setting a field, and removing a field or an item.
+//! The part of JSON patches (RFC 6902) that controllers use: testing or setting a field, appending an item, and removing
+//! either.
 
 use serde_json::Value;
 
@@ -19,6 +20,7 @@ fn apply_one(object: &mut Value, operation: &Value) -> Option<()> {
     let name = name.replace("~1", "/").replace("~0", "~");
     match (operation["op"].as_str()?, object.pointer_mut(parent)?) {
         ("add", Value::Object(fields)) => drop(fields.insert(name, operation["value"].clone())),
+        ("add", Value::Array(items)) if name == "-" => items.push(operation["value"].clone()),
         ("remove", Value::Object(fields)) => drop(fields.remove(&name)?),
         ("remove", Value::Array(items)) => drop(items.remove(name.parse().ok().filter(|at| *at < items.len())?)),
         _ => return None,

@@ -8,6 +8,7 @@
 
 mod connection;
 mod discovery;
+mod history;
 mod json_patch;
 mod object;
 mod patch;
@@ -26,7 +27,7 @@ pub use object::{Change, Written};
 use serde_json::Value;
 pub use storage::{Operation, Refusal};
 
-use crate::{connection::Connection, object::Entry, request::Request, storage::Storage};
+use crate::{connection::Connection, request::Request, storage::Storage};
 
 /// Clones share one cluster.
 #[derive(Clone)]
@@ -90,8 +91,17 @@ impl Cluster {
 
     /// Stores an object just as it is, as an aggregated API that makes up its own UIDs would.
     pub fn insert(&self, path: &str, object: Value) -> Result<Value, Refusal> {
-        let Request { resource, namespace, name, .. } = Request::parse(Method::PUT, path)?;
-        Ok(lock(&self.0).store((resource, namespace, name.unwrap_or_default()), Some(object)))
+        Ok(lock(&self.0).store(key(path)?, Some(object)))
+    }
+
+    /// An [insert](Self::insert) of JSON on one line, which only watches are told of. False if it has no metadata.
+    pub fn load(&self, path: &str, json: &[u8]) -> bool {
+        key(path).is_ok_and(|key| lock(&self.0).load(key, json).is_some())
+    }
+
+    /// Removes an object at once, and gives its JSON. Only watches are told.
+    pub fn unload(&self, path: &str) -> Option<Bytes> {
+        lock(&self.0).unload(key(path).ok()?)
     }
 
     pub fn patch(&self, path: &str, patch: Value) -> Result<Value, Refusal> {
@@ -109,7 +119,7 @@ impl Cluster {
 
     /// The writes that followed the first `count`, in order.
     pub fn history_after(&self, count: usize) -> Vec<Change> {
-        lock(&self.0).history().iter().skip(count).map(Entry::change).collect()
+        lock(&self.0).history.after(count + 1).map(|(entry, _)| entry.change()).collect()
     }
 
     /// Every write so far, in order.
@@ -117,14 +127,24 @@ impl Cluster {
         self.history_after(0)
     }
 
-    /// Like [`Self::history_after`], but no object is parsed.
-    pub fn written_after(&self, count: usize) -> Vec<Written> {
-        lock(&self.0).history().iter().skip(count).map(Entry::written).collect()
+    /// The writes to a cluster [with admission](Self::with_admission) since the last call. The history up to that call is
+    /// compacted, so a watch that has yet to read it must list again.
+    pub fn take_written(&self) -> Vec<Written> {
+        let mut storage = lock(&self.0);
+        let version = storage.version();
+        let (written, last_taken) = std::mem::replace(&mut storage.untaken, (Vec::new(), version));
+        storage.history.compact(last_taken);
+        written
     }
 
-    /// Waits until there have been more than `count` writes.
-    pub async fn until_written_after(&self, count: usize) {
+    /// Waits until there is a write to take.
+    pub async fn until_written(&self) {
         let mut changed = lock(&self.0).changed.subscribe();
-        while lock(&self.0).history().len() <= count && changed.changed().await.is_ok() {}
+        while lock(&self.0).untaken.0.is_empty() && changed.changed().await.is_ok() {}
     }
+}
+
+fn key(path: &str) -> Result<storage::Key, Refusal> {
+    let Request { resource, namespace, name, .. } = Request::parse(Method::PUT, path)?;
+    Ok((resource, namespace, name.unwrap_or_default()))
 }

@@ -1,9 +1,12 @@
 //! How objects and their history are held.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use bytes::Bytes;
-use serde_json::Value;
+use serde_json::{
+    Value,
+    value::{RawValue, to_raw_value},
+};
 use tokio::time::Instant;
 
 use crate::{request::Request, storage::Key};
@@ -15,7 +18,7 @@ pub(crate) enum Object {
     Text(Bytes),
 }
 
-/// One write. Its resource version is its place in the history, counted from 2.
+/// One write.
 #[derive(Clone)]
 pub(crate) struct Entry {
     pub(crate) key: Arc<Key>,
@@ -71,6 +74,17 @@ impl Object {
             && (request.namespace.is_empty() || *namespace == request.namespace)
             && (!request.has_selector() || request.selects(&self.tree()))
     }
+}
+
+/// Sets an object's resource version, without the cost of a tree.
+pub(crate) fn with_version(json: &[u8], version: usize) -> Option<Bytes> {
+    let version = to_raw_value(&version.to_string()).ok()?;
+    let mut object: BTreeMap<&str, &RawValue> = serde_json::from_slice(json).ok()?;
+    let mut metadata: BTreeMap<&str, &RawValue> = serde_json::from_str(object.get("metadata")?.get()).ok()?;
+    metadata.insert("resourceVersion", &version);
+    let metadata = to_raw_value(&metadata).ok()?;
+    object.insert("metadata", &metadata);
+    Some(serde_json::to_vec(&object).ok()?.into_boxed_slice().into())
 }
 
 impl Entry {

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use bytes::Bytes;
 use http::Method;
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -9,8 +10,9 @@ use tokio::{sync::watch, time::Instant};
 
 use crate::{
     discovery::Discovery,
+    history::History,
     json_patch,
-    object::{Entry, Object},
+    object::{Entry, Object, Written, with_version},
     patch,
     request::Request,
 };
@@ -47,7 +49,9 @@ pub(crate) type Key = (String, String, String);
 
 pub(crate) struct Storage {
     objects: BTreeMap<Arc<Key>, Object>,
-    history: Vec<Entry>,
+    pub(crate) history: History,
+    /// With admission, the writes that have yet to be taken, and the version at which some last were.
+    pub(crate) untaken: (Vec<Written>, usize),
     admission: Option<Admission>,
     pub(crate) changed: watch::Sender<()>,
     pub(crate) discovery: Discovery,
@@ -56,16 +60,12 @@ pub(crate) struct Storage {
 
 impl Storage {
     pub(crate) fn new(now: Timestamp, admission: Option<Admission>) -> Self {
-        let (objects, history, changed, discovery) = Default::default();
-        Self { objects, history, admission, changed, discovery, started: (now, Instant::now()) }
+        let (objects, history, untaken, changed, discovery) = Default::default();
+        Self { objects, history, untaken, admission, changed, discovery, started: (now, Instant::now()) }
     }
 
     pub(crate) fn now(&self) -> Timestamp {
         self.started.0 + self.started.1.elapsed()
-    }
-
-    pub(crate) fn history(&self) -> &[Entry] {
-        &self.history
     }
 
     /// One with admission stands in for a real cluster, which may be large.
@@ -75,14 +75,12 @@ impl Storage {
 
     /// The next write after `version` that a watch is to be shown, and its own version. Failing that, the latest version.
     pub(crate) fn after(&self, version: usize, resource: &str) -> Result<(Entry, usize), usize> {
-        let later = self.history.get(version.saturating_sub(1)..).unwrap_or_default();
-        let place = later.iter().position(|entry| !self.is_compact() || entry.key.0 == resource);
-        place.map(|place| (later[place].clone(), version + place + 1)).ok_or(version + later.len())
+        let mut later = self.history.after(version).filter(|(entry, _)| !self.is_compact() || entry.key.0 == resource);
+        later.next().map(|(entry, version)| (entry.clone(), version)).ok_or(version.max(self.version()))
     }
 
-    /// Version 0 has a meaning of its own, so an empty history is at 1.
     pub(crate) fn version(&self) -> usize {
-        self.history.len() + 1
+        self.history.version()
     }
 
     pub(crate) fn serve(&mut self, request: &Request, body: Value, is_strategic: bool) -> Result<Value, Refusal> {
@@ -131,7 +129,7 @@ impl Storage {
         let mut objects: BTreeMap<_, _> = within.map(|(key, object)| (&**key, object.clone())).collect();
         let exact = request.parameter("resourceVersionMatch").filter(|how| *how == "Exact");
         let version = exact.and_then(|_| request.parameter("resourceVersion")?.parse().ok()).unwrap_or(self.version());
-        for Entry { key, old, .. } in self.history.iter().skip(version.saturating_sub(1)).rev() {
+        for (Entry { key, old, .. }, _) in self.history.after(version).rev() {
             objects.remove(&**key);
             objects.extend(old.clone().map(|old| (&**key, old)));
         }
@@ -236,18 +234,39 @@ impl Storage {
 
     /// Returns the object as it is, or last was, at its new version.
     pub(crate) fn store(&mut self, key: Key, new: Option<Value>) -> Value {
-        let (key, old) = self.objects.remove_entry(&key).map_or((key.into(), None), |(key, old)| (key, Some(old)));
         let is_kept = new.is_some();
-        let mut object = new.or_else(|| old.as_ref().map(Object::value)).unwrap_or_default();
+        let mut object = new.or_else(|| self.objects.get(&key).map(Object::value)).unwrap_or_default();
         object["metadata"]["resourceVersion"] = (self.version() + 1).to_string().into();
         let new = is_kept.then(|| match self.is_compact() {
             true => Object::Text(object.to_string().into_bytes().into_boxed_slice().into()),
             false => Object::Tree(object.clone().into()),
         });
-        self.history.push(Entry { key: key.clone(), old, new: new.clone(), at: Instant::now() });
-        self.objects.extend(new.map(|new| (key, new)));
-        self.changed.send_replace(());
+        let entry = self.replace(key, new);
+        if self.is_compact() {
+            self.untaken.0.push(entry.written());
+        }
         object
+    }
+
+    pub(crate) fn load(&mut self, key: Key, json: &[u8]) -> Option<()> {
+        let text = with_version(json, self.version() + 1)?;
+        self.replace(key, Some(Object::Text(text)));
+        Some(())
+    }
+
+    pub(crate) fn unload(&mut self, key: Key) -> Option<Bytes> {
+        let text = self.objects.get(&key)?.text();
+        self.replace(key, None);
+        Some(text)
+    }
+
+    fn replace(&mut self, key: Key, new: Option<Object>) -> Entry {
+        let (key, old) = self.objects.remove_entry(&key).map_or((key.into(), None), |(key, old)| (key, Some(old)));
+        self.objects.extend(new.clone().map(|new| (key.clone(), new)));
+        let entry = Entry { key, old, new, at: Instant::now() };
+        self.history.push(entry.clone());
+        self.changed.send_replace(());
+        entry
     }
 
     fn timestamp(&self, seconds_ahead: i64) -> String {

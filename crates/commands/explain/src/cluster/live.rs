@@ -11,7 +11,7 @@ use super::kinds::BUILT_IN;
 use super::snapshot::{Keep, Reader};
 use super::{Purpose, Snapshot, progress};
 use crate::documents::{Detail, Object};
-use crate::output::{Warnings, some_of};
+use crate::output::Warnings;
 
 const PAGE: usize = 2000;
 
@@ -57,12 +57,12 @@ impl<'a> Lister<'a> {
                 _ => self.fill(snapshot, listing, warnings).await,
             };
             if tolerate(outcome)? == Some(ErrorKind::Forbidden) {
-                forbidden.push(&resource.plural);
+                forbidden.push(resource.plural.as_str());
             }
         }
         // An answer about one namespace names only what it turns out to need.
-        if !forbidden.is_empty() && !matches!(purpose, Purpose::Namespace(_)) {
-            warnings.add(format!("the answer is incomplete: you may not list {}", some_of(forbidden)));
+        if !matches!(purpose, Purpose::Namespace(_)) {
+            name_forbidden(&forbidden, warnings);
         }
         Ok(())
     }
@@ -76,6 +76,7 @@ impl<'a> Lister<'a> {
         warnings: &mut Warnings,
     ) -> Result<()> {
         let wanted = BUILT_IN.iter().map(|it| &it.resource).filter(|it| purpose.keeps(&it.plural));
+        let mut forbidden = Vec::new();
         // Events have two groups, which serve the same objects.
         for resource in wanted.filter(|it| it.group != "events.k8s.io") {
             let reader = Reader::of(resource, purpose).filter(|_| !purpose.is_local());
@@ -94,9 +95,13 @@ impl<'a> Lister<'a> {
                 _ => self.fill(snapshot, listing, warnings).await,
             };
             // A delete's answer names each resource that it lacks, whatever the cause.
-            if purpose != Purpose::Deletion {
-                tolerate(outcome)?;
+            if purpose != Purpose::Deletion && tolerate(outcome)? == Some(ErrorKind::Forbidden) {
+                forbidden.push(resource.plural.as_str());
             }
+        }
+        // Any of them, such as a webhook or a quota, could refuse or change what is simulated.
+        if purpose == Purpose::Simulation {
+            name_forbidden(&forbidden, warnings);
         }
         snapshot.objects.sort();
         Ok(())
@@ -177,6 +182,12 @@ impl<'a> Lister<'a> {
                 return Ok(());
             }
         }
+    }
+}
+
+fn name_forbidden(plurals: &[&str], warnings: &mut Warnings) {
+    if !plurals.is_empty() {
+        warnings.add(format!("the answer is incomplete: you may not list {}", plurals.join(", ")));
     }
 }
 

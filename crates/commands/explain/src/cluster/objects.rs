@@ -85,9 +85,13 @@ impl Objects {
         object
     }
 
+    /// As [`Self::json`], but it may lack its `apiVersion` and `kind`.
+    pub(crate) fn text(&self, stored: &Stored) -> Vec<u8> {
+        stored.json.map_or_else(|| self.json(stored).to_string().into_bytes(), |it| self.blocks.get(it))
+    }
+
     pub(crate) fn decode<R: Record>(&self, stored: &Stored, parts: Parts) -> Result<R> {
-        let json = stored.json.map_or_else(|| self.json(stored).to_string().into_bytes(), |it| self.blocks.get(it));
-        let decoded = decode(&json, |encoding, bytes| R::decode_for(encoding, bytes, parts));
+        let decoded = decode(&self.text(stored), |encoding, bytes| R::decode_for(encoding, bytes, parts));
         Ok(decoded.with_context(|| format!("{} {}", stored.resource.kind, stored.meta()))?.record)
     }
 

@@ -94,12 +94,11 @@ impl Object {
             (2, b"metadata", b"managedFields") => None,
             (3, b"annotations", b"kubectl.kubernetes.io/last-applied-configuration") => None,
             (2, b"metadata", b"resourceVersion") => Some("Pod"),
-            (
-                4,
-                b"containers" | b"initContainers" | b"ephemeralContainers",
-                b"env" | b"envFrom" | b"command" | b"args" | b"lifecycle" | b"livenessProbe" | b"readinessProbe"
-                | b"startupProbe",
-            ) => Some("Pod"),
+            (2, b"status", b"hostIP" | b"hostIPs") | (5, b"projected", b"sources") => Some("Pod"),
+            (4, b"containers" | b"initContainers" | b"ephemeralContainers", _) if !is_read_in_container(key) => {
+                Some("Pod")
+            }
+            (6, b"volumeMounts", b"name" | b"mountPath" | b"readOnly" | b"subPath") => Some("Pod"),
             (
                 4,
                 b"containerStatuses" | b"initContainerStatuses" | b"ephemeralContainerStatuses",
@@ -132,6 +131,13 @@ impl Object {
         };
         *field = serde_json::from_slice(quoted).unwrap_or_default();
     }
+}
+
+/// Whether an answer may read this field of a pod's container.
+pub(crate) fn is_read_in_container(key: &[u8]) -> bool {
+    !matches!(key, b"env" | b"envFrom" | b"command" | b"args" | b"lifecycle" | b"imagePullPolicy")
+        && !key.ends_with(b"Probe")
+        && !key.starts_with(b"terminationMessage")
 }
 
 /// Kubernetes takes a number for a quantity.

@@ -92,6 +92,7 @@ impl Admission {
             Operation::Create(claim) if resource == CLAIMS => self.create_claim(claim),
             Operation::Create(claim) if resource == DEVICE_CLAIMS => {
                 self.note_request("CREATE", resource, &claim["metadata"]);
+                complete(resource, claim);
                 self.charge(resource, claim)
             }
             Operation::Create(object) => {

@@ -15,6 +15,8 @@ use tokio::sync::watch;
 
 /// How long a node may be silent. It is this long so that the others need few heartbeats.
 pub(crate) const NODE_GRACE: Duration = Duration::from_secs(3600);
+/// A zone of more nodes than this is emptied however many of them are down.
+pub(crate) const LARGE_ZONE: usize = 50;
 
 /// Each is started when a question first needs it.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -78,6 +80,7 @@ impl Controllers {
                 let lifecycle = nodes::lifecycle::Options {
                     node_monitor_grace_period: NODE_GRACE,
                     node_startup_grace_period: NODE_GRACE,
+                    large_cluster_size_threshold: LARGE_ZONE,
                     ..options(&["--node-eviction-rate=1000", "--secondary-node-eviction-rate=1000"])?
                 };
                 vec![lifecycle.start(context).boxed(), nodes::eviction::start(context).boxed()]

@@ -4,13 +4,15 @@
 //! They are those of the `defaults.go` files under `pkg/apis`.
 
 use jiff::Timestamp;
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
 use super::json::{field, fill, items, items_mut, merge, text};
 use super::key::{
-    AUTOSCALERS, CLAIMS, DAEMON_SETS, DEPLOYMENTS, JOBS, NAMESPACES, NODES, PODS, REPLICA_SETS,
+    AUTOSCALERS, CLAIMS, DAEMON_SETS, DEPLOYMENTS, DEVICE_CLAIMS, JOBS, NAMESPACES, NODES, PODS, REPLICA_SETS,
     REPLICATION_CONTROLLERS, STATEFUL_SETS, VOLUMES,
 };
+use crate::documents::is_read_in_container;
 
 /// A pod that has been ready since then is available, whatever its `minReadySeconds`.
 const LONG_AGO: &str = "2000-01-01T00:00:00Z";
@@ -58,6 +60,7 @@ pub(crate) fn complete(resource: &str, object: &mut Value) {
             ready()
         }
         PODS | CLAIMS | VOLUMES => json!({"phase": "Pending"}),
+        DEVICE_CLAIMS => json!({}),
         NODES => json!({
             "allocatable": object["status"]["allocatable"].is_null().then_some(&object["status"]["capacity"]),
             "conditions": [{"type": "Ready", "status": "True"}],
@@ -69,6 +72,20 @@ pub(crate) fn complete(resource: &str, object: &mut Value) {
         // The simulation's hours are not the Job's.
         merge(object, json!({"spec": {"activeDeadlineSeconds": null}}));
     }
+}
+
+/// Whether a pod's status needs no completing.
+pub(super) fn has_status(pod: &[u8]) -> bool {
+    #[derive(Deserialize)]
+    struct Pod {
+        status: Status,
+    }
+    #[derive(Deserialize)]
+    struct Status {
+        phase: Option<IgnoredAny>,
+        conditions: Vec<IgnoredAny>,
+    }
+    serde_json::from_slice(pod).is_ok_and(|Pod { status }| status.phase.is_some() && !status.conditions.is_empty())
 }
 
 fn job(metadata: &Value, spec: &Value) -> Value {
@@ -91,7 +108,7 @@ fn job(metadata: &Value, spec: &Value) -> Value {
     defaults
 }
 
-/// What only a pod gets, and not a template.
+/// What only a pod gets, and not a template. It loses what a pod from a dump does.
 pub(super) fn complete_new_pod(pod: &mut Value) {
     merge(pod, json!({"status": null}));
     fill(pod, &json!({"spec": {"restartPolicy": "Always"}, "status": {"phase": "Pending"}}));
@@ -107,6 +124,10 @@ pub(super) fn complete_new_pod(pod: &mut Value) {
     let uses_host_network = spec["hostNetwork"] == true;
     for list in ["/initContainers", "/containers"] {
         for container in items_mut(spec, list) {
+            container
+                .as_object_mut()
+                .into_iter()
+                .for_each(|it| it.retain(|key, _| is_read_in_container(key.as_bytes())));
             fill(container, &json!({"resources": {"requests": container["resources"]["limits"]}}));
             for port in items_mut(container, "/ports").iter_mut().filter(|_| uses_host_network) {
                 merge(port, json!({"hostPort": port["containerPort"]}));

@@ -1,21 +1,24 @@
 //! Plays the kubelets: a pod is ready as soon as it has its disks, and stops as soon as it is deleted.
 
-use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::{Arc, Mutex};
 
+use client::lock;
 use model::{Pod, Text, Uid};
 use serde_json::{Value, json};
 
-use super::Simulation;
 use super::defaults::running;
 use super::index::claims_of;
 use super::json::{items, merge, text};
-use super::key::{Key, PODS, VOLUMES};
+use super::key::{Key, LEASES, PODS, VOLUMES};
+use super::{NODE_GRACE, Simulation};
 use crate::cluster::Snapshot;
 
 pub(super) struct Kubelets {
     /// The nodes whose kubelets do nothing.
     dead: HashSet<Text>,
+    /// The other nodes that are loaded.
+    living: Arc<Mutex<BTreeSet<Text>>>,
     /// The pods that this simulation has started on each claim, and their nodes.
     users: HashMap<Key, Vec<(Arc<Pod>, Text)>>,
     /// The pods whose disks are attached elsewhere, and their nodes.
@@ -27,12 +30,36 @@ impl Kubelets {
     pub(super) fn new(snapshot: &Snapshot) -> Self {
         let dead = snapshot.nodes.iter().filter(|node| node.has_taint("node.kubernetes.io/unreachable"));
         let dead = dead.map(|node| node.name.clone()).collect();
-        Self { dead, users: HashMap::new(), waiting: Vec::new(), has_stopped_a_pod: false }
+        Self { dead, living: Arc::default(), users: HashMap::new(), waiting: Vec::new(), has_stopped_a_pod: false }
     }
 }
 
 impl Simulation<'_> {
+    pub(super) fn start_kubelet(&self, node: &Text) {
+        if !self.is_dead(node) {
+            lock(&self.kubelets.living).insert(node.clone());
+        }
+    }
+
+    /// From now on, the kubelets of loaded nodes renew their Leases.
+    pub(crate) fn start_heartbeats(&self) {
+        let (cluster, living) = (self.cluster.clone(), self.kubelets.living.clone());
+        tokio::spawn(async move {
+            loop {
+                tokio::time::sleep(NODE_GRACE / 2).await;
+                let now = cluster.now().strftime("%Y-%m-%dT%H:%M:%S.000000Z").to_string();
+                for node in &*lock(&living) {
+                    let key = Key::new(LEASES, "kube-node-lease", node);
+                    let metadata = json!({"namespace": key.namespace, "name": node, "uid": node});
+                    let lease = json!({"metadata": metadata, "spec": {"renewTime": now}});
+                    cluster.load(&key.path(), lease.to_string().as_bytes());
+                }
+            }
+        });
+    }
+
     pub(crate) fn power_off(&mut self, node: &Text) {
+        lock(&self.kubelets.living).remove(node);
         self.kubelets.dead.insert(node.clone());
     }
 
@@ -77,6 +104,7 @@ impl Simulation<'_> {
                 if self.disk_in_use(&pod, Some(&node)).is_some() {
                     self.kubelets.waiting.push((pod, node));
                 } else if self.has_pod(&pod) {
+                    self.load_pod(&pod);
                     self.bind(pod, node);
                 }
             }

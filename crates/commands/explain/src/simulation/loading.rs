@@ -6,6 +6,7 @@ use garbage_collector::ObjectId;
 use model::{ClaimSource, DisruptionBudget, OwnerRef, Pod, Text};
 use serde_json::{Value, json};
 
+use super::defaults::has_status;
 use super::index::claims_of;
 use super::json::{containers, items, merge, text};
 use super::key::{
@@ -40,25 +41,36 @@ impl<'a> Simulation<'a> {
         if !self.loaded.insert(key.clone()) {
             return;
         }
+        self.unloading.note_object(&key);
+        if let Some(pod) = stored.pod() {
+            self.unloading.note_pod(pod);
+            if self.scheduler.is_some() {
+                self.load_claims(pod);
+            }
+            // Most pods are only counted, and a tree would cost more than all else that is done with them.
+            let json = self.index.snapshot.objects.text(stored);
+            if !pod.meta.deleting && has_status(&json) && self.cluster.load(&key.path(), &json) {
+                return;
+            }
+        }
         let (index, mut object) = (self.index, self.index.json(stored));
         let spec = &object["spec"];
-        match (&*key.resource, stored.pod()) {
-            (_, Some(pod)) if self.scheduler.is_some() => self.load_claims(pod),
-            (CLAIMS, _) if spec["volumeName"].is_string() => {
+        match &*key.resource {
+            CLAIMS if spec["volumeName"].is_string() => {
                 self.load_key(&Key::new(VOLUMES, "", text(&spec["volumeName"])));
                 self.stand_in_for_volume(&object);
             }
-            (VOLUMES, _) => {
+            VOLUMES => {
                 let claim = &spec["claimRef"];
                 self.load_key(&Key::new(CLAIMS, text(&claim["namespace"]), text(&claim["name"])));
             }
-            (DEVICE_CLAIMS, _) => {
+            DEVICE_CLAIMS => {
                 for user in items(&object["status"]["reservedFor"]) {
                     self.load_key(&Key::new(text(&user["resource"]), &key.namespace, text(&user["name"])));
                 }
             }
-            (NODES, _) => {
-                merge(&mut object, json!({"status": {"images": null}}));
+            NODES => {
+                merge(&mut object, json!({"status": {"addresses": null, "images": null, "nodeInfo": null}}));
                 if self.has_daemon_sets {
                     let pods = index.on_node(&key.name.as_str().into()).iter();
                     pods.filter(|it| it.pod().is_some_and(|pod| belongs_to_node(pod))).for_each(|pod| self.load(pod));
@@ -103,6 +115,8 @@ impl<'a> Simulation<'a> {
         let object = stored.map(|stored| self.index.json(stored)).unwrap_or_default();
         let is_simulated = object["spec"]["template"]["spec"]["containers"][0].is_object();
         self.workloads.insert(owner.uid.clone(), is_simulated);
+        self.unloading.note_owner(owner);
+        self.restore_pods(&owner.uid);
         if let Some(key) = key.filter(|_| is_simulated) {
             self.load_dependents(&key, owner, &object);
             self.load_key(&key);
@@ -114,6 +128,7 @@ impl<'a> Simulation<'a> {
     pub(crate) fn load_dependents(&mut self, key: &Key, owner: &OwnerRef, workload: &Value) {
         let (index, is_daemon_set) = (self.index, key.resource == DAEMON_SETS);
         self.workloads.insert(owner.uid.clone(), true);
+        self.restore_pods(&owner.uid);
         self.has_daemon_sets |= is_daemon_set;
         let dependents = index.dependents(&ObjectId::of_owner(owner));
         for stored in dependents.iter().filter(|stored| stored.resource().kind != "ReplicaSet") {
@@ -165,6 +180,7 @@ impl<'a> Simulation<'a> {
             stand_ins::fix_bound(&mut budget, pods.len());
         }
         self.budgets.entry(key.namespace.clone()).or_default().insert(key.clone(), selector);
+        self.unloading.note_object(&key);
         self.put(key, budget);
         Ok(())
     }
@@ -173,6 +189,11 @@ impl<'a> Simulation<'a> {
     pub(crate) fn budgets_of(&self, pod: &Pod) -> Vec<Key> {
         let budgets = self.budgets.get(&pod.meta.namespace).into_iter().flatten();
         budgets.filter(|(_, selector)| selector.matches(&pod.labels)).map(|(key, _)| key.clone()).collect()
+    }
+
+    /// Whether this very pod is still in the cluster, loaded or not.
+    pub(crate) fn is_present(&self, pod: &Pod) -> bool {
+        self.scheduler.as_ref().is_some_and(|scheduler| scheduler.current(pod).is_some())
     }
 
     /// Whether the simulator still has this very pod.

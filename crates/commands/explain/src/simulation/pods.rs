@@ -14,6 +14,9 @@ impl Simulation<'_> {
     pub(super) fn follow_pod(&mut self, key: &Key, written: &Written) -> Result<()> {
         let pod = Arc::new(decode::<Pod>(&written.object)?);
         let arrival = self.admission().tracker.arrivals.remove(&pod.meta.uid);
+        if written.is_new {
+            self.unloading.note_pod(&pod);
+        }
         if arrival.is_some() {
             self.load_claims(&pod);
         }

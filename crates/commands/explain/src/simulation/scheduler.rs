@@ -3,6 +3,7 @@
 //! Its own clock stands still, so the only pods that are tried again are those that some event may have helped.
 
 mod actions;
+mod device_claims;
 mod following;
 
 use std::collections::{BTreeMap, HashMap};
@@ -73,6 +74,11 @@ impl<'a> Scheduler<'a> {
     pub(crate) fn current(&self, pod: &Pod) -> Option<Arc<Pod>> {
         let in_snapshot = || self.snapshot.objects.get("", "Pod", &pod.meta.namespace, &pod.meta.name)?.pod().cloned();
         self.shown.get(&pod.meta.uid).cloned().unwrap_or_else(in_snapshot).filter(|it| it.meta.uid == pod.meta.uid)
+    }
+
+    /// Whether the pod is no longer as the snapshot has it.
+    pub(super) fn has_changed(&self, pod: &Uid) -> bool {
+        self.shown.contains_key(pod)
     }
 
     pub(super) fn expect(&mut self, pod: Arc<Pod>, provenance: Provenance) {

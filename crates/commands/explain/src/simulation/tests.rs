@@ -2,6 +2,7 @@
 
 mod admission;
 mod applying;
+mod batches;
 mod deleting;
 mod nodes;
 mod searches;
@@ -23,16 +24,24 @@ struct Program {
     command: crate::Command,
 }
 
-/// What a command prints, and whether its answer is yes. `MANIFESTS` in the line stands for their file.
+/// What a command prints, and whether its answer is yes. `MANIFESTS` in the line stands for their file, and
+/// `BATCHED` has every workload unloaded as soon as it can be.
 fn run(cluster: &[Value], manifests: &[Value], line: &str) -> anyhow::Result<(String, bool)> {
     let directory = tempfile::TempDir::new()?;
     let [cluster, manifests] = [("cluster", cluster), ("manifests", manifests)].map(|(name, objects)| {
         std::fs::write(directory.path().join(name), String::from_iter(objects.iter().map(Value::to_string))).unwrap();
         directory.path().join(name).display().to_string()
     });
-    let words = line.split_whitespace().map(|word| if word == "MANIFESTS" { &manifests } else { word });
+    let words = line.split_whitespace().filter(|word| *word != "BATCHED");
+    let words = words.map(|word| if word == "MANIFESTS" { &manifests } else { word });
     let words = ["sternpost"].into_iter().chain(words).chain(["--cluster", &cluster, "--emulated-version=1.34"]);
-    let (command, mut warnings, mut out) = (Program::try_parse_from(words)?.command, Warnings::default(), Vec::new());
+    let (mut command, mut warnings, mut out) =
+        (Program::try_parse_from(words)?.command, Warnings::default(), Vec::new());
+    if let crate::Command::WhatIf { changes, .. } = &mut command
+        && line.contains("BATCHED")
+    {
+        changes.batch_size = 1;
+    }
     console::set_colors_enabled(false);
     let yes = crate::answer(&command, &mut warnings).now_or_never().unwrap()?.write(&warnings, &mut out)?;
     Ok((String::from_utf8(out)?, yes))

@@ -2,11 +2,11 @@
 //!
 //! Those rules are in `pkg/registry/core/pod/storage/eviction.go`.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use anyhow::Result;
-use model::{Pod, Text};
+use model::{Labels, Pod, Text};
 use serde_json::json;
 
 use crate::output::{count, some_of};
@@ -46,68 +46,113 @@ pub(super) fn movable_pods(simulation: &mut Simulation<'_>, nodes: &BTreeSet<Tex
     Ok(pods)
 }
 
+/// Those of a batch that no earlier one has preempted.
+pub(super) fn remaining(simulation: &mut Simulation<'_>, mut batch: Vec<Arc<Pod>>) -> Result<Vec<Arc<Pod>>> {
+    let scheduler = simulation.scheduler()?;
+    batch.retain(|pod| scheduler.current(pod).is_some_and(|pod| pod.is_active()));
+    Ok(batch)
+}
+
 /// Pods that cannot be evicted are deleted in the end, so that the answer says where they would go.
-pub(super) async fn drain(simulation: &mut Simulation<'_>, nodes: &BTreeSet<Text>) -> Result<Drain> {
+pub(super) async fn drain(simulation: &mut Simulation<'_>, nodes: &BTreeSet<Text>, batch_size: usize) -> Result<Drain> {
     let pods = movable_pods(simulation, nodes)?;
     if pods.is_empty() {
         return Ok(Drain::default());
     }
-    load_budgets(simulation, &pods)?;
-    simulation.settle(PAUSE).await?;
-
-    let (mut budgets, mut covered_twice, mut with_scratch) = (BTreeMap::<_, Covered>::new(), Vec::new(), Vec::new());
-    for pod in &pods {
-        let key = Key::of(PODS, &pod.meta);
-        simulation.load_key(&key);
-        let object = simulation.get(&key).unwrap_or_default();
-        if items(&object["spec"]["volumes"]).iter().any(|volume| volume["emptyDir"].is_object()) {
-            with_scratch.push(&pod.meta);
-        }
-        match &simulation.budgets_of(pod)[..] {
-            [_, ..] if object["status"]["phase"] == "Pending" => simulation.disrupt(pod, Origin::Drained),
-            [] => simulation.disrupt(pod, Origin::Drained),
-            [budget] => {
-                let covered = budgets.entry(budget.clone()).or_default();
-                covered.waiting.push((pod.clone(), condition(&object, "Ready", "True").is_some()));
-                covered.pods += 1;
+    let (evicted, covering) = (pods.len(), Covering::new(simulation, &pods));
+    let bare: Vec<_> = pods.iter().filter(|pod| pod.meta.controller().is_none()).cloned().collect();
+    let budget = |pod: &Pod| simulation.budgets_of(pod).first().or(covering.of(pod).first()).cloned();
+    let (mut batches, mut covered_twice, mut with_scratch) = (Vec::new(), Vec::new(), Vec::new());
+    for batch in simulation.in_batches(pods, batch_size, budget) {
+        simulation.make_room(batch_size).await?;
+        let (batch, mut budgets) = (remaining(simulation, batch)?, BTreeMap::<_, Covered>::new());
+        load_budgets(simulation, batch.iter().flat_map(|pod| covering.of(pod))).await?;
+        for pod in batch {
+            simulation.load_pod(&pod);
+            let object = simulation.get(&Key::of(PODS, &pod.meta)).unwrap_or_default();
+            if items(&object["spec"]["volumes"]).iter().any(|volume| volume["emptyDir"].is_object()) {
+                with_scratch.push(pod.clone());
             }
-            _ => covered_twice.push(pod),
+            match &simulation.budgets_of(&pod)[..] {
+                [_, ..] if object["status"]["phase"] == "Pending" => simulation.disrupt(&pod, Origin::Drained),
+                [] => simulation.disrupt(&pod, Origin::Drained),
+                [budget] => {
+                    let covered = budgets.entry(budget.clone()).or_default();
+                    covered.waiting.push((pod, condition(&object, "Ready", "True").is_some()));
+                    covered.pods += 1;
+                }
+                _ => covered_twice.push(pod),
+            }
         }
+        evict_in_turn(simulation, &mut budgets).await?;
+        batches.push(budgets);
     }
     if !with_scratch.is_empty() {
-        let pods = some_of(with_scratch);
+        let pods = some_of(with_scratch.iter().map(|pod| &pod.meta));
         simulation.warn(format!("the drain needs --delete-emptydir-data, and erases the emptyDir volumes of {pods}"));
     }
-    evict_in_turn(simulation, &mut budgets).await?;
+    // A later batch may have got out of the way of a replacement.
+    for budgets in batches.iter_mut().rev().skip(1).filter(|budgets| waiting(budgets).next().is_some()) {
+        simulation.make_room(batch_size).await?;
+        load_budgets(simulation, budgets.iter().filter(|(_, it)| !it.waiting.is_empty()).map(|(key, _)| key)).await?;
+        evict_in_turn(simulation, budgets).await?;
+    }
 
+    let budgets: BTreeMap<_, _> = batches.into_iter().flatten().collect();
     let mut obstacles: Vec<_> = budgets.iter().filter_map(|(budget, covered)| covered.obstacle(budget)).collect();
-    let bare: Vec<_> = pods.iter().filter(|pod| pod.meta.controller().is_none()).collect();
     for (pods, why) in [
         (&covered_twice, "a pod under two budgets cannot be evicted"),
         (&bare, "no controller would replace it, so the drain needs --force"),
     ] {
         if !pods.is_empty() {
             let message = format!("{}: {why}", some_of(pods.iter().map(|pod| &pod.meta)));
-            obstacles.push(Obstacle { budget: None, blocked: nodes_of(pods.iter().copied()), message });
+            obstacles.push(Obstacle { budget: None, blocked: nodes_of(pods.iter()), message });
         }
     }
-    let refused = budgets.values().flat_map(|covered| &covered.waiting).map(|(pod, _)| pod).chain(covered_twice);
-    refused.for_each(|pod| simulation.disrupt(pod, Origin::Drained));
+    let refused = waiting(&budgets).cloned().chain(covered_twice).collect();
+    for batch in simulation.in_batches(refused, batch_size, |_| None) {
+        simulation.make_room(batch_size).await?;
+        remaining(simulation, batch)?.iter().for_each(|pod| simulation.disrupt(pod, Origin::Drained));
+    }
     simulation.settle(REST).await?;
-    Ok(Drain { evicted: pods.len(), obstacles })
+    Ok(Drain { evicted, obstacles })
 }
 
-fn load_budgets(simulation: &mut Simulation<'_>, pods: &[Arc<Pod>]) -> Result<()> {
-    let (index, mut labels) = (simulation.index, HashMap::<_, HashSet<_>>::new());
-    pods.iter().for_each(|pod| _ = labels.entry(&pod.meta.namespace).or_default().insert(&pod.labels));
-    for budget in &index.snapshot.budgets {
-        let key = Key::of(BUDGETS, &budget.meta);
-        let is_reached = labels.get(&key.namespace).into_iter().flatten().any(|it| budget.selector.matches(it));
-        if let Some(stored) = index.get(&key).filter(|_| is_reached && !simulation.is_loaded(&key)) {
-            simulation.load_budget(key, index.json(stored))?;
+fn waiting(budgets: &BTreeMap<Key, Covered>) -> impl Iterator<Item = &Arc<Pod>> {
+    budgets.values().flat_map(|covered| &covered.waiting).map(|(pod, _)| pod)
+}
+
+/// The snapshot's budgets that select some pods, by their namespace and labels.
+struct Covering(HashMap<Text, HashMap<Labels, Vec<Key>>>);
+
+impl Covering {
+    fn new(simulation: &Simulation<'_>, pods: &[Arc<Pod>]) -> Self {
+        let mut all = HashMap::<_, HashMap<_, Vec<_>>>::new();
+        for pod in pods {
+            all.entry(pod.meta.namespace.clone()).or_default().entry(pod.labels.clone()).or_default();
+        }
+        for budget in &simulation.index.snapshot.budgets {
+            let selected = all.get_mut(&budget.meta.namespace).into_iter().flatten();
+            let selected = selected.filter(|(labels, _)| budget.selector.matches(labels));
+            selected.for_each(|(_, budgets)| budgets.push(Key::of(BUDGETS, &budget.meta)));
+        }
+        Self(all)
+    }
+
+    fn of(&self, pod: &Pod) -> &[Key] {
+        self.0.get(&pod.meta.namespace).and_then(|by_labels| by_labels.get(&pod.labels)).map_or(&[], Vec::as_slice)
+    }
+}
+
+/// Returns once their status is up to date.
+async fn load_budgets(simulation: &mut Simulation<'_>, budgets: impl Iterator<Item = &Key>) -> Result<()> {
+    let index = simulation.index;
+    for key in budgets {
+        if let Some(stored) = index.get(key).filter(|_| !simulation.is_loaded(key)) {
+            simulation.load_budget(key.clone(), index.json(stored))?;
         }
     }
-    Ok(())
+    simulation.settle(PAUSE).await
 }
 
 /// Ends when every pod has left, or none can in a cluster at rest.

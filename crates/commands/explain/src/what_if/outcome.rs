@@ -48,6 +48,12 @@ impl Entry {
         Self { provenance, pod: None, node: None, message: Some(message.into()), advice: Vec::new() }
     }
 
+    /// Its message, without the scheduler's further sentences about preemption and claims.
+    pub(super) fn cause(&self) -> &str {
+        let message = self.message.as_deref().unwrap_or_default();
+        if self.pod.is_some() { first_sentence(message) } else { message }
+    }
+
     /// Whether the two are listed together.
     pub(super) fn is_like(&self, other: &Self) -> bool {
         let (a, b) = (&self.provenance, &other.provenance);
@@ -110,11 +116,25 @@ impl Outcome {
         pending.count() + self.lost.iter().filter(|entry| entry.provenance.origin == Origin::Preempted).count()
     }
 
-    /// For each thing that goes wrong, the node whose loss caused it, if that is known.
-    pub(super) fn troubles(&self) -> impl Iterator<Item = Option<&Text>> {
-        let pods = self.pending.iter().chain(&self.lost).map(|entry| entry.provenance.left.as_ref());
-        pods.chain(self.obstacles.iter().flat_map(|obstacle| &obstacle.blocked).map(Some))
+    /// Each thing that goes wrong, after the node whose loss caused it, if that is known.
+    pub(super) fn troubles(&self) -> impl Iterator<Item = (Option<&Text>, String)> {
+        let blocked =
+            self.obstacles.iter().flat_map(|it| it.blocked.iter().map(|node| (Some(node), it.message.clone())));
+        let pods =
+            [(&self.lost, "be lost"), (&self.pending, "stay pending")].into_iter().flat_map(|(entries, fate)| {
+                entries.iter().map(move |entry| {
+                    (
+                        entry.provenance.left.as_ref(),
+                        format!("{} would {fate}: {}", entry.provenance.name, entry.cause()),
+                    )
+                })
+            });
+        blocked.chain(pods)
     }
+}
+
+pub(super) fn first_sentence(message: &str) -> &str {
+    message.split_inclusive(". ").next().unwrap_or_default().trim_end()
 }
 
 /// A workload's pods that exist come first, since they say why the others do not.

@@ -1,14 +1,14 @@
 //! `--remove-nodes auto`. The engine alone proposes nodes, the emptiest first, by moving their pods as they are. The
 //! whole simulation then drains them, and the nodes on which that goes wrong are taken out.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use anyhow::Result;
 use model::{ClaimSource, Node, NodeRules, Pod, Text};
 use placement::{Action, ActionResult};
 
-use super::outcome::Outcome;
+use super::outcome::{Outcome, first_sentence};
 use super::scenario::{Plan, Scenario};
 use crate::output::{Warnings, count};
 use crate::simulation::{Scheduler, belongs_to_node};
@@ -22,39 +22,56 @@ const PATIENCE: usize = 4;
 const CONTROL_PLANE: [&str; 2] = ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
 
 pub(super) fn remove_most(scenario: &Scenario<'_>, plan: &mut Plan, warnings: &mut Warnings) -> Result<Outcome> {
-    let (unchanged, mut kept) = (plan.clone(), &scenario.drained | &scenario.failed);
+    let (unchanged, mut culprits) = (plan.clone(), BTreeMap::<Text, Text>::new());
     let (base, scheduler) = scenario.play(&unchanged)?;
-    let (mut proposal, mut untried) = propose(scenario, scheduler, &kept);
+    let (mut proposal, troubles) = (propose(scenario, scheduler, &culprits), base.troubles().count());
     let mut drains = 0;
     let outcome = loop {
-        plan.removed = proposal.iter().cloned().collect();
-        if proposal.is_empty() {
+        plan.removed = proposal.nodes.iter().cloned().collect();
+        if plan.removed.is_empty() {
             break base;
         }
         let (outcome, _) = scenario.play(plan)?;
-        if outcome.troubles().count() <= base.troubles().count() {
+        if outcome.troubles().count() <= troubles {
             break outcome;
         }
         drains += 1;
-        let culprits: BTreeSet<_> = outcome.troubles().flatten().filter(|it| plan.removed.contains(it)).collect();
-        kept.extend(culprits.iter().copied().cloned());
-        proposal.retain(|node| !culprits.contains(node));
-        if culprits.is_empty() || drains >= PATIENCE {
-            untried += proposal.len().div_ceil(2);
-            proposal.truncate(proposal.len() / 2);
+        let known = culprits.len();
+        for (node, why) in outcome.troubles() {
+            // A node that is drained alone is to blame for whatever follows.
+            let node = node.filter(|it| plan.removed.contains(it));
+            let is_new = || base.troubles().all(|(_, before)| before != why);
+            if let Some(node) = node.or(plan.removed.first().filter(|_| plan.removed.len() == 1 && is_new())) {
+                culprits.entry(node.clone()).or_insert(why.into());
+            }
+        }
+        proposal.nodes.retain(|node| !culprits.contains_key(node));
+        if culprits.len() == known || drains >= PATIENCE {
+            proposal.untried += proposal.nodes.len().div_ceil(2);
+            proposal.nodes.truncate(proposal.nodes.len() / 2);
         } else if drains < PROPOSALS {
-            (proposal, untried) = propose(scenario, scenario.play(&unchanged)?.1, &kept);
+            proposal = propose(scenario, scenario.play(&unchanged)?.1, &culprits);
         }
     };
-    if untried > 0 {
-        let (found, untried) = (count(plan.removed.len(), "node"), count(untried, "more node"));
-        warnings.add(format!("the search stopped after {found}, with {untried} untried; remove those and ask again"));
+    if proposal.untried > 0 {
+        let (found, untried) = (count(plan.removed.len(), "node"), count(proposal.untried, "more node"));
+        let advice = if plan.removed.is_empty() { "try some with --drain" } else { "remove those and ask again" };
+        warnings.add(format!("the search stopped after {found}, with {untried} untried; {advice}"));
     }
+    plan.kept = proposal.kept.into_iter().chain(culprits).collect();
     Ok(outcome)
 }
 
-/// Returns the nodes that the engine could empty, and how many it left untried.
-fn propose(scenario: &Scenario<'_>, mut scheduler: Scheduler<'_>, kept: &BTreeSet<Text>) -> (Vec<Text>, usize) {
+#[derive(Default)]
+struct Proposal {
+    /// Those that the engine could empty, in the order in which it did.
+    nodes: Vec<Text>,
+    /// Those that it could not, and why.
+    kept: Vec<(Text, Text)>,
+    untried: usize,
+}
+
+fn propose(scenario: &Scenario<'_>, mut scheduler: Scheduler<'_>, culprits: &BTreeMap<Text, Text>) -> Proposal {
     let (mut on_node, mut pending) = (HashMap::<Text, Vec<Arc<Pod>>>::new(), Vec::new());
     for pod in scheduler.pods().filter(|pod| pod.is_active() && !belongs_to_node(pod)) {
         match &pod.node_name {
@@ -64,30 +81,39 @@ fn propose(scenario: &Scenario<'_>, mut scheduler: Scheduler<'_>, kept: &BTreeSe
     }
     pending.iter().for_each(|pod| scheduler.show(pod, false));
     let sizes: HashMap<_, _> = on_node.iter().map(|(node, pods)| (node.clone(), pods.len())).collect();
-    let is_candidate = |node: &&Arc<Node>| {
-        !kept.contains(&node.name) && CONTROL_PLANE.iter().all(|label| node.labels.get_str(label).is_none())
-    };
+    let given_up = &scenario.drained | &scenario.failed;
+    let is_candidate = |node: &&Arc<Node>| !given_up.contains(&node.name) && !culprits.contains_key(&node.name);
     let mut candidates: Vec<_> = scenario.index.snapshot.nodes.iter().filter(is_candidate).collect();
     candidates.sort_by_cached_key(|node| (fullness(node, on_node.get(&node.name)), node.name.clone()));
 
-    let (mut proposal, mut evictions) = (Vec::new(), 0);
-    for (tried, Node { name, .. }) in candidates.iter().map(|node| &***node).enumerate() {
+    let (mut proposal, mut evictions) = (Proposal::default(), 0);
+    for (tried, Node { name, labels, .. }) in candidates.iter().map(|node| &***node).enumerate() {
         let size = sizes.get(name).copied().unwrap_or(0);
         if evictions + size > MAX_EVICTIONS {
-            return (proposal, candidates.len() - tried);
+            return Proposal { untried: candidates.len() - tried, ..proposal };
         }
-        let (pods, is_last) = (on_node.remove(name).unwrap_or_default(), proposal.len() + 1 == scheduler.nodes.len());
-        let can_move = !is_last && pods.iter().all(|pod| pod.meta.controller().is_some());
-        let moved = can_move.then(|| empty(&mut scheduler, name, &pods)).flatten();
-        if moved.is_some() {
-            proposal.push(name.clone());
-            evictions += size;
+        let pods = on_node.remove(name).unwrap_or_default();
+        let moved = if CONTROL_PLANE.iter().any(|label| labels.get_str(label).is_some()) {
+            Err("it is part of the control plane".into())
+        } else if proposal.nodes.len() + given_up.len() + 1 == scheduler.nodes.len() {
+            Err("it is the last node".into())
+        } else if let Some(bare) = pods.iter().find(|pod| pod.meta.controller().is_none()) {
+            Err(format!("no controller would replace {}", bare.meta))
+        } else {
+            empty(&mut scheduler, name, &pods)
+        };
+        match &moved {
+            Ok(_) => {
+                proposal.nodes.push(name.clone());
+                evictions += size;
+            }
+            Err(why) => proposal.kept.push((name.clone(), why.as_str().into())),
         }
         for pod in moved.unwrap_or(pods) {
             on_node.entry(pod.node_name.clone().unwrap_or_default()).or_default().push(pod);
         }
     }
-    (proposal, 0)
+    proposal
 }
 
 /// The larger of the shares of CPU and memory that would have to move, in thousandths.
@@ -99,13 +125,13 @@ fn fullness(node: &Node, pods: Option<&Vec<Arc<Pod>>>) -> i128 {
     share("cpu").max(share("memory"))
 }
 
-/// Returns the pods on their new nodes, or leaves everything as it was.
-fn empty(scheduler: &mut Scheduler<'_>, name: &Text, pods: &[Arc<Pod>]) -> Option<Vec<Arc<Pod>>> {
-    let node = Node::clone(scheduler.nodes.get(name)?);
+/// Returns the pods on their new nodes, or leaves everything as it was and says why.
+fn empty(scheduler: &mut Scheduler<'_>, name: &Text, pods: &[Arc<Pod>]) -> Result<Vec<Arc<Pod>>, String> {
+    let node = Node::clone(scheduler.nodes.get(name).ok_or("it is gone")?);
     scheduler.show_node(Node { unschedulable: true, ..node.clone() });
     pods.iter().for_each(|pod| scheduler.show(pod, false));
     pods.iter().for_each(|pod| scheduler.show(&replacement(pod), true));
-    let mut moved = Vec::new();
+    let (mut moved, mut refusals) = (Vec::new(), HashMap::new());
     while let Some(actions) = Some(scheduler.next_actions()).filter(|actions| !actions.is_empty()) {
         for action in actions {
             if let Action::Bind { ticket, pod, node, .. } = action {
@@ -113,19 +139,24 @@ fn empty(scheduler: &mut Scheduler<'_>, name: &Text, pods: &[Arc<Pod>]) -> Optio
                 scheduler.engine.reply(ticket, ActionResult::Written(Ok(())));
                 scheduler.show(&bound, true);
                 moved.push(bound);
+            } else if let Action::Report(report) = action {
+                refusals.insert(report.pod.meta.uid.clone(), report.message);
             }
         }
     }
     // A pod that tolerates the cordon may have come straight back.
-    if moved.iter().filter(|pod| pod.node_name.as_ref() != Some(name)).count() == pods.len() {
-        return Some(moved);
-    }
+    let has_left =
+        |pod: &Pod| moved.iter().any(|it| it.meta.uid == pod.meta.uid && it.node_name.as_ref() != Some(name));
+    let Some(Pod { meta, .. }) = pods.iter().map(|pod| &**pod).find(|pod| !has_left(pod)) else { return Ok(moved) };
     for pod in pods {
         scheduler.show(pod, false);
         scheduler.show(pod, true);
     }
     scheduler.show_node(node);
-    None
+    Err(match refusals.get(&meta.uid) {
+        Some(message) => format!("{meta} would stay pending: {}", first_sentence(message)),
+        None => format!("{meta} would not be placed on another node"),
+    })
 }
 
 /// A replacement gets new ephemeral volumes and generated claims, so the old ones do not tie it down.

@@ -15,15 +15,16 @@ use crate::simulation::json::text;
 /// How many items a section lists.
 pub(super) const ROWS: usize = 10;
 
-pub(super) fn answer(scenario: &Scenario<'_>, plan: &Plan, outcome: &Outcome, format: Format) -> Answer {
-    let Outcome { placed, lost, preemptions, obstacles, headroom, .. } = outcome;
+/// Takes from the scenario all that the answer needs.
+pub(super) fn prepare(scenario: &Scenario<'_>, plan: Plan, outcome: Outcome) -> impl FnOnce(Format) -> Answer + use<> {
+    let Outcome { placed, lost, preemptions, obstacles, headroom, .. } = &outcome;
     let counts = |entry: &Entry| scenario.is_about_backlog || entry.provenance.origin != Origin::AlreadyPending;
     let (pending, backlog) = outcome.pending.split_at(outcome.pending.partition_point(counts));
     let is_blocked = obstacles.iter().any(|obstacle| !obstacle.blocked.is_empty());
     let (yes, snapshot) = (pending.is_empty() && !is_blocked, scenario.index.snapshot);
 
     let mut page = Page::default();
-    searches(&mut page, scenario, plan, outcome);
+    searches(&mut page, scenario, &plan, &outcome);
     let also = |number: usize, what: &str| if number == 0 { String::new() } else { format!(", {number} {what}") };
     let (more, blockage) = (
         also(preemptions.len(), "preempted") + &also(lost.len(), "lost"),
@@ -37,7 +38,7 @@ pub(super) fn answer(scenario: &Scenario<'_>, plan: &Plan, outcome: &Outcome, fo
             format_args!("{} placed, {} pending{more}.{blockage}", count(placed.len(), "pod"), pending.len()),
         );
     }
-    changes(&mut page, scenario, plan, outcome);
+    changes(&mut page, scenario, &plan, &outcome);
     if !backlog.is_empty() {
         page.line(1, format_args!("Not counted: {} pending both before and after.", count(backlog.len(), "pod")));
     }
@@ -50,6 +51,9 @@ pub(super) fn answer(scenario: &Scenario<'_>, plan: &Plan, outcome: &Outcome, fo
     section(&mut page, "In the way of the drain", obstacles, |page, obstacle| {
         let effect = if obstacle.blocked.is_empty() { "slows" } else { "blocks" };
         page.line(1, format_args!("{effect}: {}", obstacle.message));
+    });
+    section(&mut page, "Nodes that stay", &Vec::from_iter(&plan.kept), |page, (node, why)| {
+        page.line(1, format_args!("{node}: {why}"));
     });
     section(&mut page, "Preempted", preemptions, |page, preemption| {
         page.line(1, format_args!("{} on {}, by {}", preemption.victim, preemption.node, preemption.by));
@@ -64,29 +68,36 @@ pub(super) fn answer(scenario: &Scenario<'_>, plan: &Plan, outcome: &Outcome, fo
     let before = utilisation::measure(snapshot.nodes.iter(), snapshot.pods.iter());
     utilisation::draw(&mut page, &before, &outcome.utilisation);
 
-    let json = || {
-        let list = |entries: &[Entry]| Value::from_iter(entries.iter().map(to_json));
+    let (drained, failed, counted) = (scenario.drained.clone(), scenario.failed.clone(), pending.len());
+    let json = move || {
+        let Outcome { placed, lost, preemptions, obstacles, headroom, .. } = &outcome;
+        let (pending, backlog) = outcome.pending.split_at(counted);
+        let kept = plan.kept.iter().map(|(node, why)| json!({"node": node, "message": why}));
         let preempted = preemptions.iter().map(|it| json!({"pod": it.victim, "node": it.node, "by": it.by}));
         let obstacles = obstacles
             .iter()
             .map(|it| json!({"budget": it.budget, "blocks": !it.blocked.is_empty(), "message": it.message}));
-        json!({
-            "placed": list(placed),
-            "pending": list(pending),
-            "alreadyPending": list(backlog),
-            "lost": list(lost),
+        let mut json = json!({
             "preempted": Value::from_iter(preempted),
-            "drained": scenario.drained,
-            "failed": scenario.failed,
+            "drained": drained,
+            "failed": failed,
             "obstacles": Value::from_iter(obstacles),
             "addedNodes": plan.added.iter().sum::<usize>(),
             "removedNodes": plan.removed,
+            "keptNodes": Value::from_iter(kept),
             "headroom": headroom.as_ref().map(|headroom| headroom.replicas),
             "headroomLimit": headroom.as_ref().and_then(|headroom| headroom.next.as_ref()?.message.as_ref()),
             "utilisation": {"before": utilisation::to_json(&before), "after": utilisation::to_json(&outcome.utilisation)},
-        })
+        });
+        // The macro would copy them.
+        for (key, entries) in
+            [("placed", &placed[..]), ("pending", pending), ("alreadyPending", backlog), ("lost", lost)]
+        {
+            json[key] = entries.iter().map(to_json).collect();
+        }
+        json
     };
-    Answer::new(format, yes, page, json)
+    move |format| Answer::new(format, yes, page, json)
 }
 
 /// What `--headroom` and `--remove-nodes` have found.
@@ -123,10 +134,7 @@ fn changes(page: &mut Page, scenario: &Scenario<'_>, plan: &Plan, outcome: &Outc
 }
 
 fn reasons(page: &mut Page, depth: usize, entry: &Entry) {
-    let message = entry.message.as_deref().unwrap_or_default();
-    // What follows the scheduler's first sentence is about preemption and claims.
-    let first = message.split_inclusive(". ").next().filter(|_| entry.pod.is_some());
-    page.line(depth, first.unwrap_or(message).trim_end());
+    page.line(depth, entry.cause());
     entry.advice.iter().for_each(|advice| page.line(depth, advice));
 }
 

@@ -1,6 +1,6 @@
 //! The changes that a question asks about, and the order in which they are played.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
 use model::Text;
@@ -27,6 +27,7 @@ pub(super) struct Scenario<'a> {
     pub(super) removes_nodes: bool,
     /// Nothing is asked but whether the pods that are pending now would be placed.
     pub(super) is_about_backlog: bool,
+    batch_size: usize,
 }
 
 /// What a search varies.
@@ -35,6 +36,8 @@ pub(super) struct Plan {
     /// How many copies of each model.
     pub(super) added: Vec<usize>,
     pub(super) removed: BTreeSet<Text>,
+    /// Why each node that the search has judged cannot be removed.
+    pub(super) kept: BTreeMap<Text, Text>,
 }
 
 impl<'a> Scenario<'a> {
@@ -63,6 +66,7 @@ impl<'a> Scenario<'a> {
                 && [&args.drain, &args.fail].iter().all(|nodes| nodes.is_empty())
                 && args.remove_nodes.is_none()
                 && args.headroom.is_none(),
+            batch_size: args.batch_size,
             manifests,
             models,
         };
@@ -92,10 +96,10 @@ impl<'a> Scenario<'a> {
                     cordoned.iter().for_each(|name| cordon(&mut simulation, &Key::node(name)));
                 }
                 simulation.settle(REST).await?;
-                apply::finish_hooks(&mut simulation, manifests)?;
+                apply::finish_hooks(&mut simulation, manifests).await?;
             }
-            let drain = drain::drain(&mut simulation, &cordoned).await?;
-            failure::fail(&mut simulation, &self.failed).await?;
+            let drain = drain::drain(&mut simulation, &cordoned, self.batch_size).await?;
+            failure::fail(&mut simulation, &self.failed, self.batch_size).await?;
             let mut outcome = Outcome::of(&mut simulation, &applied, drain, &cordoned)?;
             if let Some(target) = &self.headroom {
                 outcome.headroom = Some(headroom::measure(&mut simulation, target, &cordoned).await?);

@@ -36,7 +36,7 @@ impl Admission {
         let held = |wanted: &str| {
             let resource = objects.resources().find(|resource| resource.to_string() == wanted);
             let stored = resource.map_or(&[][..], |it| objects.in_namespace(&it.group, &it.kind, namespace));
-            stored.iter().map(|stored| objects.json(stored).to_string().into_bytes())
+            stored.iter().map(|stored| objects.text(stored))
         };
         let open = |quota: &Value| {
             let account = QuotaAccount::open(quota.to_string().as_bytes(), held);

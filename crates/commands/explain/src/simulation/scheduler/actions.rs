@@ -27,11 +27,11 @@ impl Simulation<'_> {
         let Some(scheduler) = &mut self.scheduler else { return };
         match action {
             Action::Bind { ticket, pod, node, claims } => {
-                // Writes that have begun keep their devices.
-                claims.iter().for_each(|writes| _ = writes.begin());
+                let claims = claims.filter(|writes| writes.begin());
                 scheduler.engine.reply(ticket, ActionResult::Written(Ok(())));
                 scheduler.new_pods.get_mut(&pod.meta.uid).into_iter().for_each(|new| new.node = Some(node.clone()));
-                self.load_key(&Key::of(PODS, &pod.meta));
+                self.load_pod(&pod);
+                claims.iter().for_each(|writes| _ = self.write_device_claims(writes));
                 self.bind(pod, node);
             }
             Action::WriteVolumes { ticket, writes, .. } => {

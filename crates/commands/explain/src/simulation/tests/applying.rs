@@ -93,7 +93,7 @@ fn a_rollout_cannot_take_a_disk_from_the_pod_that_it_replaces() {
 }
 
 #[test]
-fn claims_are_made_from_resource_claim_templates() {
+fn device_claims_are_made_from_templates_and_freed_when_a_hook_ends() {
     let pool = json!({"name": "a", "generation": 1, "resourceSliceCount": 1});
     let slice = object("resource.k8s.io/v1", "ResourceSlice", "a")
         .spec(json!({"driver": "gpu.test", "nodeName": "a", "pool": pool, "devices": [{"name": "x"}, {"name": "y"}]}));
@@ -102,7 +102,14 @@ fn claims_are_made_from_resource_claim_templates() {
         .spec(json!({"spec": {"devices": {"requests": [request]}}}));
     let claims = json!({"resourceClaims": [{"name": "gpu", "resourceClaimTemplateName": "gpu"}]});
     let cluster = [nodes(&[9]), vec![slice, object("resource.k8s.io/v1", "DeviceClass", "gpu")]].concat();
-    apply(&cluster, &[template, workload("Deployment", "train", 3).template(claims)]).counts(2, 1);
+    let shared = object("resource.k8s.io/v1", "ResourceClaim", "shared").spec(template["spec"]["spec"].clone());
+    let sharing = json!({"resourceClaims": [{"name": "gpu", "resourceClaimName": "shared"}]});
+    let train = [template, shared, workload("Deployment", "train", 3).template(claims.clone())];
+    apply(&cluster, &train).counts(2, 1);
+    for claims in [claims, sharing] {
+        let hook = workload("Job", "warm", 2).template(claims).annotation("helm.sh/hook", "pre-install");
+        apply(&cluster, &[&train[..], &[hook]].concat()).counts(4, 1).says("pending", "train");
+    }
 }
 
 #[test]
@@ -156,6 +163,8 @@ fn helms_hooks_take_their_room_in_turn() {
     let before = [app.clone(), hook("backup", "pre-upgrade", "4"), hook("migrate", "pre-install", "4")];
     apply(&cluster, &before).counts(5, 0);
     apply(&cluster, &[hook("seed", "post-install", "1"), hook("tell", "post-install", "1"), app.clone()]).counts(5, 0);
+    let in_turn = hook("seed", "post-install", "1").spec(json!({"parallelism": 2, "completions": 3}));
+    assert_eq!(apply(&cluster, &[in_turn, app.clone()]).counts(6, 0).0["warnings"].to_string().find("seed"), None);
     apply(&cluster, &[hook("seed", "post-install", "2"), app]).counts(3, 1).says("pending", "seed");
 }
 

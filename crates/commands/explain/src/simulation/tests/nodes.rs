@@ -81,6 +81,16 @@ fn nothing_is_evicted_when_most_of_a_small_zone_fails() {
 }
 
 #[test]
+fn a_large_zone_is_emptied_however_much_of_it_fails() {
+    for (size, failing, placed) in [(50, 45, 0), (51, 45, 1), (130, 75, 1)] {
+        let others = (1..size).map(|n| node(&format!("n{n}")).label("fails", &(n >= size - failing).to_string()));
+        let nodes = Vec::from_iter(others.chain([node("z").label("fails", "true")]));
+        let cluster = [nodes, running(&workload("ReplicaSet", "web", 1), "z")].concat();
+        what_if(&cluster, "--fail fails=true").counts(placed, 1 - placed);
+    }
+}
+
+#[test]
 fn added_nodes_get_their_daemons_first() {
     let cluster = [nodes(&[2]), running(&workload("DaemonSet", "agent", 1), "a")].concat();
     for dumped in [&cluster[..], &[cluster[0].clone(), cluster[2].clone()]] {

@@ -19,15 +19,31 @@ fn headroom_is_what_fits_without_preemption_and_names_what_runs_out() {
 fn a_node_stays_if_its_drain_would_go_wrong() {
     let mut grown = running(&workload("ReplicaSet", "grown", 1), "a");
     grown[0] = grown[0].take().cpu("99");
-    for stays in [
-        grown,
-        vec![stored(pod("bare")).on_node("a")],
-        running(&workload("Job", "once", 1).spec(json!({"backoffLimit": 0})), "a"),
-        [running(&workload("ReplicaSet", "db", 1), "a"), vec![budget("db", json!({"minAvailable": 1}))]].concat(),
+    let db = [running(&workload("ReplicaSet", "db", 1), "a"), vec![budget("db", json!({"minAvailable": 1}))]].concat();
+    for (stays, why) in [
+        (grown, "grown-0 would stay pending: 0/3 nodes"),
+        (vec![stored(pod("bare")).on_node("a")], "no controller would replace default/bare"),
+        (running(&workload("Job", "once", 1).spec(json!({"backoffLimit": 0})), "a"), "its Job would fail"),
+        (db, "budget default/db allows 0"),
     ] {
         let cluster = [nodes(&[4, 4, 4]), stays, running(&workload("Deployment", "web", 2), "bc")].concat();
-        assert_eq!(what_if(&cluster, "--remove-nodes auto").counts(2, 0).0["removedNodes"], json!(["b", "c"]));
+        let answer = what_if(&cluster, "--remove-nodes auto");
+        assert_eq!(answer.counts(2, 0).says("keptNodes", why).0["removedNodes"], json!(["b", "c"]));
     }
+}
+
+#[test]
+fn a_search_that_finds_no_node_says_why_for_each() {
+    let mut cluster = [nodes(&[2, 2, 0]), running(&workload("ReplicaSet", "web", 3), "aab")].concat();
+    cluster[2] = cluster[2].take().label("node-role.kubernetes.io/control-plane", "");
+    cluster[1] = cluster[1].take().capacity(json!({"cpu": "1"}));
+    let answer = what_if(&cluster, "--remove-nodes auto");
+    assert_eq!(
+        answer.says("keptNodes", "Insufficient cpu").says("keptNodes", "control plane").0["removedNodes"],
+        json!([])
+    );
+    assert_eq!(answer.column("keptNodes", "node"), ["a", "b", "c"]);
+    what_if(&nodes(&[1]), "--remove-nodes auto").says("keptNodes", "the last node");
 }
 
 /// With pods of one size, the room that is left tells how many nodes can go.

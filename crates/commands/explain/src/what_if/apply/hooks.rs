@@ -1,11 +1,12 @@
 //! Helm runs its hooks one at a time, before or after the rest, and waits for each to finish.
 
 use anyhow::Result;
+use serde_json::json;
 
 use super::{Stage, stage};
-use crate::simulation::Simulation;
-use crate::simulation::json::text;
+use crate::simulation::json::{merge, text};
 use crate::simulation::key::{JOBS, Key, PODS};
+use crate::simulation::{REST, Simulation};
 use crate::what_if::manifests::Manifest;
 
 /// The groups in which the manifests are applied. There is at least one, and the first has all that pods refer to.
@@ -22,19 +23,26 @@ pub(crate) fn in_turn(manifests: &[Manifest]) -> Vec<Vec<&Manifest>> {
     turns
 }
 
-/// Frees the room and quota that the hooks among these took. Their pods still count as placed.
-pub(crate) fn finish_hooks(simulation: &mut Simulation<'_>, manifests: &[&Manifest]) -> Result<()> {
-    for title in manifests.iter().filter(|it| is_hook(it)).map(|hook| hook.key.title()) {
-        let pods = simulation.scheduler()?.new_pods.values();
-        let placed = pods.filter(|new| new.provenance.workload == title && new.node.is_some());
-        for pod in Vec::from_iter(placed.map(|new| new.pod.clone())) {
+/// Lets the hooks among these succeed, which frees their room, quota and devices. Their pods still count as placed.
+pub(crate) async fn finish_hooks(simulation: &mut Simulation<'_>, manifests: &[&Manifest]) -> Result<()> {
+    let titles: Vec<_> = manifests.iter().filter(|it| is_hook(it)).map(|hook| hook.key.title()).collect();
+    loop {
+        let pods = simulation.scheduler()?.new_pods.values().filter(|new| titles.contains(&new.provenance.workload));
+        let running = pods.filter(|new| new.node.is_some() && !new.pod.finished);
+        let running = Vec::from_iter(running.map(|new| new.pod.clone()));
+        if running.is_empty() {
+            return Ok(());
+        }
+        for pod in running {
+            let key = Key::of(PODS, &pod.meta);
             simulation.scheduler()?.show(&pod, false);
-            let object = simulation.get(&Key::of(PODS, &pod.meta)).unwrap_or_default();
+            let object = simulation.get(&key).unwrap_or_default();
             simulation.admission().release(PODS, &object);
             simulation.admission().tracker.finished.insert(pod.meta.uid.clone());
+            simulation.edit(&key, |pod| merge(pod, json!({"status": {"phase": "Succeeded", "conditions": null}})));
         }
+        simulation.settle(REST).await?;
     }
-    Ok(())
 }
 
 /// Helm waits for no other kind.

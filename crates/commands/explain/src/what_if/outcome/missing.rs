@@ -35,7 +35,7 @@ pub(super) fn account(outcome: &mut Outcome, simulation: &Simulation<'_>, applie
         let Departure { pod, provenance } = departure;
         match fate {
             // Its workload's status tells of that.
-            Fate::Pending(_) if is_applied && !simulation.has_pod(&pod) => {}
+            Fate::Pending(_) if is_applied && !simulation.is_present(&pod) => {}
             Fate::Pending(why) => {
                 *counted.entry(provenance.workload.clone()).or_default() += 1;
                 outcome.pending.push(Entry::unmade(provenance, why));
@@ -101,14 +101,16 @@ fn fate(simulation: &Simulation<'_>, Departure { pod, provenance }: &Departure, 
         })
     } else if let Some(why) = refusal(simulation, &provenance.workload) {
         Fate::Pending(why)
-    } else if simulation.has_pod(pod) && !matches!(&*owner.kind, "ReplicaSet" | "ReplicationController") {
+    } else if simulation.is_present(pod) && !matches!(&*owner.kind, "ReplicaSet" | "ReplicationController") {
         Fate::Pending(match simulation.is_dead(&node) {
             true => {
                 format!("it stays Terminating until {node} is deleted or tainted node.kubernetes.io/out-of-service")
             }
             false => "it stays Terminating until its finalizers are removed".into(),
         })
-    } else if let Some(key) = key.filter(|key| key.resource == STATEFUL_SETS && !object.is_null()) {
+    } else if let Some(key) =
+        key.filter(|key| key.resource == STATEFUL_SETS && (!object.is_null() || simulation.index.get(key).is_some()))
+    {
         Fate::Pending(why_stateful_set_waits(simulation, &key))
     } else {
         Fate::Lost(format!("its {} would not replace it", owner.kind))
@@ -131,7 +133,9 @@ fn shortfall(simulation: &Simulation<'_>, key: &Key, object: &Value) -> usize {
             return 0;
         }
         JOBS if ["Complete", "Failed", "FailureTarget"].iter().any(|it| condition(object, it, "True").is_some()) => {
-            warn("has finished, and makes no more pods");
+            if !object["metadata"]["annotations"]["helm.sh/hook"].is_string() {
+                warn("has finished, and makes no more pods");
+            }
             return 0;
         }
         JOBS => {
