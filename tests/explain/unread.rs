@@ -44,6 +44,12 @@ async fn deciding_kinds_are_required(Cluster(plane): &Cluster) {
         assert!(lacking.is_none_or(|kind| error.is_some_and(|error| error.contains(kind))), "{line}: {}", done.err);
     }
 
+    let warnings = ask(plane, "viewer", "what-if --drain empty").json()["warnings"].to_string();
+    for unknown in ["mutatingwebhookconfigurations", "validatingadmissionpolicies", "resourcequotas", "deployments"] {
+        assert!(warnings.contains(unknown), "{warnings}");
+    }
+    assert!(!ask(plane, "reader", "what-if --drain empty").json()["warnings"].to_string().contains("may not list"));
+
     api.create(&paths::config_maps("unread"), config_map("root")).await;
     let versions = [objects::crd_version("v1", false, true)];
     api.create(paths::CRDS, objects::crd("unserved.test", "Widget", &["v1"]).spec(json!({"versions": versions}))).await;

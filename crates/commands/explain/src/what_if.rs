@@ -65,7 +65,7 @@ pub struct Args {
     scheduler: scheduling::Options,
 
     /// About how many pods a drain or a failure loads at a time.
-    #[arg(skip = 2_000_usize)]
+    #[arg(skip = 1_000_usize)]
     pub(crate) batch_size: usize,
 }
 

@@ -146,8 +146,12 @@ impl<'a> Cursor<'a> {
                 object.json.push(b'[');
                 let mut is_first = true;
                 while self.has_more(b']', std::mem::take(&mut is_first))? {
+                    let start = object.json.len();
                     self.value(object, key, depth + 1)?;
                     object.json.push(b',');
+                    if object.leaves_out_item(key, depth, start) {
+                        object.json.truncate(start);
+                    }
                 }
                 close(object, b']');
             }

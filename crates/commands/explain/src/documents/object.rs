@@ -10,12 +10,20 @@ use super::compact::{Cursor, Stop};
 pub(crate) enum Detail {
     #[default]
     Whole,
-    /// Without the large fields that no answer reads. Templates stay whole, since controllers compare them.
+    /// Without the large or ever-varying fields that no answer reads. Templates stay whole, since controllers compare them.
     Pruned,
 }
 
 /// A time as the API server writes it, so that later ones compare greater.
 pub(crate) type WrittenTime = [u8; "2006-01-02T15:04:05Z".len()];
+
+/// The conditions of a pod that matter only while they do not hold.
+const READ_IF_FALSE: [&str; 4] = [
+    r#""type":"PodScheduled""#,
+    r#""type":"PodReadyToStartContainers""#,
+    r#""type":"Initialized""#,
+    r#""type":"ContainersReady""#,
+];
 
 #[derive(Clone, Default)]
 pub(crate) struct Object {
@@ -94,7 +102,7 @@ impl Object {
             (2, b"metadata", b"managedFields") => None,
             (3, b"annotations", b"kubectl.kubernetes.io/last-applied-configuration") => None,
             (2, b"metadata", b"resourceVersion") => Some("Pod"),
-            (2, b"status", b"hostIP" | b"hostIPs") | (5, b"projected", b"sources") => Some("Pod"),
+            (2, b"status", b"hostIP" | b"hostIPs" | b"podIP") | (6, b"running", b"startedAt") => Some("Pod"),
             (4, b"containers" | b"initContainers" | b"ephemeralContainers", _) if !is_read_in_container(key) => {
                 Some("Pod")
             }
@@ -102,13 +110,29 @@ impl Object {
             (
                 4,
                 b"containerStatuses" | b"initContainerStatuses" | b"ephemeralContainerStatuses",
-                b"containerID" | b"imageID" | b"volumeMounts" | b"user",
+                b"containerID" | b"image" | b"imageID" | b"volumeMounts" | b"user",
             ) => Some("Pod"),
             (6, b"terminated", b"containerID") => Some("Pod"),
             (4, b"versions", b"schema") => Some("CustomResourceDefinition"),
             _ => return false,
         };
         self.detail == Detail::Pruned && only_in.is_none_or(|kind| self.kind == kind)
+    }
+
+    /// Whether the item that was just written at `start`, in the sequence under `key`, says nothing of a pod.
+    pub(super) fn leaves_out_item(&self, key: &[u8], depth: usize, start: usize) -> bool {
+        let item = || str::from_utf8(&self.json[start..]).unwrap_or_default();
+        let is_pruned_pod = self.detail == Detail::Pruned && self.kind == "Pod";
+        is_pruned_pod
+            && match (depth, key) {
+                (2, b"conditions") => {
+                    let item = item();
+                    item.contains(r#""status":"True""#) && READ_IF_FALSE.iter().any(|kind| item.contains(kind))
+                }
+                (2, b"volumes") => item().contains(r#""projected":{"#),
+                (4, b"volumeMounts") => item() == "{},",
+                _ => false,
+            }
     }
 
     /// Notes a field whose value is this JSON string.

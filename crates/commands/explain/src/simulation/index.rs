@@ -41,6 +41,8 @@ impl<'a> Index<'a> {
             index.resources.insert(resource.to_string(), resource.clone());
             snapshot.objects.of(&resource.group, &resource.kind).iter().for_each(|stored| index.add(stored));
         }
+        let by_labels = index.by_labels.values_mut().flat_map(HashMap::values_mut);
+        index.dependents.values_mut().chain(index.on_node.values_mut()).chain(by_labels).for_each(Vec::shrink_to_fit);
         index
     }
 

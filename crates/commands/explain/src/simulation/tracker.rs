@@ -159,6 +159,9 @@ impl Tracker {
         let (name, origin, position) = match reason {
             Reason::Replaces(owner, place) => {
                 let departure = self.unreplaced.get_mut(&owner).and_then(|departures| departures.remove(place));
+                if self.unreplaced.get(&owner).is_some_and(VecDeque::is_empty) {
+                    self.unreplaced.remove(&owner);
+                }
                 return self.arrivals.extend(departure.map(|departure| (uid, departure.provenance)));
             }
             Reason::Applied(workload) => {

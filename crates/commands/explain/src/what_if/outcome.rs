@@ -73,6 +73,7 @@ impl Outcome {
             (tracker.applied.clone(), tracker.finished.clone(), tracker.replaced)
         };
         let mut this = Self { evicted, obstacles, replaced, ..Self::default() };
+        this.placed.reserve_exact(simulation.scheduler()?.new_pods.len());
         for new in simulation.scheduler()?.new_pods.values() {
             let (mut provenance, node) = (new.provenance.clone(), new.node.clone());
             // An applied workload answers for all its pods.
@@ -93,7 +94,7 @@ impl Outcome {
         this.placed.retain(|it| has_finished(it) || it.node.as_ref().is_none_or(|node| !simulation.is_dead(node)));
         missing::account(&mut this, simulation, applied);
         for entries in [&mut this.placed, &mut this.pending, &mut this.lost] {
-            entries.sort_by(|a, b| order(a).cmp(&order(b)));
+            entries.sort_unstable_by(|a, b| order(a).cmp(&order(b)));
         }
         let stuck = simulation.stuck_pods();
         for Entry { pod, node, message, provenance, .. } in &mut this.placed {

@@ -8,7 +8,7 @@ use volumes::Write;
 
 use super::{Preemption, Scheduler};
 use crate::simulation::json::merge;
-use crate::simulation::key::{CLAIMS, Key, PODS, VOLUMES};
+use crate::simulation::key::{CLAIMS, Key, VOLUMES};
 use crate::simulation::{Origin, Simulation};
 
 impl Simulation<'_> {
