@@ -48,6 +48,7 @@ fn what_needs_rendering_or_mending_says_how() {
     for (line, expected) in [
         ("what-if --cluster dump -f app", "`kubectl kustomize app | sternpost what-if -f -`"),
         ("what-if --cluster dump -f chart/Chart.yaml", "`helm template chart |"),
+        ("what-if --cluster dump -f https://charts.test/a.yaml", "`curl -L https://charts.test/a.yaml |"),
         ("explain pod a --cluster bundle.tgz", "unpack it with `tar -xf`"),
         (
             "explain pod a --cluster slip",

@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use self::obstacles::{GROUP, KIND, Subject, TARGETS};
 use crate::cluster::{Purpose, Snapshot, Stored};
 use crate::diagnosis::{Diagnosis, Question};
+use crate::json::text;
 use crate::output::{Answer, Page, Warnings};
-use crate::pod::status::text;
 
 pub(crate) async fn explain(
     options: &autoscaling::Options,

@@ -12,6 +12,7 @@ mod cluster;
 mod delete;
 mod diagnosis;
 mod documents;
+mod json;
 mod object;
 mod output;
 mod pod;

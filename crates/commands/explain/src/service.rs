@@ -12,8 +12,8 @@ use serde_json::{Value, json};
 
 use crate::cluster::{Purpose, Snapshot, Stored};
 use crate::diagnosis::{Diagnosis, Question, decode_pods};
+use crate::json::{items, text};
 use crate::output::{Answer, Page, Warnings, count, some_of};
-use crate::pod::status::{items, text};
 
 const CONTROLLER: &str = "endpointslice-controller.k8s.io";
 

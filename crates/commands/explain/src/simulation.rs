@@ -13,7 +13,6 @@ mod collector;
 mod controllers;
 mod defaults;
 mod index;
-pub(crate) mod json;
 pub(crate) mod key;
 mod kubelet;
 mod loading;
@@ -49,6 +48,7 @@ use self::kubelet::Kubelets;
 pub(crate) use self::scheduler::{Preemption, Scheduler};
 pub(crate) use self::tracker::{Departure, Origin, Provenance, belongs_to_node};
 use self::unloading::Unloading;
+use crate::json::{items, text};
 
 /// The most that Kubernetes supports in a cluster.
 pub(crate) const MAX_PODS: usize = 150_000;
@@ -195,7 +195,7 @@ impl<'a> Simulation<'a> {
     /// Keeps the finalizers that `keep` picks. An object that is being deleted goes with its last.
     pub(crate) fn retain_finalizers(&self, key: &Key, keep: impl Fn(&str) -> bool) {
         let object = self.get(key).unwrap_or_default();
-        let lifted = json::items(&object["metadata"]["finalizers"]).iter().filter(|it| !keep(json::text(it)));
+        let lifted = items(&object["metadata"]["finalizers"]).iter().filter(|it| !keep(text(it)));
         let patch = json!({"metadata": {"$deleteFromPrimitiveList/finalizers": Vec::from_iter(lifted)}});
         let _ = self.cluster.patch(&key.path(), patch);
     }

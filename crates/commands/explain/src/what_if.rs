@@ -59,7 +59,7 @@ pub struct Args {
 
     /// Find how many more replicas of a workload fit, and what runs out first
     #[arg(long, value_name = "KIND/NAME")]
-    headroom: Option<String>,
+    headroom: Vec<String>,
 
     #[command(flatten)]
     scheduler: scheduling::Options,
@@ -85,6 +85,7 @@ pub(crate) async fn predict(args: &Args, source: &Source, format: Format, warnin
     let from_input = args.apply.iter().any(|path| path == "-");
     ensure!(!(from_input && source.reads_standard_input()), "--apply and --cluster cannot both read standard input");
     ensure!(args.add_nodes.len() == args.like.len(), "each --add-nodes needs a --like of its own");
+    ensure!(args.headroom.len() <= 1, "--headroom takes one workload at a time, since each would fill the same room");
     let searches = args.add_nodes.iter().filter(|it| **it == Addition::Auto).count();
     ensure!(searches + args.remove_nodes.iter().count() <= 1, "only one --add-nodes or --remove-nodes can be auto");
 
@@ -118,16 +119,19 @@ fn search(args: &Args, scenario: &Scenario<'_>, warnings: &mut Warnings) -> Resu
         given <= most,
         "with their DaemonSet and static pods, at most {most} added nodes fit the limit of {MAX_PODS} new pods"
     );
-    let outcome = if let Some(place) = args.add_nodes.iter().position(|it| *it == Addition::Auto) {
+    let found = if let Some(place) = args.add_nodes.iter().position(|it| *it == Addition::Auto) {
         let outcome = nodes::add_fewest(scenario, &mut plan, place, most - given)?;
         if outcome.left_out() > 0 && plan.added.iter().sum::<usize>() == most {
             warnings.add(format!("more nodes might help, but the limits allow adding only {most}"));
         }
-        outcome
-    } else if args.remove_nodes.is_some() {
-        removal::remove_most(scenario, &mut plan, warnings)?
+        Some(outcome)
     } else {
-        scenario.play(&plan)?.0
+        args.remove_nodes.is_some().then(|| removal::remove_most(scenario, &mut plan, warnings)).transpose()?
+    };
+    plan.measures_headroom = true;
+    let outcome = match found.filter(|_| scenario.headroom.is_none()) {
+        Some(outcome) => outcome,
+        None => scenario.play(&plan)?.0,
     };
     Ok((plan, outcome))
 }

@@ -56,6 +56,11 @@ impl Request {
         self.query.contains_key("labelSelector") || self.query.contains_key("fieldSelector")
     }
 
+    /// A controller may read one object as a list, which must then not parse all the others.
+    pub(crate) fn selected_name(&self) -> Option<&str> {
+        self.parameter("fieldSelector")?.split(',').find_map(|term| term.strip_prefix("metadata.name="))
+    }
+
     /// Selectors are lists of `KEY=VALUE` and `KEY!=VALUE`.
     pub(crate) fn selects<'a>(&self, object: &'a Value) -> bool {
         let holds = |selector, value_of: &dyn Fn(&str) -> Option<&'a str>| {

@@ -124,9 +124,11 @@ impl Storage {
     /// The objects of a list, and the version that it is of.
     pub(crate) fn select(&self, request: &Request) -> (usize, BTreeMap<&Key, Object>) {
         let (resource, namespace) = (&request.resource, &request.namespace);
+        let name = request.selected_name();
         let from = self.objects.range((resource.clone(), namespace.clone(), String::new())..);
         let within = from.take_while(|(key, _)| key.0 == *resource && (namespace.is_empty() || key.1 == *namespace));
-        let mut objects: BTreeMap<_, _> = within.map(|(key, object)| (&**key, object.clone())).collect();
+        let named = within.filter(|(key, _)| name.is_none_or(|name| key.2 == name));
+        let mut objects: BTreeMap<_, _> = named.map(|(key, object)| (&**key, object.clone())).collect();
         let exact = request.parameter("resourceVersionMatch").filter(|how| *how == "Exact");
         let version = exact.and_then(|_| request.parameter("resourceVersion")?.parse().ok()).unwrap_or(self.version());
         for (Entry { key, old, .. }, _) in self.history.after(version).rev() {

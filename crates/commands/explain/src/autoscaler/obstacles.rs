@@ -11,8 +11,9 @@ use serde_json::Value;
 use crate::cluster::{Snapshot, Stored};
 use crate::diagnosis::{Cause, Diagnosis, decode_pods};
 use crate::documents::group_of;
+use crate::json::{items, text};
 use crate::output::{Warnings, count, sentence, some_of};
-use crate::pod::status::{START_DEADLINE, condition, items, seconds, text};
+use crate::pod::status::{START_DEADLINE, condition, seconds};
 use crate::workload;
 
 pub(super) const GROUP: &str = "autoscaling";

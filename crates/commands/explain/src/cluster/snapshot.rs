@@ -1,6 +1,6 @@
 //! The cluster at one moment: the records that scheduling and attaching read, and whole objects.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
@@ -13,6 +13,7 @@ use model::{
     DecodeError, DisruptionBudget, Encoding, Format, Kind, Meta, Namespace, Node, Parts, Pod, Record, ReplicaSet,
     ReplicationController, Resource, Service, Shared, StatefulSet, Text,
 };
+use serde_json::value::{RawValue, to_raw_value};
 
 use super::blocks::Extent;
 use super::dump::Dump;
@@ -50,6 +51,16 @@ fn add_record<R: Record>(
         .inspect_err(|_| records.extend(R::salvage(encoding, bytes).map(Arc::new)))?;
     records.push(Arc::new(decoded.record));
     Ok(())
+}
+
+/// Most of a node's JSON describes its machine and images, which only its record and its release are read from.
+fn without_inventory(node: &[u8]) -> Option<Vec<u8>> {
+    let mut node: BTreeMap<&str, &RawValue> = serde_json::from_slice(node).ok()?;
+    let mut status: BTreeMap<&str, &RawValue> = serde_json::from_str(node.get("status")?.get()).ok()?;
+    status.retain(|field, _| !matches!(*field, "addresses" | "images" | "nodeInfo"));
+    let status = to_raw_value(&status).ok()?;
+    node.insert("status", &status);
+    serde_json::to_vec(&node).ok()
 }
 
 macro_rules! snapshot {
@@ -194,6 +205,9 @@ impl Snapshot {
                 None => Head::Other(Arc::new(Meta::decode(encoding, bytes)?.record)),
             };
             let json = match keep {
+                Keep::Whole if resource.kind == "Node" => {
+                    Some(self.objects.blocks.push(without_inventory(bytes).as_deref().unwrap_or(bytes)))
+                }
                 Keep::Whole => Some(self.objects.blocks.push(bytes)),
                 Keep::Packed(extent) => Some(extent),
                 Keep::Nothing | Keep::Metadata => None,

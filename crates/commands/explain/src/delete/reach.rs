@@ -5,8 +5,8 @@ use std::collections::{HashMap, HashSet};
 use garbage_collector::ObjectId;
 
 use crate::cluster::Stored;
+use crate::json::text;
 use crate::simulation::Index;
-use crate::simulation::json::text;
 use crate::simulation::key::{CLAIMS, Key, NAMESPACES, NODES, VOLUMES};
 
 pub(super) struct Reach<'a> {

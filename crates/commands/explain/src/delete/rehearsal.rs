@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 
 use super::reach::{self, Reach};
 use crate::cluster::Stored;
+use crate::json::{condition, items, text};
 use crate::output::some_of;
-use crate::simulation::json::{condition, items, text};
 use crate::simulation::key::{CLAIMS, Key, NAMESPACES, NODES, VOLUMES};
 use crate::simulation::{Group, Index, REST, Simulation};
 

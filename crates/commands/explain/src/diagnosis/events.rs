@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use model::Uid;
 
 use crate::cluster::Objects;
-use crate::pod::status::{seconds, text};
+use crate::json::text;
+use crate::pod::status::seconds;
 
 pub(crate) struct Event {
     pub(crate) reason: String,

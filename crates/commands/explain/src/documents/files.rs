@@ -8,6 +8,9 @@ const KUSTOMIZATIONS: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "K
 
 /// Like [`files_under`], for manifests. Fails on what another tool must render first.
 pub(crate) fn files(path: &Path) -> Result<Vec<PathBuf>> {
+    if path.starts_with("http:") || path.starts_with("https:") {
+        bail!("{0} is a URL; fetch it with `curl -L {0} | sternpost what-if -f -`", path.display());
+    }
     let files = files_under(path)?;
     let unrendered = files.iter().filter_map(|file| {
         let (what, command) = match file.file_name()?.to_str()? {

@@ -83,6 +83,18 @@ fn a_dump_loses_what_no_answer_reads_and_keeps_its_templates() {
 }
 
 #[test]
+fn a_pod_keeps_the_conditions_and_volumes_that_an_answer_reads() {
+    let condition = |(kind, status)| json!({"type": kind, "status": status});
+    let kept = [("Ready", "True"), ("Initialized", "False"), ("example.test/Initialized", "True")].map(condition);
+    let all = [&[condition(("PodScheduled", "True"))], &kept[..], &[condition(("ContainersReady", "True"))]].concat();
+    let scratch = json!({"name": "projected", "emptyDir": {}});
+    let spec = json!({"volumes": [{"name": "token", "projected": {"sources": []}}, scratch]});
+    let pod = json!({"apiVersion": "v1", "kind": "Pod", "spec": spec, "status": {"conditions": all}});
+    let (read, _) = &read_with(Detail::Pruned, pod.to_string().as_bytes()).unwrap()[0];
+    assert_eq!((&read["status"]["conditions"], &read["spec"]["volumes"]), (&json!(kept), &json!([scratch])));
+}
+
+#[test]
 fn json_is_read_as_serde_json_reads_it_wherever_it_is_cut_or_damaged() {
     let spec = json!({"a": [1, -2.5e-3, true, [], {}, [null]], "b\"\\": "é\n\u{1}", "c": {"d": false}});
     let whole = format!("{:#}", json!({"apiVersion": "v1", "kind": "Pod", "spec": spec})).into_bytes();

@@ -118,7 +118,9 @@ impl Reader<'_, '_> {
             let (key, line) = match self.next()? {
                 (Event::MappingEnd, _) => break,
                 (Event::Scalar(key, ..), line) => (key.into_owned(), line),
-                (_, line) => bail!("line {line}: a key must be text; is this a template that has not been rendered?"),
+                (_, line) => bail!(
+                    "line {line}: a key must be text; if this is a template, render its chart with `helm template`"
+                ),
             };
             let (event, value_line) = self.next()?;
             let is_list = || may_be_list(fields.get("kind").and_then(Value::as_str).unwrap_or_default());

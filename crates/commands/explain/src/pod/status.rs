@@ -5,6 +5,7 @@ use model::Pod;
 use serde_json::Value;
 
 use crate::cluster::Snapshot;
+use crate::json::{items, text};
 use crate::output::{duration, some_of};
 
 /// A pod that has been starting for this many seconds is stuck. It is a Deployment's default progress deadline.
@@ -25,14 +26,6 @@ impl Symptom {
     fn new(reason: &str, message: impl Into<String>, blocks: bool) -> Self {
         Self { reason: reason.into(), container: None, message: message.into(), blocks }
     }
-}
-
-pub(crate) fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-pub(crate) fn items(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
 }
 
 pub(crate) fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {

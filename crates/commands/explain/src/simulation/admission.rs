@@ -17,11 +17,11 @@ use serde_json::{Value, json};
 use simulator::{Operation, Refusal};
 
 use self::webhooks::Webhooks;
-use super::defaults::{complete, complete_new_pod};
-use super::json::{condition, merge, text};
+use super::defaults::{complete, complete_new_pod, prune_pod};
 use super::key::{CLAIMS, DEVICE_CLAIMS, Key, NAMESPACES, PODS, REPLICA_SETS};
 use super::tracker::{Origin, Tracker};
 use crate::cluster::Snapshot;
+use crate::json::{condition, merge, text};
 
 /// How many pods a simulation keeps of those that are not the question's doing.
 const MAX_UNRELATED: usize = 10_000;
@@ -182,6 +182,7 @@ impl Admission {
         self.constrain(pod, &namespace, replaced)?;
         limits::check_pod(pod, &ranges)?;
         security::check(pod, &namespace)?;
+        prune_pod(pod);
         self.charge(PODS, pod)
     }
 

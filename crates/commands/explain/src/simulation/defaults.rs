@@ -7,12 +7,12 @@ use jiff::Timestamp;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
-use super::json::{field, fill, items, items_mut, merge, text};
 use super::key::{
     AUTOSCALERS, CLAIMS, DAEMON_SETS, DEPLOYMENTS, DEVICE_CLAIMS, JOBS, NAMESPACES, NODES, PODS, REPLICA_SETS,
     REPLICATION_CONTROLLERS, STATEFUL_SETS, VOLUMES,
 };
 use crate::documents::is_read_in_container;
+use crate::json::{containers, entries, field, fill, items, items_mut, merge, text};
 
 /// A pod that has been ready since then is available, whatever its `minReadySeconds`.
 const LONG_AGO: &str = "2000-01-01T00:00:00Z";
@@ -108,14 +108,14 @@ fn job(metadata: &Value, spec: &Value) -> Value {
     defaults
 }
 
-/// What only a pod gets, and not a template. It loses what a pod from a dump does.
+/// What only a pod gets, and not a template.
 pub(super) fn complete_new_pod(pod: &mut Value) {
     merge(pod, json!({"status": null}));
     fill(pod, &json!({"spec": {"restartPolicy": "Always"}, "status": {"phase": "Pending"}}));
     let spec = field(pod, "spec");
-    let own = super::json::containers(spec).map(|container| &container["resources"]);
+    let own = containers(spec).map(|container| &container["resources"]);
     let named: Vec<_> = own.flat_map(|own| [&own["requests"], &own["limits"]]).collect();
-    let limits = super::json::entries(&spec["resources"]["limits"]);
+    let limits = entries(&spec["resources"]["limits"]);
     let limits = limits.filter(|(name, _)| named.iter().all(|amounts| amounts[name].is_null()));
     let requests: serde_json::Map<_, _> = limits.map(|(name, limit)| (name.clone(), limit.clone())).collect();
     if !requests.is_empty() {
@@ -124,14 +124,19 @@ pub(super) fn complete_new_pod(pod: &mut Value) {
     let uses_host_network = spec["hostNetwork"] == true;
     for list in ["/initContainers", "/containers"] {
         for container in items_mut(spec, list) {
-            container
-                .as_object_mut()
-                .into_iter()
-                .for_each(|it| it.retain(|key, _| is_read_in_container(key.as_bytes())));
             fill(container, &json!({"resources": {"requests": container["resources"]["limits"]}}));
             for port in items_mut(container, "/ports").iter_mut().filter(|_| uses_host_network) {
                 merge(port, json!({"hostPort": port["containerPort"]}));
             }
+        }
+    }
+}
+
+/// Leaves an admitted pod as small as one from a dump.
+pub(super) fn prune_pod(pod: &mut Value) {
+    for list in ["/spec/initContainers", "/spec/containers"] {
+        for container in items_mut(pod, list).iter_mut().filter_map(Value::as_object_mut) {
+            container.retain(|key, _| is_read_in_container(key.as_bytes()));
         }
     }
 }

@@ -5,8 +5,8 @@ use std::fmt;
 use model::{Meta, Name, Text};
 use serde_json::Value;
 
-use super::json::text;
 use crate::cluster::Stored;
+use crate::json::text;
 
 pub(crate) const AUTOSCALERS: &str = "horizontalpodautoscalers.autoscaling";
 pub(crate) const BUDGETS: &str = "poddisruptionbudgets.policy";

@@ -9,10 +9,10 @@ use serde_json::{Value, json};
 
 use super::defaults::running;
 use super::index::claims_of;
-use super::json::{items, merge, text};
 use super::key::{Key, LEASES, PODS, VOLUMES};
 use super::{NODE_GRACE, Simulation};
 use crate::cluster::Snapshot;
+use crate::json::{items, merge, text};
 
 pub(super) struct Kubelets {
     /// The nodes whose kubelets do nothing.

@@ -4,17 +4,17 @@
 use anyhow::Result;
 use garbage_collector::ObjectId;
 use model::{ClaimSource, DisruptionBudget, OwnerRef, Pod, Text};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::defaults::has_status;
 use super::index::claims_of;
-use super::json::{containers, items, merge, text};
 use super::key::{
     AUTOSCALERS, BUDGETS, CLAIMS, DAEMON_SETS, DEPLOYMENTS, DEVICE_CLAIMS, Key, NODES, PODS, REPLICA_SETS,
     STATEFUL_SETS, STORAGE_CLASSES, VOLUMES, WORKLOADS,
 };
 use super::{Simulation, belongs_to_node, complete, decode, stand_ins};
 use crate::cluster::Stored;
+use crate::json::{containers, items, text};
 use crate::output::some_of;
 
 impl<'a> Simulation<'a> {
@@ -53,7 +53,7 @@ impl<'a> Simulation<'a> {
                 return;
             }
         }
-        let (index, mut object) = (self.index, self.index.json(stored));
+        let (index, object) = (self.index, self.index.json(stored));
         let spec = &object["spec"];
         match &*key.resource {
             CLAIMS if spec["volumeName"].is_string() => {
@@ -69,12 +69,9 @@ impl<'a> Simulation<'a> {
                     self.load_key(&Key::new(text(&user["resource"]), &key.namespace, text(&user["name"])));
                 }
             }
-            NODES => {
-                merge(&mut object, json!({"status": {"addresses": null, "images": null, "nodeInfo": null}}));
-                if self.has_daemon_sets {
-                    let pods = index.on_node(&key.name.as_str().into()).iter();
-                    pods.filter(|it| it.pod().is_some_and(|pod| belongs_to_node(pod))).for_each(|pod| self.load(pod));
-                }
+            NODES if self.has_daemon_sets => {
+                let pods = index.on_node(&key.name.as_str().into()).iter();
+                pods.filter(|it| it.pod().is_some_and(|pod| belongs_to_node(pod))).for_each(|pod| self.load(pod));
             }
             _ => {}
         }

@@ -4,8 +4,8 @@ use model::storage::{Claim, topology::ZONE};
 use serde_json::{Value, json};
 
 use super::Simulation;
-use super::json::{items, merge, text};
 use super::key::{CSI_NODES, Key, STORAGE_CLASSES, VOLUMES};
+use crate::json::{items, merge, text};
 
 const ASKED_OF: &str = "volume.kubernetes.io/storage-provisioner";
 

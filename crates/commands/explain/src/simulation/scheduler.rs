@@ -76,9 +76,9 @@ impl<'a> Scheduler<'a> {
         self.shown.get(&pod.meta.uid).cloned().unwrap_or_else(in_snapshot).filter(|it| it.meta.uid == pod.meta.uid)
     }
 
-    /// Whether the pod is no longer as the snapshot has it.
-    pub(super) fn has_changed(&self, pod: &Uid) -> bool {
-        self.shown.contains_key(pod)
+    /// The pod as it is now, if that is not as the snapshot has it.
+    pub(super) fn changed(&self, pod: &Uid) -> Option<Option<&Pod>> {
+        self.shown.get(pod).map(Option::as_deref)
     }
 
     pub(super) fn expect(&mut self, pod: Arc<Pod>, provenance: Provenance) {

@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 use simulator::Written;
 
 use super::Simulation;
-use super::json::{condition, merge, text};
 use super::key::{CLAIMS, Key, PODS, STORAGE_CLASSES, VOLUMES};
 use super::tracker::is_interchangeable;
+use crate::json::{condition, merge, text};
 
 const DRIVER: &str = "unknown.invalid";
 pub(super) const IS_DEFAULT_CLASS: &str = "storageclass.kubernetes.io/is-default-class";

@@ -9,8 +9,8 @@ use std::sync::Arc;
 use model::{Pod, Text, Uid};
 use serde_json::Value;
 
-use super::json::{controller, text};
 use super::key::{Key, PODS};
+use crate::json::{controller, text};
 
 /// Where a DaemonSet's pod says that it must go.
 const PINNED_TO: &str = "/spec/affinity/nodeAffinity/requiredDuringSchedulingIgnoredDuringExecution/nodeSelectorTerms\

@@ -13,6 +13,7 @@ use lz4_flex::block::{compress_prepend_size, decompress_size_prepended};
 use model::{Meta, OwnerRef, Pod, Uid};
 
 use super::key::{BUDGETS, DEPLOYMENTS, Key, PODS, REPLICA_SETS, REPLICATION_CONTROLLERS, STATEFUL_SETS};
+use super::tracker::is_interchangeable;
 use super::{PAUSE, REST, Simulation, decode};
 
 /// Their controllers can work out the status anew, unlike a Job's.
@@ -111,10 +112,11 @@ impl Simulation<'_> {
             // The kubelet still has to start a stuck one.
             for (key, uid) in pods.into_iter().filter(|(_, uid)| !stuck.contains(uid)) {
                 let Some(json) = self.cluster.unload(&key.path()) else { continue };
-                if self.index.get(&key).is_some_and(|it| it.meta().uid == uid) && !self.scheduler()?.has_changed(&uid) {
-                    self.loaded.remove(&key);
-                } else {
-                    changed.extend(json.iter().chain(b"\n"));
+                let is_from_snapshot = self.index.get(&key).is_some_and(|it| it.meta().uid == uid);
+                match self.scheduler()?.changed(&uid) {
+                    None if is_from_snapshot => _ = self.loaded.remove(&key),
+                    Some(Some(pod)) if is_past_counting(pod) => {}
+                    _ => changed.extend(json.iter().chain(b"\n")),
                 }
             }
             self.unloading.set_aside.insert(owner, compress_prepend_size(&changed).as_slice().into());
@@ -142,4 +144,9 @@ impl Simulation<'_> {
             self.load_workload(&pod.meta.namespace, owner);
         }
     }
+}
+
+/// It lingers on a dead node, and its controller does not wait for it.
+fn is_past_counting(pod: &Pod) -> bool {
+    pod.meta.deleting && pod.meta.controller().is_some_and(|owner| is_interchangeable(&owner.kind))
 }

@@ -13,7 +13,7 @@ pub(super) use self::hooks::{finish_hooks, in_turn};
 pub(super) use self::workload::apply_workload;
 use super::manifests::Manifest;
 use crate::documents::kind_of;
-use crate::simulation::json::{fill, merge, text};
+use crate::json::{fill, merge, text};
 use crate::simulation::key::{AUTOSCALERS, BUDGETS, CLAIMS, DEVICE_CLAIMS, Key, NODES, PODS, VOLUMES};
 use crate::simulation::{Origin, Simulation};
 

@@ -9,8 +9,8 @@ use anyhow::Result;
 use model::{Labels, Pod, Text};
 use serde_json::json;
 
+use crate::json::{condition, items, merge, number};
 use crate::output::{count, some_of};
-use crate::simulation::json::{condition, items, merge, number};
 use crate::simulation::key::{BUDGETS, Key, PODS};
 use crate::simulation::{Origin, PAUSE, REST, Simulation, belongs_to_node};
 

@@ -7,7 +7,7 @@ use anyhow::Result;
 use model::Text;
 
 use super::drain::{movable_pods, remaining};
-use crate::simulation::json::items;
+use crate::json::items;
 use crate::simulation::key::{Key, PODS};
 use crate::simulation::{Group, LARGE_ZONE, NODE_GRACE, Origin, REST, Simulation};
 

@@ -11,7 +11,7 @@ use super::drain::Drain;
 use super::manifests::Manifest;
 use super::outcome::{Entry, Outcome};
 use crate::cluster::{Source, resolve_built_in};
-use crate::simulation::json::{merge, number};
+use crate::json::{merge, number};
 use crate::simulation::key::{DEPLOYMENTS, Key, REPLICA_SETS, REPLICATION_CONTROLLERS, STATEFUL_SETS};
 use crate::simulation::{Index, REST, Simulation};
 

@@ -10,9 +10,9 @@ use serde_json::{Value, json};
 use super::validation;
 use crate::cluster::{built_in, misspelt};
 use crate::documents::{self, kind_of};
+use crate::json::{controller, entries, items, merge, text};
 use crate::output::{Warnings, some_of};
 use crate::simulation::MAX_PODS;
-use crate::simulation::json::{controller, entries, items, merge, text};
 use crate::simulation::key::{DAEMON_SETS, JOBS, Key, NODES, PODS, WORKLOADS};
 
 const MAX_TEMPLATES: usize = 64;

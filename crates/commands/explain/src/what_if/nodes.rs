@@ -11,8 +11,8 @@ use super::manifests::Manifest;
 use super::outcome::Outcome;
 use super::scenario::{Plan, Scenario};
 use crate::cluster::Stored;
+use crate::json::{fill, items, merge, text};
 use crate::scheduling::HOSTNAME;
-use crate::simulation::json::{fill, items, merge, text};
 use crate::simulation::key::{CSI_NODES, DAEMON_SETS, Key, NODES};
 use crate::simulation::{Index, Simulation, belongs_to_node, complete};
 

@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 use super::outcome::{Entry, Outcome};
 use super::scenario::{Plan, Scenario};
 use super::utilisation;
+use crate::json::text;
 use crate::output::{Answer, Format, NAMED, Page, count, first_of, some_of};
 use crate::simulation::Origin;
-use crate::simulation::json::text;
 
 /// How many items a section lists.
 pub(super) const ROWS: usize = 10;

@@ -11,7 +11,7 @@ use super::manifests::Manifest;
 use super::outcome::Outcome;
 use super::{Args, MAX_NODES, apply, drain, failure, headroom, nodes};
 use crate::cluster::Source;
-use crate::simulation::json::{merge, text};
+use crate::json::{merge, text};
 use crate::simulation::key::{DAEMON_SETS, Key, NODES};
 use crate::simulation::{self, Index, MAX_PODS, REST, Scheduler, Simulation};
 
@@ -38,6 +38,8 @@ pub(super) struct Plan {
     pub(super) removed: BTreeSet<Text>,
     /// Why each node that the search has judged cannot be removed.
     pub(super) kept: BTreeMap<Text, Text>,
+    /// That fills the cluster, so it comes after any search.
+    pub(super) measures_headroom: bool,
 }
 
 impl<'a> Scenario<'a> {
@@ -60,12 +62,12 @@ impl<'a> Scenario<'a> {
             config,
             drained: nodes::select("--drain", &args.drain, nodes)?,
             failed: nodes::select("--fail", &args.fail, nodes)?,
-            headroom: args.headroom.as_ref().map(target).transpose()?,
+            headroom: args.headroom.first().map(target).transpose()?,
             removes_nodes: args.remove_nodes.is_some(),
             is_about_backlog: args.apply.is_empty()
                 && [&args.drain, &args.fail].iter().all(|nodes| nodes.is_empty())
                 && args.remove_nodes.is_none()
-                && args.headroom.is_none(),
+                && args.headroom.is_empty(),
             batch_size: args.batch_size,
             manifests,
             models,
@@ -101,7 +103,7 @@ impl<'a> Scenario<'a> {
             let drain = drain::drain(&mut simulation, &cordoned, self.batch_size).await?;
             failure::fail(&mut simulation, &self.failed, self.batch_size).await?;
             let mut outcome = Outcome::of(&mut simulation, &applied, drain, &cordoned)?;
-            if let Some(target) = &self.headroom {
+            if let Some(target) = self.headroom.as_ref().filter(|_| plan.measures_headroom) {
                 outcome.headroom = Some(headroom::measure(&mut simulation, target, &cordoned).await?);
             }
             outcome.warnings = simulation.warnings();

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::fields;
-use crate::simulation::json::{containers, entries, items, number, quantity, text};
+use crate::json::{containers, entries, items, number, quantity, text};
 use crate::simulation::key::{
     AUTOSCALERS, BUDGETS, CLAIMS, DAEMON_SETS, DEPLOYMENTS, JOBS, Key, PODS, REPLICA_SETS, REPLICATION_CONTROLLERS,
     STATEFUL_SETS,

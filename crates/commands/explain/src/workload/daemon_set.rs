@@ -6,8 +6,8 @@ use model::Parts;
 
 use super::{Progress, Workload, newest, written};
 use crate::diagnosis::dependents;
+use crate::json::text;
 use crate::output::{count, some_of};
-use crate::pod::status::text;
 
 impl Workload<'_> {
     pub(super) fn daemon_set(&mut self) -> Result<Progress> {

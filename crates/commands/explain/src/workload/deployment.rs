@@ -7,8 +7,9 @@ use model::{Deployment, Parts, ReplicaSet};
 use super::{Progress, Workload, diagnose, written};
 use crate::cluster::Stored;
 use crate::diagnosis::dependents;
+use crate::json::text;
 use crate::output::{duration, some_of};
-use crate::pod::status::{condition, text};
+use crate::pod::status::condition;
 
 impl Workload<'_> {
     pub(super) fn deployment(&mut self) -> Result<Progress> {

@@ -7,8 +7,9 @@ use batch::job::{Inspection, NextStep};
 use model::{Job, Parts, Phase, Pod};
 
 use super::{Progress, Workload, newest};
+use crate::json::text;
 use crate::output::{count, duration};
-use crate::pod::status::{condition, text};
+use crate::pod::status::condition;
 
 impl Workload<'_> {
     pub(super) fn job(&mut self) -> Result<Progress> {

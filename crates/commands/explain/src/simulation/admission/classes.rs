@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::Admission;
-use crate::simulation::json::{entries, field, fill, items, merge, number, push, text};
+use crate::json::{entries, field, fill, items, merge, number, push, text};
 use crate::simulation::stand_ins::IS_DEFAULT_CLASS;
 
 /// How many pods are opened, at most, in search of one that has a class.

@@ -3,7 +3,7 @@
 use model::Quantity;
 use serde_json::{Value, json};
 
-use crate::simulation::json::{containers, entries, fill, items, items_mut, quantity, text};
+use crate::json::{containers, entries, fill, items, items_mut, quantity, text};
 
 fn limits_of<'a>(ranges: &'a [Value], kind: &'a str) -> impl Iterator<Item = &'a Value> {
     ranges.iter().flat_map(|range| items(&range["spec"]["limits"])).filter(move |item| item["type"] == kind)

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::Admission;
 use super::classes::select_nodes;
-use crate::simulation::json::{containers, entries, field, items, items_mut, push, text};
+use crate::json::{containers, entries, field, items, items_mut, push, text};
 
 const NODE_SELECTORS: [(&str, &str); 2] = [
     ("scheduler.alpha.kubernetes.io/node-selector", "the PodNodeSelector admission plugin"),

@@ -4,7 +4,7 @@ use serde_json::Value;
 use tenancy::QuotaAccount;
 
 use super::Admission;
-use crate::simulation::json::{containers, text};
+use crate::json::{containers, text};
 use crate::simulation::key::PODS;
 
 impl Admission {

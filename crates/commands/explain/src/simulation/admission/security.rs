@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::simulation::json::{containers, entries, items, text};
+use crate::json::{containers, entries, items, text};
 
 const CAPABILITIES: &str =
     "AUDIT_WRITE CHOWN DAC_OVERRIDE FOWNER FSETID KILL MKNOD NET_BIND_SERVICE SETFCAP SETGID SETPCAP SETUID SYS_CHROOT";
@@ -10,6 +10,8 @@ const SELINUX_TYPES: &str = " container_t container_init_t container_kvm_t conta
 const SYSCTLS: &str = "kernel.shm_rmid_forced net.ipv4.ip_local_port_range net.ipv4.ip_local_reserved_ports \
     net.ipv4.ip_unprivileged_port_start net.ipv4.ping_group_range net.ipv4.tcp_fin_timeout net.ipv4.tcp_keepalive_intvl \
     net.ipv4.tcp_keepalive_probes net.ipv4.tcp_keepalive_time net.ipv4.tcp_rmem net.ipv4.tcp_syncookies net.ipv4.tcp_wmem";
+const HANDLERS: [&str; 5] =
+    ["/livenessProbe", "/readinessProbe", "/startupProbe", "/lifecycle/postStart", "/lifecycle/preStop"];
 /// With the one other field of a volume.
 const VOLUME_TYPES: &str =
     "name configMap csi downwardAPI emptyDir ephemeral image persistentVolumeClaim projected secret";
@@ -46,6 +48,7 @@ fn baseline(spec: &Value) -> Checks {
     let is_custom = |options: &Value| {
         !is_among(&options["type"], SELINUX_TYPES) || ["user", "role"].iter().any(|it| !text(&options[it]).is_empty())
     };
+    let mut handlers = containers(spec).flat_map(|container| HANDLERS.iter().filter_map(|it| container.pointer(it)));
     vec![
         (["hostNetwork", "hostPID", "hostIPC"].iter().any(|field| spec[field] == true), "host namespaces"),
         (any(&|it| it["privileged"] == true), "privileged"),
@@ -56,6 +59,10 @@ fn baseline(spec: &Value) -> Checks {
         ),
         (items(&spec["volumes"]).iter().any(|volume| volume["hostPath"].is_object()), "hostPath volumes"),
         (ports.any(|port| port["hostPort"].as_i64().is_some_and(|port| port != 0)), "hostPort"),
+        (
+            handlers.any(|it| ["httpGet", "tcpSocket"].iter().any(|how| !text(&it[how]["host"]).is_empty())),
+            "probe or lifecycle host",
+        ),
         (any(&|it| it["appArmorProfile"]["type"] == "Unconfined"), "forbidden AppArmor profile"),
         (any(&|it| is_custom(&it["seLinuxOptions"])), "seLinuxOptions"),
         (any(&|it| it["procMount"] == "Unmasked") && spec["hostUsers"] != false, "procMount"),

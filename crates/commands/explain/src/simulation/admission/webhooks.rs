@@ -10,8 +10,8 @@ use serde_json::Value;
 
 use super::Admission;
 use crate::cluster::Snapshot;
+use crate::json::{entries, items, text};
 use crate::output::first_of;
-use crate::simulation::json::{entries, items, text};
 use crate::simulation::key::NAMESPACES;
 
 const GROUP: &str = "admissionregistration.k8s.io";

@@ -7,7 +7,7 @@ use serde_json::json;
 use volumes::Write;
 
 use super::{Preemption, Scheduler};
-use crate::simulation::json::merge;
+use crate::json::merge;
 use crate::simulation::key::{CLAIMS, Key, VOLUMES};
 use crate::simulation::{Origin, Simulation};
 

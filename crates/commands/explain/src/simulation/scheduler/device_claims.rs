@@ -7,7 +7,7 @@ use http::Method;
 use model::Meta;
 use serde_json::{Value, json};
 
-use crate::simulation::json::merge;
+use crate::json::merge;
 use crate::simulation::key::{DEVICE_CLAIMS, Key, PODS};
 use crate::simulation::{Simulation, decode};
 

@@ -83,6 +83,8 @@ fn a_namespace_shapes_its_pods() {
     let enforcing = |level| [namespace().label("pod-security.kubernetes.io/enforce", level)];
     refuses(&enforcing("baseline"), json!({}), "");
     refuses(&enforcing("baseline"), json!({"hostPID": true}), "host namespaces");
+    let probing = json!({"name": "app", "startupProbe": {"tcpSocket": {"host": "db.test", "port": 1}}});
+    refuses(&enforcing("baseline"), json!({"containers": [probing]}), "probe or lifecycle host");
     refuses(&enforcing("restricted"), json!({}), "runAsNonRoot != true");
     let context = json!({"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}});
     let hardened = json!({

@@ -16,6 +16,15 @@ fn headroom_is_what_fits_without_preemption_and_names_what_runs_out() {
 }
 
 #[test]
+fn headroom_is_measured_on_what_a_removal_leaves_and_for_one_workload() {
+    let cluster = [nodes(&[4, 4]), running(&workload("Deployment", "web", 3), "abb")].concat();
+    let answer = what_if(&cluster, "--headroom deploy/web --remove-nodes auto");
+    assert_eq!((&answer.0["removedNodes"], &answer.0["headroom"]), (&json!(["a"]), &json!(1)));
+    let twice = run(&cluster, &[], "what-if --headroom deploy/web --headroom rs/web-1");
+    assert!(twice.unwrap_err().to_string().contains("one workload at a time"));
+}
+
+#[test]
 fn a_node_stays_if_its_drain_would_go_wrong() {
     let mut grown = running(&workload("ReplicaSet", "grown", 1), "a");
     grown[0] = grown[0].take().cpu("99");

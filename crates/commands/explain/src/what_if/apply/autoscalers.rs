@@ -3,8 +3,8 @@
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
+use crate::json::text;
 use crate::output::count;
-use crate::simulation::json::text;
 use crate::simulation::key::{AUTOSCALERS, Key, PODS};
 use crate::simulation::{Group, MAX_PODS, Simulation};
 

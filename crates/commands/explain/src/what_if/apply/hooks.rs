@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::{Stage, stage};
-use crate::simulation::json::{merge, text};
+use crate::json::{merge, text};
 use crate::simulation::key::{JOBS, Key, PODS};
 use crate::simulation::{REST, Simulation};
 use crate::what_if::manifests::Manifest;

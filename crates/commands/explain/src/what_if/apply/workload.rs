@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::fresh_uid;
 use crate::cluster::Stored;
-use crate::simulation::json::{fill, merge, number, text};
+use crate::json::{fill, merge, number, text};
 use crate::simulation::key::{DAEMON_SETS, DEPLOYMENTS, JOBS, Key, NODES, REPLICA_SETS, STATEFUL_SETS, WORKLOADS};
 use crate::simulation::{Group, MAX_PODS, Origin, Simulation, complete};
 use crate::what_if::nodes::reference;

@@ -6,9 +6,9 @@ use anyhow::Result;
 use model::{Pod, Text};
 
 use super::Entry;
+use crate::json::{items, text};
 use crate::output::some_of;
 use crate::simulation::Simulation;
-use crate::simulation::json::{items, text};
 use crate::simulation::key::{CLAIMS, Key, VOLUMES};
 use crate::what_if::report::ROWS;
 use crate::{pod, scheduling};

@@ -6,8 +6,8 @@ use model::{Effect, Text};
 use serde_json::Value;
 
 use super::{Entry, Outcome};
+use crate::json::{condition, number, text};
 use crate::output::count;
-use crate::simulation::json::{condition, number, text};
 use crate::simulation::key::{DAEMON_SETS, DEPLOYMENTS, JOBS, Key, PODS, STATEFUL_SETS};
 use crate::simulation::{Departure, Origin, Provenance, Simulation};
 
