@@ -125,10 +125,15 @@ impl Storage {
     pub(crate) fn select(&self, request: &Request) -> (usize, BTreeMap<&Key, Object>) {
         let (resource, namespace) = (&request.resource, &request.namespace);
         let name = request.selected_name();
+        let named =
+            name.and_then(|name| self.objects.get_key_value(&(resource.clone(), namespace.clone(), name.into())));
         let from = self.objects.range((resource.clone(), namespace.clone(), String::new())..);
         let within = from.take_while(|(key, _)| key.0 == *resource && (namespace.is_empty() || key.1 == *namespace));
-        let named = within.filter(|(key, _)| name.is_none_or(|name| key.2 == name));
-        let mut objects: BTreeMap<_, _> = named.map(|(key, object)| (&**key, object.clone())).collect();
+        let mut objects: BTreeMap<_, _> = match named {
+            Some((key, object)) => [(&**key, object.clone())].into(),
+            None => within.map(|(key, object)| (&**key, object.clone())).collect(),
+        };
+        objects.retain(|key, _| name.is_none_or(|name| key.2 == name));
         let exact = request.parameter("resourceVersionMatch").filter(|how| *how == "Exact");
         let version = exact.and_then(|_| request.parameter("resourceVersion")?.parse().ok()).unwrap_or(self.version());
         for (Entry { key, old, .. }, _) in self.history.after(version).rev() {
