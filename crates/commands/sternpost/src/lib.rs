@@ -15,6 +15,7 @@ mod leases;
 mod logging;
 mod manager;
 mod other_replicas;
+mod pacing;
 mod plan;
 mod product;
 mod release;

@@ -1,22 +1,30 @@
 //! The thread that every controller runs on, the thread of the elections, and how the process ends.
 
-use std::{env, os::unix::process::CommandExt, process::Command, sync::Mutex, time::Duration};
+use std::{
+    env,
+    os::unix::process::CommandExt,
+    process::Command,
+    sync::{Arc, Mutex},
+    time::Instant,
+};
 
-use client::{TokenBucket, lock};
-use tokio::{runtime::Handle, time::Instant};
+use client::lock;
+use tokio::runtime::Handle;
 
-use crate::stderr;
-
-/// Under load, waking for every packet costs more than the work in it. After a burst of wake-ups the thread wakes only
-/// this often, so that one read, and one write, carries many messages. A quiet process answers at once.
-const WAKE_EVERY: Duration = Duration::from_millis(4);
-const WAKE_BURST: u32 = 32;
+use crate::{
+    pacing::{self, Pacing},
+    stderr,
+};
 
 pub(crate) fn run<T>(main: impl Future<Output = T>) -> anyhow::Result<T> {
-    let wake_ups = Mutex::new(TokenBucket::new(WAKE_EVERY, WAKE_BURST, Instant::now()));
+    let pacing = Arc::new(Mutex::new(Pacing::new(Instant::now())));
+    let woken = pacing.clone();
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
-        .on_thread_park(move || std::thread::sleep(lock(&wake_ups).take(Instant::now())))
+        .on_thread_unpark(move || lock(&woken).woke(Instant::now()))
+        .on_thread_park(move || {
+            std::thread::sleep(lock(&pacing).pause(Instant::now(), client::recent_latency(pacing::REST_AFTER)));
+        })
         .build()?;
     let outcome = runtime.block_on(main);
     // A name look-up or an exec plugin that hangs must not hold up the exit.

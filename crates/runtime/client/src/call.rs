@@ -12,6 +12,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 use crate::{
     Client, Error, ErrorKind, Flow, Items, Path, Result, Watch,
     gate::WRITE_TIMEOUT,
+    latency,
     path::push_escaped,
     target::Target,
     transport::{Lane, Link},
@@ -364,6 +365,7 @@ impl Call {
 
         let (started, timeout) = (Instant::now(), self.timeout);
         let deadline = started + timeout;
+        latency::began(started);
         let failed = |kind, cause: &dyn fmt::Display| {
             meter.count(None);
             meter.finished(started.elapsed(), body.len(), 0);
@@ -416,6 +418,7 @@ impl Call {
             return Ok(Attempt::Answered(reader, Bytes::new()));
         }
         let reply = reader.rest().await;
+        latency::ended(started.elapsed());
         meter.finished(started.elapsed(), body.len(), reply.as_ref().map_or(0, Bytes::len));
         if !head.status.is_success() {
             let status = wire::refusal(head.status.as_u16(), reader.encoding, reply.unwrap_or_default());
