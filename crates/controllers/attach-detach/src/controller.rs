@@ -42,14 +42,14 @@ pub fn start(
     let (context, lease_namespace) = (context.clone(), lease_namespace.to_owned());
     controller::start(&context.clone(), WORKERS, move |watches| {
         macro_rules! watch {
-            ($($kind:ident: $parts:expr),*) => {$(
-                watches.add(Watch::new($parts).on_change(|this: &mut AttachDetach, queue, old, new| {
+            ($($kind:ident: $parts:expr $(, if $filter:expr)?);*) => {$(
+                watches.add(Watch::new($parts)$(.only($filter))?.on_change(|this: &mut AttachDetach, queue, old, new| {
                     this.observe(queue, old.cloned().map(Object::$kind), new.cloned().map(Object::$kind));
                 }));
             )*};
         }
-        watch!(Node: Parts::DEFAULT, Pod: Parts::VOLUMES, Claim: Parts::DEFAULT, Volume: Parts::DEFAULT);
-        watch!(Driver: Parts::DEFAULT, CsiNode: Parts::DEFAULT, Attachment: Parts::DEFAULT);
+        watch!(Node: Parts::DEFAULT; Pod: Parts::VOLUMES, if model::Pod::may_have_storage; Claim: Parts::DEFAULT);
+        watch!(Volume: Parts::DEFAULT; Driver: Parts::DEFAULT; CsiNode: Parts::DEFAULT; Attachment: Parts::DEFAULT);
         let twin = watches.twin_writes(&lease_namespace, LEASE, metrics::stopped());
         let foreign = watches.foreign(&metrics::FOREIGN_KINDS);
         AttachDetach { state, twin, context, foreign, counts: VolumeCounts::default(), is_count_due: false }

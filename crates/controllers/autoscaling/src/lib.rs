@@ -67,14 +67,14 @@ impl Options {
                 // The real controller has just read the metrics, so this is the time to compare.
                 autoscalers = autoscalers.on_update(|state, queue, _, new| state.evaluate_now(queue, new));
             }
-            let pods = watches.add(Watch::<_, Pod>::new(Parts::WORKLOAD | Parts::AUTOSCALING));
+            let pods = watches.add(Watch::<_, Pod>::new(Parts::WORKLOAD | Parts::AUTOSCALING).only(|_| false));
             Autoscalers {
                 options,
                 features,
                 autoscalers: watches.add(autoscalers),
                 tracked: HashMap::new(),
                 by_selector: BySelector::default(),
-                pods: ByLabels::new(&pods, |_| true),
+                pods: ByLabels::all(&pods),
                 discovery: CachedDiscovery::default(),
             }
         })

@@ -57,7 +57,7 @@ pub fn start(context: &Context) -> impl Future<Output = anyhow::Result<()>> + Se
         Budgets {
             budgets: watches.add(Watch::new(Parts::WORKLOAD).on_change(Budgets::budget_changed)),
             by_selector: BySelector::default(),
-            pods_by_labels: ByLabels::new(&pods, |_| true),
+            pods_by_labels: ByLabels::all(&pods),
             pods,
             owners: Owners::watch(watches),
             evictions: HashMap::new(),

@@ -24,7 +24,7 @@ pub fn membership(service: &Service, pod: &Pod, node_exists: impl Fn(&Text) -> b
     if routing.families.iter().all(|family| backend.address(*family).is_none()) {
         Membership::OtherFamily
     } else if routing.lists(pod, node_exists) && routing.is_ready(pod, backend) {
-        Membership::Ready(routing.ports_on(&backend.named_ports).iter().map(|port| port.name.clone()).collect())
+        Membership::Ready(routing.ports_on(backend.named_ports()).iter().map(|port| port.name.clone()).collect())
     } else {
         Membership::NotReady
     }

@@ -14,7 +14,7 @@ use crate::records::{Backend, Ports, Routing};
 pub(crate) struct Selection {
     pub(crate) services: Store<Service>,
     selectors: BySelector,
-    backends: ByLabels<Pod>,
+    pods: ByLabels<Pod>,
     batch_period: Duration,
     /// The time of each Service's earliest change that has not been synced, in seconds since the Unix epoch.
     triggers: HashMap<ObjectKey, i64>,
@@ -22,8 +22,8 @@ pub(crate) struct Selection {
 
 impl Selection {
     pub(crate) fn new(services: Store<Service>, pods: &Store<Pod>, batch_period: Duration) -> Self {
-        let backends = ByLabels::new(pods, |pod| Backend::of(pod).is_some());
-        Self { services, selectors: BySelector::default(), backends, batch_period, triggers: HashMap::new() }
+        let pods = ByLabels::all(pods);
+        Self { services, selectors: BySelector::default(), pods, batch_period, triggers: HashMap::new() }
     }
 
     pub(crate) fn service_changed(
@@ -68,11 +68,11 @@ impl Selection {
     pub(crate) fn backends(&self, service: &Service, routing: &Routing) -> Vec<(Arc<Pod>, Ports)> {
         let mut resolved = HashMap::new();
         let with_ports = |pod: Arc<Pod>| {
-            let named = &Backend::of(&pod)?.named_ports;
+            let named = Backend::of(&pod)?.named_ports();
             let ports = resolved.entry(named.clone()).or_insert_with(|| routing.ports_on(named)).clone();
             Some((pod, ports))
         };
-        let selected = self.backends.selected_by(&service.meta.namespace, &service.selector);
+        let selected = self.pods.selected_by(&service.meta.namespace, &service.selector);
         selected.into_iter().filter_map(with_ports).collect()
     }
 

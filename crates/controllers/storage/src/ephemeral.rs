@@ -40,7 +40,8 @@ struct Ephemeral {
 impl EphemeralOptions {
     pub fn start(&self, context: &Context) -> impl Future<Output = anyhow::Result<()>> + Send + use<> {
         controller::start(context, self.concurrent_ephemeralvolume_syncs.get(), |watches| {
-            let pods = watches.add(Watch::new(Parts::VOLUMES).on_change(Ephemeral::pod_changed));
+            let pods =
+                watches.add(Watch::new(Parts::VOLUMES).only(Pod::may_have_storage).on_change(Ephemeral::pod_changed));
             Ephemeral {
                 claims: watches.add(Watch::new(Parts::NONE).on_change(Ephemeral::claim_changed)),
                 pods_by_claim: pods.index(|pod: &Pod| Vec::from_iter(volumes(pod).map(|(_, claim)| claim))),

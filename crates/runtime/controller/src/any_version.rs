@@ -86,7 +86,7 @@ impl<C: Controller, R: Kind> AnyVersionSource<C, R> {
         let resource = R::RESOURCE.plural;
         match found {
             Ok(Some(version)) => {
-                let events = self.context.subscribe_to(self.watch.query().version(&version));
+                let events = self.watch.subscribe(&self.context, |query| query.version(&version));
                 self.phase = Phase::Watching(version, events);
                 return Signal::Handled;
             }

@@ -4,7 +4,7 @@ use std::{
     future::poll_fn,
     pin::pin,
     sync::{Arc, Mutex},
-    task::{self, Poll},
+    task::{self, Poll, ready},
     time::Duration,
 };
 
@@ -103,10 +103,13 @@ impl<C: Controller> Driver<C> {
                 }
                 Some((key, outcome, writes)) = syncs.next() => self.finish(key, outcome, writes),
                 key = next_key(&shared), if is_shadow || events == EVENT_BURST => syncs.extend(self.begin(key)),
-                (source, signal) = poll_fn(|cx| poll_sources(cx, &shared, sources, next_source)) => {
+                (source, signal) = poll_fn(|cx| loop {
+                    let (source, signal) = ready!(poll_sources(cx, &shared, sources, next_source));
                     events = events % EVENT_BURST + 1;
-                    self.follow(source, signal);
-                }
+                    if is_shadow || events == EVENT_BURST || !matches!(signal, Signal::Handled) {
+                        break Poll::Ready((source, signal));
+                    }
+                }) => self.follow(source, signal),
                 key = next_key(&shared), if !is_shadow => syncs.extend(self.begin(key)),
                 Some(()) = OptionFuture::from(lapses_at.map(sleep_until)) => {
                     lock(&shared.state).1.comparison().into_iter().for_each(shadow::Comparison::lapse_all);

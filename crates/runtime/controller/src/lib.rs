@@ -28,7 +28,7 @@ pub use any_version::{AnyVersion, Served};
 pub use client::{ApiResource, Discovery, Error, ErrorKind, Event, Flow, ObjectRef, Path, Propagation, Result};
 pub use context::SyncContext;
 pub use driver::start;
-pub use informer::{Context, Index, Query, Store};
+pub use informer::{Buckets, Context, Index, Indexed, Indexer, Position, Query, Store};
 pub use key::{Key, ObjectKey};
 pub use lifecycle::Lifecycle;
 pub use queue::Queue;

@@ -6,7 +6,7 @@ use std::{
 };
 
 use futures::StreamExt;
-use informer::{Context, Event, Query, Store, Subscription};
+use informer::{Context, Event, Filter, Query, Store, Subscription};
 use model::{Kind, Meta, Parts, Record, Resource};
 
 use crate::{Controller, ForeignWrites, Queue, Signal, Source, TwinWrites, shadowing::Verb};
@@ -20,6 +20,7 @@ type ChangeHandler<C, R> = fn(&mut C, &mut Queue<<C as Controller>::Key>, Option
 pub struct Watch<C: Controller, R> {
     query: Query,
     parts: Parts,
+    filter: Filter<R>,
     /// Set if the controller may write it.
     resource: Option<Resource>,
     on_add: Handler<C, R>,
@@ -51,6 +52,7 @@ impl<C: Controller, R: Record> Watch<C, R> {
         Self {
             query,
             parts,
+            filter: |_| true,
             resource: None,
             on_add: |_, _, _| (),
             on_update: |_, _, _, _| (),
@@ -77,18 +79,25 @@ impl<C: Controller, R: Record> Watch<C, R> {
         Self { on_change, ..self }
     }
 
-    pub(crate) fn query(&self) -> Query {
-        self.query.clone().parts(self.parts)
+    /// Spares the controller a wake-up for each change to other records. The handlers may still be given one.
+    pub fn only(self, filter: Filter<R>) -> Self {
+        Self { filter, ..self }
+    }
+
+    pub(crate) fn subscribe(&self, context: &Context, adjust: impl FnOnce(Query) -> Query) -> Subscription<R> {
+        // A shadow compares every write with its own.
+        let filter: Filter<R> = if context.is_shadow() { |_| true } else { self.filter };
+        context.subscribe_filtered(adjust(self.query.clone().parts(self.parts)), filter)
     }
 
     pub(crate) fn handle(&self, event: Option<Event<R>>, controller: &mut C, queue: &mut Queue<C::Key>) -> Signal {
-        let Watch { parts, resource, on_add, on_update, on_delete, on_change, .. } = *self;
+        let Watch { resource, on_add, on_update, on_delete, on_change, .. } = *self;
         let (verb, old, new) = match event {
             Some(Event::Added(new)) => {
                 on_add(controller, queue, &new);
                 (Verb::Create, None, Some(new))
             }
-            Some(Event::Updated { old, new }) if old.differs_for(&new, parts) => {
+            Some(Event::Updated { old, new }) => {
                 on_update(controller, queue, &old, &new);
                 (Verb::Update, Some(old), Some(new))
             }
@@ -98,7 +107,7 @@ impl<C: Controller, R: Record> Watch<C, R> {
             }
             Some(Event::Synced) => return Signal::Synced,
             Some(Event::CaughtUp(token)) => return Signal::CaughtUp(token),
-            Some(Event::Updated { .. } | Event::Failed(_)) | None => return Signal::Handled,
+            Some(Event::Failed(_)) | None => return Signal::Handled,
         };
         on_change(controller, queue, old.as_ref(), new.as_ref());
         if let (Some(shadow), Some(record)) = (&mut queue.shadow, new.or(old)) {
@@ -132,7 +141,7 @@ pub struct Watches<'a, C: Controller> {
 impl<C: Controller> Watches<'_, C> {
     /// The store may be ahead of the handlers, and is never behind them.
     pub fn add<R: Record>(&mut self, watch: Watch<C, R>) -> Store<R> {
-        let events = self.context.subscribe_to(watch.query());
+        let events = watch.subscribe(self.context, |query| query);
         let store = events.store().clone();
         self.sources.push(Box::new(Typed { events, watch }));
         store

@@ -11,7 +11,7 @@ use model::{Kind, Meta, Record};
 use tokio::sync::watch;
 
 use crate::{
-    MetadataWatches, Query, Subscription,
+    Filter, MetadataWatches, Query, Subscription,
     subscription::SyncHandle,
     watch::{AnyWatch, Watch},
 };
@@ -159,7 +159,17 @@ impl Context {
     ///
     /// Subscribe in the controller's `start`, before its future runs, so that metadata watches find this one to share.
     pub fn subscribe_to<R: Record>(&self, query: Query) -> Subscription<R> {
-        let subscription = Subscription::new(self.watches.typed(&query), &query);
+        self.subscription(&query, None)
+    }
+
+    /// For a subscriber that keeps no records. It hears of a change only if that is to its parts, and the old record
+    /// or the new one passes the filter. Its store has every record all the same.
+    pub fn subscribe_filtered<R: Record>(&self, query: Query, filter: Filter<R>) -> Subscription<R> {
+        self.subscription(&query, Some(filter))
+    }
+
+    fn subscription<R: Record>(&self, query: &Query, filter: Option<Filter<R>>) -> Subscription<R> {
+        let subscription = Subscription::new(self.watches.typed(query), query, filter);
         let mut syncing = lock(&self.syncing);
         syncing.retain(SyncHandle::is_syncing);
         syncing.push(subscription.sync_handle());

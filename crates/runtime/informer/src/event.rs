@@ -17,7 +17,8 @@ impl<R: Record> HasMeta for R {
 
 /// One step in a subscriber's view of a resource.
 ///
-/// `old`, and a deleted record, are always the very `Arc` that this subscriber was last given for the object.
+/// `old`, and a deleted record, are the very `Arc` that this subscriber was last given for the object, unless it
+/// [has a filter](crate::Context::subscribe_filtered).
 #[derive(Debug)]
 pub enum Event<T: ?Sized> {
     Added(Arc<T>),

@@ -3,8 +3,11 @@
 use std::{future::poll_fn, sync::Arc};
 
 use hashbrown::HashMap;
+use model::{Decoded, Meta};
 
-use crate::{Event, HasMeta, Query, cache::SubscriberId, context::Watches, mailbox::Mailbox, watch::AnyWatch};
+use crate::{
+    Event, HasMeta, Query, cache::SubscriberId, context::Watches, mailbox::Mailbox, table::Key, watch::AnyWatch,
+};
 
 /// Names one started watch. It is never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -53,6 +56,11 @@ impl MetadataWatches {
     pub fn stop(&mut self, id: WatchId) {
         self.started.remove(&id);
         self.mailbox.retain(|(from, _)| *from != id);
+    }
+
+    /// The object as the watch last showed it, with a resource version at which it was so.
+    pub fn get(&self, id: WatchId, namespace: &str, name: &str) -> Option<Decoded<Meta>> {
+        self.started.get(&id)?.watch.metadata_with_version(Key { namespace, name })
     }
 
     /// As [`Subscription::catch_up`](crate::Subscription::catch_up). Many watches catch up at once.

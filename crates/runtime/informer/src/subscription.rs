@@ -17,6 +17,9 @@ use crate::{
     watch::{AnyWatch, Watch},
 };
 
+/// Whether a record concerns a subscriber.
+pub type Filter<T> = fn(&T) -> bool;
+
 /// The events of a watch: an `Added` for each object, then `Synced`, then changes. It is also a [`Stream`] that
 /// never ends. Every method is cancel-safe.
 pub struct Subscription<T: Record> {
@@ -35,9 +38,9 @@ impl SyncHandle {
 }
 
 impl<T: Record> Subscription<T> {
-    pub(crate) fn new(watch: Arc<Watch<T>>, query: &Query) -> Self {
+    pub(crate) fn new(watch: Arc<Watch<T>>, query: &Query, filter: Option<Filter<T>>) -> Self {
         let mailbox = Arc::<Mailbox<_>>::default();
-        let id = watch.join(Outlet::Records(mailbox.clone(), query.parts), query);
+        let id = watch.join(Outlet::Records(mailbox.clone(), query.parts, filter), query);
         Self { store: Store(watch), id, mailbox }
     }
 

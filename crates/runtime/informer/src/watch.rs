@@ -6,7 +6,7 @@ use std::{
 };
 
 use client::{Client, History};
-use model::Record;
+use model::{Decoded, Meta, Record};
 use tokio::{sync::Notify, task::AbortHandle};
 
 use crate::{
@@ -17,6 +17,7 @@ use crate::{
     probe,
     query::Scope,
     reflector,
+    table::Key,
 };
 
 /// Dropping the last reference stops the watch and frees its records.
@@ -50,7 +51,7 @@ impl<T: Record> Watch<T> {
 
     pub(crate) fn join(&self, outlet: Outlet<T>, query: &Query) -> SubscriberId {
         self.widen_unless(query.narrowing);
-        if matches!(outlet, Outlet::Records(_, parts) if self.feed.cache().add_parts(parts)) {
+        if matches!(outlet, Outlet::Records(_, parts, _) if self.feed.cache().add_parts(parts)) {
             self.feed.restart_wanted.notify_one();
         }
         self.feed.attempt_wanted.notify_one();
@@ -69,6 +70,7 @@ pub(crate) trait AnyWatch: Any + Send + Sync {
     fn scope(&self) -> &Scope;
     fn widen_unless(&self, acceptable: Option<&str>);
     fn join_for_metadata(&self, mailbox: Arc<Mailbox<MetadataEvent>>, id: WatchId, query: &Query) -> SubscriberId;
+    fn metadata_with_version(&self, key: Key<'_>) -> Option<Decoded<Meta>>;
     fn catch_up(&self, subscriber: SubscriberId, token: u64);
     fn is_syncing(&self, subscriber: SubscriberId) -> bool;
     fn leave(&self, subscriber: SubscriberId);
@@ -87,6 +89,12 @@ impl<T: Record> AnyWatch for Watch<T> {
 
     fn join_for_metadata(&self, mailbox: Arc<Mailbox<MetadataEvent>>, id: WatchId, query: &Query) -> SubscriberId {
         self.join(Outlet::Metadata(mailbox, id), query)
+    }
+
+    fn metadata_with_version(&self, key: Key<'_>) -> Option<Decoded<Meta>> {
+        let cache = self.feed.cache();
+        let (record, version) = cache.objects.table.get_with_version(key)?;
+        Some(Decoded { record: record.meta().clone(), resource_version: version.to_string().into() })
     }
 
     fn catch_up(&self, subscriber: SubscriberId, token: u64) {

@@ -186,7 +186,8 @@ impl Record for Deployment {
     }
 
     fn decode_parts(encoding: Encoding, bytes: &[u8], parts: Parts) -> Result<Decoded<Self>, DecodeError> {
-        let Object { metadata, spec, status } = wire::decode(encoding, bytes)?;
+        let Object { metadata, spec, mut status } = wire::decode(encoding, bytes)?;
+        status.known.conditions.shrink_to_fit();
         let (selector, replicas) = (Selector::decode(encoding, &spec.selector)?.into(), spec.replicas.unwrap_or(1));
         let limit = |limit: Option<i32>| limit.filter(|limit| *limit != i32::MAX);
         let rollout = match parts.contains(Parts::WORKLOAD) {

@@ -28,8 +28,16 @@ impl<E: Extension> Value for E {
     }
 }
 
-type Decode = fn(&dyn Any, Encoding, &[u8]) -> Option<Box<dyn Value>>;
-type Values = Vec<(Parts, Box<dyn Value>)>;
+/// An extension and the rest of its record's. Most records have one, which then takes one allocation.
+#[derive(Debug)]
+struct Link<V: ?Sized> {
+    part: Parts,
+    rest: Extensions,
+    value: V,
+}
+
+/// Puts the extension, if it applies, before the others.
+type Decode = fn(&dyn Any, Encoding, &[u8], Parts, Extensions) -> Extensions;
 
 /// Every extension that a watch has asked for. Its place here gives it its bit in [`Parts`].
 static KNOWN: RwLock<Vec<(TypeId, Decode)>> = RwLock::new(Vec::new());
@@ -38,8 +46,11 @@ impl Parts {
     pub fn of<E: Extension>() -> Self {
         let mut known = KNOWN.write().unwrap_or_else(PoisonError::into_inner);
         let place = known.iter().position(|(id, _)| *id == TypeId::of::<E>()).unwrap_or_else(|| {
-            known.push((TypeId::of::<E>(), |record, encoding, bytes| {
-                Some(Box::new(E::decode(record.downcast_ref()?, encoding, bytes)?))
+            known.push((TypeId::of::<E>(), |record, encoding, bytes, part, rest| {
+                match record.downcast_ref().and_then(|record| E::decode(record, encoding, bytes)) {
+                    Some(value) => Extensions(Some(Arc::new(Link { part, rest, value }))),
+                    None => rest,
+                }
             }));
             known.len() - 1
         });
@@ -48,7 +59,7 @@ impl Parts {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Extensions(Option<Arc<Values>>);
+pub struct Extensions(Option<Arc<Link<dyn Value>>>);
 
 impl Extensions {
     pub(crate) const NONE: &Self = &Self(None);
@@ -61,10 +72,7 @@ impl Extensions {
         let known = KNOWN.read().unwrap_or_else(PoisonError::into_inner);
         let all = known.iter().enumerate().map(|(place, (_, decode))| (Parts::extension(place), decode));
         let wanted = all.filter(|(part, _)| parts.contains(*part));
-        let mut values: Values =
-            wanted.filter_map(|(part, decode)| Some((part, decode(record, encoding, bytes)?))).collect();
-        values.shrink_to_fit();
-        Self((!values.is_empty()).then(|| Arc::new(values)))
+        wanted.fold(Self(None), |rest, (part, decode)| decode(record, encoding, bytes, part, rest))
     }
 
     pub(crate) fn differ_in(&self, other: &Self, parts: Parts) -> bool {
@@ -74,8 +82,8 @@ impl Extensions {
     }
 
     fn among(&self, parts: Parts) -> impl Iterator<Item = &dyn Value> {
-        let values = self.0.iter().flat_map(|values| values.iter());
-        values.filter(move |(part, _)| parts.contains(*part)).map(|(_, value)| &**value)
+        let links = std::iter::successors(self.0.as_deref(), |link| link.rest.0.as_deref());
+        links.filter(move |link| parts.contains(link.part)).map(|link| &link.value)
     }
 }
 

@@ -18,7 +18,7 @@ pub trait LastTag {
 /// `M`, and the fields that it lacks. It must be written in the encoding in which it was read.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Lossless<M> {
-    known: M,
+    pub(crate) known: M,
     /// Nearly always empty, which takes no allocation.
     unknown: Box<[u8]>,
 }

@@ -101,9 +101,19 @@ impl Pod {
         !self.finished && !self.meta.deleting
     }
 
+    /// Whether any volume of its could be claimed or attached. Needs [`Parts::VOLUMES`].
+    pub fn may_have_storage(&self) -> bool {
+        self.unreadable || !self.volumes.is_empty()
+    }
+
+    /// The key of the index by node, which its readers share.
+    pub fn node(&self) -> Option<Text> {
+        self.node_name.clone()
+    }
+
     /// That of a pod which has just been created, if it is not known.
     pub fn lifecycle(&self) -> Lifecycle {
-        self.workload.as_deref().map(Workload::lifecycle).copied().unwrap_or_default()
+        self.workload.as_ref().map(|parts| parts.lifecycle).unwrap_or_default()
     }
 
     /// [`Pending::unsupported_field`] for any pod, whether or not it has a node.
@@ -208,8 +218,10 @@ impl Record for Pod {
                 (meta, labels, node_name, finished, unreadable),
                 parts.contains(Parts::SCHEDULING).then_some(scheduling),
                 parts.intersects(Parts::SCHEDULING | Parts::VOLUMES).then_some((volumes, stopped)),
-                parts.contains(Parts::WORKLOAD).then(|| workload.as_deref().map(Workload::lifecycle)),
-                parts.contains(Parts::JOB).then(|| workload.as_deref().and_then(Workload::of_job)),
+                parts.contains(Parts::WORKLOAD).then(|| workload.as_ref().map(|it| &it.lifecycle)),
+                parts
+                    .contains(Parts::JOB)
+                    .then(|| workload.as_ref().filter(|it| it.job.is_some()).map(|it| (&it.lifecycle, &it.job))),
                 parts.contains(Parts::AUTOSCALING).then(|| (start_time, pod.autoscaled())),
             )
         }

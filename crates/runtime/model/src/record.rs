@@ -86,7 +86,9 @@ pub trait Record: PartialEq + fmt::Debug + Send + Sync + Sized + 'static {
     fn extend(&mut self, encoding: Encoding, bytes: &[u8], parts: Parts) {
         if parts.intersects(Parts::EXTENSIONS) {
             let extensions = Extensions::decode(self, encoding, bytes, parts);
-            self.extensions_mut().into_iter().for_each(|place| *place = extensions.clone());
+            if let Some(place) = self.extensions_mut() {
+                *place = extensions;
+            }
         }
     }
 

@@ -27,8 +27,13 @@ impl<O: Owner, D: Dependent> Dependents<O, D> {
             let owner = dependent.meta().controller().filter(|owner| counts(dependent) && owner.kind == O::KIND);
             owner.map(|owner| owner.uid.clone())
         };
-        let orphans = ByLabels::new(store, move |dependent| counts(dependent) && is_orphan(dependent));
+        let orphans = ByLabels::only(store, move |dependent| counts(dependent) && is_orphan(dependent));
         Self { owners: BySelector::default(), by_owner: store.index(owner_of), orphans, counts, kind: PhantomData }
+    }
+
+    /// Whether [`Self::changed`] can have any use for the dependent.
+    pub fn concerns(dependent: &D) -> bool {
+        dependent.meta().controller().is_none_or(|owner| owner.kind == O::KIND)
     }
 
     pub fn owner_changed(&mut self, old: Option<&Arc<O>>, new: Option<&Arc<O>>) {

@@ -50,7 +50,8 @@ pub struct DaemonSetOptions {
 impl DaemonSetOptions {
     pub fn start(&self, context: &Context) -> impl Future<Output = anyhow::Result<()>> + Send + use<> {
         controller::start::<DaemonSets, _>(context, self.concurrent_daemonset_syncs.get(), |watches| {
-            let pods = watches.add(Watch::new(Parts::WORKLOAD).on_change(DaemonSets::pod_changed));
+            let pods = Watch::new(Parts::WORKLOAD).only(Dependents::<DaemonSet, Pod>::concerns);
+            let pods = watches.add(pods.on_change(DaemonSets::pod_changed));
             DaemonSets {
                 sets: watches.add(Watch::primary(Parts::WORKLOAD).on_change(DaemonSets::set_changed)),
                 nodes: watches.add(Watch::new(Parts::NONE).on_change(DaemonSets::node_changed)),

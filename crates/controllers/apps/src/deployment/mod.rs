@@ -56,7 +56,8 @@ impl DeploymentOptions {
             let deployments = watches.add(Watch::primary(Parts::WORKLOAD).on_change(Deployments::deployment_changed));
             let sets = Watch::<Deployments, ReplicaSet>::new(Parts::WORKLOAD);
             let all_sets = watches.add(sets.on_change(|state, queue, old, new| state.sets.changed(queue, old, new)));
-            let pods = watches.add(Watch::new(Parts::NONE).on_change(Deployments::pod_changed));
+            let pods = Watch::new(Parts::NONE).only(|pod| running_for(pod).is_some());
+            let pods = watches.add(pods.on_change(Deployments::pod_changed));
             let pods = pods.index(|pod: &Pod| running_for(pod).map(|owner| owner.uid.clone()));
             let sets = Dependents::new(&all_sets, |_| true);
             Deployments { features, deployments, all_sets, sets, pods, equivalents: HashMap::new() }

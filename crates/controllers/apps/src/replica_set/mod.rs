@@ -40,7 +40,7 @@ fn start<R: Replicated>(
     controller::start::<Replicas<R>, _>(context, workers, |watches| {
         let sets = Watch::<Replicas<R>, R>::primary(Parts::WORKLOAD);
         let sets = watches.add(sets.on_change(|state, _, old, new| state.pods.owner_changed(old, new)));
-        let pods = Watch::<Replicas<R>, Pod>::new(Parts::WORKLOAD);
+        let pods = Watch::<Replicas<R>, Pod>::new(Parts::WORKLOAD).only(Dependents::<R, Pod>::concerns);
         let pods = watches.add(pods.on_change(|state, queue, old, new| state.pods.changed(queue, old, new)));
         let sets_by_owner = sets.index(|set: &R| set.meta().controller().map(|owner| owner.uid.clone()));
         let terminating_for = |pod: &Pod| {

@@ -42,7 +42,9 @@ impl StatefulSetOptions {
     ) -> impl Future<Output = anyhow::Result<()>> + Send + use<> {
         controller::start::<StatefulSets, _>(context, self.concurrent_statefulset_syncs.get(), |watches| {
             let sets = watches.add(Watch::primary(Parts::WORKLOAD).on_change(StatefulSets::set_changed));
-            let all_pods = watches.add(Watch::new(Parts::WORKLOAD).on_change(StatefulSets::pod_changed));
+            let concerns =
+                |pod: &Pod| Dependents::<StatefulSet, Pod>::concerns(pod) || split_ordinal(&pod.meta.name).is_some();
+            let all_pods = watches.add(Watch::new(Parts::WORKLOAD).only(concerns).on_change(StatefulSets::pod_changed));
             StatefulSets {
                 features,
                 claims: watches.add(Watch::new(Parts::NONE).on_change(StatefulSets::claim_changed)),

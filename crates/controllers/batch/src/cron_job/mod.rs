@@ -60,7 +60,7 @@ impl CronJobOptions {
                 job.meta.controller().filter(|owner| owner.kind == record::KIND).map(|owner| owner.uid.clone())
             });
             // The stock manager is looked for among the pods.
-            watches.add(Watch::<_, Pod>::new(Parts::NONE));
+            watches.add(Watch::<_, Pod>::new(Parts::NONE).only(|_| false));
             CronJobs {
                 cron_jobs,
                 jobs,

@@ -83,7 +83,8 @@ impl JobOptions {
     ) -> impl Future<Output = anyhow::Result<()>> + Send + use<> {
         controller::start(context, self.concurrent_job_syncs.get(), |watches| {
             let jobs = watches.add(Watch::new(Parts::WORKLOAD).on_change(Jobs::job_changed));
-            let pods = watches.add(Watch::new(Parts::JOB).on_change(Jobs::pod_changed));
+            let concerns = |pod: &Pod| Dependents::<Job, Pod>::concerns(pod) || pod.is_tracked_by_job();
+            let pods = watches.add(Watch::new(Parts::JOB).only(concerns).on_change(Jobs::pod_changed));
             Jobs {
                 features,
                 jobs,

@@ -54,6 +54,7 @@ impl EndpointSliceOptions {
                     },
                 );
                 let pods = Watch::<SliceController, Pod>::new(Parts::of::<Backend>())
+                    .only(|pod| Backend::of(pod).is_some())
                     .on_change(|state, queue, old, new| state.selection.pod_changed(queue, old, new));
                 let slices = Watch::<SliceController, EndpointSlice>::new(Parts::NONE)
                     .on_change(|state, queue, old, new| state.slices.changed(queue, old, new));
@@ -61,7 +62,7 @@ impl EndpointSliceOptions {
                 watches.add(Watch::new(Parts::NONE).on_change(SliceController::node_changed));
                 SliceController {
                     selection: Selection::new(services, &pods, batch_period),
-                    backends_by_node: pods.index(|pod: &Pod| Backend::of(pod).and(pod.node_name.clone())),
+                    pods_by_node: pods.index(Pod::node),
                     _gauges: metrics::count_slices(slices.clone(), max_endpoints.max(1).into()),
                     slices: Slices::new(slices, SliceManager::Selector, batch_period),
                     topology: Topology::default(),
@@ -75,7 +76,7 @@ impl EndpointSliceOptions {
 
 struct SliceController {
     selection: Selection,
-    backends_by_node: Index<Text, Pod>,
+    pods_by_node: Index<Text, Pod>,
     slices: Slices,
     topology: Topology,
     /// The Services in `Auto` mode, with what was last reported of each family.
@@ -136,8 +137,9 @@ impl SliceController {
     fn node_changed(&mut self, queue: &mut Queue<ObjectKey>, old: Option<&Arc<Node>>, new: Option<&Arc<Node>>) {
         let altered = self.topology.node_changed(old.map(Arc::as_ref), new.map(Arc::as_ref));
         if let Some(node) = new.or(old).filter(|_| altered.placement && queue.is_active()) {
-            let pods = self.backends_by_node.get(&node.name);
-            pods.iter().flat_map(|pod| self.selection.services_of(pod)).for_each(|key| queue.add(key));
+            let pods = self.pods_by_node.get(&node.name);
+            let backends = pods.iter().filter(|pod| Backend::of(pod).is_some());
+            backends.flat_map(|pod| self.selection.services_of(pod)).for_each(|key| queue.add(key));
         }
         if altered.capacity {
             self.by_capacity.keys().for_each(|key| queue.add_after(key.clone(), CAPACITY_DELAY));

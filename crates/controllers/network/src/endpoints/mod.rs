@@ -41,6 +41,7 @@ impl EndpointsOptions {
             let services = Watch::<EndpointsController, Service>::new(Parts::of::<Routing>())
                 .on_change(|state, queue, old, new| state.selection.service_changed(queue, old, new));
             let pods = Watch::<EndpointsController, Pod>::new(Parts::of::<Backend>())
+                .only(|pod| Backend::of(pod).is_some())
                 .on_change(|state, queue, old, new| state.selection.pod_changed(queue, old, new));
             EndpointsController {
                 selection: Selection::new(watches.add(services), &watches.add(pods), batch_period),

@@ -58,7 +58,8 @@ impl Address {
 /// A `targetRef`, without the resource version, which no comparison counts.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Target {
-    name: Name,
+    /// What follows the last hyphen of the name. It is short enough to need no allocation.
+    suffix: Name,
     uid: Uid,
     scope: Shared<Scope>,
 }
@@ -69,12 +70,19 @@ struct Scope {
     kind: Name,
     namespace: Name,
     field_path: Name,
+    /// The rest of the name, which the pods of a workload share.
+    prefix: Name,
 }
 
 impl Target {
     pub(super) fn pod(pod: &Meta) -> Self {
         let scope = Scope { kind: "Pod".into(), namespace: pod.namespace.as_str().into(), ..Scope::default() };
-        Self { name: pod.name.clone(), uid: pod.uid.clone(), scope: scope.into() }
+        Self::new(&pod.name, pod.uid.clone(), scope)
+    }
+
+    fn new(name: &str, uid: Uid, scope: Scope) -> Self {
+        let (prefix, suffix) = name.split_at(name.rfind('-').map_or(0, |hyphen| hyphen + 1));
+        Self { suffix: suffix.into(), uid, scope: Scope { prefix: prefix.into(), ..scope }.into() }
     }
 
     pub(super) fn from_wire(reference: wire::Reference) -> Self {
@@ -83,8 +91,9 @@ impl Target {
             kind: reference.kind.into(),
             namespace: reference.namespace.into(),
             field_path: reference.field_path.into(),
+            ..Scope::default()
         };
-        Self { name: reference.name.into(), uid: reference.uid.as_str().into(), scope: scope.into() }
+        Self::new(&reference.name, reference.uid.as_str().into(), scope)
     }
 
     pub(super) fn to_wire(&self) -> wire::Reference {
@@ -93,7 +102,7 @@ impl Target {
             kind: self.scope.kind.to_string(),
             namespace: self.scope.namespace.to_string(),
             field_path: self.scope.field_path.to_string(),
-            name: self.name.to_string(),
+            name: [&*self.scope.prefix, &*self.suffix].concat(),
             uid: self.uid.to_string(),
         }
     }

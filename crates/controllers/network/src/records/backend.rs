@@ -8,12 +8,17 @@ use super::{Address, Family, Port, address::Target, canonical_ip, non_empty, wir
 #[derive(Debug, PartialEq)]
 pub(crate) struct Backend {
     addresses: [Option<Shared<Address>>; 2],
-    /// Those of its containers, and then of its sidecars.
-    pub(crate) named_ports: Shared<Vec<Port>>,
-    hostname_and_subdomain: Option<(Text, Text)>,
+    names: Shared<Names>,
     pub(crate) is_ready: bool,
     /// When its readiness last changed, in seconds since the Unix epoch, or zero.
     pub(crate) since: i64,
+}
+
+/// The pods of a Deployment have the same.
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Names {
+    ports: Shared<Vec<Port>>,
+    hostname_and_subdomain: Option<(Text, Text)>,
 }
 
 impl Backend {
@@ -25,8 +30,13 @@ impl Backend {
         self.addresses[family as usize].as_ref()
     }
 
+    /// Those of its containers, and then of its sidecars.
+    pub(crate) fn named_ports(&self) -> &Shared<Vec<Port>> {
+        &self.names.ports
+    }
+
     pub(crate) fn hostname_in(&self, service: &str) -> Option<Text> {
-        let (hostname, subdomain) = self.hostname_and_subdomain.as_ref()?;
+        let (hostname, subdomain) = self.names.hostname_and_subdomain.as_ref()?;
         (subdomain == service).then(|| hostname.clone())
     }
 }
@@ -54,8 +64,10 @@ impl Extension for Backend {
         let ready = status.conditions.iter().find(|condition| condition.kind == "Ready");
         Some(Self {
             addresses,
-            named_ports: named.map(|port| Port::new(port.name, port.protocol, port.container_port, None)).collect(),
-            hostname_and_subdomain: non_empty(&spec.hostname).zip(non_empty(&spec.subdomain)),
+            names: Shared::new(Names {
+                ports: named.map(|port| Port::new(port.name, port.protocol, port.container_port, None)).collect(),
+                hostname_and_subdomain: non_empty(&spec.hostname).zip(non_empty(&spec.subdomain)),
+            }),
             is_ready: ready.is_some_and(|ready| ready.status == "True"),
             since: ready.and_then(|ready| ready.last_transition_time.as_ref()).map_or(0, |time| time.seconds),
         })

@@ -51,7 +51,7 @@ pub fn start(context: &Context) -> impl Future<Output = anyhow::Result<()>> + Se
     controller::start(context, WORKERS, |watches| {
         let nodes = watches.add(Watch::new(Parts::of::<Taints>()).on_change(TaintEviction::node_changed));
         let pods = watches.add(Watch::new(Parts::of::<Tolerations>()).on_change(TaintEviction::pod_changed));
-        let pods_by_node = pods.index(|pod: &Pod| pod.node_name.clone());
+        let pods_by_node = pods.index(Pod::node);
         TaintEviction { nodes, pods, pods_by_node, countdowns: HashMap::new(), confirmed: None }
     })
 }

@@ -98,11 +98,11 @@ impl Options {
             let nodes = watches.add(Watch::new(Parts::of::<Health>()).on_change(NodeLifecycle::node_changed));
             let leases =
                 watches.add(Watch::of(NodeLease::query(), Parts::NONE).on_change(NodeLifecycle::lease_changed));
-            let pods = watches.add(Watch::new(Parts::WORKLOAD).on_change(NodeLifecycle::pod_changed));
+            let pods = watches.add(Watch::new(Parts::WORKLOAD).only(is_ready).on_change(NodeLifecycle::pod_changed));
             NodeLifecycle {
                 clocks: Clocks::new(&self),
                 zones: Zones::new(&nodes),
-                pods_by_node: pods.index(|pod: &Pod| pod.node_name.clone()),
+                pods_by_node: pods.index(Pod::node),
                 last_check: None,
                 is_blind: false,
                 unknown: HashMap::new(),

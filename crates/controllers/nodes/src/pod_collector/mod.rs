@@ -77,7 +77,7 @@ impl Options {
         controller::start(context, WORKERS, move |watches| {
             let nodes = watches.add(Watch::new(Parts::NONE).on_change(PodCollector::node_changed));
             let pods = watches.add(Watch::new(Parts::of::<Finished>()).on_change(PodCollector::pod_changed));
-            let pods_by_node = pods.index(|pod: &Pod| pod.node_name.clone());
+            let pods_by_node = pods.index(Pod::node);
             let finished = FinishedPods::new(self.terminated_pod_gc_threshold);
             PodCollector { nodes, pods, pods_by_node, finished, orphaned_since: HashMap::new() }
         })

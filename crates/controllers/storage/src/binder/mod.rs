@@ -107,7 +107,7 @@ impl BinderOptions {
         controller::start(context, WORKERS, move |watches| {
             let claims = watches.add(Watch::new(Claim::parts()).on_change(Binder::claim_changed));
             let volumes = watches.add(Watch::new(PersistentVolume::parts()).on_change(Binder::volume_changed));
-            let pods = watches.add(Watch::new(Parts::VOLUMES).on_add(Binder::pod_added));
+            let pods = watches.add(Watch::new(Parts::VOLUMES).only(Pod::may_have_storage).on_add(Binder::pod_added));
             Binder {
                 classes: watches.add(Watch::new(Parts::of::<DefaultClass>()).on_change(Binder::class_changed)),
                 unmatched: claims.index(|claim: &Claim| claim.volume_name.is_none().then(|| claim.class.clone())),

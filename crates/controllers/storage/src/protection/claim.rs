@@ -86,7 +86,8 @@ pub fn start(context: &Context, features: Features) -> impl Future<Output = anyh
     controller::start(context, WORKERS, move |watches| {
         let parts = if reports.is_some() { Parts::of::<Unused>() } else { Parts::NONE };
         let claims = watches.add(Watch::new(parts).on_change(ClaimProtection::claim_changed));
-        let pods = watches.add(Watch::new(pod_parts()).on_change(ClaimProtection::pod_changed));
+        let pods =
+            watches.add(Watch::new(pod_parts()).only(Pod::may_have_storage).on_change(ClaimProtection::pod_changed));
         ClaimProtection {
             with_work: claims.index(|it: &Claim| has_work(&it.meta, FINALIZER).then(|| it.meta.namespace.clone())),
             pods_by_claim: pods.index(claims_of),

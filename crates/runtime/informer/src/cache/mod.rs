@@ -10,7 +10,7 @@ use model::{Decoded, Encoding, Header, Meta, Name, Parts, Record};
 
 use self::subscribers::Subscribers;
 pub(crate) use self::{
-    objects::{Indexer, Objects},
+    objects::Objects,
     subscribers::{Outlet, SubscriberId},
 };
 use crate::{

@@ -9,10 +9,11 @@ use client::Error;
 use model::{Parts, Record};
 use tokio::sync::watch;
 
-use crate::{Event, HasMeta, MetadataEvent, WatchId, mailbox::Mailbox, query::Need};
+use crate::{Event, Filter, HasMeta, MetadataEvent, WatchId, mailbox::Mailbox, query::Need};
 
 pub(crate) enum Outlet<T> {
-    Records(Arc<Mailbox<Event<T>>>, Parts),
+    /// With a filter, the subscriber is sent only news of the records that pass it.
+    Records(Arc<Mailbox<Event<T>>>, Parts, Option<Filter<T>>),
     Metadata(Arc<Mailbox<MetadataEvent>>, WatchId),
 }
 
@@ -37,8 +38,12 @@ impl Marker {
 
 impl<T: Record> Outlet<T> {
     pub(super) fn record_changed(&self, old: Option<&Arc<T>>, new: Option<&Arc<T>>) {
-        if let Self::Records(mailbox, parts) = self {
-            let is_news = old.zip(new).is_none_or(|(old, new)| old.differs_for(new, *parts));
+        let Self::Records(mailbox, parts, filter) = self else { return };
+        if filter.is_some_and(|passes| !old.into_iter().chain(new).any(|record| passes(record))) {
+            return;
+        }
+        let is_news = old.zip(new).is_none_or(|(old, new)| old.differs_for(new, *parts));
+        if is_news || filter.is_none() {
             Event::between(old, new, |event| mailbox.push_waking_if(is_news, event));
         }
     }
@@ -52,7 +57,7 @@ impl<T: Record> Outlet<T> {
 
     fn mark(&self, marker: Marker) {
         match self {
-            Self::Records(mailbox, _) => mailbox.push(marker.into_event()),
+            Self::Records(mailbox, ..) => mailbox.push(marker.into_event()),
             Self::Metadata(mailbox, id) => mailbox.push((*id, marker.into_event())),
         }
     }

@@ -150,7 +150,7 @@ impl World {
 
     fn join(&mut self) {
         let (records, metadata) = (Arc::<Mailbox<_>>::default(), Arc::<Mailbox<_>>::default());
-        let id = self.cache.join(Outlet::Records(records.clone(), Parts::DEFAULT), Need::Always);
+        let id = self.cache.join(Outlet::Records(records.clone(), Parts::DEFAULT, None), Need::Always);
         self.cache.join(Outlet::Metadata(metadata.clone(), WatchId(0)), Need::Always);
         let (records, metadata) = ((records, View::new()), (metadata, View::new()));
         self.listeners.push(Listener { id, records, metadata, unanswered: 0 });
@@ -232,7 +232,7 @@ fn a_bad_object_keeps_its_record_and_a_nameless_one_proves_nothing_gone() {
         cache.begin_list();
         items.iter().for_each(|item| cache.list_item(Encoding::Json, item));
         cache.finish_list("9".into());
-        cache.objects.table.iter().map(|thing| thing.size).collect::<Vec<_>>()
+        cache.objects.table.records().map(|thing| thing.size).collect::<Vec<_>>()
     };
     let sized = |size| Object { uid: 1, version: 1, size }.bytes(1);
     assert_eq!(list(&[sized(Some(7))]), [7]);
@@ -244,12 +244,33 @@ fn a_bad_object_keeps_its_record_and_a_nameless_one_proves_nothing_gone() {
 #[test]
 fn an_object_whose_add_is_still_queued_is_deleted_when_a_list_omits_it() {
     let (mut cache, mailbox) = (Cache::<Thing>::new(Scope::default(), None), Arc::<Mailbox<_>>::default());
-    cache.join(Outlet::Records(mailbox.clone(), Parts::DEFAULT), Need::Always);
+    cache.join(Outlet::Records(mailbox.clone(), Parts::DEFAULT, None), Need::Always);
     cache.finish_list("1".into());
     cache.watched(Change::Added, Encoding::Json, &Object { uid: 2, version: 2, size: Some(1) }.bytes(1));
     cache.begin_list();
     cache.finish_list("3".into());
     let events = mailbox.pop_many(usize::MAX);
     assert!(matches!(&events[..], [Event::Synced, Event::Added(a), Event::Deleted(b)] if Arc::ptr_eq(a, b)));
-    assert!(cache.objects.table.is_empty());
+    assert_eq!(cache.objects.table.len(), 0);
+}
+
+#[test]
+fn a_filter_lets_through_the_changes_into_and_out_of_it() {
+    let (mut cache, mailbox) = (Cache::<Thing>::new(Scope::default(), None), Arc::<Mailbox<_>>::default());
+    cache.join(Outlet::Records(mailbox.clone(), Parts::DEFAULT, Some(|thing| thing.size == 3)), Need::Always);
+    for (version, size) in (1..).zip([1, 2, 3, 4, 5]) {
+        cache.watched(Change::Modified, Encoding::Json, &Object { uid: 1, version, size: Some(size) }.bytes(1));
+    }
+    let sizes = |event| if let Event::Updated::<Thing> { old, new } = event { [old.size, new.size] } else { panic!() };
+    assert_eq!(Vec::from_iter(mailbox.pop_many(usize::MAX).into_iter().map(sizes)), [[2, 3], [3, 4]]);
+}
+
+#[test]
+fn a_version_is_known_only_while_the_record_is_true_of_it() {
+    let mut cache = Cache::<Thing>::new(Scope::default(), None);
+    let versions = [(5, Some(1)), (6, Some(1)), (7, None), (8, Some(1))].map(|(version, size)| {
+        cache.watched(Change::Modified, Encoding::Json, &Object { uid: 1, version, size }.bytes(1));
+        cache.objects.table.get_with_version(Key { namespace: "", name: "1" }).map(|(_, version)| version.get())
+    });
+    assert_eq!(versions, [Some(5), Some(6), None, Some(8)]);
 }

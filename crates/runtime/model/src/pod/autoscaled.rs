@@ -1,6 +1,6 @@
 //! What the autoscaler reads of a pod. Every pod has it, so it is interned: the ready pods of a workload share one copy.
 
-use super::{Requests, Workload};
+use super::Requests;
 use crate::{
     DecodeError, Encoding, Shared, Text,
     wire::{self, ResourceRequirements, Str, Time, messages},
@@ -95,7 +95,7 @@ messages! {
 
 impl super::Pod {
     pub fn autoscaled(&self) -> Option<&Autoscaled> {
-        if let Workload::Autoscaled(parts) = self.workload.as_deref()? { Some(&parts.1) } else { None }
+        self.workload.as_ref()?.autoscaled.as_deref()
     }
 
     pub(super) fn add_autoscaled(&mut self, encoding: Encoding, bytes: &[u8]) -> Result<(), DecodeError> {
@@ -107,7 +107,9 @@ impl super::Pod {
         });
         let part = Autoscaled { requests: ContainerRequests::decode(&spec, encoding, bytes)?.into(), unready };
         self.start_time = status.start_time.map(|time| time.seconds.clamp(0, u32::MAX.into()) as u32);
-        self.workload = self.workload.take().map(|rest| Workload::Autoscaled(Box::new((*rest, part.into()))).into());
+        if let Some(workload) = &mut self.workload {
+            workload.autoscaled = Some(part.into());
+        }
         Ok(())
     }
 }

@@ -6,13 +6,12 @@ use crate::{
     wire::{self, Str, StringMap, Time, messages},
 };
 
-/// The parts that owners read. They share one pointer, so that a pod of another owner is no larger for the Job part.
+/// The parts that owners and the autoscaler read. They share one pointer, so that a scheduler alone pays for none.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Workload {
-    Plain(Lifecycle),
-    OfJob(Box<(Lifecycle, JobPod)>),
-    /// One of the others, and the part that the autoscaler reads.
-    Autoscaled(Box<(Workload, Shared<super::Autoscaled>)>),
+pub struct Workload {
+    pub(super) lifecycle: Lifecycle,
+    pub(super) job: Option<Box<JobPod>>,
+    pub(super) autoscaled: Option<Shared<super::Autoscaled>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -84,30 +83,12 @@ impl Workload {
         meta: &Meta,
         parts: Parts,
     ) -> Result<Option<Box<Self>>, DecodeError> {
-        let workload = if parts.contains(Parts::JOB) && meta.controller().is_some_and(|it| it.kind == Job::KIND) {
-            Self::OfJob(Box::new((Lifecycle::decode(encoding, bytes)?, JobPod::from(&wire::decode(encoding, bytes)?))))
-        } else if parts.contains(Parts::WORKLOAD) {
-            Self::Plain(Lifecycle::decode(encoding, bytes)?)
-        } else {
+        let is_of_job = parts.contains(Parts::JOB) && meta.controller().is_some_and(|it| it.kind == Job::KIND);
+        if !is_of_job && !parts.contains(Parts::WORKLOAD) {
             return Ok(None);
-        };
-        Ok(Some(Box::new(workload)))
-    }
-
-    pub(super) fn lifecycle(&self) -> &Lifecycle {
-        match self {
-            Self::Plain(lifecycle) => lifecycle,
-            Self::OfJob(parts) => &parts.0,
-            Self::Autoscaled(parts) => parts.0.lifecycle(),
         }
-    }
-
-    pub(super) fn of_job(&self) -> Option<&(Lifecycle, JobPod)> {
-        match self {
-            Self::Plain(_) => None,
-            Self::OfJob(parts) => Some(parts),
-            Self::Autoscaled(parts) => parts.0.of_job(),
-        }
+        let job = if is_of_job { Some(Box::new(JobPod::from(&wire::decode(encoding, bytes)?))) } else { None };
+        Ok(Some(Box::new(Self { lifecycle: Lifecycle::decode(encoding, bytes)?, job, autoscaled: None })))
     }
 }
 
@@ -115,7 +96,7 @@ impl super::Pod {
     /// That of a pod which has just been created, unless a Job controls it.
     pub fn job(&self) -> &JobPod {
         static NONE: std::sync::LazyLock<JobPod> = std::sync::LazyLock::new(JobPod::default);
-        self.workload.as_deref().and_then(Workload::of_job).map_or(&NONE, |(_, job)| job)
+        self.workload.as_ref().and_then(|parts| parts.job.as_deref()).unwrap_or(&NONE)
     }
 
     pub fn is_tracked_by_job(&self) -> bool {
