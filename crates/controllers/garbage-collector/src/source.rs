@@ -16,7 +16,7 @@ use crate::sync::GarbageCollector;
 use crate::{Viewer, shadow};
 
 /// How long work waits for watches that neither catch up nor fail. Going on without them deletes nothing wrongly: a
-/// delete rests on live reads, and the end of an orphan or foreground deletion on a round of its own.
+/// delete rests on live reads and preconditions, and the end of an orphan or foreground deletion on a round of its own.
 const SYNC_TIMEOUT: Duration = Duration::from_secs(30);
 const BATCH: usize = 1024;
 

@@ -16,7 +16,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use informer::{Context, Event, MetadataEvent, MetadataWatches, Query, WatchId};
 use metrics::LogLimiter;
-use model::Shared;
+use model::{Decoded, Meta, Shared};
 use tokio::time::Instant;
 
 pub(crate) use self::catch_up::CatchUp;
@@ -24,7 +24,7 @@ use self::catch_up::{Progress, Tokens};
 use self::definitions::Definitions;
 use self::schedule::Schedule;
 use self::served::Served;
-use crate::catalog::{Catalog, ResourceType};
+use crate::catalog::{Address, Catalog, ResourceType};
 use crate::graph::{GraphChange, ObjectId};
 use crate::ledger::Scope;
 use crate::metrics::SYNC_ERRORS;
@@ -119,6 +119,16 @@ impl GraphBuilder {
     /// The resources that have not been listed, whose objects the graph lacks.
     pub(crate) fn unsynced(&self) -> impl Iterator<Item = &ResourceType> {
         self.watched.values().filter(|watched| !watched.progress.synced).map(|watched| &*watched.resource)
+    }
+
+    /// The object as its watch shows it. `None` if an aggregated API may serve it, since one may ignore preconditions.
+    pub(crate) fn watched_object(&self, address: &Address) -> Option<Decoded<Meta>> {
+        let (Address { resource, namespace, name }, defined) = (address, &self.definitions.defined);
+        if !defined.is_listed || defined.aggregated.contains(&(resource.group.clone(), resource.version.clone())) {
+            return None;
+        }
+        let (id, _) = self.watched.iter().find(|(_, watched)| watched.resource == *resource)?;
+        self.watches.get(*id, namespace, name)
     }
 
     /// A request met a path that is not served.

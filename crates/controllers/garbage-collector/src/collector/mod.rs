@@ -1,6 +1,6 @@
 //! The collector's state and rules. Graph changes go in, and the keys that have work come out. It does no I/O.
 //!
-//! The graph only says where to look. Whether to delete is settled by the live reads that a sync makes.
+//! The graph only says where to look. Whether to delete is settled by a sync's live reads and preconditions.
 
 mod cycles;
 mod orphans;

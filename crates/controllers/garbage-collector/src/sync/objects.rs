@@ -1,4 +1,5 @@
-//! The work on one object. It is read live, then each of its owners is, and a write requires the version that was read.
+//! The work on one object. Each of its owners is read live, and a write requires the version of the object that named
+//! them. That is the watch's version at first, which saves a request, and one that is read live after a conflict.
 //!
 //! Mirrors `attemptToDeleteItem` in `pkg/controller/garbagecollector/garbagecollector.go`.
 
@@ -23,8 +24,8 @@ const ATTEMPTS: usize = 4;
 const STALLED_AFTER: Duration = Duration::from_secs(2);
 
 pub(super) async fn sync_object(cx: &Cx, id: &ObjectId) -> Requeue {
-    for _ in 0..ATTEMPTS {
-        match attempt(cx, id).await {
+    for number in 0..ATTEMPTS {
+        match attempt(cx, id, number == 0).await {
             Ok(requeue) => return requeue,
             Err(error) if error.is_conflict() => {}
             Err(error) if error.is_not_found() => return Requeue::OnChange,
@@ -34,13 +35,18 @@ pub(super) async fn sync_object(cx: &Cx, id: &ObjectId) -> Requeue {
     Requeue::WithBackoff
 }
 
-async fn attempt(cx: &Cx, id: &ObjectId) -> Result<Requeue> {
+async fn attempt(cx: &Cx, id: &ObjectId, is_first: bool) -> Result<Requeue> {
     let Some(address) = collector(cx, |it| it.address_if_due(id)) else {
         tell_shadow(cx, id, None);
         return Ok(Requeue::OnChange);
     };
-    let live = read(cx, id, &address).await?.filter(|live| live.record.uid == id.uid);
-    let Some(Decoded { record: object, resource_version }) = live else { return Ok(Requeue::OnChange) };
+    let found = match cx.state(|state| state.builder.watched_object(&address)).filter(|_| is_first && !cx.is_shadow()) {
+        Some(watched) => Some(watched),
+        None => read(cx, id, &address).await?,
+    };
+    let Some(Decoded { record: object, resource_version }) = found.filter(|found| found.record.uid == id.uid) else {
+        return Ok(Requeue::OnChange);
+    };
 
     let (mut owners, mut is_unsure) = (Vec::new(), false);
     for reference in object.owners.iter() {

@@ -69,7 +69,7 @@ fn is_for_widgets(request: &Request) -> bool {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_healthy_cluster_costs_no_request_and_a_cascade_two_for_each_dependent() {
+async fn a_healthy_cluster_costs_no_request_and_a_cascade_one_for_each_dependent() {
     let rig = Rig::new();
     let (requests, root) = (rig.inject(Interception::Pass, names_object), rig.add(MAP, "a", "root", &[]));
     let dependents: Vec<_> = (0..50).map(|number| rig.add(WIDGET, "a", &number.to_string(), &[&root])).collect();
@@ -78,7 +78,41 @@ async fn a_healthy_cluster_costs_no_request_and_a_cascade_two_for_each_dependent
     rig.delete(&root, "Background");
     sleep(A_WHILE).await;
     assert!(!dependents.iter().any(|it| rig.exists(it)));
-    assert_eq!(requests(), 1 + 2 * dependents.len());
+    assert_eq!(requests(), 1 + dependents.len());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_dependent_that_gains_an_owner_before_the_watch_says_so_stays() {
+    let rig = Rig::new();
+    let (root, heir) = (rig.add(MAP, "a", "root", &[]), rig.add(MAP, "a", "heir", &[]));
+    let dependent = rig.add(WIDGET, "a", "w", &[&root]);
+    let (cluster, (_, adopted)) = (rig.cluster.clone(), object(WIDGET, "a", "w", &[&root, &heir]));
+    rig.intercept(move |request| {
+        if request.method() == Method::DELETE {
+            cluster.patch(&path(WIDGET, &adopted), to_json(&adopted)).unwrap();
+        }
+        Interception::Pass
+    });
+    let _collector = rig.run().await;
+    rig.delete(&root, "Background");
+    sleep(A_WHILE).await;
+    let kept = rig.cluster.get(&path(WIDGET, &dependent.1)).unwrap();
+    assert_eq!(
+        kept["metadata"]["ownerReferences"],
+        to_json(&object(WIDGET, "a", "w", &[&heir]).1)["metadata"]["ownerReferences"]
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_object_of_an_aggregated_api_is_read_before_it_is_deleted() {
+    let rig = Rig::new();
+    let service = json!({"metadata": {"name": "a"}, "spec": {"group": GROUP, "version": "v1", "service": {}}});
+    rig.cluster.create("/apis/apiregistration.k8s.io/v1/apiservices", service).unwrap();
+    let reads =
+        rig.inject(Interception::Pass, |it| it.method() == Method::GET && names_object(it) && is_for_widgets(it));
+    let _collector = rig.run().await;
+    assert!(rig.collects(WIDGET, "a").await);
+    assert_eq!(reads(), 1);
 }
 
 #[tokio::test(start_paused = true)]
