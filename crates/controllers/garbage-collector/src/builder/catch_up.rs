@@ -57,6 +57,11 @@ impl Progress {
         is_due
     }
 
+    /// Whether nothing says that the watch is behind.
+    pub(super) fn is_healthy(&self) -> bool {
+        self.synced && !self.is_asked && self.failing_since.is_none()
+    }
+
     pub(super) fn follow<T: ?Sized>(&mut self, event: &Event<T>) {
         match event {
             Event::Synced => (self.synced, self.failing_since) = (true, None),

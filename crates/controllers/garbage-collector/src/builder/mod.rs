@@ -121,13 +121,14 @@ impl GraphBuilder {
         self.watched.values().filter(|watched| !watched.progress.synced).map(|watched| &*watched.resource)
     }
 
-    /// The object as its watch shows it. `None` if an aggregated API may serve it, since one may ignore preconditions.
+    /// The object as its watch shows it. `None` if the watch is behind, or if an aggregated API may serve the object,
+    /// since one may ignore preconditions.
     pub(crate) fn watched_object(&self, address: &Address) -> Option<Decoded<Meta>> {
         let (Address { resource, namespace, name }, defined) = (address, &self.definitions.defined);
         if !defined.is_listed || defined.aggregated.contains(&(resource.group.clone(), resource.version.clone())) {
             return None;
         }
-        let (id, _) = self.watched.iter().find(|(_, watched)| watched.resource == *resource)?;
+        let (id, _) = self.watched.iter().find(|(_, it)| it.resource == *resource && it.progress.is_healthy())?;
         self.watches.get(*id, namespace, name)
     }
 
