@@ -12,7 +12,8 @@ use controller::{
 use model::{OwnerRef, Parts, Record, Selector, Service, Shared};
 
 use crate::records::{
-    Address, Endpoint, EndpointSlice, Endpoints, Family, Member, Ports, SliceManager, Subset, canonical_ip, edited,
+    Address, Details, Endpoint, EndpointSlice, Endpoints, Family, Member, Ports, SliceManager, Subset, canonical_ip,
+    edited,
 };
 use crate::slices::{self, Plan, Slices, Template, WritesSlices};
 
@@ -186,11 +187,7 @@ fn mirror(source: &Endpoints, max_per_subset: usize, plan: &mut Plan) -> Vec<Eve
 fn endpoint(member: &Member) -> Option<Endpoint> {
     Some(Endpoint {
         address: Shared::new(Address { ip: canonical_ip(&member.address.ip)?, ..Address::clone(&member.address) }),
-        hostname: member.hostname.clone(),
-        zone: None,
-        hints: None,
-        ready: Some(member.is_ready),
-        serving: None,
-        terminating: None,
+        details: Details { hostname: member.hostname.clone(), ready: Some(member.is_ready), ..Details::default() }
+            .into(),
     })
 }

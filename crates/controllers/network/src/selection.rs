@@ -54,7 +54,7 @@ impl Selection {
         let Some((pod, backend)) = new else { return };
         for key in self.services_of(pod) {
             if backend.since > old.map_or(0, |(_, old)| old.since) {
-                self.note_trigger(key.clone(), backend.since);
+                self.note_trigger(key.clone(), backend.since.into());
             }
             self.enqueue(queue, key);
         }

@@ -56,7 +56,7 @@ pub use pod::{
     AffinityTerm, Autoscaled, ClaimSource, ContainerRequests, HostPort, Lifecycle, NodeRules, Pending, Phase, Pod,
     PodClaim, PodRules, Readiness, Requests, ScheduledCondition, SpreadConstraint, Toleration, WeightedTerm,
 };
-pub use pod::{ExtendedRequest, JobPod, PodFailure, Workload};
+pub use pod::{ExtendedRequest, JobPod, PodFailure, Workload, compact_time};
 pub use quantity::{Quantity, QuantityError};
 pub use record::{DecodeError, Decoded, Encoding, Format, Kind, Record, Resource, decode_json};
 pub use release::Release;

@@ -8,13 +8,15 @@ mod requests;
 mod rules;
 #[cfg(test)]
 mod tests;
+mod workload;
 
 pub use self::autoscaled::{Autoscaled, ContainerRequests, Readiness};
 pub use self::extended::ExtendedRequest;
-pub use self::job::{JobPod, PodFailure, Workload};
+pub use self::job::{JobPod, PodFailure};
 pub use self::lifecycle::{Lifecycle, Phase};
 pub use self::requests::Requests;
 pub use self::rules::{AffinityTerm, HostPort, NodeRules, PodRules, SpreadConstraint, Toleration, WeightedTerm};
+pub use self::workload::Workload;
 use crate::storage::PodVolume;
 use crate::{
     DecodeError, Decoded, Encoding, Format, Kind, Labels, Meta, Name, Parts, Record, Resource, Shared, Text, wire,
@@ -44,8 +46,8 @@ pub struct Pod {
     pub claims: Shared<Vec<PodClaim>>,
     /// Present until the pod has a node.
     pub pending: Option<Box<Pending>>,
-    /// [`Parts::WORKLOAD`] and [`Parts::JOB`].
-    pub workload: Option<Box<Workload>>,
+    /// [`Parts::WORKLOAD`], [`Parts::JOB`] and [`Parts::AUTOSCALING`].
+    pub workload: Workload,
     pub extensions: crate::Extensions,
 }
 
@@ -111,11 +113,6 @@ impl Pod {
         self.node_name.clone()
     }
 
-    /// That of a pod which has just been created, if it is not known.
-    pub fn lifecycle(&self) -> Lifecycle {
-        self.workload.as_ref().map(|parts| parts.lifecycle).unwrap_or_default()
-    }
-
     /// [`Pending::unsupported_field`] for any pod, whether or not it has a node.
     pub fn unsupported_field(encoding: Encoding, bytes: &[u8]) -> Result<Option<&'static str>, DecodeError> {
         Ok(unsupported_field(&wire::decode::<wire::Pod>(encoding, bytes)?.spec))
@@ -128,6 +125,11 @@ impl Pod {
     pub fn nominated_node(&self) -> Option<&Text> {
         self.pending.as_ref()?.nominated_node.as_ref()
     }
+}
+
+/// Seconds since the Unix epoch, in four bytes. Zero stands for no time, so no other becomes zero.
+pub fn compact_time(seconds: i64) -> u32 {
+    seconds.clamp((seconds != 0).into(), u32::MAX.into()) as u32
 }
 
 fn non_empty(text: &str) -> Option<Text> {
@@ -196,10 +198,7 @@ impl Record for Pod {
             true => with_spec(wire::decode(encoding, bytes)?, parts)?,
             false => bare(&wire::decode(encoding, bytes)?),
         };
-        decoded.record.workload = Workload::decode(encoding, bytes, &decoded.record.meta, parts)?;
-        if parts.contains(Parts::AUTOSCALING) {
-            decoded.record.add_autoscaled(encoding, bytes)?;
-        }
+        decoded.record.add_workload(encoding, bytes, parts)?;
         if parts.contains(Parts::WORKLOAD)
             && !parts.contains(Parts::SCHEDULING)
             && may_be_unbound_daemon(&decoded.record)
@@ -211,17 +210,15 @@ impl Record for Pod {
 
     fn differs_in(&self, other: &Self, parts: Parts) -> bool {
         fn view(pod: &Pod, parts: Parts) -> impl PartialEq {
-            let Pod { meta, labels, node_name, finished, unreadable, volumes, stopped, workload, .. } = pod;
+            let Pod { meta, labels, node_name, finished, unreadable, volumes, stopped, .. } = pod;
             let Pod { priority, start_time, preempted, requests, node_rules, pod_rules, claims, pending, .. } = pod;
             let scheduling = (priority, start_time, preempted, requests, node_rules, pod_rules, claims, pending);
             (
                 (meta, labels, node_name, finished, unreadable),
                 parts.contains(Parts::SCHEDULING).then_some(scheduling),
                 parts.intersects(Parts::SCHEDULING | Parts::VOLUMES).then_some((volumes, stopped)),
-                parts.contains(Parts::WORKLOAD).then(|| workload.as_ref().map(|it| &it.lifecycle)),
-                parts
-                    .contains(Parts::JOB)
-                    .then(|| workload.as_ref().filter(|it| it.job.is_some()).map(|it| (&it.lifecycle, &it.job))),
+                parts.contains(Parts::WORKLOAD).then(|| pod.lifecycle()),
+                parts.contains(Parts::JOB).then(|| pod.job_part().map(|job| (pod.lifecycle(), job))),
                 parts.contains(Parts::AUTOSCALING).then(|| (start_time, pod.autoscaled())),
             )
         }
@@ -232,12 +229,13 @@ impl Record for Pod {
         let pod: wire::BarePod = wire::decode(encoding, bytes).ok()?;
         let pending = || Box::new(Pending { generation: pod.metadata.generation, ..Pending::default() });
         let scheduler_name = rules::scheduler_name(&pod.spec.scheduler_name);
-        let bare = bare(&pod).record;
+        let mut bare = bare(&pod).record;
+        // Without that part it counts as a pod that has just been created.
+        let _ = bare.add_workload(encoding, bytes, Parts::WORKLOAD | Parts::JOB);
         Some(Self {
             unreadable: true,
             node_rules: NodeRules { scheduler_name, ..Default::default() }.into(),
             pending: pod.spec.node_name.is_empty().then(pending),
-            workload: Workload::decode(encoding, bytes, &bare.meta, Parts::WORKLOAD | Parts::JOB).ok().flatten(),
             ..bare
         })
     }
@@ -276,7 +274,7 @@ fn with_spec(mut pod: wire::Pod, parts: Parts) -> Result<Decoded<Pod>, DecodeErr
     let disruption = status.condition("DisruptionTarget");
     Ok(metadata.decoded(Pod {
         priority: spec.priority,
-        start_time: status.start_time.as_ref().map(|time| time.seconds.clamp(0, u32::MAX.into()) as u32),
+        start_time: status.start_time.as_ref().map(|time| compact_time(time.seconds)),
         preempted: disruption.is_some_and(|c| c.status == "True" && c.reason == "PreemptionByScheduler"),
         unreadable: false,
         requests: Requests::from_wire(spec, status, parts)?.into(),
@@ -284,7 +282,7 @@ fn with_spec(mut pod: wire::Pod, parts: Parts) -> Result<Decoded<Pod>, DecodeErr
         pod_rules: PodRules::from_wire(spec, &meta.namespace, &labels)?.into(),
         claims: spec.resource_claims.iter().map(|entry| claim(entry, &status.resource_claim_statuses)).collect(),
         pending: spec.node_name.is_empty().then(|| Box::new(pending(&pod))),
-        workload: None,
+        workload: Workload::default(),
         extensions: Default::default(),
         meta,
         labels,

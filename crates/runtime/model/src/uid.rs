@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 use std::fmt;
+use std::num::NonZeroU64;
 
 use crate::Text;
 
@@ -14,12 +15,13 @@ pub struct Uid(Form);
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Form {
-    Uuid([u8; 16]),
+    /// Its two halves. That the first is not zero leaves room to tell the forms apart.
+    Uuid(NonZeroU64, u64),
     Other(Text),
 }
 
 /// Accepts only the canonical spelling, so that a UID always prints as it was written.
-fn parse_uuid(text: &[u8]) -> Option<[u8; 16]> {
+fn parse_uuid(text: &[u8]) -> Option<Form> {
     if text.len() != UUID_LENGTH {
         return None;
     }
@@ -32,7 +34,7 @@ fn parse_uuid(text: &[u8]) -> Option<[u8; 16]> {
             _ => return None,
         }
     }
-    Some(value.to_be_bytes())
+    Some(Form::Uuid(NonZeroU64::new((value >> 64) as u64)?, value as u64))
 }
 
 impl Uid {
@@ -49,7 +51,7 @@ impl Default for Uid {
 
 impl From<&str> for Uid {
     fn from(text: &str) -> Self {
-        Self(parse_uuid(text.as_bytes()).map_or_else(|| Form::Other(text.into()), Form::Uuid))
+        Self(parse_uuid(text.as_bytes()).unwrap_or_else(|| Form::Other(text.into())))
     }
 }
 
@@ -57,7 +59,8 @@ impl fmt::Display for Uid {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
             Form::Other(text) => f.write_str(text),
-            Form::Uuid(bytes) => {
+            Form::Uuid(high, low) => {
+                let bytes = (u128::from(high.get()) << 64 | u128::from(*low)).to_be_bytes();
                 let mut digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
                 let mut text = [b'-'; UUID_LENGTH];
                 for position in (0..UUID_LENGTH).filter(|position| !HYPHENS.contains(position)) {
@@ -78,7 +81,7 @@ impl fmt::Debug for Uid {
 impl Ord for Uid {
     fn cmp(&self, other: &Self) -> Ordering {
         match (&self.0, &other.0) {
-            (Form::Uuid(a), Form::Uuid(b)) => a.cmp(b),
+            (Form::Uuid(a, b), Form::Uuid(c, d)) => (a, b).cmp(&(c, d)),
             (Form::Other(a), Form::Other(b)) => a.cmp(b),
             _ => self.to_string().cmp(&other.to_string()),
         }
@@ -115,5 +118,6 @@ mod tests {
         let uids = texts.map(Uid::from);
         assert_eq!(uids.each_ref().map(Uid::to_string), texts);
         assert!(uids.is_sorted_by(|a, b| a < b));
+        assert_eq!(size_of::<Uid>(), 16);
     }
 }

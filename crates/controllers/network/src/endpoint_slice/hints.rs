@@ -21,15 +21,15 @@ pub(super) fn set(drafts: &mut [Draft], distribution: Distribution, topology: &T
         let (zone, node) = match distribution {
             _ if !endpoint.is_ready() => (None, None),
             Distribution::Anywhere => (None, None),
-            Distribution::Close | Distribution::SameZone => (endpoint.zone.clone(), None),
-            Distribution::SameNode => (endpoint.zone.clone(), endpoint.address.node.clone()),
+            Distribution::Close | Distribution::SameZone => (endpoint.details.zone.clone(), None),
+            Distribution::SameNode => (endpoint.details.zone.clone(), endpoint.address.node.clone()),
             Distribution::ByCapacity => (allocated.next(), None),
         };
         let is_right = |hints: &Hints| hints.zones == zone.as_slice() && hints.nodes == node.as_slice();
         if zone.is_none() && node.is_none() {
-            endpoint.hints = None;
-        } else if !endpoint.hints.as_deref().is_some_and(is_right) {
-            endpoint.hints = Some(Shared::new(Hints { zones: Vec::from_iter(zone), nodes: Vec::from_iter(node) }));
+            endpoint.set_hints(None);
+        } else if !endpoint.details.hints.as_deref().is_some_and(is_right) {
+            endpoint.set_hints(Some(Shared::new(Hints { zones: Vec::from_iter(zone), nodes: Vec::from_iter(node) })));
         }
     }
     allocation.map(|allocation| allocation.map(drop))
@@ -45,15 +45,15 @@ fn ready(draft: &Draft) -> impl Iterator<Item = &Endpoint> {
 /// numbers. So the result is always one that the next sync accepts.
 fn allocate(drafts: &[Draft], topology: &Topology) -> Result<Vec<Text>, String> {
     let shares = topology.shares(drafts.iter().flat_map(ready).count())?;
-    let usable_hint = |endpoint: &Endpoint| match &endpoint.hints.as_ref()?.zones[..] {
-        [zone] if shares.contains_key(zone) || endpoint.zone.as_ref() == Some(zone) => Some(zone.clone()),
+    let usable_hint = |endpoint: &Endpoint| match &endpoint.details.hints.as_ref()?.zones[..] {
+        [zone] if shares.contains_key(zone) || endpoint.details.zone.as_ref() == Some(zone) => Some(zone.clone()),
         _ => None,
     };
     let (mut zones, mut kept) = (Vec::new(), Vec::new());
     for draft in drafts {
         let is_kept = !draft.is_changed() && ready(draft).all(|endpoint| usable_hint(endpoint).is_some());
         for endpoint in ready(draft) {
-            zones.push(endpoint.zone.clone().ok_or("One or more endpoints do not have a zone specified")?);
+            zones.push(endpoint.details.zone.clone().ok_or("One or more endpoints do not have a zone specified")?);
             kept.push(usable_hint(endpoint).filter(|_| is_kept));
         }
     }

@@ -18,7 +18,7 @@ use model::{Node, Parts, Pod, Record, Service, Text};
 
 pub use self::metrics::register_metrics;
 use self::{hints::Outcome, topology::Topology};
-use crate::records::{Backend, Endpoint, EndpointSlice, Family, Ports, Routing, SliceManager};
+use crate::records::{Backend, Details, Endpoint, EndpointSlice, Family, Ports, Routing, SliceManager};
 use crate::selection::Selection;
 use crate::slices::{self, Plan, Slices, Template, WritesSlices};
 
@@ -191,15 +191,15 @@ impl SliceController {
     ) -> Vec<(Ports, Endpoint)> {
         let endpoint = |pod: &Pod| {
             let backend = Backend::of(pod)?;
-            Some(Endpoint {
-                address: backend.address(family)?.clone(),
+            let details = Details {
                 hostname: backend.hostname_in(&service.name),
                 zone: pod.node_name.as_ref().and_then(|node| self.topology.zone(node)?.clone()),
                 hints: None,
                 ready: Some(routing.is_ready(pod, backend)),
                 serving: Some(backend.is_ready),
                 terminating: Some(pod.meta.deleting),
-            })
+            };
+            Some(Endpoint { address: backend.address(family)?.clone(), details: details.into() })
         };
         backends.iter().filter_map(|(pod, ports)| Some((ports.clone(), endpoint(pod)?))).collect()
     }

@@ -55,11 +55,13 @@ impl Address {
     }
 }
 
+const SUFFIX_LENGTH: usize = 8;
+
 /// A `targetRef`, without the resource version, which no comparison counts.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Target {
-    /// What follows the last hyphen of the name. It is short enough to need no allocation.
-    suffix: Name,
+    /// What follows the last hyphen of the name, if that fits. It is padded with hyphens.
+    suffix: [u8; SUFFIX_LENGTH],
     uid: Uid,
     scope: Shared<Scope>,
 }
@@ -81,8 +83,11 @@ impl Target {
     }
 
     fn new(name: &str, uid: Uid, scope: Scope) -> Self {
-        let (prefix, suffix) = name.split_at(name.rfind('-').map_or(0, |hyphen| hyphen + 1));
-        Self { suffix: suffix.into(), uid, scope: Scope { prefix: prefix.into(), ..scope }.into() }
+        let start = name.rfind('-').map_or(0, |hyphen| hyphen + 1);
+        let (prefix, end) = name.split_at(if name.len() - start <= SUFFIX_LENGTH { start } else { name.len() });
+        let mut suffix = [b'-'; SUFFIX_LENGTH];
+        suffix[..end.len()].copy_from_slice(end.as_bytes());
+        Self { suffix, uid, scope: Scope { prefix: prefix.into(), ..scope }.into() }
     }
 
     pub(super) fn from_wire(reference: wire::Reference) -> Self {
@@ -102,7 +107,7 @@ impl Target {
             kind: self.scope.kind.to_string(),
             namespace: self.scope.namespace.to_string(),
             field_path: self.scope.field_path.to_string(),
-            name: [&*self.scope.prefix, &*self.suffix].concat(),
+            name: [&*self.scope.prefix, String::from_utf8_lossy(&self.suffix).trim_end_matches('-')].concat(),
             uid: self.uid.to_string(),
         }
     }
@@ -145,6 +150,13 @@ impl std::ops::Deref for Ports {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_target_keeps_its_name() {
+        for name in ["", "a", "web-", "web-5d9f-x7k2p", "web-12345678", "web-123456789", "a--b", "é-ééé", "-"] {
+            assert_eq!(Target::new(name, Uid::default(), Scope::default()).to_wire().name, name);
+        }
+    }
 
     #[test]
     fn irregular_addresses_get_their_usual_spelling() {

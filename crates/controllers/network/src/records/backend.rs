@@ -1,6 +1,6 @@
 //! What a Service needs to know of a pod.
 
-use model::{Encoding, Extension, Pod, Shared, Text};
+use model::{Encoding, Extension, Pod, Shared, Text, compact_time};
 
 use super::{Address, Family, Port, address::Target, canonical_ip, non_empty, wire};
 
@@ -11,7 +11,7 @@ pub(crate) struct Backend {
     names: Shared<Names>,
     pub(crate) is_ready: bool,
     /// When its readiness last changed, in seconds since the Unix epoch, or zero.
-    pub(crate) since: i64,
+    pub(crate) since: u32,
 }
 
 /// The pods of a Deployment have the same.
@@ -69,7 +69,9 @@ impl Extension for Backend {
                 hostname_and_subdomain: non_empty(&spec.hostname).zip(non_empty(&spec.subdomain)),
             }),
             is_ready: ready.is_some_and(|ready| ready.status == "True"),
-            since: ready.and_then(|ready| ready.last_transition_time.as_ref()).map_or(0, |time| time.seconds),
+            since: ready
+                .and_then(|ready| ready.last_transition_time.as_ref())
+                .map_or(0, |time| compact_time(time.seconds)),
         })
     }
 }

@@ -14,7 +14,7 @@ pub(crate) use address::{Address, Family, Port, Ports, canonical_ip};
 pub(crate) use backend::Backend;
 pub(crate) use endpoints::{Endpoints, EndpointsContent, Member, Subset};
 pub(crate) use routing::{Distribution, Routing};
-pub(crate) use slice::{Endpoint, EndpointSlice, Hints, SliceContent, SliceManager};
+pub(crate) use slice::{Details, Endpoint, EndpointSlice, Hints, SliceContent, SliceManager};
 pub(crate) use stored::Base;
 
 use model::{Labels, Text};

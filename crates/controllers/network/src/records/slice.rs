@@ -50,6 +50,12 @@ pub(crate) struct SliceContent {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Endpoint {
     pub(crate) address: Shared<Address>,
+    pub(crate) details: Shared<Details>,
+}
+
+/// Many endpoints have the same.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Details {
     pub(crate) hostname: Option<Text>,
     pub(crate) zone: Option<Text>,
     pub(crate) hints: Option<Shared<Hints>>,
@@ -91,7 +97,13 @@ impl SliceContent {
 
 impl Endpoint {
     pub(crate) fn is_ready(&self) -> bool {
-        self.ready == Some(true)
+        self.details.ready == Some(true)
+    }
+
+    pub(crate) fn set_hints(&mut self, hints: Option<Shared<Hints>>) {
+        if self.details.hints != hints {
+            self.details = Details { hints, ..Details::clone(&self.details) }.into();
+        }
     }
 
     fn from_wire(endpoint: wire::Endpoint) -> Self {
@@ -103,28 +115,29 @@ impl Endpoint {
             node: endpoint.node_name.map(Text::from),
             target: endpoint.target_ref.map(Target::from_wire),
         };
-        Self {
-            address: address.into(),
+        let details = Details {
             hostname: endpoint.hostname.map(Text::from),
             zone: endpoint.zone.map(Text::from),
             hints: endpoint.hints.map(hints).map(Shared::new),
             ready: endpoint.conditions.ready,
             serving: endpoint.conditions.serving,
             terminating: endpoint.conditions.terminating,
-        }
+        };
+        Self { address: address.into(), details: details.into() }
     }
 
     fn to_wire(&self) -> wire::Endpoint {
         let names = |all: &[Text]| all.iter().map(|name| wire::Named { name: name.to_string() }).collect();
         let hints = |it: &Hints| wire::Hints { for_zones: names(&it.zones), for_nodes: names(&it.nodes) };
+        let Details { hostname, zone, hints: own_hints, ready, serving, terminating } = &*self.details;
         wire::Endpoint {
             addresses: vec![self.address.ip.to_string()],
-            conditions: wire::Conditions { ready: self.ready, serving: self.serving, terminating: self.terminating },
-            hostname: self.hostname.as_ref().map(Text::to_string),
+            conditions: wire::Conditions { ready: *ready, serving: *serving, terminating: *terminating },
+            hostname: hostname.as_ref().map(Text::to_string),
             target_ref: self.address.target.as_ref().map(Target::to_wire),
             node_name: self.address.node.as_ref().map(Text::to_string),
-            zone: self.zone.as_ref().map(Text::to_string),
-            hints: self.hints.as_deref().map(hints),
+            zone: zone.as_ref().map(Text::to_string),
+            hints: own_hints.as_deref().map(hints),
         }
     }
 }

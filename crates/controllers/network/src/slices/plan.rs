@@ -73,7 +73,9 @@ impl Plan {
         for slice in self.surplus.extract_if(.., |slice| is_usable(slice)) {
             let ports = slice.content.ports.clone();
             let kept = slice.content.endpoints.iter().filter_map(|old| {
-                Some(Endpoint { hints: old.hints.clone(), ..unplaced.remove(&(ports.clone(), old.address.clone()))? })
+                let mut endpoint = unplaced.remove(&(ports.clone(), old.address.clone()))?;
+                endpoint.set_hints(old.details.hints.clone());
+                Some(endpoint)
             });
             let kept: Vec<_> = kept.collect();
             self.kept += kept.len();

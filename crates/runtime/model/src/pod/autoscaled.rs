@@ -93,24 +93,17 @@ messages! {
     }
 }
 
-impl super::Pod {
-    pub fn autoscaled(&self) -> Option<&Autoscaled> {
-        self.workload.as_ref()?.autoscaled.as_deref()
-    }
-
-    pub(super) fn add_autoscaled(&mut self, encoding: Encoding, bytes: &[u8]) -> Result<(), DecodeError> {
+impl Autoscaled {
+    /// Returns the pod's start time too.
+    pub(super) fn decode(encoding: Encoding, bytes: &[u8]) -> Result<(Self, Option<u32>), DecodeError> {
         let Pod { spec, status } = wire::decode(encoding, bytes)?;
         let ready = status.conditions.into_iter().find(|condition| condition.kind == "Ready");
         let unready = ready.filter(|ready| ready.status != "True").map(|ready| {
             let since = ready.last_transition_time.unwrap_or_default().seconds;
             if ready.status == "False" { Readiness::False { since } } else { Readiness::Unknown { since } }
         });
-        let part = Autoscaled { requests: ContainerRequests::decode(&spec, encoding, bytes)?.into(), unready };
-        self.start_time = status.start_time.map(|time| time.seconds.clamp(0, u32::MAX.into()) as u32);
-        if let Some(workload) = &mut self.workload {
-            workload.autoscaled = Some(part.into());
-        }
-        Ok(())
+        let part = Self { requests: ContainerRequests::decode(&spec, encoding, bytes)?.into(), unready };
+        Ok((part, status.start_time.map(|time| super::compact_time(time.seconds))))
     }
 }
 

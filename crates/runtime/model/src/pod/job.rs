@@ -1,20 +1,11 @@
 //! The Job part of a pod: its index, and how it ended. Only a Job's pods have it.
 
-use super::Lifecycle;
 use crate::{
-    DecodeError, Encoding, Job, Meta, Owner, Parts, Shared, Text,
+    DecodeError, Encoding, Job, Shared, Text,
     wire::{self, Str, StringMap, Time, messages},
 };
 
-/// The parts that owners and the autoscaler read. They share one pointer, so that a scheduler alone pays for none.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Workload {
-    pub(super) lifecycle: Lifecycle,
-    pub(super) job: Option<Box<JobPod>>,
-    pub(super) autoscaled: Option<Shared<super::Autoscaled>>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct JobPod {
     pub index: Option<i32>,
     /// How often its index had failed before, and how often a failure policy had ignored that.
@@ -75,30 +66,7 @@ messages! {
     }
 }
 
-impl Workload {
-    /// `None` if `parts` ask for nothing of this pod.
-    pub(super) fn decode(
-        encoding: Encoding,
-        bytes: &[u8],
-        meta: &Meta,
-        parts: Parts,
-    ) -> Result<Option<Box<Self>>, DecodeError> {
-        let is_of_job = parts.contains(Parts::JOB) && meta.controller().is_some_and(|it| it.kind == Job::KIND);
-        if !is_of_job && !parts.contains(Parts::WORKLOAD) {
-            return Ok(None);
-        }
-        let job = if is_of_job { Some(Box::new(JobPod::from(&wire::decode(encoding, bytes)?))) } else { None };
-        Ok(Some(Box::new(Self { lifecycle: Lifecycle::decode(encoding, bytes)?, job, autoscaled: None })))
-    }
-}
-
 impl super::Pod {
-    /// That of a pod which has just been created, unless a Job controls it.
-    pub fn job(&self) -> &JobPod {
-        static NONE: std::sync::LazyLock<JobPod> = std::sync::LazyLock::new(JobPod::default);
-        self.workload.as_ref().and_then(|parts| parts.job.as_deref()).unwrap_or(&NONE)
-    }
-
     pub fn is_tracked_by_job(&self) -> bool {
         self.meta.has_finalizer(Job::TRACKING_FINALIZER)
     }
@@ -116,10 +84,9 @@ impl JobPod {
     pub fn earlier_attempts(&self) -> u32 {
         self.index_failures.unsigned_abs().saturating_add(self.ignored_index_failures.unsigned_abs())
     }
-}
 
-impl From<&Pod> for JobPod {
-    fn from(pod: &Pod) -> Self {
+    pub(super) fn decode(encoding: Encoding, bytes: &[u8]) -> Result<Self, DecodeError> {
+        let pod: &Pod = &wire::decode(encoding, bytes)?;
         let Pod { metadata, status, .. } = pod;
         let number = |key: &str| metadata.annotations.get(key)?.parse().ok().filter(|number: &i32| *number >= 0);
         let containers = || status.container_statuses.iter().chain(&status.init_container_statuses);
@@ -129,7 +96,7 @@ impl From<&Pod> for JobPod {
             conditions: status.conditions.iter().map(|it| ((&it.kind).into(), (&it.status).into())).collect(),
         };
         let is_over = super::has_ended(&status.phase) || metadata.deletion_timestamp.is_some();
-        Self {
+        Ok(Self {
             index: number(Self::INDEX),
             index_failures: number(Self::INDEX_FAILURES).unwrap_or(0),
             ignored_index_failures: number(Self::IGNORED_INDEX_FAILURES).unwrap_or(0),
@@ -137,7 +104,7 @@ impl From<&Pod> for JobPod {
             phase: (&status.phase).into(),
             ended: if is_over { end_time(pod).unwrap_or(0) } else { 0 },
             failure: if is_over && status.phase != "Succeeded" { failure().into() } else { Shared::default() },
-        }
+        })
     }
 }
 

@@ -10,7 +10,7 @@ use crate::{
 const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 
 /// Times are in seconds since the Unix epoch, and zero if they are not set.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Lifecycle {
     pub created: i64,
     pub phase: Phase,
@@ -24,7 +24,7 @@ pub struct Lifecycle {
 }
 
 /// Of a pod that has not ended, from the least use to the most.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Phase {
     #[default]
     Pending,

@@ -25,7 +25,6 @@ fn sidecar(amount: &str) -> Value {
 fn a_pod_record_stays_small() {
     // With an Arc's counts and malloc's header, this fills a chunk of 208 bytes.
     assert!(size_of::<Pod>() <= 184, "{}", size_of::<Pod>());
-    assert!(size_of::<Workload>() <= 56, "{}", size_of::<Workload>());
 }
 
 #[test]
