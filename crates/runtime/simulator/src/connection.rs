@@ -134,9 +134,12 @@ fn has_expired(cluster: &Cluster, request: &Request) -> bool {
 
 fn list(cluster: &Cluster, request: &Request) -> Bytes {
     let storage = lock(&cluster.0);
-    let (version, objects) = storage.select(request);
-    let items = Vec::from_iter(objects.values().map(Object::text)).join(&b","[..]);
-    let end = format!(r#"],"metadata":{{"resourceVersion":"{version}"}}}}"#);
+    let (version, objects, token) = storage.page(request).unwrap_or_else(|| {
+        let (version, objects) = storage.select(request);
+        (version, objects.into_values().collect(), String::new())
+    });
+    let items = Vec::from_iter(objects.iter().map(Object::text)).join(&b","[..]);
+    let end = format!(r#"],"metadata":{}}}"#, json!({"resourceVersion": version.to_string(), "continue": token}));
     [&br#"{"items":["#[..], &items, end.as_bytes(), b"\n"].concat().into()
 }
 

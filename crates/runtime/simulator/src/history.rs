@@ -11,6 +11,8 @@ pub(crate) struct History {
     compacted: usize,
     /// The version of the last of those, by resource.
     last_compacted: HashMap<String, usize>,
+    /// The version of the last write of all, by resource.
+    last: HashMap<String, usize>,
 }
 
 impl History {
@@ -19,7 +21,13 @@ impl History {
     }
 
     pub(crate) fn push(&mut self, entry: Entry) {
+        self.last.insert(entry.key.0.clone(), self.version() + 1);
         self.entries.push_back(entry);
+    }
+
+    /// The version at which the resource became as it is.
+    pub(crate) fn version_of(&self, resource: &str) -> usize {
+        self.last.get(resource).copied().unwrap_or(1)
     }
 
     /// The later writes that are still held, each with its own version.
@@ -61,5 +69,25 @@ mod tests {
         assert_eq!(Vec::from_iter(history.after(2).map(|(entry, version)| (&*entry.key.2, version))), [("c", 4)]);
         let expired = [(1, "nodes"), (2, "nodes"), (2, "namespaces")].map(|(at, it)| history.has_expired(at, it));
         assert_eq!(expired, [true, false, true]);
+    }
+
+    #[tokio::test]
+    async fn the_pages_of_a_list_have_the_version_of_its_last_write() {
+        let cluster = Cluster::with_admission(jiff::Timestamp::UNIX_EPOCH, |_, _| Ok(()));
+        for path in ["a/pods/x", "b/pods/x", "b/pods/y", "b/pods/z", "c/pods/x", "b/services/x"] {
+            cluster.insert(&format!("/api/v1/namespaces/{path}"), json!({})).unwrap();
+        }
+        let pods = client::Path::new("", "v1", "pods");
+        for (collection, sizes) in [(pods.clone(), &[2, 2, 1][..]), (pods.namespace("b"), &[2, 1])] {
+            let (mut token, mut seen) = (String::new(), Vec::new());
+            while seen.is_empty() || !token.is_empty() {
+                let request = cluster.client().get(&collection).query("limit", 2).query("continue", &token);
+                let page: serde_json::Value = request.json().await.unwrap();
+                assert_eq!(page["metadata"]["resourceVersion"], "6");
+                token = page["metadata"]["continue"].as_str().unwrap().into();
+                seen.push(page["items"].as_array().unwrap().len());
+            }
+            assert_eq!(seen, sizes);
+        }
     }
 }

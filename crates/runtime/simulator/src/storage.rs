@@ -144,6 +144,25 @@ impl Storage {
         (version, objects)
     }
 
+    /// One page of a large cluster's list, with its version and the token for the next. `None` if it is to come whole.
+    ///
+    /// The version is that of the resource's last write, which a watch that is up to date has reached already. A later
+    /// page may be newer than its version, and a watch from there repeats the difference.
+    pub(crate) fn page(&self, request: &Request) -> Option<(usize, Vec<Object>, String)> {
+        let limit: usize = request.parameter("limit")?.parse().ok()?;
+        if !self.is_compact() || request.has_selector() || request.parameter("resourceVersionMatch").is_some() {
+            return None;
+        }
+        let token = serde_json::from_str(request.parameter("continue").unwrap_or_default());
+        let first = || (self.history.version_of(&request.resource), request.namespace.clone(), String::new());
+        let (version, namespace, name) = token.unwrap_or_else(|_| first());
+        let from = self.objects.range((request.resource.clone(), namespace, name)..);
+        let mut within = from.take_while(|(key, object)| object.is_selected(key, request));
+        let objects = within.by_ref().take(limit.max(1)).map(|(_, object)| object.clone()).collect();
+        let token = within.next().map(|(key, _)| json!([version, key.1, key.2]).to_string());
+        Some((version, objects, token.unwrap_or_default()))
+    }
+
     fn admit(&mut self, resource: &str, operation: Operation<'_>) -> Result<(), Refusal> {
         self.admission.as_mut().map_or(Ok(()), |admit| admit(resource, operation))
     }
