@@ -1,7 +1,7 @@
 //! The garbage collector: deletes objects whose owners are gone, and completes foreground and orphan deletions.
 //!
 //! ```text
-//! discovery, watches ──▶ GraphBuilder ──▶ Collector ──keys──▶ workqueue ──▶ sync: live reads, then one Action
+//! discovery, watches ──▶ GraphBuilder ──▶ Collector ──keys──▶ workqueue ──▶ sync: reads owners, then one Action
 //! ```
 //!
 //! The [`Collector`] holds the owner graph and the rules, and does no I/O.

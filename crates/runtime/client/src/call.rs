@@ -365,7 +365,9 @@ impl Call {
 
         let (started, timeout) = (Instant::now(), self.timeout);
         let deadline = started + timeout;
-        latency::began(started);
+        if !matches!(lane, Lane::Streams) {
+            latency::began(started);
+        }
         let failed = |kind, cause: &dyn fmt::Display| {
             meter.count(None);
             meter.finished(started.elapsed(), body.len(), 0);

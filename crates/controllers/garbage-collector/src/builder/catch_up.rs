@@ -57,9 +57,9 @@ impl Progress {
         is_due
     }
 
-    /// Whether nothing says that the watch is behind.
-    pub(super) fn is_healthy(&self) -> bool {
-        self.synced && !self.is_asked && self.failing_since.is_none()
+    /// Whether it has listed, and answered every call to catch up.
+    pub(super) fn is_current(&self) -> bool {
+        self.synced && !self.is_asked
     }
 
     pub(super) fn follow<T: ?Sized>(&mut self, event: &Event<T>) {

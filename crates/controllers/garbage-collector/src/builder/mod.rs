@@ -128,7 +128,7 @@ impl GraphBuilder {
         if !defined.is_listed || defined.aggregated.contains(&(resource.group.clone(), resource.version.clone())) {
             return None;
         }
-        let (id, _) = self.watched.iter().find(|(_, it)| it.resource == *resource && it.progress.is_healthy())?;
+        let (id, _) = self.watched.iter().find(|(_, it)| it.resource == *resource && it.progress.is_current())?;
         self.watches.get(*id, namespace, name)
     }
 

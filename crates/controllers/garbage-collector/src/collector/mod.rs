@@ -73,7 +73,7 @@ impl Collector {
         Some(self.catalog.locate(vertex.resource()?, vertex.meta()))
     }
 
-    /// The write that an object needs, given its live state and that of each of its references.
+    /// The write that an object needs, given one version of it and the live state of each of its references.
     pub(crate) fn decide(&self, id: &ObjectId, object: &Meta, mut owners: Vec<OwnerState>) -> Option<Action> {
         // An owner may have entered the ledger and vanished while it, or a later one, was being read.
         for (reference, state) in object.owners.iter().zip(&mut owners) {
@@ -108,9 +108,9 @@ impl Collector {
         deadlocks.map(|(at, _)| MetadataEdit::UnblockOwner(at)).collect()
     }
 
-    /// Whether the graph shows other references than the server, which may change back without an event.
-    pub(crate) fn is_behind(&self, id: &ObjectId, live: &Meta) -> bool {
-        self.graph.get(id).is_some_and(|vertex| vertex.meta().owners != live.owners)
+    /// Whether the graph shows other references than this version, which may change back without an event.
+    pub(crate) fn is_behind(&self, id: &ObjectId, object: &Meta) -> bool {
+        self.graph.get(id).is_some_and(|vertex| vertex.meta().owners != object.owners)
     }
 
     fn observed(&mut self, resource: &Shared<ResourceType>, object: Arc<dyn HasMeta>) {

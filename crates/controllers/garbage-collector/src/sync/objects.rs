@@ -40,7 +40,10 @@ async fn attempt(cx: &Cx, id: &ObjectId, is_first: bool) -> Result<Requeue> {
         tell_shadow(cx, id, None);
         return Ok(Requeue::OnChange);
     };
-    let found = match cx.state(|state| state.builder.watched_object(&address)).filter(|_| is_first && !cx.is_shadow()) {
+    let watched =
+        (is_first && !cx.is_shadow()).then(|| cx.state(|state| state.builder.watched_object(&address))).flatten();
+    let is_watched = watched.is_some();
+    let found = match watched {
         Some(watched) => Some(watched),
         None => read(cx, id, &address).await?,
     };
@@ -62,6 +65,10 @@ async fn attempt(cx: &Cx, id: &ObjectId, is_first: bool) -> Result<Requeue> {
         Some(_) if cx.is_shadow() => Ok(Requeue::SOON),
         Some(action) => {
             let written = cx.write(write(&address, &object, &action).at_version(&resource_version)).await;
+            // The server applies a patch before it compares versions, so one for an old version may just not fit.
+            if is_watched && written.as_ref().is_err_and(|error| error.kind() == ErrorKind::Invalid) {
+                return Box::pin(attempt(cx, id, false)).await;
+            }
             written.inspect_err(|error| report(cx, &address, action.verb(), error))?;
             cx.state(|state| state.reporter.wrote(&action));
             Ok(Requeue::OnChange)
