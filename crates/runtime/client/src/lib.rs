@@ -57,6 +57,6 @@ pub use warnings::WARNING_TARGET;
 pub use wire::{Change, Items, ListMeta, Watch};
 
 /// Locks a mutex. A panic ends the process, so poisoning carries no news.
-pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+pub fn lock<T: ?Sized>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

@@ -8,11 +8,10 @@ use std::{
 };
 
 use client::lock;
-use hashbrown::{HashMap, HashSet};
 use model::Record;
 use smallvec::SmallVec;
 
-use crate::{Position, Store};
+use crate::{Buckets, Position, Store};
 
 /// Follows a store's records. It is called under the store's lock, so it must not look anything up there.
 pub trait Indexer<T>: Any + Send {
@@ -37,51 +36,6 @@ impl<I: Indexer<T>, T: Record> Indexed<I, T> {
         let cache = self.store.0.feed.cache();
         let positions = find(&lock(&self.indexer));
         positions.into_iter().filter_map(|position| cache.objects.table.at(position).cloned()).collect()
-    }
-}
-
-/// A set of values for each key. It gives its room back as it empties.
-pub struct Buckets<K, V>(HashMap<K, HashSet<V>>);
-
-impl<K, V> Default for Buckets<K, V> {
-    fn default() -> Self {
-        Self(HashMap::new())
-    }
-}
-
-impl<K: Hash + Eq, V: Hash + Eq> Buckets<K, V> {
-    pub fn get<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> impl Iterator<Item = &V> + use<'_, Q, K, V>
-    where
-        K: Borrow<Q>,
-    {
-        self.0.get(key).into_iter().flatten()
-    }
-
-    pub fn count(&self, key: &K) -> usize {
-        self.0.get(key).map_or(0, HashSet::len)
-    }
-
-    /// Returns whether the key is new.
-    pub fn insert(&mut self, key: K, value: V) -> bool {
-        let bucket = self.0.entry(key).or_default();
-        bucket.insert(value) && bucket.len() == 1
-    }
-
-    /// Returns whether that was the key's last value.
-    pub fn remove(&mut self, key: &K, value: &V) -> bool {
-        let Some(bucket) = self.0.get_mut(key) else { return false };
-        bucket.remove(value);
-        if !bucket.is_empty() {
-            if bucket.len() * 8 < bucket.capacity() {
-                bucket.shrink_to(bucket.len() * 2);
-            }
-            return false;
-        }
-        self.0.remove(key);
-        if self.0.len() * 8 < self.0.capacity() {
-            self.0.shrink_to(self.0.len() * 2);
-        }
-        true
     }
 }
 

@@ -21,6 +21,7 @@
 //! ```
 
 mod backoff;
+mod buckets;
 mod cache;
 mod context;
 mod event;
@@ -37,9 +38,10 @@ mod table;
 mod watch;
 mod workqueue;
 
+pub use buckets::Buckets;
 pub use context::Context;
 pub use event::{Event, HasMeta};
-pub use index::{Buckets, Index, Indexed, Indexer};
+pub use index::{Index, Indexed, Indexer};
 pub use metadata::{MetadataEvent, MetadataWatches, WatchId};
 pub use query::Query;
 pub use store::Store;

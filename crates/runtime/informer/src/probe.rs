@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use client::{ErrorKind, ListMeta, Result};
-use model::{Format, Header, Record};
+use model::{Format, Header};
 use tokio::{task::yield_now, time::sleep};
 
 use crate::{
@@ -24,10 +24,10 @@ const BOOKMARK_WAIT: Duration = Duration::from_millis(2500);
 /// A watch that is behind, and delivers nothing for this long, is replaced.
 const STALLED_AFTER: Duration = Duration::from_secs(3);
 
-pub(crate) async fn run<T: Record>(feed: &Feed<T>) {
-    let (mut answered, mut backoff) = (feed.cache().subscribers.answered(), Backoff::default());
+pub(crate) async fn run(feed: &Feed) {
+    let (mut answered, mut backoff) = (feed.cache().subscribers().answered(), Backoff::default());
     loop {
-        let covers = feed.cache().subscribers.asked();
+        let covers = feed.cache().subscribers().asked();
         // While a list is under way, it answers the calls made before it, and the others must wait for its end.
         if *answered.borrow() >= covers || feed.cache().position().is_none() {
             feed.probe_wanted.notified().await;
@@ -36,7 +36,7 @@ pub(crate) async fn run<T: Record>(feed: &Feed<T>) {
         let attempt = async {
             if let Err(error) = probe(feed, covers).await {
                 backoff.log(&feed.scope, &error);
-                feed.cache().subscribers.failed(&error);
+                feed.cache().subscribers().failed(&error);
                 sleep(backoff.pause()).await;
             }
         };
@@ -52,8 +52,8 @@ pub(crate) async fn run<T: Record>(feed: &Feed<T>) {
 }
 
 /// Runs until it fails, or is dropped because the calls have been answered.
-async fn probe<T: Record>(feed: &Feed<T>, covers: u64) -> Result<()> {
-    let large = feed.cache().objects.table.len() > LARGE;
+async fn probe(feed: &Feed, covers: u64) -> Result<()> {
+    let large = feed.cache().count() > LARGE;
     let (mut census, position) = (Some(Census::default()), feed.cache().position().cloned());
     let mut page = count_page(feed, if large { 1 } else { PAGE_SIZE }, "", &mut census).await?;
     // An aggregated API's versions need not be numbers.
@@ -82,17 +82,12 @@ async fn probe<T: Record>(feed: &Feed<T>, covers: u64) -> Result<()> {
 }
 
 /// The list answers the calls.
-async fn relist<T: Record>(feed: &Feed<T>) -> Result<()> {
+async fn relist(feed: &Feed) -> Result<()> {
     feed.restart(Restart::Relist);
     std::future::pending().await
 }
 
-async fn count_page<T: Record>(
-    feed: &Feed<T>,
-    limit: usize,
-    token: &str,
-    census: &mut Option<Census>,
-) -> Result<ListMeta> {
+async fn count_page(feed: &Feed, limit: usize, token: &str, census: &mut Option<Census>) -> Result<ListMeta> {
     let mut items = feed.request().query("limit", limit).query("continue", token).items(Format::Metadata).await?;
     while let Some(object) = items.next().await? {
         let version =
@@ -104,7 +99,7 @@ async fn count_page<T: Record>(
     Ok(items.list_meta().clone())
 }
 
-async fn until_stalled<T: Record>(feed: &Feed<T>) {
+async fn until_stalled(feed: &Feed) {
     loop {
         let before = feed.cache().position().cloned();
         sleep(STALLED_AFTER).await;

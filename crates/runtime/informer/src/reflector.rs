@@ -16,7 +16,7 @@
 use std::time::Duration;
 
 use client::{Call, Change, Error, ErrorKind, History, Result, Version};
-use model::{Header, Name, Record};
+use model::{Header, Name};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::{
@@ -41,16 +41,16 @@ const FAILED_WATCHES_BEFORE_LIST: u32 = 2;
 const UNSERVED_RECHECK: Duration = Duration::from_secs(15);
 const UNGRANTED_RECHECK: Duration = Duration::from_secs(60);
 
-pub(crate) async fn run<T: Record>(feed: &Feed<T>, streaming_lists: bool) {
+pub(crate) async fn run(feed: &Feed, streaming_lists: bool) {
     let mut reflector =
         Reflector { feed, backoff: Backoff::default(), streaming_lists, just_expired: false, excused: false };
     loop {
-        let restart = feed.cache().restart.take();
+        let restart = feed.cache().restart().take();
         if restart == Some(Restart::Relist) {
             feed.cache().require_list();
         }
         let interrupted = async {
-            while feed.cache().restart.is_none() {
+            while feed.cache().restart().is_none() {
                 feed.restart_wanted.notified().await;
             }
         };
@@ -62,8 +62,8 @@ pub(crate) async fn run<T: Record>(feed: &Feed<T>, streaming_lists: bool) {
     }
 }
 
-struct Reflector<'a, T> {
-    feed: &'a Feed<T>,
+struct Reflector<'a> {
+    feed: &'a Feed,
     backoff: Backoff,
     streaming_lists: bool,
     /// The last watch found its version expired, and none has been healthy since.
@@ -72,7 +72,7 @@ struct Reflector<'a, T> {
     excused: bool,
 }
 
-impl<T: Record> Reflector<'_, T> {
+impl Reflector<'_> {
     /// One stream from start to end, and any pause that its end calls for.
     async fn step(&mut self, for_bookmark: bool) {
         let position = self.feed.cache().position().cloned();
@@ -81,14 +81,14 @@ impl<T: Record> Reflector<'_, T> {
         let due_at = Instant::now() + Duration::from_secs(seconds) - BOOKMARK_LEAD;
         let opened = match position {
             Some(version) => {
-                self.watch_request(seconds).query("resourceVersion", version).watch(T::FORMAT).await.map(Some)
+                self.watch_request(seconds).query("resourceVersion", version).watch(self.feed.format).await.map(Some)
             }
             None => self.list(seconds).await,
         };
         if opened.as_ref().is_err_and(may_mean_a_restart) {
             self.feed.history.iter().for_each(History::doubt);
             let mut cache = self.feed.cache();
-            if cache.progress.is_past_newest_change() {
+            if cache.progress().is_past_newest_change() {
                 cache.require_list();
             }
         }
@@ -137,7 +137,9 @@ impl<T: Record> Reflector<'_, T> {
         self.feed.cache().begin_list();
         let request = self.watch_request(seconds);
         let request = request.query("sendInitialEvents", true).query("resourceVersionMatch", "NotOlderThan");
-        let Ok(opened) = timeout(INITIAL_EVENTS_SILENCE, request.watch(T::FORMAT)).await else { return Ok(None) };
+        let Ok(opened) = timeout(INITIAL_EVENTS_SILENCE, request.watch(self.feed.format)).await else {
+            return Ok(None);
+        };
         let mut stream = opened?;
         let encoding = stream.encoding();
         loop {
@@ -168,7 +170,7 @@ impl<T: Record> Reflector<'_, T> {
                 // A later page is worth waiting for. If the first is refused, subscribers should hear of it.
                 request = request.without_retries();
             }
-            let mut items = request.items(T::FORMAT).await?;
+            let mut items = request.items(self.feed.format).await?;
             while let Some(object) = items.next().await? {
                 self.feed.cache().list_item(items.encoding(), &object);
             }
@@ -187,7 +189,7 @@ impl<T: Record> Reflector<'_, T> {
         }
         let mut cache = self.feed.cache();
         cache.finish_list(version);
-        tracing::debug!(resource = %self.feed.scope, objects = cache.objects.count(), "listed");
+        tracing::debug!(resource = %self.feed.scope, objects = cache.count(), "listed");
         self.feed.probe_wanted.notify_one();
     }
 
@@ -239,7 +241,7 @@ impl<T: Record> Reflector<'_, T> {
             self.backoff.shorten();
         }
         self.backoff.log(&self.feed.scope, &error);
-        self.feed.cache().subscribers.failed(&error);
+        self.feed.cache().subscribers().failed(&error);
         self.pause().await;
     }
 
@@ -247,8 +249,8 @@ impl<T: Record> Reflector<'_, T> {
     async fn wait_while_unserved(&self, error: &Error) -> bool {
         let Feed { client, scope, .. } = self.feed;
         let mut waited = false;
-        while self.feed.cache().subscribers.needs().any(|need| need == Need::IfServed) {
-            let covers = self.feed.cache().subscribers.asked();
+        while self.feed.cache().subscribers().needs().contains(&Need::IfServed) {
+            let covers = self.feed.cache().subscribers().asked();
             if !matches!(client.serves(&scope.group, &scope.version, &scope.plural).await, Ok(false)) {
                 break;
             }
@@ -256,7 +258,7 @@ impl<T: Record> Reflector<'_, T> {
                 tracing::info!(resource = %scope, version = %scope.version, "not served; watching for it to appear");
             }
             self.feed.cache().require_list();
-            self.feed.cache().subscribers.unserved(covers, error);
+            self.feed.cache().subscribers().unserved(covers, error);
             let _ = timeout(UNSERVED_RECHECK, self.feed.attempt_wanted.notified()).await;
         }
         waited
@@ -265,7 +267,7 @@ impl<T: Record> Reflector<'_, T> {
     /// Returns whether every subscriber can do without the resource on a server of this release.
     async fn excuse_if_ungranted(&mut self) -> bool {
         let Feed { client, scope, .. } = self.feed;
-        let need = self.feed.cache().subscribers.needs().find(|need| matches!(need, Need::Since { .. }));
+        let need = self.feed.cache().subscribers().needs().into_iter().find(|need| matches!(need, Need::Since { .. }));
         let Some(need @ Need::Since { release, otherwise }) = need else { return false };
         // Records that were once read would now go stale, which is a failure on any server.
         let is_blank = self.feed.cache().is_blank();
@@ -277,8 +279,8 @@ impl<T: Record> Reflector<'_, T> {
             tracing::info!(resource = %scope, "not allowed, as is usual before Kubernetes {release}; {otherwise}");
         }
         let mut cache = self.feed.cache();
-        cache.subscribers.excuse(need);
-        cache.subscribers.needs().all(|other| other == need)
+        cache.subscribers().excuse(need);
+        cache.subscribers().needs().into_iter().all(|other| other == need)
     }
 
     async fn pause(&mut self) {

@@ -52,11 +52,6 @@ impl<T: Record> Subscription<T> {
         poll_fn(|cx| self.mailbox.poll_pop(cx)).await
     }
 
-    /// The next event, if one is queued.
-    pub fn try_recv(&mut self) -> Option<Event<T>> {
-        self.mailbox.pop()
-    }
-
     /// Asks for an [`Event::CaughtUp`] with this `token`, which follows everything written before this call. Each
     /// call gets one, in order. While the resource cannot be read, [`Event::Failed`] comes instead.
     pub fn catch_up(&self, token: u64) {

@@ -22,7 +22,7 @@ use crate::{
 
 /// Dropping the last reference stops the watch and frees its records.
 pub(crate) struct Watch<T> {
-    pub(crate) feed: Arc<Feed<T>>,
+    pub(crate) feed: Arc<Feed<Cache<T>>>,
     task: AbortHandle,
 }
 
@@ -37,16 +37,13 @@ impl<T: Record> Watch<T> {
             client,
             history,
             scope: query.scope.clone(),
+            format: T::FORMAT,
             cache: Mutex::new(cache),
             restart_wanted: Notify::new(),
             attempt_wanted: Notify::new(),
             probe_wanted: Notify::new(),
         });
-        let task = tokio::spawn({
-            let feed = feed.clone();
-            async move { tokio::join!(reflector::run(&feed, streaming_lists), probe::run(&feed)) }
-        });
-        Self { feed, task: task.abort_handle() }
+        Self { task: spawn(feed.clone(), streaming_lists), feed }
     }
 
     pub(crate) fn join(&self, outlet: Outlet<T>, query: &Query) -> SubscriberId {
@@ -57,6 +54,10 @@ impl<T: Record> Watch<T> {
         self.feed.attempt_wanted.notify_one();
         self.feed.cache().join(outlet, query.need)
     }
+}
+
+fn spawn(feed: Arc<Feed>, streaming_lists: bool) -> AbortHandle {
+    tokio::spawn(async move { tokio::join!(reflector::run(&feed, streaming_lists), probe::run(&feed)) }).abort_handle()
 }
 
 impl<T> Drop for Watch<T> {

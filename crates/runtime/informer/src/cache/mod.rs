@@ -11,7 +11,7 @@ use model::{Decoded, Encoding, Header, Meta, Name, Parts, Record};
 use self::subscribers::Subscribers;
 pub(crate) use self::{
     objects::Objects,
-    subscribers::{Outlet, SubscriberId},
+    subscribers::{AnySubscribers, Outlet, SubscriberId},
 };
 use crate::{
     query::{Need, Scope},
@@ -79,15 +79,6 @@ impl<T: Record> Cache<T> {
         }
     }
 
-    pub(crate) fn position(&self) -> Option<&Name> {
-        self.position.as_ref()
-    }
-
-    /// Whether the server has yet to give a list, or any part of one.
-    pub(crate) fn is_blank(&self) -> bool {
-        !self.listed && self.objects.count() == 0
-    }
-
     /// Replays the records to a new subscriber.
     pub(crate) fn join(&mut self, outlet: Outlet<T>, need: Need) -> SubscriberId {
         self.objects.replay(&outlet);
@@ -119,25 +110,103 @@ impl<T: Record> Cache<T> {
         self.check_goal();
     }
 
-    pub(crate) fn require_list(&mut self) {
+    fn saw(&self, Decoded { record, resource_version }: &Decoded<T>) {
+        self.progress.saw(resource_version, false, || {
+            let Meta { namespace, name, uid, .. } = record.meta().clone();
+            Header { namespace, name, uid, resource_version: resource_version.clone(), initial_events_end: false }
+        });
+    }
+
+    fn is_history(&self, version: Option<&Name>) -> bool {
+        self.skip_through.is_some_and(|limit| version.and_then(|v| v.parse().ok()).is_some_and(|v: u64| v <= limit))
+    }
+
+    fn check_goal(&mut self) {
+        self.subscribers.reached(|| self.position.as_ref()?.parse().ok());
+        let Some(goal) = self.goal.filter(|_| self.listed) else { return };
+        let Some(position) = self.position.as_ref().and_then(|position| position.parse::<u64>().ok()) else { return };
+        if position < goal.version {
+            // No object at the goal is newer than our position, so we hold each of them. If we hold no others, the
+            // two states are equal, and anything in between came and went.
+            if !goal.census.is_some_and(|census| census.newest <= position && census.count == self.objects.count()) {
+                return;
+            }
+            let version = goal.version.to_string();
+            self.progress.reached(&version);
+            (self.position, self.skip_through) = (Some(version.into()), Some(goal.version));
+        }
+        self.goal = None;
+        self.subscribers.caught_up(goal.covers);
+    }
+}
+
+/// What the task that feeds a cache needs of it. That task is large, and is thus compiled once for all record types.
+pub(crate) trait AnyCache: Send {
+    fn count(&self) -> usize;
+    fn narrowing(&self) -> Option<&'static str>;
+    fn restart(&mut self) -> &mut Option<Restart>;
+    fn progress(&self) -> &WatchProgress;
+    fn subscribers(&mut self) -> &mut dyn AnySubscribers;
+    fn position(&self) -> Option<&Name>;
+    /// Whether the server has yet to give a list, or any part of one.
+    fn is_blank(&self) -> bool;
+    fn require_list(&mut self);
+    /// A consistent list is about to be asked for. Its objects take effect as they arrive.
+    fn begin_list(&mut self);
+    fn list_item(&mut self, encoding: Encoding, bytes: &[u8]);
+    fn finish_list(&mut self, version: Name);
+    /// Applies an event of a watch that started at `position`.
+    fn watched(&mut self, change: Change, encoding: Encoding, bytes: &[u8]);
+    fn aim_for(&mut self, goal: Goal);
+}
+
+impl<T: Record> AnyCache for Cache<T> {
+    fn count(&self) -> usize {
+        self.objects.count()
+    }
+
+    fn narrowing(&self) -> Option<&'static str> {
+        self.narrowing
+    }
+
+    fn restart(&mut self) -> &mut Option<Restart> {
+        &mut self.restart
+    }
+
+    fn progress(&self) -> &WatchProgress {
+        &self.progress
+    }
+
+    fn subscribers(&mut self) -> &mut dyn AnySubscribers {
+        &mut self.subscribers
+    }
+
+    fn position(&self) -> Option<&Name> {
+        self.position.as_ref()
+    }
+
+    fn is_blank(&self) -> bool {
+        !self.listed && self.objects.count() == 0
+    }
+
+    fn require_list(&mut self) {
         (self.position, self.skip_through) = (None, None);
     }
 
-    /// A consistent list is about to be asked for. Its objects take effect as they arrive.
-    pub(crate) fn begin_list(&mut self) {
+    fn begin_list(&mut self) {
         self.require_list();
         self.list_covers = self.subscribers.asked();
         self.objects.begin_list();
         self.progress.reset();
     }
 
-    pub(crate) fn list_item(&mut self, encoding: Encoding, bytes: &[u8]) {
+    fn list_item(&mut self, encoding: Encoding, bytes: &[u8]) {
         let decoded = T::decode_for(encoding, bytes, self.parts);
         decoded.iter().for_each(|decoded| self.saw(decoded));
         self.objects.upsert(decoded, encoding, bytes, self.parts, &self.subscribers);
     }
 
-    pub(crate) fn finish_list(&mut self, version: Name) {
+    fn finish_list(&mut self, version: Name) {
         if self.restart == Some(Restart::Relist) {
             return;
         }
@@ -148,8 +217,7 @@ impl<T: Record> Cache<T> {
         self.check_goal();
     }
 
-    /// Applies an event of a watch that started at `position`.
-    pub(crate) fn watched(&mut self, change: Change, encoding: Encoding, bytes: &[u8]) {
+    fn watched(&mut self, change: Change, encoding: Encoding, bytes: &[u8]) {
         let version = match change {
             Change::Added | Change::Modified => {
                 let decoded = T::decode_for(encoding, bytes, self.parts);
@@ -183,37 +251,8 @@ impl<T: Record> Cache<T> {
         }
     }
 
-    pub(crate) fn aim_for(&mut self, goal: Goal) {
+    fn aim_for(&mut self, goal: Goal) {
         self.goal = Some(goal);
         self.check_goal();
-    }
-
-    fn saw(&self, Decoded { record, resource_version }: &Decoded<T>) {
-        self.progress.saw(resource_version, false, || {
-            let Meta { namespace, name, uid, .. } = record.meta().clone();
-            Header { namespace, name, uid, resource_version: resource_version.clone(), initial_events_end: false }
-        });
-    }
-
-    fn is_history(&self, version: Option<&Name>) -> bool {
-        self.skip_through.is_some_and(|limit| version.and_then(|v| v.parse().ok()).is_some_and(|v: u64| v <= limit))
-    }
-
-    fn check_goal(&mut self) {
-        self.subscribers.reached(|| self.position.as_ref()?.parse().ok());
-        let Some(goal) = self.goal.filter(|_| self.listed) else { return };
-        let Some(position) = self.position.as_ref().and_then(|position| position.parse::<u64>().ok()) else { return };
-        if position < goal.version {
-            // No object at the goal is newer than our position, so we hold each of them. If we hold no others, the
-            // two states are equal, and anything in between came and went.
-            if !goal.census.is_some_and(|census| census.newest <= position && census.count == self.objects.count()) {
-                return;
-            }
-            let version = goal.version.to_string();
-            self.progress.reached(&version);
-            (self.position, self.skip_through) = (Some(version.into()), Some(goal.version));
-        }
-        self.goal = None;
-        self.subscribers.caught_up(goal.covers);
     }
 }

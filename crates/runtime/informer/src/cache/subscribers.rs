@@ -131,10 +131,6 @@ impl<T: Record> Subscribers<T> {
         self.all.iter().any(|subscriber| subscriber.id == id && !subscriber.synced)
     }
 
-    pub(crate) fn needs(&self) -> impl Iterator<Item = Need> {
-        self.all.iter().map(|subscriber| subscriber.need)
-    }
-
     pub(crate) fn ask(&mut self, id: SubscriberId, token: u64) {
         self.asked += 1;
         if let Some(subscriber) = self.all.iter_mut().find(|subscriber| subscriber.id == id) {
@@ -158,14 +154,6 @@ impl<T: Record> Subscribers<T> {
         }
     }
 
-    pub(crate) fn asked(&self) -> u64 {
-        self.asked
-    }
-
-    pub(crate) fn answered(&self) -> watch::Receiver<u64> {
-        self.answered.subscribe()
-    }
-
     pub(super) fn listed(&mut self, covers: u64) {
         self.failure = None;
         self.all.iter_mut().for_each(Subscriber::sync);
@@ -176,22 +164,46 @@ impl<T: Record> Subscribers<T> {
         self.all.iter_mut().for_each(|subscriber| subscriber.answer(covers));
         self.answered.send_modify(|answered| *answered = covers.max(*answered));
     }
+}
 
-    pub(crate) fn failed(&mut self, error: &Error) {
+/// [`Subscribers`] of any record type.
+pub(crate) trait AnySubscribers {
+    fn needs(&self) -> Vec<Need>;
+    fn asked(&self) -> u64;
+    fn answered(&self) -> watch::Receiver<u64>;
+    fn failed(&mut self, error: &Error);
+    /// Lets the subscribers with this need go on without the resource.
+    fn excuse(&mut self, need: Need);
+    /// Discovery, asked after call number `covers`, does not list the resource. Only some can live with that.
+    fn unserved(&mut self, covers: u64, error: &Error);
+}
+
+impl<T: Record> AnySubscribers for Subscribers<T> {
+    fn needs(&self) -> Vec<Need> {
+        self.all.iter().map(|subscriber| subscriber.need).collect()
+    }
+
+    fn asked(&self) -> u64 {
+        self.asked
+    }
+
+    fn answered(&self) -> watch::Receiver<u64> {
+        self.answered.subscribe()
+    }
+
+    fn failed(&mut self, error: &Error) {
         self.outlets().for_each(|outlet| outlet.mark(Marker::Failed(error.clone())));
         self.failure = Some(error.clone());
     }
 
-    /// Lets the subscribers with this need go on without the resource.
-    pub(crate) fn excuse(&mut self, need: Need) {
+    fn excuse(&mut self, need: Need) {
         for subscriber in self.all.iter_mut().filter(|subscriber| subscriber.need == need) {
             subscriber.sync();
             subscriber.answer(self.asked);
         }
     }
 
-    /// Discovery, asked after call number `covers`, does not list the resource. Only some can live with that.
-    pub(crate) fn unserved(&mut self, covers: u64, error: &Error) {
+    fn unserved(&mut self, covers: u64, error: &Error) {
         for subscriber in &mut self.all {
             if subscriber.need == Need::IfServed {
                 subscriber.sync();
