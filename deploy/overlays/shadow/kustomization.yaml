@@ -1,4 +1,4 @@
-# Every controller decides beside the real one and compares. Its roles allow no write, and no reading of Secrets.
+# The controllers of a bare --shadow decide beside the real ones. Its roles allow no write, and no reading of Secrets.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 nameSuffix: -shadow

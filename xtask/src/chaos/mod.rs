@@ -54,7 +54,7 @@ pub(crate) struct Options {
     #[arg(long, value_name = "N", default_value_t = 4, value_parser = clap::value_parser!(u64).range(2..=15))]
     lease_seconds: u64,
 
-    /// Run every controller, in kube-controller-manager's place and under its Lease
+    /// Run every controller that needs no key, in kube-controller-manager's place and under its Lease
     #[arg(long)]
     whole_manager: bool,
 

@@ -1,4 +1,4 @@
-//! `sternpost explain` and `sternpost what-if`. They only read, and the controllers' own cores reach every verdict.
+//! `sternpost explain` and `sternpost what-if`. They only read, and the controllers' own rules reach every verdict.
 //!
 //! ```text
 //!                                    ┌─ pod ─────────────────────────▶ placement ─────────────┐

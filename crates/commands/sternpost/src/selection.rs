@@ -51,9 +51,9 @@ impl FromStr for Choice {
 }
 
 pub(crate) const EXAMPLES: &str = "  sternpost --shadow --secure-port=0
-  sternpost --controllers=scheduler --config=scheduler.yaml
+  sternpost --controllers=scheduler --config=scheduler.yaml --kubeconfig=admin.conf
   sternpost --controllers=garbagecollector,ttl,ttl-after-finished --kubeconfig=admin.conf
-  sternpost '--controllers=*,attachdetach,-scheduler'
+  sternpost '--controllers=*,attachdetach,-scheduler' --kubeconfig=admin.conf
   sternpost kube-controller-manager '--controllers=*,scheduler' --kubeconfig=admin.conf";
 
 /// The controllers that run under any of the `possible` rules. The first choice that names one decides it, and `*`

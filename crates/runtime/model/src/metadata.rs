@@ -141,6 +141,13 @@ pub struct NewMetadata {
 }
 
 impl NewMetadata {
+    /// The `generateName` of what an owner with this name makes.
+    pub fn name_prefix(owner: &str) -> String {
+        /// The server refuses a longer one.
+        const MAX_LENGTH: usize = 253;
+        if owner.len() < MAX_LENGTH { format!("{owner}-") } else { owner.into() }
+    }
+
     /// `spec` is a message in this encoding.
     pub fn with_spec(&self, api_version_and_kind: [&'static str; 2], encoding: Encoding, spec: Vec<u8>) -> Encoded {
         let object = Object { metadata: merged(encoding, &[], self), spec, status: Vec::new() };

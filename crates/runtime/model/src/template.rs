@@ -48,13 +48,11 @@ impl PodTemplate {
 
     /// The metadata of a pod that `owner` controls, whose name the server makes from the owner's.
     pub fn pod_metadata(&self, owner: &OwnerRef) -> NewMetadata {
-        /// The server refuses a longer `generateName`.
-        const MAX_NAME_LENGTH: usize = 253;
         let NewMetadata { annotations, finalizers, .. } =
             wire::decode_piece(self.encoding, &self.metadata).unwrap_or_default();
         NewMetadata {
             name: String::new(),
-            generate_name: format!("{}{}", owner.name, if owner.name.len() < MAX_NAME_LENGTH { "-" } else { "" }),
+            generate_name: NewMetadata::name_prefix(&owner.name),
             labels: self.labels.to_map(),
             annotations,
             owner_references: vec![owner.into()],

@@ -1,4 +1,4 @@
-//! What users and the controllers that sternpost lacks do to the cluster meanwhile.
+//! What users and the controllers that are off do to the cluster meanwhile.
 //!
 //! Requests are chosen on the recorded state, which may lag, and are not repeated when they fail. Names come from
 //! small pools, so an object is often replaced by another of the same name.

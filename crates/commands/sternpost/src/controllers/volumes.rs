@@ -15,7 +15,10 @@ pub(super) const BINDER: Descriptor = Descriptor {
     alias: Some("persistentvolume-binder"),
     probe: "persistentvolume-binder",
     title: "PersistentVolume binder",
-    component: ("persistentvolume-binder", "Binding claims to volumes, and releasing volumes."),
+    component: (
+        "persistentvolume-binder",
+        "Binding claims to volumes, and releasing volumes. Turn off the stock controller first.",
+    ),
     lease_group: Some("storage"),
     service_account: Some("persistent-volume-binder"),
     permissions: &[
@@ -126,7 +129,10 @@ pub(super) const RESOURCE_CLAIM: Descriptor = Descriptor {
     alias: Some("resource-claim-controller"),
     probe: "resourceclaim",
     title: "ResourceClaims",
-    component: ("resourceclaim", "Generating pods' ResourceClaims, and freeing their devices."),
+    component: (
+        "resourceclaim",
+        "Generating pods' ResourceClaims, and freeing their devices. Turn off the stock controller first.",
+    ),
     lease_group: Some("storage"),
     service_account: Some("resource-claim-controller"),
     permissions: &[

@@ -74,7 +74,7 @@ const GROUPS: &[Group] = &[
     },
     Group {
         refused: true,
-        reason: "each family of controllers always has its own Lease",
+        reason: "controllers move between processes by their sternpost-* Leases",
         switches: &["enable-leader-migration"],
         valued: &["leader-migration-config"],
     },

@@ -4,9 +4,6 @@ use model::{Encoded, Encoding, NewMetadata, Owner, RevisionData};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-/// The server refuses a longer `generateName`.
-const MAX_NAME_LENGTH: usize = 253;
-
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub(crate) struct NewPod {
@@ -19,9 +16,8 @@ impl NewPod {
     pub(crate) fn new(owner: &impl Owner, data: &RevisionData) -> Self {
         let mut pod =
             data.template().and_then(|template| Self::deserialize(Value::from(template)).ok()).unwrap_or_default();
-        let name = &owner.meta().name;
         pod.metadata.name.clear();
-        pod.metadata.generate_name = if name.len() < MAX_NAME_LENGTH { format!("{name}-") } else { name.to_string() };
+        pod.metadata.generate_name = NewMetadata::name_prefix(&owner.meta().name);
         pod.metadata.owner_references = vec![(&owner.controller_reference()).into()];
         pod
     }

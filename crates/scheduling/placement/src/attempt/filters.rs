@@ -81,9 +81,8 @@ impl<'a> Filters<'a> {
     ) -> Result<Self, Refusal> {
         let (mut named, mut claims, mut for_volumes) = (None, None, Vec::new());
         let lone_filters = profile.filter.iter().filter(|plugin| !profile.pre_filter.contains(plugin));
-        let may_have_storage = !pod.volumes.is_empty() || devices::may_want_devices(pod);
-        for &plugin in profile.pre_filter.iter().chain(lone_filters.take(if may_have_storage { usize::MAX } else { 0 }))
-        {
+        let has_claims = !pod.volumes.is_empty() || devices::may_want_devices(pod);
+        for &plugin in profile.pre_filter.iter().chain(lone_filters.take(if has_claims { usize::MAX } else { 0 })) {
             let refuse = |reason: String| Refusal::Unschedulable(plugin, reason);
             if plugin == Plugin::NodeAffinity && profile.pre_filter.contains(&plugin) {
                 let names = pod.node_rules.required.as_ref().and_then(|required| required.named_nodes());
