@@ -1,4 +1,4 @@
-# Binding claims to volumes, and releasing volumes.
+# Binding claims to volumes, and releasing volumes. Turn off the stock controller first.
 # Written by `cargo xtask generate`.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component

@@ -1,4 +1,4 @@
-# Generating pods' ResourceClaims, and freeing their devices.
+# Generating pods' ResourceClaims, and freeing their devices. Turn off the stock controller first.
 # Written by `cargo xtask generate`.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
