@@ -75,7 +75,9 @@ impl Workload<'_> {
             _ => (pod, None),
         };
         let pod = self.create(pod).await?;
-        self.create(namespaced(claim?).owners([objects::controller(&pod)])).await
+        // A claim outlasts the pods that name it. If it blocked its pod's foreground deletion, neither would ever go.
+        let owner = objects::controller(&pod).with(json!({"blockOwnerDeletion": false}));
+        self.create(namespaced(claim?).owners([owner])).await
     }
 
     /// Scales the ReplicaSet, deletes one of its pods, or gives it one to adopt.
