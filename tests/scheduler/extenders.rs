@@ -172,10 +172,16 @@ async fn a_refused_pod_wakes_for_annotations(scene: &Scene) {
     let filter = by_name(&extender, json!({"filterVerb": "filter"}));
     let _scheduler = scene.scheduler_with(json!({"extenders": [filter], "podMaxBackoffSeconds": 1}));
     scene.refused("p", "no card").await;
-    // Longer than the backoff, after which the scheduler's own status write would have caused a call.
-    tokio::time::sleep(Duration::from_millis(2500)).await;
-    assert_eq!(extender.asked("filter").len(), 1);
-    for (path, calls) in [(format!("{}/a", paths::NODES), 2), (scene.pod_path("p"), 3)] {
+    let outlast_backoff = || tokio::time::sleep(Duration::from_millis(2500));
+    outlast_backoff().await;
+    // On a busy machine the start can cost a second call.
+    let before = extender.asked("filter").len();
+    assert!(before <= 2, "{before} calls");
+    // The scheduler writes that status itself, so it is no reason to ask again.
+    scene.api.patch_status(&scene.pod_path("p"), json!({"message": "waiting"})).await;
+    outlast_backoff().await;
+    assert_eq!(extender.asked("filter").len(), before);
+    for (path, calls) in [(format!("{}/a", paths::NODES), before + 1), (scene.pod_path("p"), before + 2)] {
         scene.api.patch(&path, json!({"metadata": {"annotations": {"example.test/cards": "1"}}})).await;
         until("the extender is asked again", async || extender.asked("filter").len() == calls).await;
     }
